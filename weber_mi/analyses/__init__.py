@@ -1,0 +1,1 @@
+"""From measurements to results. No analysis needs the model."""

@@ -1,0 +1,1 @@
+"""The `weber-mi` command."""

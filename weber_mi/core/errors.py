@@ -1,0 +1,20 @@
+"""Errors whose message names the cause and the remedy, and is shown without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class WeberError(Exception):
+    """A failure that the message fully explains. The command exits with status 1."""
+
+
+class InputError(WeberError, ValueError):
+    """Something that the user gave us can't be used. The command exits with status 2."""
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among `choices`, with the nearest one as a hint."""
+    known = list(choices)
+    near = get_close_matches(name, known, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(known)}.")

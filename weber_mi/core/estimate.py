@@ -1,0 +1,33 @@
+"""A number that can refuse to be one."""
+
+from dataclasses import dataclass
+from math import isnan, nan
+from typing import Literal, Self
+
+Status = Literal["ok", "at_bound", "not_identified"]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% interval. Unless `status` is "ok", `reason` says what is wrong."""
+
+    value: float
+    low: float = nan
+    high: float = nan
+    status: Status = "ok"
+    reason: str = ""
+
+    @classmethod
+    def refused(cls, reason: str) -> Self:
+        """No value at all: NaN, so that it can't end up in a table as a number."""
+        return cls(nan, status="not_identified", reason=reason)
+
+    def columns(self, name: str) -> dict[str, float]:
+        """The value and its interval as the table columns `name`, `name_low` and `name_high`."""
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+    def __str__(self) -> str:
+        if self.status == "not_identified":
+            return f"not identified: {self.reason}"
+        interval = "" if isnan(self.low) else f" [{self.low:.3g}, {self.high:.3g}]"
+        return f"{self.value:.3g}{interval}" + (f" ({self.reason})" if self.reason else "")

@@ -1,0 +1,23 @@
+"""The one layer index.
+
+Layer k is the residual stream after k blocks. Layer 0 is the embedding, and the last layer is
+taken before the final norm.
+"""
+
+from weber_mi.core.errors import InputError
+
+
+def site(layer: int, n_blocks: int) -> str:
+    """The TransformerLens hook at which `layer` is both read and edited."""
+    if not 0 <= layer <= n_blocks:
+        raise InputError(
+            f"There is no layer {layer}: this model has layers 0 (the embedding) to {n_blocks}."
+        )
+    if layer == n_blocks:
+        return f"blocks.{layer - 1}.hook_resid_post"
+    return f"blocks.{layer}.hook_resid_pre"
+
+
+def primary_layers(n_blocks: int) -> range:
+    """The layers that decide hypotheses: the upper half without the last, 16-31 of 32."""
+    return range(n_blocks // 2, n_blocks)

@@ -1,0 +1,38 @@
+"""Measurements and results that are, above all, one tidy table."""
+
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Tabular:
+    """Holds `table`, and shows it in a notebook."""
+
+    table: pd.DataFrame = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def _repr_html_(self) -> str:
+        return self.table.to_html(max_rows=20, float_format="{:.3g}".format, index=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Trials(Tabular):
+    """A model's answers to one comparison task, a row for each prompt.
+
+    Beside the task's own columns: `logp_a` and `logp_b` of the two options; `entropy` of the
+    answer's first token, in nats; `valid`, whether greedy decoding gives an option; and `chance`,
+    the expected score of a model that doesn't read the magnitudes.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class Steering(Tabular):
+    """Answers under steering, a row for each prompt and condition.
+
+    `direction` names the fitted direction. `control` is -1 for that direction itself, and numbers
+    the random directions of the same length. `push` is the signed length that was added.
+    `logit_before` and `logit` are the log odds of option A without and with it.
+    """

@@ -1,0 +1,1 @@
+"""The model: load it, tokenise for it, run it, read it and steer it."""

@@ -1,0 +1,1 @@
+"""The run folder, and the pipeline that joins measurement to analysis."""

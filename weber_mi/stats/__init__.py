@@ -1,0 +1,1 @@
+"""Arrays in, numbers out. Nothing here knows about models or stimuli."""

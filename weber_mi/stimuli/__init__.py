@@ -1,0 +1,1 @@
+"""What the model is shown: domains, probe sentences and comparison tasks."""

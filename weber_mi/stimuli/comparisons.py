@@ -1,0 +1,146 @@
+"""Comparison tasks: prompts, options and answer keys."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from weber_mi.core.errors import InputError, unknown
+from weber_mi.core.tabular import Tabular
+from weber_mi.stimuli.domain import PAPER_SEED, Domain, SteeringDesign, Task, get_domain
+from weber_mi.stimuli.pairs import draw_pairs
+from weber_mi.stimuli.wording import WORDINGS, Expression
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Comparisons(Tabular):
+    """A row for each prompt of one task.
+
+    `order` is 0 as drawn and 1 swapped. `baseline` and `ratio` are nominal; `value_a` and `value_b`
+    are what the displayed expressions denote. `prompt[start:end]` is operand A. `option_a` and
+    `option_b` list the continuations that count as each answer, and `key` is the right one.
+    A larger operand A always favours option A.
+    """
+
+    domain: str
+    task: str
+    continuation: bool = False
+    """Whether the prompts are sentences to go on with, which get no chat template."""
+    towards: Literal["largest", "smallest"] = "largest"
+    """The anchor that steering pushes operand A to."""
+
+    def sample(self, pairs: int, *, seed: int = PAPER_SEED) -> Self:
+        """That many pairs, in all of their orders, spread evenly over baselines and ratios."""
+        drawn = self.table.drop_duplicates("pair").sample(frac=1, random_state=seed)
+        turn = drawn.groupby(["baseline", "ratio"], dropna=False).cumcount()
+        kept = drawn["pair"][turn.sort_values(kind="stable").index[:pairs]]
+        return replace(self, table=self.table[self.table["pair"].isin(kept)].reset_index(drop=True))
+
+
+def comparisons(
+    domain: str | Domain, task: str | None = None, *, seed: int = PAPER_SEED
+) -> Comparisons:
+    """Every prompt of a task, each pair in both orders. The default seed gives the paper's."""
+    spec = get_domain(domain)
+    return _build(spec, *spec.task(task), seed)
+
+
+def steering_prompts(
+    domain: str | Domain, task: str | None = None, *, prompts: int = 200, seed: int = PAPER_SEED
+) -> Comparisons:
+    """A task's prompts for steering: as many from each baseline, in the order drawn."""
+    spec = get_domain(domain)
+    name, design = spec.task(task)
+    if design.steering and design.steering.question:
+        labelled = {"questions": (design.steering.question,), "answer": "letter"}
+        design = design.model_copy(update=labelled)
+    full = _build(spec, name, design, seed)
+    rng = random.Random(seed)
+    groups = full.table[full.table["order"] == 0].groupby("baseline", dropna=False)
+    each = max(1, prompts // groups.ngroups)
+    kept = [i for _, group in groups for i in rng.sample(list(group.index), min(each, len(group)))]
+    return replace(full, table=full.table.loc[kept].reset_index(drop=True))
+
+
+def _build(domain: Domain, name: str, task: Task, seed: int) -> Comparisons:
+    continuation = task.answer == "later_year"
+    rows = _year_rows(domain, task, seed) if continuation else _pair_rows(domain, task, seed)
+    table = pd.DataFrame({"domain": domain.name, "task": name, **row} for row in rows)
+    towards = (task.steering or SteeringDesign()).towards
+    return Comparisons(table, domain.name, name, continuation, towards)
+
+
+def _pair_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
+    if domain.pairs is None:
+        raise InputError(f"The domain {domain.name!r} has tasks but no pairs. Give it `pairs`.")
+    if task.wording not in WORDINGS:
+        raise unknown("wording", task.wording, WORDINGS)
+    rng = random.Random(seed + task.seed_offset)
+    for index, pair in enumerate(draw_pairs(domain.pairs, seed)):
+        first, second = WORDINGS[task.wording](pair.first, pair.second, domain, rng)
+        if first.value == second.value:
+            raise InputError(
+                f"{first.text!r} and {second.text!r} are equal as displayed, so the pair has no "
+                "right answer. Use larger ratios or baselines."
+            )
+        question = rng.choice(task.questions) if len(task.questions) > 1 else task.questions[0]
+        for order, (a, b) in enumerate([(first, second), (second, first)]):
+            answer_a, answer_b = ("A", "B") if task.answer == "letter" else (a.text, b.text)
+            yield {
+                "pair": index,
+                "order": order,
+                "baseline": pair.baseline,
+                "ratio": pair.ratio,
+                "format": b.format if a.format == "digits" else a.format,
+                "text_b": b.text,
+                "value_b": float(b.value),
+                **_operand_a(question.replace("{b}", b.text), a),
+                "option_a": (answer_a, f" {answer_a}"),
+                "option_b": (answer_b, f" {answer_b}"),
+                "key": "A" if a.value > b.value else "B",
+            }
+
+
+def _year_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
+    """Each start year in each question. Option A is every later year of its century.
+
+    The key is always A, so a model that merely likes late years would look able. Each prompt
+    therefore has a foil, with another start year and the same options, that measures chance.
+    """
+    values = [int(item.value) for item in domain.items]
+    starts = list(range(min(values), max(values) + 1))
+    rng = random.Random(seed + task.seed_offset)
+    for index, question in enumerate(task.questions):
+        foils = rng.sample(starts, len(starts))
+        for offset, (start, foil) in enumerate(zip(starts, foils, strict=True)):
+            century = range(start - start % 100, start - start % 100 + 100)
+            yield {
+                "pair": index * len(starts) + offset,
+                "order": 0,
+                "baseline": np.nan,
+                "ratio": np.nan,
+                "format": "digits",
+                "text_b": "",
+                "value_b": np.nan,
+                **_operand_a(question, Expression(str(start), start)),
+                "option_a": tuple(f" {year}" for year in century if year > start),
+                "option_b": tuple(f" {year}" for year in century if year <= start),
+                "key": "A",
+                "foil": question.replace("{a}", str(foil)),
+            }
+
+
+def _operand_a(question: str, a: Expression) -> Row:
+    start = question.index("{a}")
+    return {
+        "text_a": a.text,
+        "value_a": float(a.value),
+        "prompt": question.replace("{a}", a.text),
+        "start": start,
+        "end": start + len(a.text),
+    }

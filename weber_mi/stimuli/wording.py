@@ -1,0 +1,101 @@
+"""The ways in which a pair of values is written out. A task names one in `WORDINGS`."""
+
+from collections.abc import Callable
+from random import Random
+from typing import NamedTuple
+
+from weber_mi.stimuli.domain import Domain, Unit
+
+
+class Expression(NamedTuple):
+    """A text and the value that it denotes, which rounding may have moved from the one drawn."""
+
+    text: str
+    value: float
+    format: str = "digits"
+
+
+Operands = tuple[Expression, Expression]
+Wording = Callable[[float, float, Domain, Random], Operands]
+
+_ONES = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen"
+).split()  # fmt: skip
+_TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
+# The paper spells out these numbers as factors, and these and all below 100 as whole operands.
+_LISTED = {*range(1, 31), *range(40, 101, 10), 200, 300, 500, 1000}
+_FACTORS = (12, 10, 8, 7, 6, 5, 4, 3, 2)
+
+
+def spell(n: int) -> str:
+    """A whole number below a million, in British English."""
+    if n < 20:
+        return _ONES[n]
+    if n < 100:
+        return _TENS[n // 10 - 2] + (f"-{_ONES[n % 10]}" if n % 10 else "")
+    size, name = (100, "hundred") if n < 1000 else (1000, "thousand")
+    count, rest = divmod(n, size)
+    tail = "" if not rest else f" and {spell(rest)}" if rest < 100 else f" {spell(rest)}"
+    return f"{spell(count)} {name}{tail}"
+
+
+def digits(value: float) -> Expression:
+    return Expression(str(round(value, 2)), round(value, 2))
+
+
+def in_unit(value: float, unit: Unit) -> Expression:
+    """To one decimal, without a trailing ".0"."""
+    count = f"{value / unit.size:.1f}".removesuffix(".0")
+    name = unit.one if count == "1" else unit.many
+    return Expression(f"{count} {name}", float(count) * unit.size, "units")
+
+
+def largest_unit(value: float, domain: Domain) -> Unit:
+    """The largest unit that doesn't exceed the value."""
+    units = sorted(domain.units, key=lambda unit: unit.size)
+    return next((unit for unit in reversed(units) if unit.size <= value), units[0])
+
+
+def _word(n: int) -> Expression:
+    return Expression(spell(n), n, "word") if n < 100 or n in _LISTED else digits(n)
+
+
+def _product(n: int) -> Expression:
+    for factor in _FACTORS:
+        quotient, remainder = divmod(n, factor)
+        if not remainder and quotient >= 2 and quotient in _LISTED:
+            return Expression(f"{spell(quotient)} times {spell(factor)}", n, "product")
+    return digits(n)
+
+
+def _fraction(n: int) -> Expression:
+    if n < 100:
+        return Expression(f"{n}% of 100", n, "percentage")
+    return Expression(f"{2 * n} divided by 2", n, "division")
+
+
+def _mixed_formats(a: float, b: float, domain: Domain, rng: Random) -> Operands:
+    rewrite = rng.choice([_word, _product, _fraction])
+    return (rewrite(int(a)), digits(b)) if rng.random() < 0.5 else (digits(a), rewrite(int(b)))
+
+
+def _percentages(a: float, b: float, domain: Domain, rng: Random) -> Operands:
+    def rewrite(value: float) -> Expression:
+        percent = rng.randint(30, 70)
+        whole = round(value / (percent / 100))
+        return Expression(f"{percent}% of {whole}", percent * whole / 100, "percentage")
+
+    return rewrite(a), rewrite(b)
+
+
+def _units(a: float, b: float, domain: Domain, rng: Random) -> Operands:
+    return in_unit(a, largest_unit(a, domain)), in_unit(b, largest_unit(b, domain))
+
+
+WORDINGS: dict[str, Wording] = {
+    "digits": lambda a, b, domain, rng: (digits(a), digits(b)),
+    "mixed_formats": _mixed_formats,
+    "percentages": _percentages,
+    "units": _units,
+}
