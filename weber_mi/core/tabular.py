@@ -1,5 +1,6 @@
 """Measurements and results that are, above all, one tidy table."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -16,6 +17,15 @@ class Tabular:
 
     def _repr_html_(self) -> str:
         return self.table.to_html(max_rows=20, float_format="{:.3g}".format, index=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Tabular, ABC):
+    """What an analysis returns."""
+
+    @abstractmethod
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Its tables, under the names that they have in a run folder."""
 
 
 @dataclass(frozen=True, eq=False)

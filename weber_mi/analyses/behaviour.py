@@ -1,0 +1,170 @@
+"""Paradigm B: how well does the model compare magnitudes, and does that depend on their ratio?"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from weber_mi.analyses.trials import NEARLY_ALL, clusters, one_option, scored
+from weber_mi.core.errors import InputError
+from weber_mi.core.estimate import Estimate
+from weber_mi.core.tabular import Result, Trials
+from weber_mi.stats import intervals
+from weber_mi.stats.deviance import DevianceTest, deviance_test
+from weber_mi.stats.weber_fraction import WeberFit, fit_weber_fraction
+from weber_mi.stimuli.domain import PAPER_SEED
+
+RESAMPLES = 10_000
+EXACT_ENTROPY = 0.1
+UNINFORMATIVE = ("unscorable", "one_option", "chance", "below_chance")
+"""The statuses of a task on which the model's choices show no skill."""
+
+
+@dataclass(frozen=True, eq=False)
+class Behaviour(Result):
+    """One task's results: `table` has one row.
+
+    `status` is "ok", "ceiling", "chance", "below_chance", "one_option" or "unscorable", and
+    `summary` says it in words. Only an "ok" task can have a Weber fraction. `by_ratio` has the
+    accuracy at each ratio, and `fits` the psychometric fit of each baseline and of all together.
+    """
+
+    status: str
+    summary: str
+    accuracy: Estimate
+    weber_fraction: Estimate
+    by_ratio: pd.DataFrame = field(repr=False)
+    fits: pd.DataFrame = field(repr=False)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {
+            "behaviour": self.table,
+            "accuracy_by_ratio": self.by_ratio,
+            "psychometric": self.fits,
+        }
+
+
+def behaviour(trials: Trials, *, resamples: int = RESAMPLES, seed: int = PAPER_SEED) -> Behaviour:
+    """Accuracy, biases, the paper's deviance test and the Weber fraction, for one task."""
+    table = scored(trials.table)
+    if len(table[["domain", "task"]].drop_duplicates()) > 1:
+        raise InputError("These trials mix tasks, which must not be pooled. Pass one at a time.")
+    index = table[["domain", "task"]].iloc[0].to_dict()
+    accuracy = intervals.proportion(table["correct"].to_numpy(), clusters(table))
+    status, summary = _status(table, accuracy)
+
+    fits: dict[str, WeberFit] = {}
+    if status != "ok":
+        fraction = Estimate.refused(summary)
+    elif table["ratio"].isna().all():
+        fraction = Estimate.refused("this task has no ratios")
+    else:
+        groups = {"all": table} | {f"{b:g}": part for b, part in table.groupby("baseline")}
+        fits = {name: _fit(part, resamples, seed) for name, part in groups.items()}
+        fraction = fits["all"].fraction
+
+    row = {
+        **index,
+        "n": len(table),
+        **accuracy.columns("accuracy"),
+        "status": status,
+        **_descriptives(table),
+        **(DevianceTest() if status in UNINFORMATIVE else _deviance(table))._asdict(),
+        **fraction.columns("weber_fraction"),
+        "weber_status": fraction.status,
+        "weber_note": fraction.reason,
+        "summary": summary,
+    }
+    curves = pd.DataFrame([{**index, "baseline": b, **_fit_row(fit)} for b, fit in fits.items()])
+    by_ratio = _by_ratio(table, index)
+    return Behaviour(pd.DataFrame([row]), status, summary, accuracy, fraction, by_ratio, curves)
+
+
+def _status(table: pd.DataFrame, accuracy: Estimate) -> tuple[str, str]:
+    ties, first = table["tie"].mean(), table["says_a"].mean()
+    if ties > 0.5:
+        return "unscorable", f"the two options tie on {ties:.0%} of trials, so it can't be scored"
+    if one_option(table["says_a"], table["key"]):
+        letter, place = ("A", "first") if first > 0.5 else ("B", "second")
+        lettered = "option_a" not in table or table["option_a"].iloc[0][0] == "A"
+        answer = f'"{letter}"' if lettered else f"with the {place} number"
+        share = max(first, 1 - first)
+        often = "throughout" if share == 1 else f"on {share:.1%} of trials"
+        return "one_option", f"the model answers {answer} {often}, whichever is larger"
+    lead = intervals.mean((table["correct"] - table["chance"]).to_numpy(), clusters(table))
+    level = f"{accuracy.value:.1%} correct, where chance is {table['chance'].mean():.0%}"
+    if lead.high < 0:
+        return "below_chance", f"the model is below chance ({level})"
+    if not lead.low > 0:
+        return "chance", f"the model can't be told from chance ({level})"
+    if accuracy.value >= NEARLY_ALL:
+        return "ceiling", f"the model is at ceiling ({level})"
+    return "ok", f"the model is above chance and below ceiling ({level})"
+
+
+def _descriptives(table: pd.DataFrame) -> dict[str, float]:
+    key_is_a = table["key"] == "A"
+    return {
+        "chance": table["chance"].mean(),
+        "p_correct": expit(table["logit"].where(key_is_a, -table["logit"])).mean(),
+        "auc": roc_auc_score(key_is_a, table["logit"]) if key_is_a.nunique() > 1 else np.nan,
+        "first_option_rate": table["says_a"].mean(),
+        "ties": int(table["tie"].sum()),
+        "option_mass": (np.exp(table["logp_a"]) + np.exp(table["logp_b"])).mean(),
+        "invalid": int((~table["valid"]).sum()),
+        "entropy": table["entropy"].mean(),
+        "exact_processing": (table["entropy"] < EXACT_ENTROPY).mean() > 0.5,
+    }
+
+
+def _deviance(table: pd.DataFrame) -> DevianceTest:
+    """On nominal values and valid answers, as in the paper.
+
+    A pair's two orders share one trial's weight, or asking both would double the statistic.
+    """
+    table = table.assign(weight=1 / table.groupby("pair")["pair"].transform("size"))
+    table = table[table["valid"] & table["ratio"].notna()]
+    ratio, baseline, correct, weight = (
+        table[column].to_numpy(float) for column in ("ratio", "baseline", "correct", "weight")
+    )
+    return deviance_test(np.log(ratio), baseline * (ratio - 1), correct, weight, clusters(table))
+
+
+def _fit(table: pd.DataFrame, resamples: int, seed: int) -> WeberFit:
+    # Position correction: at each ratio, every baseline and both keys weigh the same.
+    side = table.groupby(["ratio", "baseline", "key"])["key"].transform("size")
+    weight = (1 / side) / (1 / side).groupby(table["ratio"]).transform("mean")
+    return fit_weber_fraction(
+        table["ratio"].to_numpy(float),
+        table["correct"].to_numpy(),
+        weight.to_numpy(),
+        clusters(table),
+        resamples=resamples,
+        rng=np.random.default_rng(seed),
+    )
+
+
+def _fit_row(fit: WeberFit) -> dict[str, float | str]:
+    intercept, slope, lapse = [term[0] for term in fit.curve] if fit.curve else [np.nan] * 3
+    return {
+        "mu": -intercept / slope,
+        "sigma": 1 / slope,
+        "lapse": lapse,
+        **fit.fraction.columns("weber_fraction"),
+        "status": fit.fraction.status,
+        "note": fit.fraction.reason,
+    }
+
+
+def _by_ratio(table: pd.DataFrame, index: dict[str, str]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            **index,
+            "ratio": ratio,
+            "n": len(part),
+            **intervals.proportion(part["correct"].to_numpy(), clusters(part)).columns("accuracy"),
+        }
+        for ratio, part in table.groupby("ratio")
+    )

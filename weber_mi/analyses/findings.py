@@ -1,0 +1,137 @@
+"""What a run's tables say, in plain words, and what should make a reader careful."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from weber_mi.analyses.directions import probe_layer
+from weber_mi.analyses.hypotheses import Tables, h1_layers, h3_layers, rows
+
+LOW_MASS = 0.5
+NARROW_RANGE = 2.0
+"""Where the largest magnitude is less than this times the smallest, log is nearly linear."""
+
+
+class Finding(NamedTuple):
+    question: str
+    subject: str
+    short: str
+    """A few words, for the terminal."""
+    detail: str
+
+
+def findings(tables: Tables) -> list[Finding]:
+    writers = {"geometry": _geometry, "behaviour": _behaviour, "precision": _precision}
+    writers["steering"] = _steering
+    return [each for name, write in writers.items() if name in tables for each in write(tables)]
+
+
+def cautions(tables: Tables) -> list[str]:
+    found = []
+    if "behaviour" in tables:
+        table = tables["behaviour"]
+        checks = {
+            "The model gives one answer whatever is asked, so it is not comparing, in": (
+                table["status"] == "one_option"
+            ),
+            "The options tie, so nothing can be scored, in": table["status"] == "unscorable",
+            "The options get under half of the probability, so the model would mostly say "
+            "something else, in": table["option_mass"] < LOW_MASS,
+        }
+        for text, flagged in checks.items():
+            if flagged.any():
+                found.append(f"{text}: {', '.join(map(_task, table[flagged].itertuples()))}.")
+    if "geometry" in tables:
+        found.append(
+            "H1 and H3 are the paper's rules, and are easy to meet: an untrained model can pass "
+            "H1, and a perfectly linear code passes H3."
+        )
+    return found
+
+
+def task_name(domain: str, task: str) -> str:
+    return domain if domain == task else f"{domain} {task.replace('_', '-')}"
+
+
+def _task(row: Any) -> str:
+    return task_name(row.domain, row.task)
+
+
+def _narrow(tables: Tables, domain: str) -> bool:
+    values = rows(tables, "rdm", domain=domain)[["value_a", "value_b"]].to_numpy()
+    return bool(values.max() < NARROW_RANGE * values.min())
+
+
+def _geometry(tables: Tables) -> Iterator[Finding]:
+    counts = h1_layers(tables["geometry"]).xs("cosine", level="metric")
+    for domain, count in counts.iterrows():
+        primary = rows(tables, "geometry", domain=domain, metric="cosine", primary=True)
+        rho = primary.groupby("account")["rho"].mean()
+        short = "closer to log" if count.passing > count.layers / 2 else "not closer to log"
+        detail = f"Log beats linear at {count.passing} of {count.layers} primary layers."
+        if _narrow(tables, domain):
+            short, detail = "can't tell", "Over so narrow a range, log and linear are alike."
+        detail += f" Mean rho is {rho['log']:.2f} for log and {rho['linear']:.2f} for linear."
+        yield Finding("Is the geometry closer to log than to linear?", domain, short, detail)
+
+
+def _behaviour(tables: Tables) -> Iterator[Finding]:
+    for task in tables["behaviour"].itertuples():
+        detail = f"{task.summary[0].upper()}{task.summary[1:]}."
+        short = {
+            "ok": f"yes, {task.accuracy:.0%} correct",
+            "ceiling": f"yes, at ceiling ({task.accuracy:.0%})",
+            "chance": "no, at chance",
+            "below_chance": "no, below chance",
+            "one_option": "no, it " + task.summary.removeprefix("the model ").split(",")[0],
+            "unscorable": "can't tell, the options tie",
+        }[task.status]
+        if task.weber_status == "ok":
+            interval = f"[{task.weber_fraction_low:.2f}, {task.weber_fraction_high:.2f}]"
+            short += f", Weber fraction {task.weber_fraction:.2f}"
+            detail += f" The Weber fraction is {task.weber_fraction:.2f} {interval}"
+            detail += f"; {task.weber_note}." if task.weber_note else "."
+        else:
+            why = f": {task.weber_note}" if task.status == "ok" else ""
+            detail += f" There is no Weber fraction{why}."
+        yield Finding("Can the model compare magnitudes?", _task(task), short, detail)
+
+
+def _precision(tables: Tables) -> Iterator[Finding]:
+    for domain, count in h3_layers(tables["precision"]).iterrows():
+        primary = rows(tables, "precision", domain=domain, primary=True)
+        exponent = primary.groupby("measure")["exponent"].mean()
+        detail = f"Raw precision falls at {count.passing} of {count.layers} layers."
+        if not _narrow(tables, domain):
+            detail += (
+                f" Its exponent is {exponent['raw']:.2f}, and {exponent['normalised']:.2f} per log"
+                " step, where a log code gives 0 and a linear code 1."
+            )
+        short = "yes" if count.passing > count.layers / 2 else "no"
+        yield Finding("Does raw precision fall with magnitude?", domain, short, detail)
+
+
+def _steering(tables: Tables) -> Iterator[Finding]:
+    for row in rows(tables, "steering", direction="ridge", dose=1).itertuples():
+        if row.layer != probe_layer(rows(tables, "directions", domain=row.domain)):
+            continue
+        detail = (
+            f"At layer {row.layer}, the full dose moves the probability by "
+            f"{row.delta_p_pushed:+.3f} [{row.delta_p_pushed_low:+.3f}, "
+            f"{row.delta_p_pushed_high:+.3f}] towards the answer that the push should favour."
+        )
+        if pd.notna(row.specificity):
+            detail += (
+                f" Regardless of sign, that is {row.specificity:.1f} [{row.specificity_low:.1f}, "
+                f"{row.specificity_high:.1f}] times the effect of random directions."
+            )
+        if row.one_option:
+            short = "can't tell, the model isn't comparing"
+        elif row.specificity_low > 1 and row.delta_p_pushed_low > 0:
+            short = f"yes, {row.specificity:.1f} times random directions"
+        elif row.specificity_low > 1:
+            short = "more than random directions, but not the way it pushes"
+        else:
+            short = "not clearly more than random directions"
+        yield Finding("Does steering the magnitude move the answer?", _task(row), short, detail)

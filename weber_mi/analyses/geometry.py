@@ -1,0 +1,111 @@
+"""Paradigm A: which scale of magnitude do the distances between representations follow?"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from weber_mi.core.activations import METRICS, Activations, Distances, rdm
+from weber_mi.core.errors import InputError
+from weber_mi.core.layers import primary_layers
+from weber_mi.core.tabular import Result
+from weber_mi.stats.mantel import mantel, spearman, spearman_interval
+from weber_mi.stats.reliability import icc
+from weber_mi.stats.scaling import differences, fit_power, information, r_squared
+from weber_mi.stimuli.domain import PAPER_SEED
+
+PERMUTATIONS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry(Result):
+    """`table` has a row for each metric, layer and account.
+
+    For the power account, rho and p use the paper's fixed exponent of 0.5, while r2, aic and bic
+    use the fitted `exponent`. `carrier_icc` is missing where only distances were given.
+    `rdm` holds the cosine distances at the peak layer, a row for each pair.
+    """
+
+    rdm: pd.DataFrame = field(repr=False)
+    peak_layer: int
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"geometry": self.table, "rdm": self.rdm}
+
+
+def geometry(
+    data: Activations | Distances, *, permutations: int = PERMUTATIONS, seed: int = PAPER_SEED
+) -> Geometry:
+    """RSA with Mantel tests, and the linear, log and power fits, at every layer."""
+    distances = data.distances()
+    values, layers = distances.values, np.arange(distances.n_blocks + 1)
+    if len(np.unique(values)) < 4 or values.min() <= 0:
+        raise InputError("Geometry needs at least 4 different magnitudes, all above zero.")
+    if permutations < 1:
+        raise InputError("A Mantel test needs at least one permutation.")
+    observed = np.concatenate([distances.by(metric) for metric in METRICS])
+    index = {
+        "domain": distances.domain,
+        "metric": np.repeat(METRICS, len(layers)),
+        "layer": np.tile(layers, len(METRICS)),
+        "primary": np.tile(np.isin(layers, primary_layers(distances.n_blocks)), len(METRICS)),
+    }
+    agreement = _carrier_agreement(data) if isinstance(data, Activations) else np.nan
+
+    parts = []
+    for account, scale in {"linear": values, "log": np.log(values), "power": values**0.5}.items():
+        predicted, rng = differences(scale), np.random.default_rng(seed)
+        rho, p = mantel(observed, predicted, permutations=permutations, rng=rng)
+        if account == "power":
+            exponent, r2, at_bound = fit_power(observed, values)
+        else:
+            r2 = r_squared(observed, predicted)
+            exponent, at_bound = np.full_like(r2, np.nan), np.zeros_like(r2, bool)
+        aic, bic = information(observed, r2, 3 if account == "power" else 2)
+        low, high = spearman_interval(observed, predicted)
+        fit = {
+            "rho": rho,
+            "rho_low": low,
+            "rho_high": high,
+            "p": p,
+            "r2": r2,
+            "aic": aic,
+            "bic": bic,
+        }
+        extras = {"exponent": exponent, "at_bound": at_bound, "carrier_icc": agreement}
+        parts.append(pd.DataFrame({**index, "account": account, **fit, **extras}))
+    table = pd.concat(parts).sort_values(["metric", "layer"], kind="stable", ignore_index=True)
+
+    peak = peak_layer(distances)
+    return Geometry(table, _pairs(distances, peak), peak)
+
+
+def peak_layer(distances: Distances) -> int:
+    """The primary layer at which cosine distance follows log distance best."""
+    layers = primary_layers(distances.n_blocks)
+    rho = spearman(distances.cosine[layers], differences(np.log(distances.values)))
+    return layers[int(np.nan_to_num(rho, nan=-1).argmax())]
+
+
+def _carrier_agreement(activations: Activations) -> list[float]:
+    return [
+        icc(np.column_stack([rdm(states, metric) for states in layer.swapaxes(0, 1)]))
+        for metric in METRICS
+        for layer in activations.states
+    ]
+
+
+def _pairs(distances: Distances, layer: int) -> pd.DataFrame:
+    first, second = np.triu_indices(len(distances.items), 1)
+    texts, values = distances.items["text"].to_numpy(), distances.values
+    return pd.DataFrame(
+        {
+            "domain": distances.domain,
+            "layer": layer,
+            "text_a": texts[first],
+            "text_b": texts[second],
+            "value_a": values[first],
+            "value_b": values[second],
+            "cosine": distances.cosine[layer],
+        }
+    )

@@ -1,0 +1,66 @@
+"""Paradigm C: how does the distance between neighbouring magnitudes change as they grow?"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from scipy.spatial.distance import squareform
+from scipy.stats import spearmanr
+
+from weber_mi.core.activations import Activations, Distances
+from weber_mi.core.errors import InputError
+from weber_mi.core.layers import primary_layers
+from weber_mi.core.tabular import Result
+
+
+@dataclass(frozen=True, eq=False)
+class Precision(Result):
+    """`table` has a row for each layer and measure, `steps` one for each pair of neighbours too.
+
+    Raw precision is 1 / Euclidean distance, as the paper defines it; normalised precision is that
+    times the log step, so it is flat under a log code. `rho` is Spearman's against the midpoint,
+    `p` is one-sided for a fall, and precision goes as midpoint ** -`exponent`.
+    """
+
+    steps: pd.DataFrame = field(repr=False)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"precision": self.table, "precision_steps": self.steps}
+
+
+def precision(data: Activations | Distances) -> Precision:
+    """Raw and normalised precision, with their gradients and exponents, at every layer."""
+    distances = data.distances()
+    order = np.argsort(distances.values)
+    values = distances.values[order]
+    if len(values) < 4 or values[0] <= 0 or not np.diff(values).all():
+        raise InputError("Precision needs at least 4 magnitudes, all different and above zero.")
+    midpoints, log_steps = (values[:-1] + values[1:]) / 2, np.diff(np.log(values))
+
+    rows, steps = [], []
+    for layer, condensed in enumerate(distances.euclidean):
+        gaps = squareform(condensed)[order[:-1], order[1:]]
+        index = {
+            "domain": distances.domain,
+            "layer": layer,
+            "primary": layer in primary_layers(distances.n_blocks),
+        }
+        # Neighbours that share their last token coincide at layer 0: their precision is infinite.
+        with np.errstate(divide="ignore"):
+            measures = {"raw": 1 / gaps, "normalised": log_steps / gaps}
+        for measure, y in measures.items():
+            rows.append({**index, "measure": measure, **_gradient(midpoints, y)})
+            curve = {"measure": measure, "midpoint": midpoints, "precision": y}
+            steps.append(pd.DataFrame({**index, **curve}))
+    return Precision(pd.DataFrame(rows), pd.concat(steps, ignore_index=True))
+
+
+def _gradient(
+    midpoints: Float[np.ndarray, " step"], y: Float[np.ndarray, " step"]
+) -> dict[str, float]:
+    # Rounding error must not give a flat curve a ranking.
+    logs = np.log(y).round(9)
+    rho, p = spearmanr(midpoints, logs, alternative="less") if len(set(logs)) > 1 else [np.nan] * 2
+    slope = np.polyfit(np.log(midpoints), logs, 1)[0] if np.isfinite(logs).all() else np.nan
+    return {"rho": rho, "p": p, "exponent": -slope}

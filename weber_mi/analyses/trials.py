@@ -1,0 +1,43 @@
+"""Scoring: the one place where a model's answer is compared with the key."""
+
+import numpy as np
+import pandas as pd
+
+from weber_mi.core.errors import InputError
+from weber_mi.stats.intervals import Clusters
+
+NEARLY_ALL = 0.95
+REQUIRED = (
+    "domain", "task", "pair", "baseline", "ratio", "text_a", "text_b", "key",
+    "logp_a", "logp_b", "entropy", "valid", "chance",
+)  # fmt: skip
+
+
+def scored(table: pd.DataFrame) -> pd.DataFrame:
+    """The trials with `logit`, `says_a`, `tie` and `correct`. As in the paper, a tie goes to B."""
+    if missing := [column for column in REQUIRED if column not in table]:
+        raise InputError(f"The trials lack the columns {missing}. Get them from `choose`.")
+    if table.empty:
+        raise InputError("There are no trials to analyse.")
+    if strays := sorted(map(str, set(table["key"]) - {"A", "B"})):
+        raise InputError(f"A key must be A or B, but the trials have {strays[:3]}. Recode them.")
+    logit = table["logp_a"] - table["logp_b"]
+    if logit.isna().any():
+        raise InputError("Some trials have no score. Drop them, or ask the model again.")
+    correct = (logit > 0) == (table["key"] == "A")
+    return table.assign(logit=logit, says_a=logit > 0, tie=logit == 0, correct=1.0 * correct)
+
+
+def one_option(says_a: pd.Series, key: pd.Series) -> bool:
+    """Whether the model nearly always gives one answer although the key varies."""
+    return bool(key.nunique() > 1 and max(says_a.mean(), 1 - says_a.mean()) >= NEARLY_ALL)
+
+
+def clusters(table: pd.DataFrame) -> Clusters:
+    """One cluster for each distinct pair of expressions.
+
+    The design repeats some pairs many times and a model answers a repeat alike, so neither a
+    repeat nor the swapped order is new evidence.
+    """
+    pairs = list(map(frozenset, zip(table["text_a"], table["text_b"], strict=True)))
+    return pd.factorize(np.array(pairs, dtype=object))[0]

@@ -1,0 +1,75 @@
+"""All that the commands print."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from weber_mi.core import progress
+
+if TYPE_CHECKING:
+    from weber_mi.runs.folder import Run
+
+_LOG_INTERVAL = 30.0
+# Markup is off, since brackets in a model's name or an interval are text.
+out = Console(markup=False, highlight=False, emoji=False)
+log = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def error(message: str) -> None:
+    log.print(f"Error: {message}", style="red", soft_wrap=True)
+
+
+@contextmanager
+def step(name: str) -> Iterator[None]:
+    """A progress bar with the time remaining or, in a log file, a line every half minute."""
+    columns = (TextColumn(name, markup=False), BarColumn(), TaskProgressColumn())
+    bar = Progress(*columns, TimeRemainingColumn(), console=log, transient=True)
+    task = bar.add_task(name, total=None)
+    started = logged = time.monotonic()
+
+    def update(done: int, total: int) -> None:
+        nonlocal logged
+        now = time.monotonic()
+        bar.update(task, completed=done, total=total)
+        if log.is_terminal:
+            # Started late, so that it doesn't fight with the bars of a download.
+            bar.start()
+        elif done and now - logged > _LOG_INTERVAL:
+            left, logged = (now - started) * (total - done) / done, now
+            log.print(f"         {name}: {done / total:.0%}, {left:.0f} s left")
+
+    try:
+        with progress.listening(update):
+            yield
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+    log.print(f"{time.monotonic() - started:5.0f} s  {name}", style="dim")
+
+
+def analyse_and_summarise(run: "Run") -> None:
+    from weber_mi.analyses.findings import findings
+    from weber_mi.runs.analysis import analyse, warnings
+
+    with step("statistics, figures and report"):
+        tables = analyse(run)
+    answers: dict[str, dict[str, list[str]]] = {}
+    for each in findings(tables):
+        answers.setdefault(each.question, {}).setdefault(each.short, []).append(each.subject)
+    verdicts = answers.setdefault("The paper's hypotheses", {})
+    for row in tables["hypotheses"].itertuples():
+        verdicts.setdefault(row.verdict.replace("_", " "), []).append(row.hypothesis)
+    for question, groups in answers.items():
+        out.print(f"\n{question}", style="bold")
+        table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+        for answer, subjects in groups.items():
+            table.add_row(f"{answer}: {', '.join(subjects)}")
+        out.print(table)
+    out.print(f"\nReport, with {len(warnings(run, tables))} warnings:", end=" ")
+    out.print(os.fspath(run.path / "report.html"), style="bold", soft_wrap=True)

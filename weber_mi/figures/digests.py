@@ -1,0 +1,134 @@
+"""Each paradigm's explanation and short table, as the report shows them."""
+
+from typing import Any
+
+import pandas as pd
+
+from weber_mi.analyses.findings import task_name
+from weber_mi.analyses.hypotheses import Tables, h1_layers, h3_layers, rows
+
+
+def cell(value: Any) -> str:
+    """A value as a reader wants it: few digits, and a dash where there is none."""
+    if pd.isna(value):
+        return "\N{EN DASH}"
+    if pd.api.types.is_bool(value):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
+    coded = isinstance(value, str) and value.replace("_", "").isalpha()
+    return value.replace("_", " ") if coded else str(value)
+
+
+def with_interval(table: pd.DataFrame, column: str) -> list[str]:
+    return [
+        cell(value) + (f" [{cell(low)}, {cell(high)}]" if pd.notna(low) else "")
+        for value, low, high in table[[column, f"{column}_low", f"{column}_high"]].to_numpy(float)
+    ]
+
+
+def out_of(counts: pd.DataFrame) -> pd.Series:
+    return counts["passing"].astype(str) + "/" + counts["layers"].astype(str)
+
+
+def _tasks(table: pd.DataFrame) -> list[str]:
+    return list(map(task_name, table["domain"], table["task"]))
+
+
+def _geometry(tables: Tables) -> pd.DataFrame:
+    primary = rows(tables, "geometry", primary=True).groupby(["account", "domain", "metric"])
+    mean = primary[["rho", "r2", "exponent", "carrier_icc"]].mean()
+    bound = primary["at_bound"].agg(passing="sum", layers="size").loc["power"]
+    table = out_of(h1_layers(tables["geometry"])).to_frame("layers passing H1")
+    return table.assign(
+        **{f"rho {a}": mean.loc[a, "rho"] for a in ("log", "linear")},
+        **{f"R² {a}": mean.loc[a, "r2"] for a in ("log", "linear", "power")},
+        exponent=mean.loc["power", "exponent"],
+        **{"at its bound": out_of(bound), "carrier ICC": mean.loc["log", "carrier_icc"]},
+    ).reset_index()
+
+
+def _behaviour(tables: Tables) -> pd.DataFrame:
+    table = tables["behaviour"]
+    return pd.DataFrame(
+        {
+            "task": _tasks(table),
+            "n": table["n"],
+            "status": table["status"],
+            "accuracy": with_interval(table, "accuracy"),
+            "first option": table["first_option_rate"],
+            "ties": table["ties"],
+            "mass on options": table["option_mass"],
+            "invalid": table["invalid"],
+            "entropy": table["entropy"],
+            "Δ deviance": table["delta_deviance"],
+            "Weber fraction": with_interval(table, "weber_fraction"),
+        }
+    )
+
+
+def _precision(tables: Tables) -> pd.DataFrame:
+    primary = rows(tables, "precision", primary=True).groupby(["measure", "domain"])
+    mean = primary[["rho", "exponent"]].mean()
+    table = out_of(h3_layers(tables["precision"])).to_frame("layers passing H3")
+    columns = {f"{m} {c}": mean.loc[m, c] for m in ("raw", "normalised") for c in mean.columns}
+    return table.assign(**columns).reset_index()
+
+
+def _steering(tables: Tables) -> pd.DataFrame:
+    table = rows(tables, "steering", dose=1)
+    table = table.merge(tables["directions"], on=["domain", "layer", "direction"], how="left")
+    table = table.sort_values(["domain", "task", "layer"], kind="stable")
+    return pd.DataFrame(
+        {
+            "task": _tasks(table),
+            "layer": table["layer"],
+            "direction": table["direction"],
+            "held-out R²": table["held_out_r2"],
+            "n": table["n"],
+            "Δp correct": table["delta_p"],
+            "Δp as pushed": with_interval(table, "delta_p_pushed"),
+            "specificity": with_interval(table, "specificity"),
+        }
+    )
+
+
+# Heading, explanation, figure and table.
+PARADIGMS = (
+    (
+        "A. Geometry",
+        "Each magnitude is read at its last token in several sentences. Distances between the "
+        "mean states are compared with differences on a linear, a log and a power scale. Bands "
+        "are 95% intervals over stimuli, and the table averages the primary layers. An exponent at "
+        "its lower bound of 0.01 says only that the fit is as close to log as it may go.",
+        "geometry",
+        _geometry,
+    ),
+    (
+        "B. Behaviour",
+        "Whole options are scored, and tasks are never pooled. The Weber fraction is the ratio at "
+        "which 75% of answers are right, minus one. It is given only where the model is above "
+        "chance, below ceiling, and crosses 75% within the tested ratios. An answer is invalid if "
+        "the model's likeliest reply is neither option.",
+        "behaviour",
+        _behaviour,
+    ),
+    (
+        "C. Precision",
+        "Raw precision is one over the distance between neighbouring probes, so it depends on how "
+        "the probes are spaced. Per log step it is flat under a log code. The upper panels show "
+        "the median and range of the primary layers; the table averages them.",
+        "precision",
+        _precision,
+    ),
+    (
+        "D. Steering",
+        "The first operand's last token is pushed along a direction that was fitted to the probes. "
+        "Dose 1 takes it to the largest probe (for years, the smallest). Specificity is the mean "
+        "absolute change in probability over that of random directions of the same length. A late "
+        "layer can look inert only because the number has already been read from that token. "
+        "Bands and bars are 95% intervals over prompts; the table is at dose 1.",
+        "causal",
+        _steering,
+    ),
+)

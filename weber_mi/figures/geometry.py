@@ -1,0 +1,59 @@
+"""Paradigm A's figure."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy.spatial.distance import squareform
+
+from weber_mi.analyses.hypotheses import Tables, rows
+from weber_mi.figures import style
+
+ACCOUNTS = {
+    "log": {"color": style.BLUE, "linestyle": "-", "label": "log"},
+    "power": {"color": style.GREEN, "linestyle": ":", "label": "power (0.5)"},
+    "linear": {"color": style.ORANGE, "linestyle": "--", "label": "linear"},
+}
+
+
+def rsa_by_layer(ax: Axes, geometry: pd.DataFrame) -> Axes:
+    """One domain's cosine RSA for each account, with its interval over stimuli."""
+    cosine = geometry[geometry["metric"] == "cosine"]
+    for account, look in ACCOUNTS.items():
+        style.band(ax, cosine[cosine["account"] == account], "layer", "rho", **look)
+    style.layer_axis(ax, cosine["layer"][cosine["primary"]])
+    ax.set(ylabel="Spearman rho", ylim=(min(0, cosine["rho"].min() - 0.1), 1))
+    return ax
+
+
+def distance_matrix(ax: Axes, rdm: pd.DataFrame) -> Axes:
+    matrix = squareform(rdm["cosine"].to_numpy())
+    texts = [rdm["text_a"].iloc[0], *rdm["text_b"].iloc[: len(matrix) - 1]]
+    image = ax.imshow(matrix, cmap="viridis")
+    ticks = np.unique(np.linspace(0, len(texts) - 1, 6).round().astype(int))
+    ax.set_yticks(ticks, [texts[i] for i in ticks], fontsize=8)
+    ax.set_xticks(ticks, [texts[i] for i in ticks], fontsize=8, rotation=45, ha="right")
+    ax.figure.colorbar(image, ax=ax, shrink=0.8)
+    ax.set_title(f"cosine distance, layer {rdm['layer'].iloc[0]}")
+    return ax
+
+
+def distance_by_ratio(ax: Axes, rdm: pd.DataFrame) -> Axes:
+    """A log code puts every pair on one straight line here."""
+    ratio = np.exp(np.abs(np.log(rdm["value_b"] / rdm["value_a"])))
+    ax.scatter(ratio, rdm["cosine"], s=6, alpha=0.5, color=style.BLUE, linewidths=0)
+    style.log_axis(ax, "x")
+    ax.set(xlabel="ratio of the two magnitudes", ylabel="cosine distance")
+    ax.set_title(f"every pair, layer {rdm['layer'].iloc[0]}")
+    return ax
+
+
+@style.styled
+def figure(tables: Tables) -> style.Sheet:
+    domains = tables["geometry"]["domain"].unique()
+    sheet, axes = style.grid("Geometry: which scale do distances follow?", len(domains), 3)
+    for domain, (left, middle, right) in zip(domains, axes, strict=True):
+        rsa_by_layer(left, rows(tables, "geometry", domain=domain))
+        left.set_title(domain, fontweight="bold")
+        distance_matrix(middle, rows(tables, "rdm", domain=domain))
+        distance_by_ratio(right, rows(tables, "rdm", domain=domain))
+    return style.legend_below(sheet)

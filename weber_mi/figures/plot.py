@@ -1,0 +1,31 @@
+"""The figure of a result, or of each paradigm in a run."""
+
+from collections.abc import Iterator
+
+from weber_mi.analyses.hypotheses import Tables
+from weber_mi.core.errors import InputError
+from weber_mi.core.tabular import Result
+from weber_mi.figures import behaviour, causal, geometry, precision
+from weber_mi.figures.style import Sheet
+
+# Each figure's name, the table that it can't do without, and how it is drawn.
+PARADIGMS = (
+    ("geometry", "geometry", geometry.figure),
+    ("behaviour", "behaviour", behaviour.figure),
+    ("precision", "precision", precision.figure),
+    ("causal", "steering", causal.figure),
+)
+
+
+def paradigm_figures(tables: Tables) -> Iterator[tuple[str, Sheet]]:
+    return ((name, draw(tables)) for name, needed, draw in PARADIGMS if needed in tables)
+
+
+def plot(result: Result) -> Sheet:
+    """A matplotlib figure of the result of `geometry`, `behaviour`, `precision` or `causal`."""
+    if not isinstance(result, Result):
+        raise InputError(
+            f"There is no plot of a {type(result).__name__}. Pass the result of geometry, "
+            "behaviour, precision or causal."
+        )
+    return next(paradigm_figures(result.tables()))[1]

@@ -1,0 +1,128 @@
+"""One look for every figure. Nothing here touches pyplot or the user's own settings."""
+
+import io
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+P = ParamSpec("P")
+
+# Okabe and Ito's palette, which stays distinct under colour blindness.
+BLUE, ORANGE, GREEN, PINK, SKY, AMBER = COLOURS = (
+    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#E69F00",
+)  # fmt: skip
+GREY = "#6b6b6b"
+MARKERS = "osD^vP"
+_RC: Any = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "figure.titlesize": 11,
+    "figure.titleweight": "bold",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "lines.linewidth": 1.5,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,
+    # A stimulus such as "$5 to $10" is no formula.
+    "text.parse_math": False,
+}
+
+
+class Sheet(Figure):
+    """A matplotlib figure that shows itself in a notebook."""
+
+    def encoded(self, kind: str) -> bytes:
+        buffer = io.BytesIO()
+        with mpl.rc_context(_RC):
+            undated = {"CreationDate": None} if kind == "pdf" else None
+            self.savefig(buffer, format=kind, dpi=150, metadata=undated)
+        return buffer.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.encoded("png")
+
+
+def styled(draw: Callable[P, Sheet]) -> Callable[P, Sheet]:
+    @wraps(draw)
+    def within_style(*args: P.args, **kwargs: P.kwargs) -> Sheet:
+        with mpl.rc_context(_RC):
+            return draw(*args, **kwargs)
+
+    return within_style
+
+
+def grid(title: str, rows: int, columns: int, **shared: Any) -> tuple[Sheet, np.ndarray]:
+    sheet = Sheet(figsize=(max(3.2 * columns, 5.6), 2.6 * rows + 0.7), layout="constrained")
+    sheet.suptitle(title)
+    return sheet, np.asarray(sheet.subplots(rows, columns, squeeze=False, **shared))
+
+
+def flow(title: str, panels: int, columns: int = 3, **shared: Any) -> tuple[Sheet, list[Axes]]:
+    """That many panels, row by row."""
+    sheet, axes = grid(title, -(-panels // columns), min(panels, columns), **shared)
+    for spare in axes.ravel()[panels:]:
+        spare.remove()
+    return sheet, list(axes.ravel()[:panels])
+
+
+def legend_below(sheet: Sheet) -> Sheet:
+    """One legend for all panels, where it can't cover any data."""
+    entries = {
+        label: handle
+        for ax in sheet.axes
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+    if entries:
+        fit = int(sheet.get_figwidth() / (0.7 + 0.07 * max(map(len, entries))))
+        sheet.legend(entries.values(), entries, loc="outside lower center", ncols=max(fit, 1))
+    return sheet
+
+
+def series(index: int) -> dict[str, Any]:
+    """The colour and marker of a numbered series."""
+    turn, place = divmod(index, len(COLOURS))
+    return {"color": COLOURS[place], "marker": MARKERS[(place + turn) % len(MARKERS)]}
+
+
+def band(ax: Axes, table: pd.DataFrame, x: str, y: str, **style: Any) -> None:
+    """A line within its interval."""
+    (line,) = ax.plot(table[x], table[y], **style)
+    low, high = table[f"{y}_low"], table[f"{y}_high"]
+    ax.fill_between(table[x], low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+
+
+def errors(table: pd.DataFrame, y: str) -> np.ndarray:
+    """The columns `y`_low and `y`_high as matplotlib's error bars."""
+    spans = [table[y] - table[f"{y}_low"], table[f"{y}_high"] - table[y]]
+    return np.clip(np.array(spans, float), 0, None)
+
+
+def layer_axis(ax: Axes, primary: Iterable[int] = ()) -> None:
+    ax.set_xlabel("layer")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6, steps=[1, 2, 4, 5, 10]))
+    if layers := list(primary):
+        span = (min(layers) - 0.5, max(layers) + 0.5)
+        ax.axvspan(*span, color="#f0f0f0", zorder=0, label="primary layers")
+
+
+def log_axis(ax: Axes, which: str, ticks: Sequence[float] | None = None) -> None:
+    """A log scale with plain numbers."""
+    ax.set(**{f"{which}scale": "log"})
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    low, high = axis.get_view_interval()
+    if ticks is not None:
+        axis.set_ticks(ticks)
+    elif high < 5 * low:
+        axis.set_major_locator(MaxNLocator(nbins=4))
+    elif high < 100 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}".replace("e+0", "e")))
+    axis.set_minor_formatter(NullFormatter())

@@ -1,0 +1,145 @@
+"""`load` a model by name, or `wrap` one that is already in memory."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformer_lens.model_bridge.sources import build_bridge_from_module
+from transformers import (
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PreTrainedModel,
+)
+
+from weber_mi.core.errors import InputError, WeberError
+from weber_mi.hooks.devices import DTYPES, check_fits, choose_device, choose_dtype
+from weber_mi.hooks.model import LanguageModel
+from weber_mi.hooks.sources import Source, explained_hub_errors, resolve
+
+
+def load(
+    model: str | Path | Source = "gpt2",
+    *,
+    revision: str | None = None,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+) -> LanguageModel:
+    """Load an alias, a Hugging Face id or a folder as a TransformerBridge.
+
+    The default is FP16 on the GPU if there is one, and FP32 on the CPU otherwise.
+    """
+    place = choose_device(device)
+    precision = choose_dtype(dtype, place)
+    source = model if isinstance(model, Source) else resolve(model, revision)
+    pinned: dict[str, Any] = {
+        "revision": None if source.local else source.revision,
+        "trust_remote_code": False,
+    }
+    with _explained_load_errors(source):
+        config = AutoConfig.from_pretrained(source.id, **pinned)
+        _require_decoder(config, source.id)
+        with torch.device("meta"):
+            size = AutoModelForCausalLM.from_config(copy.deepcopy(config)).num_parameters()
+        check_fits(source.id, size, precision, place)
+        tokenizer = AutoTokenizer.from_pretrained(source.id, **pinned)
+        network, report = AutoModelForCausalLM.from_pretrained(
+            source.id,
+            dtype=DTYPES[precision],
+            device_map=place,
+            attn_implementation="eager",
+            output_loading_info=True,
+            **pinned,
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(
+            f"{source.id} lacks {len(missing)} weights, among them {missing[0]}, which would be "
+            "random. Give a complete causal language model."
+        )
+    return _assemble(_bridge(network), tokenizer, source.name)
+
+
+def wrap(model: Any, tokenizer: Any = None, *, name: str | None = None) -> LanguageModel:
+    """Use a TransformerBridge, a HookedTransformer or a transformers model as it is.
+
+    `tokenizer` defaults to the model's own. A direction applies only to the model of its `name`.
+    """
+    if isinstance(model, PreTrainedModel):
+        _require_decoder(model.config, type(model).__name__)
+        origin = model.name_or_path
+        if tokenizer is None and origin:
+            with _explained_load_errors(Source(origin, "main", local=False)):
+                tokenizer = AutoTokenizer.from_pretrained(origin)
+        # A bridge rewrites the modules that it is given, so it gets a copy that shares the weights.
+        weights = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
+        model = _bridge(copy.deepcopy(model, weights))
+    elif hasattr(model, "run_with_hooks") and hasattr(model, "cfg"):
+        origin = model.cfg.model_name
+        tokenizer = model.tokenizer if tokenizer is None else tokenizer
+        if hasattr(model, "original_model"):
+            _require_decoder(model.original_model.config, origin)
+    else:
+        raise InputError(
+            f"Can't wrap a {type(model).__name__}. Pass a TransformerBridge, a HookedTransformer "
+            "or a transformers model, or use weber_mi.load for a name."
+        )
+    if tokenizer is None:
+        raise InputError("This model carries no tokenizer. Pass one: wrap(model, tokenizer).")
+    # Models built in memory share a placeholder name, so a sample of weights tells them apart.
+    sample = sum(p.detach().flatten()[:64].float().sum().item() for p in model.parameters())
+    return _assemble(model, tokenizer, name or f"{origin or 'model'}@{hash(sample) % 16**8:08x}")
+
+
+def _assemble(model: Any, tokenizer: Any, name: str) -> LanguageModel:
+    # A folder without tokenizer files loads as a tokenizer of special tokens only.
+    ids = tokenizer("The number 12", add_special_tokens=False)["input_ids"]
+    if not ids or max(ids) >= model.cfg.d_vocab or tokenizer.unk_token_id in ids:
+        raise InputError(
+            f"The tokenizer of {name} is missing or belongs to another model. Save the model's "
+            "own tokenizer in its folder with tokenizer.save_pretrained."
+        )
+    return LanguageModel(model, tokenizer, name)
+
+
+def _bridge(network: Any) -> Any:
+    # The tokenizer stays ours: the bridge would reload it and make it add a second BOS.
+    architecture = type(network).__name__
+    network.set_attn_implementation("eager")
+    try:
+        return build_bridge_from_module(network, architecture, hf_config=network.config).eval()
+    except ValueError as error:
+        raise InputError(
+            f"TransformerLens can't wrap {architecture}. Use a model that it supports."
+        ) from error
+
+
+def _require_decoder(config: Any, name: str) -> None:
+    # transformers would load BERT as a causal model, with attention that still looks both ways.
+    encoder = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", 0)
+    if encoder or config.is_encoder_decoder:
+        raise InputError(
+            f"{name} is an encoder or an encoder-decoder. Use a decoder-only model, such as gpt2."
+        )
+
+
+@contextmanager
+def _explained_load_errors(source: Source) -> Iterator[None]:
+    try:
+        with explained_hub_errors(source.id, source.revision):
+            yield
+    except WeberError:
+        raise
+    except (torch.OutOfMemoryError, MemoryError) as error:
+        raise InputError(
+            f"{source.id} does not fit in memory. Use another --device or a smaller model."
+        ) from error
+    except (OSError, ValueError, SafetensorError) as error:
+        raise InputError(
+            f"{source.id} could not be loaded: {str(error).strip().splitlines()[0]} Check that it "
+            "is a complete causal language model with its tokenizer."
+        ) from error

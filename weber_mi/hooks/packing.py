@@ -1,0 +1,89 @@
+"""Lay token sequences out in rows, so that what they share is computed once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from weber_mi.hooks.encoding import Tokens
+
+Sharing = Literal["tree", "chain", "none"]
+"""What may share a row: sequences with any common prefix, under a tree-shaped attention mask;
+a sequence and its own prefixes; or only identical sequences."""
+
+NO_EDIT = -1
+Cell = tuple[int, int]
+"""A token, and the number of the edit that is made at it."""
+
+
+class Job(NamedTuple):
+    """A sequence that is read at its last token, with edit number `edit` made at `position`."""
+
+    tokens: Tokens
+    position: int = -1
+    edit: int = NO_EDIT
+
+    def cells(self) -> tuple[Cell, ...]:
+        """An edited token differs from the plain one, so nothing after it is shared with it."""
+        at = self.position
+        return tuple((t, self.edit if i == at else NO_EDIT) for i, t in enumerate(self.tokens))
+
+
+@dataclass
+class Row:
+    """A prefix tree in depth-first order. `paths[column]` lists the columns that it attends to."""
+
+    cells: list[Cell] = field(default_factory=list)
+    paths: list[list[int]] = field(default_factory=list)
+    reads: dict[int, list[int]] = field(default_factory=dict)
+    """The jobs that end at each column."""
+
+    def prefix(self, column: int) -> Tokens:
+        return tuple(self.cells[i][0] for i in self.paths[column])
+
+
+def pack(jobs: Sequence[Job], sharing: Sharing, width: int) -> list[Row]:
+    """Rows that hold every job. A tree stops branching at `width` tokens."""
+    rows: list[Row] = []
+    previous: tuple[Cell, ...] = ()
+    path: list[int] = []
+    # In sorted order, each sequence shares the most with the one before it.
+    for cells, index in sorted((job.cells(), i) for i, job in enumerate(jobs)):
+        shared = _common_length(previous, cells)
+        fits = bool(rows) and (
+            cells == previous
+            or (sharing == "chain" and shared == len(previous))
+            or (sharing == "tree" and len(rows[-1].cells) + len(cells) - shared <= width)
+        )
+        if not fits:
+            rows.append(Row())
+            shared = 0
+        row, path = rows[-1], path[:shared]
+        for cell in cells[shared:]:
+            path = [*path, len(row.cells)]
+            row.cells.append(cell)
+            row.paths.append(path)
+        row.reads.setdefault(path[-1], []).append(index)
+        previous = cells
+    return rows
+
+
+def batches(rows: list[Row], *, pad: bool, tokens: int, reads: int) -> Iterator[list[Row]]:
+    """Group rows, longest first, within both budgets. Without `pad`, only equal lengths mix."""
+    ordered = sorted(rows, key=lambda row: -len(row.cells))
+    for _, group in groupby(ordered, key=lambda row: pad or len(row.cells)):
+        batch: list[Row] = []
+        for row in group:
+            if batch and (
+                (len(batch) + 1) * len(batch[0].cells) > tokens
+                or sum(len(each.reads) for each in [*batch, row]) > reads
+            ):
+                yield batch
+                batch = []
+            batch.append(row)
+        yield batch
+
+
+def _common_length(a: Sequence[Cell], b: Sequence[Cell]) -> int:
+    differing = (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    return next(differing, min(len(a), len(b)))

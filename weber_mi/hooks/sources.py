@@ -1,0 +1,114 @@
+"""Find the model that a name means, and pin it to exact weights, without importing torch."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import errors, hf_hub_download
+
+from weber_mi.core.errors import InputError
+
+# The paper records no revision for Qwen.
+ALIASES: dict[str, tuple[str, str | None]] = {
+    "llama": ("meta-llama/Meta-Llama-3-8B-Instruct", "8afb486c1db24fe5011ec46dfbe5b5dccdb575c2"),
+    "llama-base": ("meta-llama/Meta-Llama-3-8B", "8cde5ca8380496c9a6cc7ef3a8b46a0372a1d920"),
+    "mistral": ("mistralai/Mistral-7B-Instruct-v0.3", "c170c708c41dac9275d15a8fff4eca08d52bab71"),
+    "qwen": ("Qwen/Qwen2.5-7B-Instruct", None),
+    "gpt2": ("openai-community/gpt2", None),
+    "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", None),
+}
+_MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A hub id with its commit, or a folder with a digest of its files."""
+
+    id: str
+    revision: str
+    local: bool
+
+    @property
+    def label(self) -> str:
+        return Path(self.id).name
+
+    @property
+    def name(self) -> str:
+        """What activations and directions record as their model."""
+        return f"{self.label}@{self.revision[:12]}"
+
+
+def resolve(model: str | Path, revision: str | None = None) -> Source:
+    name = str(model)
+    if name in ALIASES and not isinstance(model, Path):
+        name, pinned = ALIASES[name]
+        revision = revision or pinned
+    elif (folder := Path(name).expanduser()).exists() or name.startswith((".", "/", "~")):
+        if not (folder / "config.json").is_file():
+            raise InputError(
+                f"{folder} is not a folder with a config.json. Give the folder that "
+                "save_pretrained wrote for the model and its tokenizer."
+            )
+        if revision:
+            raise InputError(f"{folder} is a folder, which has no revisions. Drop --revision.")
+        return Source(str(folder.resolve()), _digest(folder), local=True)
+    with explained_hub_errors(name, revision):
+        config = hf_hub_download(name, "config.json", revision=revision)
+    # The cache keeps each commit's files in a folder that is named after the commit.
+    return Source(name, Path(config).parent.name, local=False)
+
+
+@contextmanager
+def explained_hub_errors(name: str, revision: str | None) -> Iterator[None]:
+    """Turn the hub client's errors into advice, also where another error wraps them."""
+    try:
+        yield
+    except Exception as error:
+        chain: list[BaseException] = [error]
+        while cause := chain[-1].__cause__:
+            chain.append(cause)
+        for kinds, advice in _advice(name, revision):
+            if any(isinstance(link, kinds) for link in chain):
+                raise InputError(advice) from error
+        raise
+
+
+def _advice(name: str, revision: str | None) -> list[tuple[tuple[type[Exception], ...], str]]:
+    """From the most specific cause to the least."""
+    choices = f"Give an alias ({', '.join(ALIASES)}), a Hugging Face id or a folder."
+    access = f"request access at https://huggingface.co/{name} and run `hf auth login`"
+    return [
+        ((errors.GatedRepoError,), f"{name} is a gated model. To use it, {access}."),
+        (
+            (errors.RevisionNotFoundError,),
+            f"{name} has no revision {revision!r}. Give a branch, tag or commit with --revision.",
+        ),
+        (
+            (errors.RepositoryNotFoundError, errors.HFValidationError),
+            f"No model named {name!r} was found. {choices} For a private one, run `hf auth login`.",
+        ),
+        (
+            (errors.RemoteEntryNotFoundError,),
+            f"{name} lacks a file that a transformers model needs. {choices}",
+        ),
+        (
+            (errors.HfHubHTTPError,),
+            f"The hub did not serve {name!r}. {choices} If the model is gated, {access}.",
+        ),
+        (
+            (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled),
+            f"{name} is not downloaded, and huggingface.co can't be reached. Connect to the "
+            "network (and unset HF_HUB_OFFLINE), or give a folder that holds the model.",
+        ),
+    ]
+
+
+def _digest(folder: Path) -> str:
+    total = hashlib.sha256()
+    for path in sorted(folder.iterdir()):
+        if path.suffix in _MODEL_FILES and path.is_file():
+            with path.open("rb") as file:
+                total.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()[:40]

@@ -1,0 +1,75 @@
+"""Measurements on disk: safetensors for arrays and Parquet for tables. Nothing is pickled."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from weber_mi.core.activations import Activations, Distances
+from weber_mi.core.errors import InputError
+from weber_mi.core.tabular import Steering, Tabular, Trials
+
+# The first part of a measurement's name is its kind.
+KINDS: dict[str, Any] = {
+    "activations": Activations,
+    "distances": Distances,
+    "trials": Trials,
+    "steering": Steering,
+}
+
+
+def suffix(kind: str) -> str:
+    return ".parquet" if issubclass(KINDS[kind], Tabular) else ".safetensors"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name that becomes `path` only once it is fully written."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{os.getpid()}-{path.name}")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def save(measurement: Activations | Distances | Tabular, path: Path) -> None:
+    with replacing(path) as temporary:
+        if isinstance(measurement, Tabular):
+            measurement.table.to_parquet(temporary, index=False)
+            return
+        arrays, labels = {}, {}
+        for field in fields(measurement):
+            value = getattr(measurement, field.name)
+            if isinstance(value, np.ndarray):
+                # safetensors writes a view's buffer as it lies, which scrambles a transpose.
+                arrays[field.name] = np.ascontiguousarray(value)
+            else:
+                plain = value.to_dict("list") if isinstance(value, pd.DataFrame) else value
+                labels[field.name] = json.dumps(plain)
+        save_file(arrays, temporary, metadata=labels)
+
+
+def load(kind: str, path: Path) -> Any:
+    try:
+        if issubclass(KINDS[kind], Tabular):
+            return KINDS[kind](pd.read_parquet(path))
+        with safe_open(path, "numpy") as file:
+            labels = {name: json.loads(text) for name, text in file.metadata().items()}
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (OSError, ValueError, SafetensorError) as error:
+        raise InputError(
+            f"{path} is missing or damaged. Delete what is left of it, and repeat the command "
+            "that made this run: it measures only what is missing."
+        ) from error
+    labels = {name: pd.DataFrame(v) if isinstance(v, dict) else v for name, v in labels.items()}
+    return KINDS[kind](**arrays, **labels)

@@ -1,0 +1,61 @@
+"""95% intervals for observations that come in clusters, such as one pair in both orders."""
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import ndtr, ndtri
+from scipy.stats import t
+
+from weber_mi.core.estimate import Estimate
+
+Clusters = Int[np.ndarray, " n"]
+"""Each observation's cluster, numbered from 0 without gaps."""
+Z = float(ndtri(0.975))
+
+
+def standard_error(x: Float[np.ndarray, " n"], clusters: Clusters) -> float:
+    """The cluster-robust standard error of the mean."""
+    sums = np.bincount(clusters, x - x.mean())
+    if len(sums) < 2:
+        return np.nan
+    return float(np.sqrt(sums @ sums * len(sums) / (len(sums) - 1)) / len(x))
+
+
+def mean(x: Float[np.ndarray, " n"], clusters: Clusters) -> Estimate:
+    centre, half = float(x.mean()), t.ppf(0.975, clusters.max()) * standard_error(x, clusters)
+    return Estimate(centre, float(centre - half), float(centre + half))
+
+
+def proportion(x: Float[np.ndarray, " n"], clusters: Clusters) -> Estimate:
+    """Wilson's interval, at the sample size that the clustering is worth."""
+    p, error = float(x.mean()), standard_error(x, clusters)
+    n = min(p * (1 - p) / error**2, len(x)) if error > 1e-12 else clusters.max() + 1
+    centre = (p + Z**2 / (2 * n)) / (1 + Z**2 / n)
+    half = Z * np.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
+    return Estimate(p, float(np.clip(centre - half, 0, p)), float(np.clip(centre + half, p, 1)))
+
+
+def ratio_of_means(
+    top: Float[np.ndarray, " n"], bottom: Float[np.ndarray, " n"], clusters: Clusters
+) -> Estimate:
+    """For positive quantities, by the delta method on the log of the ratio."""
+    if not (top.mean() > 0 and bottom.mean() > 0):
+        return Estimate.refused("one of the two means is zero")
+    ratio = float(top.mean() / bottom.mean())
+    spread = mean(top / top.mean() - bottom / bottom.mean(), clusters)
+    return Estimate(ratio, float(ratio * np.exp(spread.low)), float(ratio * np.exp(spread.high)))
+
+
+def bca(
+    value: float, draws: Float[np.ndarray, " draw"], jackknife: Float[np.ndarray, " left_out"]
+) -> tuple[float, float]:
+    """Efron's BCa interval. Every draw counts, an infinite one too."""
+    tied = np.isclose(draws, value, rtol=0, atol=1e-7)
+    below = ((draws < value) & ~tied).mean() + tied.mean() / 2
+    bias = ndtri(np.clip(below, 1 / len(draws), 1 - 1 / len(draws)))
+    influence = jackknife.mean() - jackknife if np.isfinite(jackknife).all() else np.zeros(1)
+    scale = (influence**2).sum() ** 1.5
+    acceleration = (influence**3).sum() / (6 * scale) if scale > 0 else 0.0
+    z = bias + np.array([-Z, Z])
+    levels = ndtr(bias + z / (1 - acceleration * z))
+    low, high = np.quantile(draws, levels, method="inverted_cdf")
+    return float(low), float(high)

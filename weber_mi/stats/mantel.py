@@ -1,0 +1,63 @@
+"""Spearman RSA and its Mantel permutation test, for many observed RDMs at once."""
+
+import numpy as np
+from jaxtyping import Float
+from scipy.spatial.distance import num_obs_y, squareform
+from scipy.stats import rankdata
+
+from weber_mi.stats.jackknife import Kept, fisher_z, half_width, pairs_among
+
+_CELLS_PER_CHUNK = 2_000_000
+
+
+def unit_ranks(x: Float[np.ndarray, "*batch n"]) -> Float[np.ndarray, "*batch n"]:
+    """Ranks scaled so that a dot product is Spearman's rho. NaN for a constant row."""
+    centred = rankdata(x, axis=-1) - (x.shape[-1] + 1) / 2
+    with np.errstate(invalid="ignore"):
+        return centred / np.linalg.norm(centred, axis=-1, keepdims=True)
+
+
+def spearman(
+    observed: Float[np.ndarray, "*batch pair"], predicted: Float[np.ndarray, " pair"]
+) -> Float[np.ndarray, "*batch"]:
+    return unit_ranks(observed) @ unit_ranks(predicted)
+
+
+def spearman_interval(
+    observed: Float[np.ndarray, "layer pair"], predicted: Float[np.ndarray, " pair"]
+) -> tuple[Float[np.ndarray, " layer"], Float[np.ndarray, " layer"]]:
+    """The 95% interval of rho, by a jackknife over stimuli."""
+
+    def without(kept: Kept) -> Float[np.ndarray, " layer"]:
+        pairs = pairs_among(kept)
+        return fisher_z(spearman(observed[:, pairs], predicted[pairs]))
+
+    n_items = num_obs_y(predicted)
+    centre, half = without(np.ones(n_items, bool)), half_width(without, n_items)
+    return np.tanh(centre - half), np.tanh(centre + half)
+
+
+def mantel(
+    observed: Float[np.ndarray, "layer pair"],
+    predicted: Float[np.ndarray, " pair"],
+    *,
+    permutations: int,
+    rng: np.random.Generator,
+) -> tuple[Float[np.ndarray, " layer"], Float[np.ndarray, " layer"]]:
+    """Spearman's rho and its one-sided p, which counts the observed order and so is never 0.
+
+    Permuting items only rearranges ranks, so they are taken once, and permuting the prediction
+    instead of the observations lets one matrix product serve every layer.
+    """
+    ranks, target = unit_ranks(observed), unit_ranks(predicted)
+    rho = ranks @ target
+    square = squareform(target, checks=False)
+    n = len(square)
+    first, second = np.triu_indices(n, 1)
+    reached = np.zeros(len(observed))
+    chunk = max(1, _CELLS_PER_CHUNK // len(target))
+    for done in range(0, permutations, chunk):
+        orders = rng.permuted(np.tile(np.arange(n), (min(chunk, permutations - done), 1)), axis=1)
+        null = square.take(orders[:, first] * n + orders[:, second]) @ ranks.T
+        reached += (null >= rho - 1e-12).sum(axis=0)
+    return rho, np.where(np.isnan(rho), np.nan, (reached + 1) / (permutations + 1))
