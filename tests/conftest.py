@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,20 @@ def unavailable(reason):
     pytest.skip(reason)
 
 
+def without_torch(*arguments):
+    """Run the command in a process where importing torch is an error."""
+    code = (
+        "import sys\n"
+        "class Refuse:\n"
+        "    def find_spec(name, *rest):\n"
+        "        assert name != 'torch'\n"
+        "sys.meta_path.insert(0, Refuse)\n"
+        "from weber_mi.cli.main import main\n"
+        "main()"
+    )
+    subprocess.run([sys.executable, "-c", code, *map(str, arguments)], check=True)
+
+
 @pytest.fixture(scope="session")
 def paper():
     folder = Path(os.environ.get("WEBER_PAPER_REPO", ROOT.parent / "shared" / "paper-data"))
@@ -29,3 +45,40 @@ def paper():
 @pytest.fixture(scope="session")
 def published(paper):
     return lambda name: json.loads((paper / name).read_text("utf-8"))
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """The id of a public model, once its weights are known to be at hand."""
+
+    def fetch(name):
+        from huggingface_hub import hf_hub_download
+
+        try:
+            hf_hub_download(name, "model.safetensors")
+        except Exception as error:
+            unavailable(f"{name} could not be downloaded: {type(error).__name__}")
+        return name
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    import tiny
+
+    return tiny.save(tmp_path_factory.mktemp("models") / "tiny-llama")
+
+
+@pytest.fixture
+def command(capsys):
+    """Run the real entry point, and return its exit status and all that it printed."""
+    from weber_mi.cli.main import main
+
+    def call(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return ended.value.code, "".join(capsys.readouterr())
+
+    return call

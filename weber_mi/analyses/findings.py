@@ -32,7 +32,7 @@ def cautions(tables: Tables) -> list[str]:
     if "behaviour" in tables:
         table = tables["behaviour"]
         checks = {
-            "The model gives one answer whatever is asked, so it is not comparing, in": (
+            "The model gives one answer, whichever is larger, in": (
                 table["status"] == "one_option"
             ),
             "The options tie, so nothing can be scored, in": table["status"] == "unscorable",
@@ -41,7 +41,7 @@ def cautions(tables: Tables) -> list[str]:
         }
         for text, flagged in checks.items():
             if flagged.any():
-                found.append(f"{text}: {', '.join(map(_task, table[flagged].itertuples()))}.")
+                found.append(f"{text} {_some_tasks(table, flagged)}.")
     if "geometry" in tables:
         found.append(
             "H1 and H3 are the paper's rules, and are easy to meet: an untrained model can pass "
@@ -58,6 +58,14 @@ def _task(row: Any) -> str:
     return task_name(row.domain, row.task)
 
 
+def _some_tasks(table: pd.DataFrame, flagged: pd.Series) -> str:
+    """The shorter way to name them."""
+    chosen, rest = (", ".join(map(_task, table[f].itertuples())) for f in (flagged, ~flagged))
+    if flagged.sum() <= max(2, len(table) / 2):
+        return chosen
+    return f"every task but {rest}" if rest else "every task"
+
+
 def _narrow(tables: Tables, domain: str) -> bool:
     values = rows(tables, "rdm", domain=domain)[["value_a", "value_b"]].to_numpy()
     return bool(values.max() < NARROW_RANGE * values.min())
@@ -72,7 +80,7 @@ def _geometry(tables: Tables) -> Iterator[Finding]:
         detail = f"Log beats linear at {count.passing} of {count.layers} primary layers."
         if _narrow(tables, domain):
             short, detail = "can't tell", "Over so narrow a range, log and linear are alike."
-        detail += f" Mean rho is {rho['log']:.2f} for log and {rho['linear']:.2f} for linear."
+        detail += f" Mean rho is {rho['log']:z.2f} for log and {rho['linear']:z.2f} for linear."
         yield Finding("Is the geometry closer to log than to linear?", domain, short, detail)
 
 
@@ -88,9 +96,9 @@ def _behaviour(tables: Tables) -> Iterator[Finding]:
             "unscorable": "can't tell, the options tie",
         }[task.status]
         if task.weber_status == "ok":
-            interval = f"[{task.weber_fraction_low:.2f}, {task.weber_fraction_high:.2f}]"
-            short += f", Weber fraction {task.weber_fraction:.2f}"
-            detail += f" The Weber fraction is {task.weber_fraction:.2f} {interval}"
+            interval = f"[{task.weber_fraction_low:z.2f}, {task.weber_fraction_high:z.2f}]"
+            short += f", Weber fraction {task.weber_fraction:z.2f}"
+            detail += f" The Weber fraction is {task.weber_fraction:z.2f} {interval}"
             detail += f"; {task.weber_note}." if task.weber_note else "."
         else:
             why = f": {task.weber_note}" if task.status == "ok" else ""
@@ -105,8 +113,9 @@ def _precision(tables: Tables) -> Iterator[Finding]:
         detail = f"Raw precision falls at {count.passing} of {count.layers} layers."
         if not _narrow(tables, domain):
             detail += (
-                f" Its exponent is {exponent['raw']:.2f}, and {exponent['normalised']:.2f} per log"
-                " step, where a log code gives 0 and a linear code 1."
+                f" Its exponent is {exponent['raw']:z.2f}, and {exponent['normalised']:z.2f} per "
+                "log step. There a linear code gives 1. A log code gives 0, but so do equal gaps "
+                "between all neighbours."
             )
         short = "yes" if count.passing > count.layers / 2 else "no"
         yield Finding("Does raw precision fall with magnitude?", domain, short, detail)

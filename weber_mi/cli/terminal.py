@@ -1,6 +1,7 @@
 """All that the commands print."""
 
 import os
+import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-from rich.table import Table
 
 from weber_mi.core import progress
 
@@ -67,9 +67,8 @@ def analyse_and_summarise(run: "Run") -> None:
         verdicts.setdefault(row.verdict.replace("_", " "), []).append(row.hypothesis)
     for question, groups in answers.items():
         out.print(f"\n{question}", style="bold")
-        table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
         for answer, subjects in groups.items():
-            table.add_row(f"{answer}: {', '.join(subjects)}")
-        out.print(table)
+            line = f"  {answer}: {', '.join(subjects)}"
+            out.print(textwrap.fill(line, out.width, subsequent_indent=" " * 6))
     out.print(f"\nReport, with {len(warnings(run, tables))} warnings:", end=" ")
     out.print(os.fspath(run.path / "report.html"), style="bold", soft_wrap=True)

@@ -26,7 +26,7 @@ def accuracy_by_ratio(ax: Axes, points: pd.DataFrame, fit: pd.DataFrame, **look:
     bars = style.errors(points, "accuracy")
     ax.errorbar(points["ratio"], points["accuracy"], bars, linestyle="", elinewidth=1, **look)
     for curve in fit.dropna(subset="mu").itertuples() if len(fit) else ():
-        x = np.linspace(*np.log(points["ratio"].agg(["min", "max"])), 100)
+        x = np.log(np.geomspace(points["ratio"].min(), points["ratio"].max(), 100))
         terms = np.array([[-curve.mu / curve.sigma], [1 / curve.sigma], [curve.lapse]])
         ax.plot(np.exp(x), Curves(*terms)(x)[0], color=look["color"])
     ax.axhline(0.5, color=style.GREY, linewidth=0.8, linestyle=":", label="chance")

@@ -124,5 +124,7 @@ def log_axis(ax: Axes, which: str, ticks: Sequence[float] | None = None) -> None
         axis.set_major_locator(MaxNLocator(nbins=4))
     elif high < 100 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    else:
+        axis.set_major_locator(LogLocator(numticks=6))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}".replace("e+0", "e")))
     axis.set_minor_formatter(NullFormatter())

@@ -45,7 +45,8 @@ class _Batch:
     def __init__(self, rows: list[Row]) -> None:
         self.rows = rows
         self.shape = (len(rows), max(len(row.cells) for row in rows))
-        ids, edits = np.zeros(self.shape, np.int64), np.full(self.shape, NO_EDIT)
+        # Padding repeats a first token, so it can't overflow unless a real token does.
+        ids, edits = np.full(self.shape, rows[0].cells[0][0]), np.full(self.shape, NO_EDIT)
         for r, row in enumerate(rows):
             ids[r, : len(row.cells)], edits[r, : len(row.cells)] = zip(*row.cells, strict=True)
         self.ids, self.edits = torch.from_numpy(ids), torch.from_numpy(edits)
@@ -92,6 +93,11 @@ class Executor:
         states = torch.empty(len(layers), len(jobs), self.model.cfg.d_model, dtype=self.dtype)
 
         def keep(stream: Tensor, hook: Any, *, index: int, batch: _Batch) -> None:
+            if not stream.isfinite().all():
+                raise WeberError(
+                    f"The residual stream is not finite at layer {layers[index]} in {self.dtype}. "
+                    + NOT_FINITE_REMEDY
+                )
             read = [i for i, group in enumerate(batch.jobs) for _ in group]
             owners = [job for group in batch.jobs for job in group]
             states[index, owners] = stream[batch.read][read].to("cpu", states.dtype)
@@ -103,12 +109,6 @@ class Executor:
             hooks = [(name, partial(keep, index=i, batch=batch)) for i, name in enumerate(sites)]
             with suppress(_Captured):
                 self._forward(batch, sharing, hooks)
-        for layer, state in zip(layers, states, strict=True):
-            if not state.isfinite().all():
-                raise WeberError(
-                    f"The residual stream is not finite at layer {layer} in {self.dtype}. "
-                    + NOT_FINITE_REMEDY
-                )
         return states
 
     def next_tokens(
@@ -132,8 +132,7 @@ class Executor:
             every.append(("unembed.hook_in", partial(_reads_only, batch=batch)))
             if self.dtype.itemsize < 4:
                 every += logits_in_fp32(self.model)
-            with _skipping(self.model.blocks, skipped):
-                logits = self._forward(batch, sharing, every)[0]
+            logits = self._forward(batch, sharing, every, skipped)[0]
             if not logits.isfinite().all():
                 # If the plain stream is at fault, this raises the error that names the layer.
                 self.states([jobs[group[0]] for group in batch.jobs], range(self.n_blocks + 1))
@@ -182,7 +181,7 @@ class Executor:
         progress.advance(total, total)
 
     def _forward(
-        self, batch: _Batch, sharing: Sharing, hooks: Sequence[Hook]
+        self, batch: _Batch, sharing: Sharing, hooks: Sequence[Hook], skipped: int = 0
     ) -> Float[Tensor, "1 read vocab"]:
         if self.model.training and self.config is not None:
             raise InputError("The model is in training mode, with dropout on. Call model.eval().")
@@ -190,9 +189,9 @@ class Executor:
         options: dict[str, Any] = {name: value.to(self.device) for name, value in inputs.items()}
         if self.config is not None:
             options["use_cache"] = False
-        guards = attention_in_fp32(self.model) if self.dtype.itemsize < 4 else []
+        guards = attention_in_fp32(self.model, skipped) if self.dtype.itemsize < 4 else []
         try:
-            with torch.no_grad():
+            with torch.no_grad(), _skipping(self.model.blocks, skipped):
                 ids = batch.ids.to(self.device)
                 return self.model.run_with_hooks(ids, fwd_hooks=[*hooks, *guards], **options)
         except torch.OutOfMemoryError as error:

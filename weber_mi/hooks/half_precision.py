@@ -11,11 +11,11 @@ Hook = tuple[str, Callable[..., Tensor | None]]
 _VOCABULARY_CHUNK = 8192
 
 
-def attention_in_fp32(model: Any) -> list[Hook]:
+def attention_in_fp32(model: Any, first_block: int) -> list[Hook]:
     """TransformerLens multiplies queries by keys in the model's dtype: Qwen2-7B overflows FP16."""
     names = model.hook_dict
     hooks: list[Hook] = []
-    for block in range(model.cfg.n_layers):
+    for block in range(first_block, model.cfg.n_layers):
         attention = f"blocks.{block}.attn.hook_"
         inputs = ("rot_q", "rot_k", "v") if attention + "rot_q" in names else ("q", "k", "v")
         if all(attention + name in names for name in (*inputs, "z")):

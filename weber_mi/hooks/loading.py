@@ -1,6 +1,7 @@
 """`load` a model by name, or `wrap` one that is already in memory."""
 
 import copy
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,7 +49,7 @@ def load(
             size = AutoModelForCausalLM.from_config(copy.deepcopy(config)).num_parameters()
         check_fits(source.id, size, precision, place)
         tokenizer = AutoTokenizer.from_pretrained(source.id, **pinned)
-        network, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             source.id,
             dtype=DTYPES[precision],
             device_map=place,
@@ -56,6 +57,7 @@ def load(
             output_loading_info=True,
             **pinned,
         )
+    network, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise InputError(
             f"{source.id} lacks {len(missing)} weights, among them {missing[0]}, which would be "
@@ -91,8 +93,9 @@ def wrap(model: Any, tokenizer: Any = None, *, name: str | None = None) -> Langu
     if tokenizer is None:
         raise InputError("This model carries no tokenizer. Pass one: wrap(model, tokenizer).")
     # Models built in memory share a placeholder name, so a sample of weights tells them apart.
-    sample = sum(p.detach().flatten()[:64].float().sum().item() for p in model.parameters())
-    return _assemble(model, tokenizer, name or f"{origin or 'model'}@{hash(sample) % 16**8:08x}")
+    sample = [p.detach().flatten()[:64].tolist() for p in model.parameters() if not p.is_meta]
+    digest = hashlib.sha256(repr(sample).encode()).hexdigest()
+    return _assemble(model, tokenizer, name or f"{origin or 'model'}@{digest[:12]}")
 
 
 def _assemble(model: Any, tokenizer: Any, name: str) -> LanguageModel:

@@ -19,9 +19,9 @@ Operands = tuple[Expression, Expression]
 Wording = Callable[[float, float, Domain, Random], Operands]
 
 _ONES = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-    "fifteen sixteen seventeen eighteen nineteen"
-).split()  # fmt: skip
+    "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven",
+    "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen",
+)  # fmt: skip
 _TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
 # The paper spells out these numbers as factors, and these and all below 100 as whole operands.
 _LISTED = {*range(1, 31), *range(40, 101, 10), 200, 300, 500, 1000}

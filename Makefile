@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+WITH_TL3 := PYTHONPATH=$(abspath $(VENV))/transformer-lens-3
+
+.PHONY: run test test-hooked lint
+
+run: $(VENV)/.package
+	$(BIN)/python run_all.py --model gpt2 --quick
+
+test: $(VENV)/.tools
+	$(BIN)/python -m pytest
+
+# The model tests again on TransformerLens 3.9, which still has HookedTransformer.
+test-hooked: $(VENV)/.tools $(VENV)/.transformer-lens-3
+	$(WITH_TL3) $(BIN)/python -c "from transformer_lens import HookedTransformer"
+	$(WITH_TL3) $(BIN)/python -m pytest tests/model
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/.package: pyproject.toml constraints.txt
+	$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'weber_mi needs Python 3.11 or newer: make PYTHON=python3.11')"
+	$(PYTHON) -m venv $(VENV)
+	@echo "Installing into $(VENV). The first time takes a few minutes."
+	$(INSTALL) --editable .
+	touch $@
+
+# The tests read the makers' tokenizers out of these wheels, which are not installed.
+$(VENV)/.tools: $(VENV)/.package
+	$(INSTALL) --editable ".[test,lint]"
+	$(BIN)/python -m pip download --quiet --no-deps --dest $(VENV)/tokenizer-wheels \
+		llama-models==0.3.0 mistral-common==1.13.1 qwen-agent==0.0.34
+	touch $@
+
+$(VENV)/.transformer-lens-3: $(VENV)/.package
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/transformer-lens-3 \
+		transformer-lens==3.9.0 better-abc==0.0.3
+	touch $@

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tiny
+import weber_mi as wm
+from weber_mi.hooks.executor import TREE_ARCHITECTURES, Intervention
+from weber_mi.hooks.packing import Job, pack
+
+sequences = st.lists(st.lists(st.integers(4, 6), min_size=1, max_size=9).map(tuple), min_size=1)
+
+
+@pytest.fixture(scope="module")
+def lm():
+    return wm.wrap(tiny.network(), tiny.tokenizer())
+
+
+@given(sequences, st.sampled_from(["tree", "chain", "none"]), st.integers(1, 30))
+def test_packing_keeps_every_sequence_once(tokens, sharing, width):
+    rows = pack([Job(each) for each in tokens], sharing, width)
+    read = [(j, row.prefix(c)) for row in rows for c, jobs in row.reads.items() for j in jobs]
+    assert sorted(read) == list(enumerate(tokens))
+
+
+@given(sequences)
+def test_a_tree_holds_each_prefix_once(tokens):
+    (row,) = pack([Job(each) for each in tokens], "tree", 10**6)
+    assert len(row.cells) == len({each[: i + 1] for each in tokens for i in range(len(each))})
+
+
+@pytest.mark.parametrize("kind", TREE_ARCHITECTURES)
+def test_a_short_prompt_gives_the_same_vector_alone_and_beside_long_ones(kind):
+    executor = wm.wrap(tiny.network(kind), tiny.tokenizer()).executor
+    jobs = [Job((0, 50, 60)), *(Job((0, *range(n, 2 * n))) for n in range(40, 50))]
+    together = executor.states(jobs, range(4))
+    for i, job in enumerate(jobs):
+        alone = executor.states([job], range(4))[:, 0]
+        torch.testing.assert_close(together[:, i], alone, atol=2e-4, rtol=0)
+
+
+def test_a_short_sliding_window_is_respected():
+    hf = tiny.network("mistral", sliding_window=4)
+    ids = tuple(range(40, 52))
+    ours = wm.wrap(hf, tiny.tokenizer()).executor.states([Job(ids), Job((*ids[:5], 9))], range(4))
+    np.testing.assert_allclose(ours[:, 0], tiny.hidden_states(hf, ids)[:, -1], atol=2e-4)
+
+
+def test_a_failed_intervention_leaves_every_block_running(lm):
+    baseline = lm.score("It was 5", ["A"])
+    with pytest.raises(ZeroDivisionError):
+        list(lm.executor.next_tokens([Job((0, 9), 1, 0)], (), Intervention(2, lambda s, e: 1 / 0)))
+    assert lm.score("It was 5", ["A"]) == baseline
+
+
+def test_overflow_names_the_layer_and_the_remedy():
+    hf = tiny.network()
+    with torch.no_grad():
+        hf.model.layers[1].mlp.down_proj.weight.mul_(5e4)
+    lm = wm.wrap(hf.half(), tiny.tokenizer())
+    with pytest.raises(wm.WeberError, match=r"layer 2 .*bfloat16"):
+        lm.capture(wm.probes("numerical"))
+    with pytest.raises(wm.WeberError, match=r"layer 2 .*bfloat16"):
+        lm.score("It was 5", ["A"])
+
+
+def test_half_precision_logits_do_not_tie_options_that_differ():
+    tok = tiny.tokenizer()
+    hf = tiny.network("llama", tok).to(torch.bfloat16)
+    a, b = tok.convert_tokens_to_ids(["A", "B"])
+    with torch.no_grad():
+        hf.lm_head.weight[[a, b]] = 4.0
+        hf.lm_head.weight[[a, b], 0] = torch.tensor([0, 1e-3], dtype=torch.bfloat16)
+    ids = tok("It was 5").input_ids
+    assert tiny.teacher_forced(hf, ids, [a]) == tiny.teacher_forced(hf, ids, [b])
+    assert np.ptp(wm.wrap(hf, tok).score("It was 5", [["A"], ["B"]])) > 0
+
+
+def test_an_answer_is_valid_when_greedy_decoding_gives_it(lm):
+    task = wm.comparisons("numerical").sample(1)
+    assert not lm.choose(task).table.valid.any()
+    boost = torch.zeros(lm.model.cfg.d_vocab)
+    boost[lm.tokenizer.encode(" B", add_special_tokens=False)] = 50
+    forced = lm.choose(task, hooks=[("unembed.hook_out", lambda t, hook: t + boost)])
+    result = wm.behaviour(forced).table.iloc[0]
+    assert result.invalid == 0 and result.first_option_rate == 0
+    assert result.option_mass == pytest.approx(1)
+
+
+def test_a_model_that_only_likes_late_years_is_at_chance(lm):
+    liking = torch.zeros(lm.model.cfg.d_vocab)
+    liking[lm.tokenizer.convert_tokens_to_ids("9")] = 8
+    hooks = [("unembed.hook_out", lambda t, hook: liking.expand_as(t))]
+    result = wm.behaviour(lm.choose(wm.comparisons("years").sample(12), hooks=hooks))
+    assert result.accuracy.value == 1 and result.status == "chance"
+
+
+def test_a_direction_from_another_model_is_refused(lm):
+    other = wm.wrap(tiny.network(seed=1), tiny.tokenizer())
+    axis = wm.fit_direction(other.capture(wm.probes("years")), layer=1)
+    with pytest.raises(wm.InputError, match="fitted on"):
+        lm.steer(wm.comparisons("years"), axis)
+
+
+def test_a_prompt_past_the_context_is_refused(lm):
+    with pytest.raises(wm.InputError, match="at most 256"):
+        lm.score("1" * 300, ["A"])
+
+
+def test_running_out_of_memory_is_explained(lm):
+    def exhaust(stream, hook):
+        raise torch.OutOfMemoryError
+
+    with pytest.raises(wm.WeberError, match="ran out of memory"):
+        lm.score("It was 5", ["A"], hooks=[("blocks.0.hook_resid_pre", exhaust)])

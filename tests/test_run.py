@@ -1,0 +1,161 @@
+"""The command, end to end, on a tiny random Llama."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import planted
+import tiny
+import weber_mi as wm
+from conftest import ROOT, without_torch
+from weber_mi.hooks import loading
+from weber_mi.runs import cache
+
+FAST = ["--permutations", "99", "--resamples", "99"]
+COLUMNS = {
+    "geometry": "domain metric layer account rho p r2 aic",
+    "behaviour": "domain task n accuracy first_option_rate status",
+    "precision": "domain layer measure rho p exponent",
+    "steering": "task layer direction dose delta_p specificity",
+    "hypotheses": "hypothesis verdict evidence",
+}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="session")
+def full_run(tiny_folder, tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs") / "full"
+    call = [sys.executable, ROOT / "run_all.py", "--model", tiny_folder, "--out", out]
+    done = subprocess.run([*call, "--device", "cpu"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert str(out / "report.html") in done.stdout
+    return out
+
+
+@pytest.fixture
+def small(tiny_folder, tmp_path):
+    """A small run's arguments."""
+    out = ["--out", tmp_path / "run", "--quick", "--domain", "years"]
+    return ["run", "--model", tiny_folder, *out, *FAST]
+
+
+def test_the_full_design_runs_to_its_end(full_run):
+    run = wm.open_run(full_run)
+    for name, columns in COLUMNS.items():
+        assert set(columns.split()) <= set(run.table(name).columns)
+    n = run.table("behaviour").set_index(["domain", "task"]).n
+    assert set(n["numerical"]) == {3000} and set(n["temporal"]) == set(n["spatial"]) == {1800}
+    steering = run.table("steering").query("dose < 1")
+    assert set(steering.task) == {"cross_format", "symbolic", "years"} and set(steering.n) == {200}
+    assert {"H1", "H2", "H3", "H7"} <= set(run.table("hypotheses").hypothesis)
+    assert run.table("geometry").p.min() == pytest.approx(1 / 10_001)
+    for figure in ("geometry", "behaviour", "precision", "causal"):
+        assert (full_run / "figures" / f"{figure}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_random_model_gets_no_weber_fraction(full_run):
+    table = wm.open_run(full_run).table("behaviour")
+    assert table.weber_fraction.isna().all() and "ceiling" not in set(table.status)
+
+
+def test_the_manifest_says_how_the_run_was_made(full_run):
+    manifest = json.loads((full_run / "manifest.json").read_text())
+    assert manifest["format_version"] == 1 and manifest["settings"]["seed"] == 42
+    assert (manifest["model"]["dtype"], manifest["model"]["bos"]) == ("float32", "<s>")
+    assert "transformer-lens" in manifest["versions"]
+
+
+def test_the_report_is_one_offline_file_that_leads_with_answers(full_run):
+    html = (full_run / "report.html").read_text("utf-8")
+    assert html.index("Can the model compare") < html.index("<img")
+    assert html.count('src="data:image/png') == html.count("src=") >= 4
+    assert "http" not in html.split("<body>")[0] and ">nan" not in html
+
+
+def test_analyse_gives_the_same_tables_without_torch(full_run, tmp_path):
+    copy = shutil.copytree(full_run, tmp_path / "copy")
+    shutil.rmtree(copy / "tables")
+    without_torch("analyse", copy)
+    for table in (full_run / "tables").iterdir():
+        assert (copy / "tables" / table.name).read_bytes() == table.read_bytes()
+
+
+def test_cached_activations_equal_hidden_states(full_run):
+    cached = wm.open_run(full_run)["activations/numerical"].states[:, -1, 0]
+    ids = tiny.tokenizer().encode("The number 1000")
+    np.testing.assert_allclose(cached, tiny.hidden_states(tiny.network(), ids)[:, -1], atol=2e-4)
+
+
+def test_a_transposed_array_survives_the_cache(tmp_path):
+    acts = planted.activations(np.log)
+    acts = wm.Activations(np.asfortranarray(acts.states), acts.items, acts.probes, "d", "m")
+    cache.save(acts, tmp_path / "a")
+    back = cache.load("activations", tmp_path / "a")
+    assert (back.states == acts.states).all()
+    pd.testing.assert_frame_equal(back.probes, acts.probes)
+
+
+def test_only_what_changes_a_measurement_repeats_it(command, small, tmp_path, monkeypatch):
+    assert command(*small, "--only", "geometry")[0] == 0
+    assert not (tmp_path / "run/tables/behaviour.csv").exists()
+    status, printed = command(*small, "--only", "behaviour")
+    assert status == 0 and "s  trials years" in printed and "s  activations years" not in printed
+    first = wm.open_run(tmp_path / "run").manifest
+
+    status, printed = command(*small, "--seed", 1, "--only", "geometry")
+    assert status == 0 and "s  activations years" not in printed
+    assert not (tmp_path / "run/tables/behaviour.csv").exists(), "it belongs to the other seed"
+    assert "s  activations years" in command(*small, "--dtype", "fp16", "--only", "geometry")[1]
+    assert wm.open_run(tmp_path / "run")["activations/years"].states.dtype == np.float16
+
+    monkeypatch.delattr(loading, "load")
+    assert command(*small, "--only", "behaviour", "--permutations", 199)[0] == 0
+    run = wm.open_run(tmp_path / "run")
+    assert run.manifest.measurements == first.measurements and run.manifest.model == first.model
+    assert run.table("geometry").p.min() >= 1 / 200
+
+
+def test_an_interrupted_run_resumes(command, small, monkeypatch):
+    def interrupt(*args, **kwargs):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(wm.LanguageModel, "choose", interrupt)
+        assert command(*small)[0] != 0
+    status, printed = command(*small, "--only", "geometry,behaviour")
+    assert status == 0 and "s  trials years" in printed and "s  activations years" not in printed
+
+
+def test_another_models_folder_is_left_alone(command, full_run, tmp_path):
+    before = contents(full_run)
+    other = tiny.save(tmp_path / "tiny-llama", seed=1)
+    status, printed = command("run", "--model", other, "--out", full_run)
+    assert status == 2 and "holds a run of" in printed and "another --out" in printed
+    assert contents(full_run) == before
+
+
+@pytest.mark.parametrize("theirs", ["report.html", "manifest.json"])
+def test_someone_elses_files_are_left_alone(command, small, tmp_path, theirs):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / theirs).write_text("{}")
+    assert command(*small)[0] == 2
+    assert contents(tmp_path / "run") == {tmp_path / "run" / theirs: b"{}"}
+
+
+def test_a_damaged_cache_or_a_newer_format_is_named(command, full_run, tmp_path):
+    copy = shutil.copytree(full_run, tmp_path / "copy")
+    damaged = next(copy.glob("cache/activations.numerical.*"))
+    damaged.write_bytes(damaged.read_bytes()[:-10])
+    status, printed = command("analyse", copy)
+    assert status == 2 and damaged.name in printed
+    (copy / "manifest.json").write_text('{"format_version": 99}')
+    assert "format version 99" in command("analyse", copy)[1]
+    assert "not a run" in command("analyse", tmp_path)[1]
