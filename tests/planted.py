@@ -29,7 +29,9 @@ def observer(evidence, task=None, seed=0):
 def answering(table, evidence):
     p = np.clip(ndtr(np.asarray(evidence, float)), 1e-9, 1 - 1e-9)
     logp = {"logp_a": np.log(p), "logp_b": np.log(1 - p)}
-    return Trials(pd.DataFrame(table).assign(**logp, entropy=0.5, valid=True, chance=0.5))
+    return Trials(
+        pd.DataFrame(table).assign(**logp, option_mass=1.0, entropy=0.5, valid=True, chance=0.5)
+    )
 
 
 def weber(fraction, bias=0.0):

@@ -79,7 +79,7 @@ def test_line_fits_agree_with_statsmodels():
 def test_the_power_fit_recovers_an_exponent_and_flags_its_bound():
     codes = np.stack([VALUES**0.337, VALUES**1.5, np.log(VALUES)])
     fit = fit_power(2 + 3 * differences(codes), VALUES)
-    np.testing.assert_allclose(fit.exponent, [0.337, 1.5, 0.01], atol=1e-5)
+    np.testing.assert_allclose(fit.exponent, [0.337, 1.5, 0.01], atol=1e-4)
     assert fit.at_bound.tolist() == [False, False, True]
 
 

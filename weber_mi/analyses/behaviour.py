@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from weber_mi.analyses.trials import NEARLY_ALL, clusters, one_option, scored
+from weber_mi.analyses.trials import NEARLY_ALL, clusters, one_option, pair_weights, scored
 from weber_mi.core.errors import InputError
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tabular import Result, Trials
@@ -105,27 +105,24 @@ def _status(table: pd.DataFrame, accuracy: Estimate) -> tuple[str, str]:
 
 
 def _descriptives(table: pd.DataFrame) -> dict[str, float]:
-    key_is_a = table["key"] == "A"
+    key_is_a, exact = table["key"] == "A", table["entropy"] < EXACT_ENTROPY
     return {
         "chance": table["chance"].mean(),
         "p_correct": expit(table["logit"].where(key_is_a, -table["logit"])).mean(),
         "auc": roc_auc_score(key_is_a, table["logit"]) if key_is_a.nunique() > 1 else np.nan,
         "first_option_rate": table["says_a"].mean(),
         "ties": int(table["tie"].sum()),
-        "option_mass": (np.exp(table["logp_a"]) + np.exp(table["logp_b"])).mean(),
-        "invalid": int((~table["valid"]).sum()),
+        "option_mass": table["option_mass"].mean(),
+        "invalid": int((~table["valid"]).sum()) if table["valid"].notna().all() else np.nan,
         "entropy": table["entropy"].mean(),
-        "exact_processing": (table["entropy"] < EXACT_ENTROPY).mean() > 0.5,
+        "exact_processing": exact.mean() > 0.5 if table["entropy"].notna().all() else np.nan,
     }
 
 
 def _deviance(table: pd.DataFrame) -> DevianceTest:
-    """On nominal values and valid answers, as in the paper.
-
-    A pair's two orders share one trial's weight, or asking both would double the statistic.
-    """
-    table = table.assign(weight=1 / table.groupby("pair")["pair"].transform("size"))
-    table = table[table["valid"] & table["ratio"].notna()]
+    """On nominal values and valid answers, as in the paper."""
+    table = table.assign(weight=pair_weights(table))
+    table = table[table["valid"].fillna(True) & table["ratio"].notna()]
     ratio, baseline, correct, weight = (
         table[column].to_numpy(float) for column in ("ratio", "baseline", "correct", "weight")
     )

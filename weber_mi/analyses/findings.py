@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from weber_mi.analyses.directions import probe_layer
-from weber_mi.analyses.hypotheses import Tables, h1_layers, h3_layers, rows
+from weber_mi.analyses.exploratory import NARROW_RANGE
+from weber_mi.analyses.hypotheses import at_probe_layer, h1_layers, h3_layers
+from weber_mi.analyses.tables import Tables, rows, task_name
 
 LOW_MASS = 0.5
-NARROW_RANGE = 2.0
-"""Where the largest magnitude is less than this times the smallest, log is nearly linear."""
 
 
 class Finding(NamedTuple):
@@ -42,16 +41,15 @@ def cautions(tables: Tables) -> list[str]:
         for text, flagged in checks.items():
             if flagged.any():
                 found.append(f"{text} {_some_tasks(table, flagged)}.")
+    if len(flagged := rows(tables, "controls", status="flagged")):
+        names = (flagged["control"].str.replace("_", " ") + " (" + flagged["domain"] + ")").tolist()
+        found.append(f"Controls that raised a flag: {', '.join(names)}.")
     if "geometry" in tables:
         found.append(
             "H1 and H3 are the paper's rules, and are easy to meet: an untrained model can pass "
             "H1, and a perfectly linear code passes H3."
         )
     return found
-
-
-def task_name(domain: str, task: str) -> str:
-    return domain if domain == task else f"{domain} {task.replace('_', '-')}"
 
 
 def _task(row: Any) -> str:
@@ -122,9 +120,8 @@ def _precision(tables: Tables) -> Iterator[Finding]:
 
 
 def _steering(tables: Tables) -> Iterator[Finding]:
-    for row in rows(tables, "steering", direction="ridge", dose=1).itertuples():
-        if row.layer != probe_layer(rows(tables, "directions", domain=row.domain)):
-            continue
+    tasks = tables["steering"][["domain", "task"]].drop_duplicates().to_numpy()
+    for row in (row for task in tasks for row in at_probe_layer(tables, *task).itertuples()):
         detail = (
             f"At layer {row.layer}, the full dose moves the probability by "
             f"{row.delta_p_pushed:+.3f} [{row.delta_p_pushed_low:+.3f}, "

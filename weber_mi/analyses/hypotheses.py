@@ -2,27 +2,22 @@
 
 from collections.abc import Callable, Mapping
 
+import numpy as np
 import pandas as pd
+from scipy.stats import spearmanr
 
 from weber_mi.analyses.behaviour import UNINFORMATIVE
 from weber_mi.analyses.directions import probe_layer
+from weber_mi.analyses.exploratory import same_weber_fraction
+from weber_mi.analyses.tables import Tables, rows
 from weber_mi.stimuli.domain import PAPER_DOMAINS
 
-Tables = Mapping[str, pd.DataFrame]
 Ruling = tuple[bool | None, str]
 """Supported, not supported or not evaluable (None), with the evidence."""
 
 ALPHA = 0.017
 H7_SHARE = 0.75
 VERDICTS = {True: "supported", False: "not_supported", None: "not_evaluable"}
-
-
-def rows(tables: Tables, name: str, **wanted: object) -> pd.DataFrame:
-    """The rows of a table that have these values; none if the run has no such table."""
-    table = tables.get(name, pd.DataFrame())
-    for column, value in wanted.items():
-        table = table[table[column] == value] if len(table) else table
-    return table
 
 
 def h1_layers(geometry: pd.DataFrame) -> pd.DataFrame:
@@ -85,15 +80,68 @@ def _h3(tables: Tables) -> Ruling:
     return _majorities(h3_layers(tables["precision"]), "Layers at which raw precision falls")
 
 
+def _h4(tables: Tables) -> Ruling:
+    tasks = rows(tables, "behaviour", task="cross_format")
+    count, q, p = same_weber_fraction(tasks)
+    if count < 2:
+        return None, f"It needs a Weber fraction in two domains, and {count or 'none'} has one."
+    found = tasks.dropna(subset="weber_fraction")
+    listed = ", ".join(f"{row.domain} {row.weber_fraction:.2f}" for row in found.itertuples())
+    return p < 0.05, f"Weber fractions: {listed}. Cochran's Q = {q:.2f}, p = {p:.2g}."
+
+
+def h5_trends(exponents: pd.DataFrame) -> pd.DataFrame:
+    """For each domain, Spearman's rho of Stevens' exponent with depth, and its two-sided p."""
+    trends = {}
+    for domain, table in exponents.dropna(subset="stevens").groupby("domain", sort=False):
+        varies = table["stevens"].nunique() > 1
+        rho, p = spearmanr(table["layer"], table["stevens"]) if varies else (np.nan, np.nan)
+        trends[domain] = (rho, p, table["stevens_at_bound"].sum(), len(table))
+    return pd.DataFrame(trends.values(), list(trends), ["rho", "p", "at_bound", "layers"])
+
+
+def _h5(tables: Tables) -> Ruling:
+    if "exponents" not in tables:
+        return None, "No exponents were fitted."
+    trends = h5_trends(tables["exponents"])
+    listed = "; ".join(
+        f"{row.Index} "
+        + ("no trend" if np.isnan(row.rho) else f"rho = {row.rho:z.2f}, p = {row.p:.2g}")
+        + f" ({row.at_bound} of {row.layers} layers at a bound)"
+        for row in trends.itertuples()
+    )
+    passes = ((trends["rho"] < 0) & (trends["p"] < 0.05)).to_dict()
+    return two_domains(passes, f"Exponent against layer: {listed}.")
+
+
+def _h6(tables: Tables) -> Ruling:
+    found = rows(tables, "effects", domain="numerical", task="cross_format")
+    if found.empty or found["distance_p"].isna().any():
+        return None, "It needs cross-format answers that are above chance and not all right."
+    row = found.iloc[0]
+    return row["distance_p"] < 0.01 and row["size_p"] < 0.01 and row["interaction_p"] < 0.05, (
+        f"Distance p = {row['distance_p']:.2g} and added log size p = {row['size_p']:.2g} must be "
+        f"below 0.01; their interaction p = {row['interaction_p']:.2g} must be below 0.05."
+    )
+
+
+def at_probe_layer(tables: Tables, domain: str, task: str) -> pd.DataFrame:
+    """The steering row that the paper's rule reads: ridge, full dose, at the probe layer."""
+    directions = rows(tables, "directions", domain=domain)
+    if directions.empty:
+        return pd.DataFrame()
+    which = {"direction": "ridge", "dose": 1, "layer": probe_layer(directions)}
+    return rows(tables, "steering", domain=domain, task=task, **which)
+
+
 def _h7(tables: Tables) -> Ruling:
-    found = rows(tables, "steering", domain="numerical", task="symbolic", direction="ridge", dose=1)
+    found = at_probe_layer(tables, "numerical", "symbolic")
     if found.empty:
-        return None, "The symbolic task was not steered."
-    directions = rows(tables, "directions", domain="numerical", direction="ridge")
-    if not directions["valid"].any():
+        return None, "The symbolic task was not steered at the probe layer."
+    if not rows(tables, "directions", domain="numerical", direction="ridge")["valid"].any():
         return None, "The ridge probe explains under half the variance at every layer."
-    layer = probe_layer(directions)
-    result = found[found["layer"] == layer].iloc[0]
+    result = found.iloc[0]
+    layer = result["layer"]
     evidence = (
         f"At layer {layer} the direction beats the random ones on {result['exceeding']:.1%} of "
         f"{result['n']} prompts; the rule needs {H7_SHARE:.0%}."
@@ -107,6 +155,9 @@ RULES: dict[str, tuple[str, Callable[[Tables], Ruling]]] = {
     "H1": ("Geometry is logarithmic rather than linear", _h1),
     "H2": ("Accuracy follows the ratio rather than the difference", _h2),
     "H3": ("Raw precision falls with magnitude", _h3),
+    "H4": ("Weber fractions differ between domains", _h4),
+    "H5": ("The exponent falls with depth", _h5),
+    "H6": ("Accuracy shows distance and size effects, and their interaction", _h6),
     "H7": ("Steering the magnitude direction changes symbolic comparisons", _h7),
 }
 
@@ -116,3 +167,14 @@ def hypotheses(tables: Tables) -> pd.DataFrame:
     rulings = [(name, claim, *rule(tables)) for name, (claim, rule) in RULES.items()]
     table = pd.DataFrame(rulings, columns=["hypothesis", "claim", "verdict", "evidence"])
     return table.assign(verdict=[VERDICTS[ruling[2]] for ruling in rulings])
+
+
+def programme(verdicts: pd.DataFrame) -> pd.DataFrame:
+    """Across the models in a stack of hypothesis tables: a hypothesis needs every one of them."""
+    rulings = []
+    for (name, claim), table in verdicts.groupby(["hypothesis", "claim"]):
+        said = set(table["verdict"])
+        verdict = next(v for v in ("not_supported", "not_evaluable", "supported") if v in said)
+        each = (f"{row.model}: {row.verdict.replace('_', ' ')}" for row in table.itertuples())
+        rulings.append((name, claim, verdict, "; ".join(each) + "."))
+    return pd.DataFrame(rulings, columns=["hypothesis", "claim", "verdict", "evidence"])

@@ -50,15 +50,16 @@ def precision(data: Activations | Distances) -> Precision:
         with np.errstate(divide="ignore"):
             measures = {"raw": 1 / gaps, "normalised": log_steps / gaps}
         for measure, y in measures.items():
-            rows.append({**index, "measure": measure, **_gradient(midpoints, y)})
+            rows.append({**index, "measure": measure, **gradient(midpoints, y)})
             curve = {"measure": measure, "midpoint": midpoints, "precision": y}
             steps.append(pd.DataFrame({**index, **curve}))
     return Precision(pd.DataFrame(rows), pd.concat(steps, ignore_index=True))
 
 
-def _gradient(
+def gradient(
     midpoints: Float[np.ndarray, " step"], y: Float[np.ndarray, " step"]
 ) -> dict[str, float]:
+    """The rho, p and exponent of one layer's precisions."""
     # Rounding error must not give a flat curve a ranking.
     logs = np.log(y).round(9)
     rho, p = spearmanr(midpoints, logs, alternative="less") if len(set(logs)) > 1 else [np.nan] * 2

@@ -9,7 +9,7 @@ from weber_mi.stats.intervals import Clusters
 NEARLY_ALL = 0.95
 REQUIRED = (
     "domain", "task", "pair", "baseline", "ratio", "text_a", "text_b", "key",
-    "logp_a", "logp_b", "entropy", "valid", "chance",
+    "logp_a", "logp_b", "option_mass", "entropy", "valid", "chance",
 )  # fmt: skip
 
 
@@ -31,6 +31,11 @@ def scored(table: pd.DataFrame) -> pd.DataFrame:
 def one_option(says_a: pd.Series, key: pd.Series) -> bool:
     """Whether the model nearly always gives one answer although the key varies."""
     return bool(key.nunique() > 1 and max(says_a.mean(), 1 - says_a.mean()) >= NEARLY_ALL)
+
+
+def pair_weights(table: pd.DataFrame) -> pd.Series:
+    """A pair's orders share one trial's weight, or asking both would double every statistic."""
+    return 1 / table.groupby("pair")["pair"].transform("size")
 
 
 def clusters(table: pd.DataFrame) -> Clusters:

@@ -37,7 +37,8 @@ def run(
     out: Annotated[Path | None, Option(show_default="runs/MODEL", help="The run folder.")] = None,
     quick: Annotated[bool, Option("--quick", help="Every probe, but a sample of trials.")] = False,
     only: Annotated[
-        str | None, Option(metavar="STAGE,...", help="geometry, behaviour, precision, causal.")
+        str | None,
+        Option(metavar="STAGE,...", help="geometry, behaviour, precision, causal, controls."),
     ] = None,
     domain: Annotated[
         list[str] | None, Option(help="numerical, temporal, spatial or years. May be repeated.")

@@ -23,7 +23,7 @@ def rdm(points: Float[np.ndarray, "item width"], metric: Metric) -> Float[np.nda
 class Distances:
     """Representational dissimilarity matrices (RDMs) at layers 0 to `n_blocks`.
 
-    `items` has the columns text, value and unit.
+    `items` has the columns text, value, unit and n_tokens, the most that the item ever took.
     """
 
     cosine: Float[np.ndarray, "layer pair"] = field(repr=False)
@@ -80,4 +80,5 @@ class Activations:
             np.stack([rdm(self.centroids(layer), metric) for layer in range(len(self.states))])
             for metric in METRICS
         )
-        return Distances(cosine, euclidean, self.items, self.domain, self.model)
+        items = self.items.assign(n_tokens=self.probes.groupby("item")["n_tokens"].max().to_numpy())
+        return Distances(cosine, euclidean, items, self.domain, self.model)

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Float
 
+DOSES = (0.25, 0.5, 0.75, 1.0)
+"""The paper's shares of the way to the anchor."""
+
 
 @dataclass(frozen=True, eq=False)
 class Direction:

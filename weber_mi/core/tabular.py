@@ -32,9 +32,10 @@ class Result(Tabular, ABC):
 class Trials(Tabular):
     """A model's answers to one comparison task, a row for each prompt.
 
-    Beside the task's own columns: `logp_a` and `logp_b` of the two options; `entropy` of the
-    answer's first token, in nats; `valid`, whether greedy decoding gives an option; and `chance`,
-    the expected score of a model that doesn't read the magnitudes.
+    Beside the task's own columns: `logp_a` and `logp_b` of the two options and their joint
+    `option_mass`; `entropy` of the answer's first token, in nats; `valid`, whether greedy decoding
+    gives an option; and `chance`, the expected score of a model that doesn't read the magnitudes.
+    Imported trials may have missing values for mass, entropy and validity.
     """
 
 

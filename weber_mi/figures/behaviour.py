@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from weber_mi.analyses.findings import task_name
-from weber_mi.analyses.hypotheses import Tables, rows
+from weber_mi.analyses.tables import Tables, rows, task_name
 from weber_mi.figures import style
 from weber_mi.stats.psychometric import Curves
 
@@ -48,7 +47,7 @@ def outcome(task: Any) -> str:
     return f"Weber fraction {task.weber_fraction:.2f} {interval}"
 
 
-@style.styled
+@style.applied()
 def figure(tables: Tables) -> style.Sheet:
     tasks = tables["behaviour"]
     sheet, axes = style.flow("Behaviour: accuracy on each task", len(tasks))

@@ -5,8 +5,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from weber_mi.analyses.findings import task_name
-from weber_mi.analyses.hypotheses import Tables
+from weber_mi.analyses.tables import Tables, task_name
 from weber_mi.figures import style
 
 
@@ -28,20 +27,25 @@ def specificity_by_layer(ax: Axes, full_dose: pd.DataFrame, shift: float = 0, **
     return ax
 
 
-@style.styled
+@style.applied()
 def figure(tables: Tables) -> style.Sheet:
     tasks = tables["steering"].groupby(["domain", "task"], sort=False)
     methods = list(tables["steering"]["direction"].unique())
     sheet, axes = style.grid("Steering: does a push move the answer?", 2, tasks.ngroups)
     for ((domain, task), table), (top, bottom) in zip(tasks, axes.T, strict=True):
         graded = table[table.groupby(["layer", "direction"])["dose"].transform("size") > 1]
+        graded = graded.dropna(subset="delta_p_pushed")
         layers = sorted(graded["layer"].unique())
         for (layer, method), condition in graded.groupby(["layer", "direction"]):
             dashes = ("-", "--", ":", "-.")[layers.index(layer) % 4]
             dose_response(top, condition, linestyle=dashes, **style.series(methods.index(method)))
         for method, part in table.dropna(subset="specificity").groupby("direction", sort=False):
             index = methods.index(method)
-            look = {**style.series(index), "label": method, "linestyle": ""}
+            look = {
+                **style.series(index),
+                "label": method,
+                "linestyle": "-" if len(part) > 2 else "",
+            }
             specificity_by_layer(bottom, part, 0.2 * index, **look)
         if table["specificity"].notna().any():
             style.log_axis(bottom, "y")

@@ -4,8 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from weber_mi.analyses.findings import task_name
-from weber_mi.analyses.hypotheses import Tables, h1_layers, h3_layers, rows
+from weber_mi.analyses.causal import CONDITION
+from weber_mi.analyses.hypotheses import h1_layers, h3_layers
+from weber_mi.analyses.tables import Tables, rows, task_name
 
 
 def cell(value: Any) -> str:
@@ -16,8 +17,13 @@ def cell(value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
-    coded = isinstance(value, str) and value.replace("_", "").isalpha()
-    return value.replace("_", " ") if coded else str(value)
+    return str(value)
+
+
+def spoken(table: pd.DataFrame) -> pd.DataFrame:
+    """With spaces for the underscores in our own codes. Names stay as they are."""
+    coded = table.columns.intersection(["status", "verdict", "control", "answer", "question"])
+    return table.assign(**{name: table[name].str.replace("_", " ") for name in coded})
 
 
 def with_interval(table: pd.DataFrame, column: str) -> list[str]:
@@ -27,8 +33,8 @@ def with_interval(table: pd.DataFrame, column: str) -> list[str]:
     ]
 
 
-def out_of(counts: pd.DataFrame) -> pd.Series:
-    return counts["passing"].astype(str) + "/" + counts["layers"].astype(str)
+def out_of(counts: pd.DataFrame, part: str = "passing", whole: str = "layers") -> pd.Series:
+    return counts[part].astype(str) + "/" + counts[whole].astype(str)
 
 
 def _tasks(table: pd.DataFrame) -> list[str]:
@@ -76,8 +82,11 @@ def _precision(tables: Tables) -> pd.DataFrame:
 
 
 def _steering(tables: Tables) -> pd.DataFrame:
-    table = rows(tables, "steering", dose=1)
-    table = table.merge(tables["directions"], on=["domain", "layer", "direction"], how="left")
+    graded = tables["steering"].groupby(CONDITION)["dose"].transform("size") > 1
+    table = tables["steering"][graded].query("dose == 1")
+    fitted = ["domain", "layer", "direction"]
+    quality = rows(tables, "directions").reindex(columns=[*fitted, "held_out_r2"])
+    table = table.merge(quality.astype(table[fitted].dtypes), on=fitted, how="left")
     table = table.sort_values(["domain", "task", "layer"], kind="stable")
     return pd.DataFrame(
         {
@@ -92,6 +101,53 @@ def _steering(tables: Tables) -> pd.DataFrame:
         }
     )
 
+
+def constancy(tables: Tables) -> pd.DataFrame:
+    table = tables["constancy"]
+    return pd.DataFrame(
+        {
+            "task": _tasks(table),
+            "variation of d-prime": table["d_prime_cv"],
+            "baselines with a Weber fraction": out_of(table, "identified", "baselines"),
+            "Cochran's Q": table["q"],
+            "p": table["q_p"],
+            "in the human range": table["human_range"],
+        }
+    )
+
+
+def periodicity(tables: Tables) -> pd.DataFrame:
+    table = tables["periodicity"].assign(found=lambda t: t["p"] < 0.05)
+    domains = table.groupby("domain", sort=False)
+    best = table.sort_values("r", ascending=False).drop_duplicates("domain").set_index("domain")
+    return pd.DataFrame(
+        {
+            "layers with a period": out_of(domains["found"].agg(passing="sum", layers="size")),
+            "strongest period": best["period"],
+            "at layer": best["layer"],
+            "partial r": best["r"],
+            "the paper's trigger is met": best["triggered"],
+        }
+    ).reset_index()
+
+
+# Heading, explanation, the table that it needs, and its digest.
+EXPLORATORY = (
+    (
+        "Is sensitivity the same at every baseline? (E3)",
+        "Under Weber's law, d-prime at a given ratio doesn't vary with the baseline. Cochran's Q "
+        "compares only the baselines that have a Weber fraction of their own.",
+        "constancy",
+        constancy,
+    ),
+    (
+        "Is anything periodic left over? (E4)",
+        "The whole-number period that best explains what smooth functions of magnitude leave of "
+        "the cosine distances, at each primary layer. Its p allows for the search over periods.",
+        "periodicity",
+        periodicity,
+    ),
+)
 
 # Heading, explanation, figure and table.
 PARADIGMS = (
@@ -127,8 +183,16 @@ PARADIGMS = (
         "Dose 1 takes it to the largest probe (for years, the smallest). Specificity is the mean "
         "absolute change in probability over that of random directions of the same length. A late "
         "layer can look inert only because the number has already been read from that token. "
-        "Bands and bars are 95% intervals over prompts; the table is at dose 1.",
+        "Bands and bars are 95% intervals over prompts. The table shows dose 1 at the two layers "
+        "that get every dose.",
         "causal",
         _steering,
+    ),
+    (
+        "Controls and checks",
+        "The paper's six controls, then three checks that it planned. A flag says that something "
+        "other than magnitude shapes the geometry, or that H1's rule fails in that form.",
+        "controls",
+        lambda tables: tables["controls"],
     ),
 )

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.spatial.distance import squareform
 
-from weber_mi.analyses.hypotheses import Tables, rows
+from weber_mi.analyses.tables import Tables, rows
 from weber_mi.figures import style
 
 ACCOUNTS = {
@@ -47,7 +47,7 @@ def distance_by_ratio(ax: Axes, rdm: pd.DataFrame) -> Axes:
     return ax
 
 
-@style.styled
+@style.applied()
 def figure(tables: Tables) -> style.Sheet:
     domains = tables["geometry"]["domain"].unique()
     sheet, axes = style.grid("Geometry: which scale do distances follow?", len(domains), 3)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from weber_mi.analyses.hypotheses import Tables
+from weber_mi.analyses.tables import Tables
 from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Result
-from weber_mi.figures import behaviour, causal, geometry, precision
+from weber_mi.figures import behaviour, causal, controls, geometry, precision
 from weber_mi.figures.style import Sheet
 
 # Each figure's name, the table that it can't do without, and how it is drawn.
@@ -14,6 +14,7 @@ PARADIGMS = (
     ("behaviour", "behaviour", behaviour.figure),
     ("precision", "precision", precision.figure),
     ("causal", "steering", causal.figure),
+    ("controls", "control_layers", controls.figure),
 )
 
 

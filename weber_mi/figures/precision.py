@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from weber_mi.analyses.hypotheses import Tables, rows
+from weber_mi.analyses.tables import Tables, rows
 from weber_mi.figures import style
 
 MEASURES = {"raw": "raw", "normalised": "per log step"}
@@ -23,7 +23,7 @@ def precision_curve(ax: Axes, steps: pd.DataFrame, **look: Any) -> Axes:
     return ax
 
 
-@style.styled
+@style.applied()
 def figure(tables: Tables) -> style.Sheet:
     domains = tables["precision"]["domain"].unique()
     sheet, axes = style.grid("Precision: how close are neighbouring magnitudes?", 2, len(domains))

@@ -8,8 +8,10 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from weber_mi.analyses.findings import findings
-from weber_mi.analyses.hypotheses import Tables
+from weber_mi.analyses.tables import Tables
 from weber_mi.figures import digests
+from weber_mi.figures.paper_figures import FIGURES
+from weber_mi.figures.paper_tables import CAPTIONS
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,32 @@ def run_report(
             for heading, text, figure, digest in digests.PARADIGMS
             if f"figures/{figure}.png" in files
         ),
+        *(
+            Section(heading, text, table=digest(tables))
+            for heading, text, needed, digest in digests.EXPLORATORY
+            if needed in tables
+        ),
     ]
     answers: dict[str, list] = {}
     for finding in findings(tables):
         answers.setdefault(finding.question, []).append(finding)
     return page(title, facts, sections, files, answers=answers, warnings=warnings)
+
+
+def paper_sections(typeset: Tables, files: Mapping[str, bytes]) -> list[Section]:
+    """The paper's numbered figures and tables."""
+
+    def heading(name: str) -> str:
+        return " ".join(name.split("_")[:2]).capitalize()
+
+    return [
+        *(Section(heading(name), CAPTIONS[name], table=table) for name, table in typeset.items()),
+        *(
+            Section(heading(name), caption, name)
+            for name, (caption, _) in FIGURES.items()
+            if f"figures/{name}.png" in files
+        ),
+    ]
 
 
 def page(
@@ -59,6 +82,7 @@ def page(
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.filters["picture"] = lambda name: b64encode(files[f"figures/{name}.png"]).decode()
     environment.filters["cell"] = digests.cell
+    environment.filters["spoken"] = digests.spoken
     html = environment.get_template("report.html").render(
         title=title,
         facts=facts,

@@ -1,9 +1,9 @@
 """One look for every figure. Nothing here touches pyplot or the user's own settings."""
 
 import io
-from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
-from typing import Any, ParamSpec
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -11,8 +11,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
-
-P = ParamSpec("P")
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN, PINK, SKY, AMBER = COLOURS = (
@@ -41,7 +39,7 @@ class Sheet(Figure):
 
     def encoded(self, kind: str) -> bytes:
         buffer = io.BytesIO()
-        with mpl.rc_context(_RC):
+        with applied():
             undated = {"CreationDate": None} if kind == "pdf" else None
             self.savefig(buffer, format=kind, dpi=150, metadata=undated)
         return buffer.getvalue()
@@ -50,13 +48,11 @@ class Sheet(Figure):
         return self.encoded("png")
 
 
-def styled(draw: Callable[P, Sheet]) -> Callable[P, Sheet]:
-    @wraps(draw)
-    def within_style(*args: P.args, **kwargs: P.kwargs) -> Sheet:
-        with mpl.rc_context(_RC):
-            return draw(*args, **kwargs)
-
-    return within_style
+@contextmanager
+def applied() -> Iterator[None]:
+    """Draw in our style. It serves as a decorator too."""
+    with mpl.rc_context(_RC):
+        yield
 
 
 def grid(title: str, rows: int, columns: int, **shared: Any) -> tuple[Sheet, np.ndarray]:

@@ -73,7 +73,7 @@ class Executor:
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.config = getattr(getattr(model, "original_model", None), "config", None)
+        self.config: Any = getattr(getattr(model, "original_model", None), "config", None)
         """The transformers config behind a bridge. A HookedTransformer has none."""
         self.n_blocks: int = model.cfg.n_layers
 

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 
 from weber_mi.core.activations import Activations
-from weber_mi.core.direction import Direction
+from weber_mi.core.direction import DOSES, Direction
 from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Steering, Trials
 from weber_mi.hooks import scoring, steering
@@ -81,7 +81,7 @@ class LanguageModel:
         self, task: Comparisons, *, chat: bool | None = None, hooks: Sequence[Hook] = ()
     ) -> Trials:
         """Ask every prompt of a task, by default in the chat template if the model has one."""
-        n = len(task)
+        n, chat = len(task), self._in_chat(task, chat)
         questions, _ = self._questions(task, chat)
         if "foil" in task.table:
             questions += self._questions(task, chat, "foil")[0]
@@ -90,8 +90,10 @@ class LanguageModel:
         chance = foil_says_a == (task.table["key"] == "A") if len(foil_says_a) else 0.5
         return Trials(
             task.table.assign(
+                chat=chat,
                 logp_a=logp[:n, 0],
                 logp_b=logp[:n, 1],
+                option_mass=np.exp(logp[:n]).sum(axis=1),
                 entropy=entropy[:n],
                 valid=valid[:n],
                 chance=1.0 * chance,
@@ -103,7 +105,7 @@ class LanguageModel:
         task: Comparisons,
         direction: Direction,
         *,
-        doses: Sequence[float] = steering.DOSES,
+        doses: Sequence[float] = DOSES,
         controls: int = steering.CONTROLS,
         chat: bool | None = None,
         seed: int = PAPER_SEED,
@@ -118,7 +120,7 @@ class LanguageModel:
                 f"This direction was fitted on {direction.model}, and means nothing in "
                 f"{self.name}. Fit one on this model's activations."
             )
-        questions, positions = self._questions(task, chat)
+        questions, positions = self._questions(task, self._in_chat(task, chat))
         table = steering.steer(
             self.executor,
             questions,
@@ -132,12 +134,13 @@ class LanguageModel:
         asked = asked.assign(position=positions, layer=direction.layer, direction=direction.method)
         return Steering(asked.iloc[table.pop("question")].reset_index(drop=True).join(table))
 
+    def _in_chat(self, task: Comparisons, chat: bool | None) -> bool:
+        return self.encoder.has_chat_template and not task.continuation if chat is None else chat
+
     def _questions(
-        self, task: Comparisons, chat: bool | None, column: str = "prompt"
+        self, task: Comparisons, chat: bool, column: str = "prompt"
     ) -> tuple[list[Question], list[int]]:
         """The task's prompts as tokens, and the position of each one's operand A."""
-        if chat is None:
-            chat = self.encoder.has_chat_template and not task.continuation
         cue = "" if chat or task.continuation else ANSWER_CUE
         questions, positions = [], []
         for row in task.table.itertuples():

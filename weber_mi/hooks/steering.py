@@ -14,7 +14,6 @@ from weber_mi.hooks.executor import Executor, Intervention
 from weber_mi.hooks.packing import Job
 from weber_mi.hooks.scoring import Question, score
 
-DOSES = (0.25, 0.5, 0.75, 1.0)
 CONTROLS = 10
 
 

@@ -1,48 +1,69 @@
 """From a run's measurements to its tables, figures and report, without the model."""
 
-from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
 
 import pandas as pd
 
+from weber_mi.analyses import exploratory
 from weber_mi.analyses.behaviour import behaviour
 from weber_mi.analyses.causal import causal
 from weber_mi.analyses.directions import direction_table
 from weber_mi.analyses.findings import cautions
 from weber_mi.analyses.geometry import geometry
-from weber_mi.analyses.hypotheses import Tables, hypotheses
+from weber_mi.analyses.hypotheses import hypotheses
 from weber_mi.analyses.precision import precision
+from weber_mi.analyses.tables import Tables, by_model, stack
 from weber_mi.core import progress
 from weber_mi.core.errors import InputError
+from weber_mi.figures.paper_figures import paper_figures
+from weber_mi.figures.paper_tables import paper_tables
 from weber_mi.figures.plot import paradigm_figures
 from weber_mi.figures.report import run_report
+from weber_mi.runs.controls import control_tables
 from weber_mi.runs.folder import Run
 from weber_mi.runs.outputs import render, write
 
 
 def analyse(run: Run) -> Tables:
     """Analyse every measurement that the run lists, and replace its earlier outputs."""
-    if not run.manifest.measurements:
-        raise InputError(
-            f"{run.path} has no measurements to analyse. If its run was interrupted, repeat that "
-            "command; otherwise choose stages and domains that go together."
-        )
+    require_measurements(run)
     tables = tabulate(run)
-    files = render(tables, paradigm_figures(tables))
     title = run.manifest.model.label
+    stacked = by_model({title: tables})
+    figures = chain(paradigm_figures(tables), paper_figures(stacked))
+    files = render(tables, figures, typeset=paper_tables(stacked))
     files["report.html"] = run_report(title, _facts(run), tables, warnings(run, tables), files)
     run.manifest.outputs = write(run.path, files, replaces=run.manifest.outputs)
     run.save_manifest()
     return tables
 
 
+def require_measurements(run: Run) -> None:
+    if not run.manifest.measurements:
+        raise InputError(
+            f"{run.path} has no measurements to analyse. If its run was interrupted, repeat that "
+            "command; otherwise choose stages and domains that go together."
+        )
+
+
 def tabulate(run: Run) -> dict[str, pd.DataFrame]:
-    parts = defaultdict(list)
-    for done, name in enumerate(run.manifest.measurements):
-        progress.advance(done, len(run.manifest.measurements) + 2)
-        for table, part in _tables_of(run, name).items():
-            if len(part):
-                parts[table].append(part)
-    tables = {name: pd.concat(each, ignore_index=True) for name, each in parts.items()}
+    domains = [
+        domain for domain in run.manifest.settings.domains if run.has_representations(domain)
+    ]
+    work: list[Callable[[], Tables]] = [
+        *(partial(_geometry_tables, run, domain) for domain in domains),
+        *(partial(_choice_tables, run, name) for name in run.names("trials")),
+        lambda: stack(causal(run[name]).tables() for name in run.names("steering")),
+        lambda: control_tables(run) if domains else {},
+    ]
+    parts = []
+    for done, part in enumerate(work):
+        # The figures take about as long again.
+        progress.advance(done, 2 * len(work))
+        parts.append(part())
+    tables = stack(parts)
     return tables | {"hypotheses": hypotheses(tables)}
 
 
@@ -52,31 +73,42 @@ def warnings(run: Run, tables: Tables) -> list[str]:
         "This is a quick run: it has every probe, but only a sample of the trials. Drop --quick "
         "before you report behaviour or steering."
     )
-    return ([quick] if sampled else []) + cautions(tables)
+    return run.manifest.notes + ([quick] if sampled else []) + cautions(tables)
 
 
-def _tables_of(run: Run, name: str) -> dict[str, pd.DataFrame]:
-    settings, kind, data = run.manifest.settings, name.split("/")[0], run[name]
-    if kind == "trials":
-        return behaviour(data, resamples=settings.resamples, seed=settings.seed).tables()
-    if kind == "steering":
-        return causal(data).tables()
+def _geometry_tables(run: Run, domain: str) -> Tables:
+    settings, data = run.manifest.settings, run.representations(domain)
     shape = geometry(data, permutations=settings.permutations, seed=settings.seed)
-    return shape.tables() | precision(data).tables() | {"directions": direction_table(data)}
+    distances = data.distances()
+    return {
+        **shape.tables(),
+        **precision(distances).tables(),
+        "directions": direction_table(distances),
+        "exponents": exploratory.exponents(distances),
+        "periodicity": exploratory.periodicity(distances, shape, seed=settings.seed),
+    }
+
+
+def _choice_tables(run: Run, name: str) -> Tables:
+    settings, trials = run.manifest.settings, run[name]
+    result = behaviour(trials, resamples=settings.resamples, seed=settings.seed)
+    return {**result.tables(), **exploratory.of_choices(trials, result)}
 
 
 def _facts(run: Run) -> dict[str, str]:
     model, settings = run.manifest.model, run.manifest.settings
     form = {True: "the model's chat template", False: 'plain text, ending in "Answer:"'}
+    measured_here = {
+        "Probes begin with": model.bos,
+        "Questions are asked in": form[bool(model.chat_template)],
+        "Design": "quick" if settings.quick else "full",
+    }
     facts = {
         "Model": model.id,
         "Revision": model.revision,
+        "Imported from": run.manifest.imported_from,
         "Arithmetic": f"{model.dtype} on {model.device}",
-        "Probes begin with": model.bos,
-        "Questions are asked in": None
-        if model.chat_template is None
-        else form[model.chat_template],
-        "Design": "quick" if settings.quick else "full",
+        **({} if run.manifest.imported_from else measured_here),
         "Seed": str(settings.seed),
         "Resampling": f"{settings.permutations:,} permutations, {settings.resamples:,} resamples",
         "Software": ", ".join(f"{name} {v}" for name, v in run.manifest.versions.items()),

@@ -23,6 +23,7 @@ KINDS: dict[str, Any] = {
     "distances": Distances,
     "trials": Trials,
     "steering": Steering,
+    "scores": Tabular,
 }
 
 

@@ -9,13 +9,14 @@ from typing import Any
 import pandas as pd
 from pydantic import BaseModel
 
+from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.runs import cache
 from weber_mi.runs.settings import Settings
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-_OURS = ("cache", "tables", "figures", "report.html")
+_OURS = (MANIFEST, "cache", "tables", "figures", "report.html")
 _PACKAGES = ("weber-mi", "transformer-lens", "transformers", "torch", "numpy", "scipy", "pandas")
 
 
@@ -28,6 +29,8 @@ class ModelRecord(BaseModel):
     bos: str | None = None
     """The token that opens a probe sentence."""
     chat_template: bool | None = None
+    architecture: str | None = None
+    """The same for a base model and its tuned versions."""
 
 
 class Manifest(BaseModel):
@@ -37,6 +40,11 @@ class Manifest(BaseModel):
     versions: dict[str, str]
     measurements: dict[str, str] = {}
     """Each measurement's name and its file in cache/."""
+    failed: dict[str, str] = {}
+    """Why a control's measurement could not be taken."""
+    imported_from: str | None = None
+    notes: list[str] = []
+    """What a reader must know about imported data."""
     outputs: list[str] = []
     """The tables, figures and report that the last analysis wrote."""
 
@@ -62,6 +70,13 @@ class Run:
         return cache.load(
             name.split("/")[0], self.path / "cache" / self.manifest.measurements[name]
         )
+
+    def has_representations(self, name: str) -> bool:
+        return f"activations/{name}" in self or f"distances/{name}" in self
+
+    def representations(self, name: str) -> Activations | Distances:
+        """The activations of "numerical", say, or their distances if only those were imported."""
+        return self[f"distances/{name}" if f"distances/{name}" in self else f"activations/{name}"]
 
     def table(self, name: str) -> pd.DataFrame:
         """One of tables/*.csv, such as "geometry"."""
@@ -106,15 +121,20 @@ def earlier_run(path: Path, model_id: str, revision: str) -> Run | None:
                 f"{model_id} ({revision[:12]}). Nothing was changed. Choose another --out."
             )
         return run
+    refuse_if_taken(path)
+    return None
+
+
+def refuse_if_taken(path: Path) -> None:
+    """Refuse a folder in which our files would overwrite someone else's."""
     nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
     if not nearest.is_dir():
         raise InputError(f"{nearest} is a file. Give --out a folder.")
     if taken := [name for name in _OURS if (path / name).exists()]:
         raise InputError(
-            f"{path} is not a run, but has its own {taken[0]}, which a run would write to. "
+            f"{path} already has its own {taken[0]}, which this command would write to. "
             "Nothing was changed. Choose another --out."
         )
-    return None
 
 
 def versions() -> dict[str, str]:

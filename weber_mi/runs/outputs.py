@@ -1,19 +1,26 @@
 """Tables and figures as files."""
 
+import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from weber_mi.analyses.hypotheses import Tables
+from weber_mi.analyses.tables import Tables
 from weber_mi.figures.style import Sheet
 from weber_mi.runs.cache import replacing
+from weber_mi.runs.folder import refuse_if_taken
 
 
-def render(tables: Tables, figures: Iterable[tuple[str, Sheet]]) -> dict[str, bytes]:
-    """Each file's path in the output folder, and its content."""
+def render(
+    tables: Tables, figures: Iterable[tuple[str, Sheet]], *, typeset: Tables | None = None
+) -> dict[str, bytes]:
+    """Each file's path in the output folder, and its content. `typeset` tables get LaTeX too."""
     files = {
         f"tables/{name}.csv": table.to_csv(index=False, lineterminator="\n").encode()
-        for name, table in tables.items()
+        for name, table in {**tables, **(typeset or {})}.items()
     }
+    for name, table in (typeset or {}).items():
+        files[f"tables/{name}.tex"] = table.to_latex(index=False, escape=True).encode()
     for name, figure in figures:
         files |= {f"figures/{name}.{kind}": figure.encoded(kind) for kind in ("png", "pdf")}
     return files
@@ -29,3 +36,21 @@ def write(folder: Path, files: Mapping[str, bytes], *, replaces: Iterable[str] =
         if (folder / name).resolve().is_relative_to(folder.resolve()):
             (folder / name).unlink(missing_ok=True)
     return sorted(files)
+
+
+class OutputFolder:
+    """The folder of a command other than `run`. It may be written again only by that command."""
+
+    def __init__(self, path: Path, command: str) -> None:
+        self.path, self.index = path, f"weber-mi-{command}.json"
+        self.earlier: list[str] = []
+        if not (path / self.index).exists():
+            refuse_if_taken(path)
+            return
+        with suppress(ValueError):
+            self.earlier = json.loads((path / self.index).read_bytes())
+
+    def publish(self, files: Mapping[str, bytes]) -> None:
+        # The index comes first, so that an interrupted write leaves a folder that we know as ours.
+        index = {self.index: json.dumps(sorted(files), indent=2).encode()}
+        write(self.path, {**index, **files}, replaces=self.earlier)

@@ -1,17 +1,20 @@
 """Take the measurements that a run folder lacks."""
 
+import gc
 import hashlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from weber_mi.core.errors import WeberError
 from weber_mi.hooks.sources import Source, resolve
 from weber_mi.runs import cache
-from weber_mi.runs.folder import Manifest, ModelRecord, Run, earlier_run, versions
-from weber_mi.runs.plan import Measurement, plan
+from weber_mi.runs.folder import MANIFEST, Manifest, ModelRecord, Run, earlier_run, versions
+from weber_mi.runs.measurement import Measurement
+from weber_mi.runs.plan import plan
 from weber_mi.runs.settings import Settings
 
 if TYPE_CHECKING:
@@ -33,55 +36,74 @@ def measure(settings: Settings, out: Path | None = None, step: Step = nullcontex
     source = resolve(settings.model, settings.revision)
     out = out or Path("runs") / (source.label + ("-quick" if settings.quick else ""))
     earlier = earlier_run(out, source.id, source.revision)
-    run = Run(
-        out, Manifest(settings=settings, model=_record(source, settings), versions=versions())
-    )
-    manifest, lm = run.manifest, None
-    if earlier:
-        manifest.outputs = earlier.manifest.outputs
+    record = _record(source, settings, earlier)
+    run = Run(out, Manifest(settings=settings, model=record, versions=versions()))
+    manifest, models = run.manifest, _OneModel(source, record, step)
+    manifest.outputs = earlier.manifest.outputs if earlier else []
 
     for measurement in plan(run):
-        file = _file_name(measurement, source, manifest.model.dtype)
-        if not (out / "cache" / file).exists():
+        dtype = measurement.dtype or record.dtype
+        file = out / "cache" / _file_name(measurement, source, dtype)
+        if not file.exists():
             if not set(measurement.stages) & set(settings.stages):
                 continue
-            if lm is None:
-                with step(f"loading {source.label}"):
-                    lm = _load(source, manifest.model)
-                if earlier is None:
-                    run.save_manifest()
-            with step(measurement.name.replace("/", " ")):
-                cache.save(measurement.take(lm), out / "cache" / file)
-        manifest.measurements[measurement.name] = file
+            try:
+                result = models.take(measurement, dtype)
+            except (WeberError, RuntimeError, TypeError) as error:
+                # The last two are how torch says that a device lacks a dtype.
+                if measurement.dtype is None:
+                    raise
+                manifest.failed[measurement.name] = f"The model can't run in {dtype}: {error}"
+                continue
+            if not (out / MANIFEST).exists():
+                run.save_manifest()
+            cache.save(result, file)
+        manifest.measurements[measurement.name] = file.name
 
-    if lm is None and earlier:
+    if earlier and not models.used:
         # Nothing was measured now, so the record of how it was measured still holds.
-        manifest.model = earlier.manifest.model.model_copy(update={"dtype": manifest.model.dtype})
-        manifest.versions = earlier.manifest.versions
+        record.device, manifest.versions = earlier.manifest.model.device, earlier.manifest.versions
     return run
 
 
-def _record(source: Source, settings: Settings) -> ModelRecord:
+def _record(source: Source, settings: Settings, earlier: Run | None) -> ModelRecord:
     # Imported here, so that a wrong name or folder is refused before torch is loaded.
     from weber_mi.hooks.devices import choose_device, choose_dtype
 
     device = choose_device(settings.device)
-    return ModelRecord(
-        id=source.id,
-        revision=source.revision,
-        label=source.label,
-        dtype=choose_dtype(settings.dtype, device),
-        device=str(device),
-    )
+    known = earlier.manifest.model.model_dump() if earlier else {}
+    now = {"id": source.id, "revision": source.revision, "label": source.label}
+    how = {"dtype": choose_dtype(settings.dtype, device), "device": str(device)}
+    return ModelRecord(**known | now | how)
 
 
-def _load(source: Source, record: ModelRecord) -> "LanguageModel":
-    from weber_mi.hooks.loading import load
+class _OneModel:
+    """Loads the model when it is first needed, and never holds two versions of it."""
 
-    lm = load(source, device=record.device, dtype=record.dtype)
-    record.bos = lm.tokenizer.convert_ids_to_tokens(lm.encoder.bos)
-    record.chat_template = lm.encoder.has_chat_template
-    return lm
+    def __init__(self, source: Source, record: ModelRecord, step: Step) -> None:
+        self.source, self.record, self.step = source, record, step
+        self.held: dict[str, LanguageModel] = {}
+        self.used = False
+
+    def take(self, measurement: Measurement, dtype: str) -> Any:
+        if dtype not in self.held:
+            self.held.clear()
+            gc.collect()
+            with self.step(f"loading {self.source.label} in {dtype}"):
+                self.held[dtype] = self._load(dtype)
+        with self.step(measurement.name.replace("/", " ")):
+            return measurement.take(self.held[dtype])
+
+    def _load(self, dtype: str) -> "LanguageModel":
+        from weber_mi.hooks.loading import load
+
+        lm, record = load(self.source, device=self.record.device, dtype=dtype), self.record
+        shape = f"{lm.executor.n_blocks}x{lm.model.cfg.d_model}"
+        record.architecture = f"{lm.executor.config.model_type} {shape}"
+        record.bos = lm.tokenizer.convert_ids_to_tokens(lm.encoder.bos)
+        record.chat_template = lm.encoder.has_chat_template
+        self.used = True
+        return lm
 
 
 def _file_name(measurement: Measurement, source: Source, dtype: str) -> str:

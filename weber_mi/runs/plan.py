@@ -1,88 +1,94 @@
-"""Which measurements a run consists of, and what each one's result depends on."""
+"""Which measurements a run consists of."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from weber_mi.analyses.directions import direction_table, fit_direction, probe_layer
 from weber_mi.analyses.geometry import peak_layer
-from weber_mi.core.direction import Direction
+from weber_mi.core.direction import DOSES, Direction
+from weber_mi.runs.controls import control_measurements
 from weber_mi.runs.folder import Run
+from weber_mi.runs.measurement import Measurement, capture
 from weber_mi.stimuli.comparisons import Comparisons, comparisons, steering_prompts
 from weber_mi.stimuli.domain import Domain, get_domain
-from weber_mi.stimuli.probes import Probes, probes
-
-if TYPE_CHECKING:
-    from weber_mi.hooks.model import LanguageModel
+from weber_mi.stimuli.probes import probes
 
 QUICK_PAIRS = 60
 STEERED_PROMPTS = 200
+SWEPT_PROMPTS = 50
 QUICK_STEERED_PROMPTS = {"pairs": 10, "continuation": 24}
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """One pass over the model. Besides the model, its result depends on `inputs` alone."""
-
-    name: str
-    stages: tuple[str, ...]
-    """The stages that need it."""
-    inputs: tuple[Any, ...]
-    take: Callable[["LanguageModel"], Any]
+QUICK_SWEPT_DEPTHS = (0.25, 0.5)
 
 
 def plan(run: Run) -> Iterator[Measurement]:
     """In order of need. It is lazy, since what is steered depends on what has been captured."""
-    settings = run.manifest.settings
-    domains = [get_domain(name) for name in settings.domains]
+    domains = [get_domain(name) for name in run.manifest.settings.domains]
     for domain in domains:
         steered = any(task.steering for task in domain.tasks.values())
-        stages = ("geometry", "precision", *(["causal"] if steered else []))
-        yield _capture(domain.name, probes(domain), stages)
+        stages = ("geometry", "precision", "controls", *(["causal"] if steered else []))
+        yield capture(domain.name, probes(domain), stages)
     for domain in domains:
-        for name in domain.tasks:
-            task = comparisons(domain, name, seed=settings.seed)
-            yield _choices(task.sample(QUICK_PAIRS, seed=settings.seed) if settings.quick else task)
+        yield from _behaviour(run, domain)
     for domain in domains:
         yield from _steering(run, domain)
+    yield from control_measurements(run)
 
 
-def _capture(name: str, sentences: Probes, stages: tuple[str, ...]) -> Measurement:
-    inputs = (sentences.table, sentences.items)
-    return Measurement(f"activations/{name}", stages, inputs, lambda lm: lm.capture(sentences))
+def _behaviour(run: Run, domain: Domain) -> Iterator[Measurement]:
+    settings = run.manifest.settings
+    for name in domain.tasks:
+        task = comparisons(domain, name, seed=settings.seed)
+        task = task.sample(QUICK_PAIRS, seed=settings.seed) if settings.quick else task
+        yield _choose(task, chat=None)
+        # E1 compares a chat model with its base model on the very prompts that the latter gets.
+        if (domain.name, name) == (
+            "numerical",
+            "cross_format",
+        ) and run.manifest.model.chat_template:
+            plain = f"{name}_plain"
+            yield _choose(
+                replace(task, task=plain, table=task.table.assign(task=plain)), chat=False
+            )
 
 
-def _choices(task: Comparisons) -> Measurement:
-    name, inputs = f"trials/{task.domain}/{task.task}", (task.table, task.continuation)
-    return Measurement(name, ("behaviour",), inputs, lambda lm: lm.choose(task))
+def _choose(task: Comparisons, chat: bool | None) -> Measurement:
+    name, inputs = f"trials/{task.domain}/{task.task}", (task.table, task.continuation, chat)
+    return Measurement(name, ("behaviour",), inputs, lambda lm: lm.choose(task, chat=chat))
 
 
 def _steering(run: Run, domain: Domain) -> Iterator[Measurement]:
-    """The ridge direction, and PC1 where it is valid, at the probe layer and the peak layer."""
+    """Ridge, and PC1 where valid, at the probe and peak layers. Then E5: ridge at the others."""
     source, settings = f"activations/{domain.name}", run.manifest.settings
-    tasks = [name for name, task in domain.tasks.items() if task.steering]
+    tasks = {name: task.steering for name, task in domain.tasks.items() if task.steering}
     if not tasks or source not in run:
         return
     activations = run[source]
     distances = activations.distances()
-    fitted = [
-        fit_direction(activations, layer=layer, method=method)
-        for layer in sorted({probe_layer(direction_table(distances)), peak_layer(distances)})
-        for method in ("ridge", "pc1")
-    ]
-    for name in tasks:
-        kind = "continuation" if domain.pairs is None else "pairs"
-        count = QUICK_STEERED_PROMPTS[kind] if settings.quick else STEERED_PROMPTS
-        task = steering_prompts(domain, name, prompts=count, seed=settings.seed)
-        for direction in fitted:
-            if direction.valid or direction.method == "ridge":
-                yield _steer(task, direction, run.manifest.measurements[source], settings.seed)
+    directions = direction_table(distances)
+    chosen = sorted({probe_layer(directions), peak_layer(distances)})
+    swept = set(directions["layer"]) - {*chosen, activations.n_blocks}
+    counts = STEERED_PROMPTS, SWEPT_PROMPTS
+    if settings.quick:
+        swept &= set(np.multiply(QUICK_SWEPT_DEPTHS, activations.n_blocks).astype(int))
+        count = QUICK_STEERED_PROMPTS["continuation" if domain.pairs is None else "pairs"]
+        counts = count, count
 
+    def steer(task: Comparisons, direction: Direction, doses: Sequence[float]) -> Measurement:
+        fitted_on = run.manifest.measurements[source]
+        return Measurement(
+            f"steering/{task.domain}/{task.task}/{direction.method}/{direction.layer}",
+            ("causal",),
+            (task.table, task.continuation, task.towards, fitted_on, doses, settings.seed),
+            lambda lm: lm.steer(task, direction, doses=doses, seed=settings.seed),
+        )
 
-def _steer(task: Comparisons, direction: Direction, fitted_on: str, seed: int) -> Measurement:
-    return Measurement(
-        f"steering/{task.domain}/{task.task}/{direction.method}/{direction.layer}",
-        ("causal",),
-        (task.table, task.continuation, task.towards, fitted_on, seed),
-        lambda lm: lm.steer(task, direction, seed=seed),
-    )
+    for name, design in tasks.items():
+        main, few = (steering_prompts(domain, name, prompts=n, seed=settings.seed) for n in counts)
+        for layer in chosen:
+            yield steer(main, fit_direction(activations, layer=layer), DOSES)
+            if (pc1 := fit_direction(activations, layer=layer, method="pc1")).valid:
+                yield steer(main, pc1, DOSES)
+        for layer in sorted(swept) if design.by_layer else ():
+            yield steer(few, fit_direction(activations, layer=layer), DOSES[-1:])

@@ -7,7 +7,7 @@ from weber_mi.analyses.geometry import PERMUTATIONS
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.stimuli.domain import DEFAULT_DOMAINS, PAPER_SEED, get_domain
 
-STAGES = ("geometry", "behaviour", "precision", "causal")
+STAGES = ("geometry", "behaviour", "precision", "causal", "controls")
 
 
 class Settings(BaseModel):

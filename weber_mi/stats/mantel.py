@@ -1,5 +1,7 @@
 """Spearman RSA and its Mantel permutation test, for many observed RDMs at once."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from jaxtyping import Float
 from scipy.spatial.distance import num_obs_y, squareform
@@ -51,13 +53,20 @@ def mantel(
     """
     ranks, target = unit_ranks(observed), unit_ranks(predicted)
     rho = ranks @ target
-    square = squareform(target, checks=False)
+    reached = np.zeros(len(observed))
+    for permuted in permuted_rdms(target, permutations, rng):
+        reached += (permuted @ ranks.T >= rho - 1e-12).sum(axis=0)
+    return rho, np.where(np.isnan(rho), np.nan, (reached + 1) / (permutations + 1))
+
+
+def permuted_rdms(
+    rdm: Float[np.ndarray, " pair"], permutations: int, rng: np.random.Generator
+) -> Iterator[Float[np.ndarray, "permutation pair"]]:
+    """The RDM with its items in random orders, a chunk of orders at a time."""
+    square = squareform(rdm, checks=False)
     n = len(square)
     first, second = np.triu_indices(n, 1)
-    reached = np.zeros(len(observed))
-    chunk = max(1, _CELLS_PER_CHUNK // len(target))
+    chunk = max(1, _CELLS_PER_CHUNK // len(rdm))
     for done in range(0, permutations, chunk):
         orders = rng.permuted(np.tile(np.arange(n), (min(chunk, permutations - done), 1)), axis=1)
-        null = square.take(orders[:, first] * n + orders[:, second]) @ ranks.T
-        reached += (null >= rho - 1e-12).sum(axis=0)
-    return rho, np.where(np.isnan(rho), np.nan, (reached + 1) / (permutations + 1))
+        yield square.take(orders[:, first] * n + orders[:, second])

@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.optimize import minimize_scalar
+from scipy.linalg import orth
 from scipy.spatial.distance import squareform
+from scipy.special import boxcox
+from scipy.stats import gmean
 
 POWER_BOUNDS = (0.01, 2.0)
+FREE_BOUNDS = (-1.0, 2.0)
 
 
 class PowerFit(NamedTuple):
@@ -56,19 +59,42 @@ def information(
 
 
 def fit_power(
-    observed: Float[np.ndarray, "layer pair"], values: Float[np.ndarray, " item"]
+    observed: Float[np.ndarray, "layer pair"],
+    values: Float[np.ndarray, " item"],
+    bounds: tuple[float, float] = POWER_BOUNDS,
 ) -> PowerFit:
-    """Stevens' exponent. A grid finds the best basin, since the line's terms have a closed form."""
-    grid = np.linspace(*POWER_BOUNDS, 200)
-    coarse = np.stack([r_squared(observed, differences(values**beta)) for beta in grid], axis=1)
-    exponent, r2 = np.full((2, len(observed)), np.nan)
-    for layer in np.flatnonzero(np.isfinite(coarse).all(axis=1)):
-        best = int(coarse[layer].argmax())
-        found = minimize_scalar(
-            lambda beta, d=observed[layer]: -r_squared(d, differences(values**beta)),
-            bounds=(grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]),
-            options={"xatol": 1e-8},
-        )
-        # The grid holds the bounds exactly, so fits that end there tie instead of ranking by noise.
-        r2[layer], exponent[layer] = max((coarse[layer, best], grid[best]), (-found.fun, found.x))
-    return PowerFit(exponent, r2, np.isin(exponent, POWER_BOUNDS))
+    """The exponent of a Box-Cox scale, which is Stevens' above 0 and the logarithm at 0.
+
+    The line's terms have a closed form, so only the exponent is searched: on a grid, then by a
+    parabola through the best point. Fits that end on a bound tie there exactly.
+    """
+    grid, step = np.linspace(*bounds, 400, retstep=True)
+    scaled, target = values / gmean(values), standardise(observed)
+    fits = (
+        np.stack([target @ standardise(differences(boxcox(scaled, b))) for b in grid], axis=1) ** 2
+    )
+    best = fits.argmax(axis=1)
+    middle = best.clip(1, len(grid) - 2)
+    left, centre, right = (fits[np.arange(len(fits)), middle + i] for i in (-1, 0, 1))
+    bend = left - 2 * centre + right
+    vertex = grid[middle] + step * (left - right) / (2 * np.where(bend < 0, bend, np.nan))
+    exponent = np.where(bend < 0, vertex.clip(*bounds), grid[best])
+    r2 = (target * standardise(differences(boxcox(scaled, exponent[:, None])))).sum(axis=1) ** 2
+    exponent[np.isnan(r2)] = np.nan
+    return PowerFit(exponent, np.minimum(r2, 1.0), np.isin(exponent, bounds))
+
+
+def joint_r_squared(
+    observed: Float[np.ndarray, "layer pair"], predictors: Float[np.ndarray, "term pair"]
+) -> Float[np.ndarray, " layer"]:
+    """Of a regression on all the predictors."""
+    return 1 - (residuals(standardise(observed), predictors) ** 2).sum(axis=-1)
+
+
+def residuals(
+    observed: Float[np.ndarray, "*batch pair"], predictors: Float[np.ndarray, "term pair"]
+) -> Float[np.ndarray, "*batch pair"]:
+    """What a regression on the predictors, with an intercept, leaves."""
+    terms = np.vstack([np.ones(observed.shape[-1]), np.nan_to_num(standardise(predictors))])
+    basis = orth(terms.T, rcond=1e-10)
+    return observed - observed @ basis @ basis.T

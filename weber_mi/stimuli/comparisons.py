@@ -76,12 +76,13 @@ def _build(domain: Domain, name: str, task: Task, seed: int) -> Comparisons:
 
 
 def _pair_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
-    if domain.pairs is None:
+    design = task.pairs or domain.pairs
+    if design is None:
         raise InputError(f"The domain {domain.name!r} has tasks but no pairs. Give it `pairs`.")
     if task.wording not in WORDINGS:
         raise unknown("wording", task.wording, WORDINGS)
     rng = random.Random(seed + task.seed_offset)
-    for index, pair in enumerate(draw_pairs(domain.pairs, seed)):
+    for index, pair in enumerate(draw_pairs(design, seed)):
         first, second = WORDINGS[task.wording](pair.first, pair.second, domain, rng)
         if first.value == second.value:
             raise InputError(

@@ -44,10 +44,11 @@ class PairDesign(_Spec):
 
 
 class SteeringDesign(_Spec):
-    """How a task is steered: the anchor, and a question that replaces the task's own."""
+    """How a task is steered: the anchor, a question to use instead, and whether at all layers."""
 
     towards: Literal["largest", "smallest"] = "largest"
     question: str | None = None
+    by_layer: bool = False
 
 
 class Task(_Spec):
@@ -61,6 +62,8 @@ class Task(_Spec):
     answer: Literal["letter", "operand", "later_year"] = "letter"
     wording: str = "digits"
     seed_offset: int = 0
+    pairs: PairDesign | None = None
+    """Replaces the domain's pairs."""
     steering: SteeringDesign | None = None
 
 
@@ -68,10 +71,11 @@ class Domain(_Spec):
     """`{x}` in a carrier sentence is the magnitude. The first task is the default one."""
 
     name: str
-    label: str
     items: tuple[Item, ...]
     carriers: tuple[str, ...]
     units: tuple[Unit, ...] = ()
+    equivalents: tuple[tuple[str, str], ...] = ()
+    """The same magnitude in the base unit and in another, for the unit control."""
     pairs: PairDesign | None = None
     tasks: dict[str, Task] = {}
 

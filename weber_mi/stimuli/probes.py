@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from weber_mi.core.tabular import Tabular
-from weber_mi.stimuli.domain import Domain, Item, get_domain
+from weber_mi.stimuli.domain import Domain, get_domain
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,22 +20,28 @@ class Probes(Tabular):
 def probes(domain: str | Domain) -> Probes:
     """The probe sentences of a domain: "numerical", "temporal", "spatial" or "years"."""
     spec = get_domain(domain)
-    return cross(spec.name, spec.items, spec.carriers)
+    return cross(spec.name, item_table(spec), spec.carriers)
 
 
-def cross(name: str, items: Sequence[Item], carriers: Sequence[str]) -> Probes:
-    """Put each item into each carrier."""
-    rows = [
-        {
-            "item": i,
-            "carrier": c,
-            "text": item.text,
-            "value": item.value,
-            "sentence": carrier.replace("{x}", item.text),
-            "start": carrier.index("{x}"),
-            "end": carrier.index("{x}") + len(item.text),
-        }
-        for i, item in enumerate(items)
-        for c, carrier in enumerate(carriers)
-    ]
-    return Probes(pd.DataFrame(rows), pd.DataFrame(item.model_dump() for item in items), name)
+def item_table(domain: Domain) -> pd.DataFrame:
+    return pd.DataFrame(item.model_dump() for item in domain.items)
+
+
+def cross(name: str, items: pd.DataFrame, carriers: Sequence[str]) -> Probes:
+    """Put each item's text at each carrier's `{x}`, and its slot, if it has one, at `{slot}`."""
+    rows = []
+    for i, item in enumerate(items.to_dict("records")):
+        for c, carrier in enumerate(carriers):
+            before, after = carrier.replace("{slot}", str(item.get("slot"))).split("{x}")
+            rows.append(
+                {
+                    "item": i,
+                    "carrier": c,
+                    "text": item["text"],
+                    "value": item["value"],
+                    "sentence": before + item["text"] + after,
+                    "start": len(before),
+                    "end": len(before) + len(item["text"]),
+                }
+            )
+    return Probes(pd.DataFrame(rows), items.reset_index(drop=True), name)

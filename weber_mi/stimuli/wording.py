@@ -93,9 +93,21 @@ def _units(a: float, b: float, domain: Domain, rng: Random) -> Operands:
     return in_unit(a, largest_unit(a, domain)), in_unit(b, largest_unit(b, domain))
 
 
+def _crossed_units(a: float, b: float, domain: Domain, rng: Random) -> Operands:
+    """A coin decides which operand gets the smaller unit, so the larger numeral is no cue."""
+    coarse = largest_unit(min(a, b), domain)
+    fine = largest_unit(coarse.size * 0.999, domain)
+
+    def whole(value: float) -> Expression:
+        return in_unit(round(value / fine.size) * fine.size, fine)
+
+    return (whole(a), in_unit(b, coarse)) if rng.random() < 0.5 else (in_unit(a, coarse), whole(b))
+
+
 WORDINGS: dict[str, Wording] = {
     "digits": lambda a, b, domain, rng: (digits(a), digits(b)),
     "mixed_formats": _mixed_formats,
     "percentages": _percentages,
     "units": _units,
+    "crossed_units": _crossed_units,
 }

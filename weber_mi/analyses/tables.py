@@ -1,0 +1,37 @@
+"""A run's tidy tables by name, and how to pick rows from them."""
+
+from collections.abc import Iterable, Mapping
+
+import pandas as pd
+
+Tables = Mapping[str, pd.DataFrame]
+
+
+def rows(tables: Tables, name: str, **wanted: object) -> pd.DataFrame:
+    """The rows of a table that have these values; none if the run has no such table."""
+    table = tables.get(name, pd.DataFrame())
+    for column, value in wanted.items():
+        table = table[table[column] == value] if len(table) else table
+    return table
+
+
+def stack(parts: Iterable[Tables]) -> dict[str, pd.DataFrame]:
+    """Join tables of the same name. A table without rows is left out."""
+    found: dict[str, list[pd.DataFrame]] = {}
+    for tables in parts:
+        for name, table in tables.items():
+            if len(table):
+                found.setdefault(name, []).append(table)
+    return {name: pd.concat(each, ignore_index=True) for name, each in found.items()}
+
+
+def by_model(runs: Mapping[str, Tables]) -> dict[str, pd.DataFrame]:
+    """Several models' tables as one set, each with `model` as its first column."""
+    return stack(
+        {name: table.assign(model=model)[["model", *table]] for name, table in tables.items()}
+        for model, tables in runs.items()
+    )
+
+
+def task_name(domain: str, task: str) -> str:
+    return domain if domain == task else f"{domain} {task.replace('_', '-')}"

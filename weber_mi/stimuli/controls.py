@@ -1,0 +1,69 @@
+"""The probes of the controls, and of the checks that the paper planned."""
+
+import random
+import tomllib
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.resources import files
+
+import numpy as np
+import pandas as pd
+
+from weber_mi.stimuli.domain import Domain
+from weber_mi.stimuli.probes import Probes, cross, item_table
+from weber_mi.stimuli.wording import in_unit, spell
+
+_DATA = tomllib.loads((files("weber_mi.stimuli") / "controls.toml").read_text("utf-8"))
+NOUNS: list[str] = _DATA["nouns"].split()
+FREQUENCY_PREFIXES: list[str] = _DATA["frequency_prefixes"]
+
+
+def at_final_token(probes: Probes) -> Probes:
+    """The same sentences, read at their full stop."""
+    length = probes.table["sentence"].str.len()
+    return replace(probes, table=probes.table.assign(start=length - 1, end=length))
+
+
+def as_words(domain: Domain) -> Probes:
+    return _respelt(domain, [spell(int(item.value)) for item in domain.items])
+
+
+def in_base_unit(domain: Domain) -> Probes:
+    base = min(domain.units, key=lambda unit: unit.size)
+    return _respelt(domain, [in_unit(item.value, base).text for item in domain.items])
+
+
+def equivalents(domain: Domain) -> Probes:
+    """The base-unit members, then their equivalents in the same order."""
+    base, other = zip(*domain.equivalents, strict=True)
+    values = [float(text.split()[0]) for text in base]
+    items = pd.DataFrame({"text": base + other, "value": values * 2, "unit": ""})
+    return cross(domain.name, items, domain.carriers)
+
+
+def for_dtypes(domain: Domain) -> Probes:
+    items = item_table(domain)
+    return cross(domain.name, items[items["value"].isin(_DATA["dtype_values"])], domain.carriers)
+
+
+def shuffled(domain: Domain, seed: int) -> Probes:
+    """Each magnitude in another one's slot, in carriers of its own."""
+    items, rng = item_table(domain), random.Random(seed)
+    logs = np.log(items["value"].to_numpy())
+    # Slots that happened to resemble their magnitudes could not tell the two apart.
+    while True:
+        order = rng.sample(range(len(items)), len(items))
+        if abs(np.corrcoef(logs, logs[order])[0, 1]) < 0.1 and (logs != logs[order]).all():
+            break
+    slots = items.iloc[order].reset_index(drop=True)
+    items = items.assign(slot=slots["text"], slot_value=slots["value"])
+    return cross(domain.name, items, _DATA["shuffle_carriers"])
+
+
+def nouns(domain: Domain, matches: pd.DataFrame) -> Probes:
+    """Each noun stands for the value of the number that it was matched to."""
+    return cross(domain.name, matches.assign(unit=""), _DATA["noun_carriers"])
+
+
+def _respelt(domain: Domain, texts: Sequence[str]) -> Probes:
+    return cross(domain.name, item_table(domain).assign(text=texts, unit=""), domain.carriers)
