@@ -10,7 +10,8 @@ from weber_mi.core.tabular import Trials
 
 def activations(code, domain="numerical", noise=0.02, blocks=4, width=48, seed=0):
     """`code(values)` along one axis, far from the origin so that cosine distance sees it too."""
-    probes, rng = wm.probes(domain), np.random.default_rng(seed)
+    probes = wm.probes(domain) if isinstance(domain, str) else domain
+    rng = np.random.default_rng(seed)
     line = code(probes.items.value.to_numpy())
     states = noise * rng.standard_normal((blocks + 1, len(line), 5, width))
     states[..., 0] += ((line - line.mean()) / line.std())[:, None]

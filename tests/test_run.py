@@ -1,6 +1,7 @@
 """The command, end to end, on a tiny random Llama."""
 
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -55,10 +56,51 @@ def test_the_full_design_runs_to_its_end(full_run):
     assert set(n["numerical"]) == {3000} and set(n["temporal"]) == set(n["spatial"]) == {1800}
     steering = run.table("steering").query("dose < 1")
     assert set(steering.task) == {"cross_format", "symbolic", "years"} and set(steering.n) == {200}
-    assert {"H1", "H2", "H3", "H7"} <= set(run.table("hypotheses").hypothesis)
+    assert list(run.table("hypotheses").hypothesis) == [f"H{i}" for i in range(1, 8)]
     assert run.table("geometry").p.min() == pytest.approx(1 / 10_001)
     for figure in ("geometry", "behaviour", "precision", "causal"):
         assert (full_run / "figures" / f"{figure}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_every_control_is_made_or_says_why_not(full_run):
+    run = wm.open_run(full_run)
+    table = run.table("controls").set_index("control")
+    assert table.index.nunique() == 9 and table.evidence.notna().all()
+    assert list(table.index[table.status == "not_applicable"]) == ["single_token"]
+    assert "9 of 26" in table.evidence["single_token"]
+    half, brain = (run[f"activations/numerical/{d}"].states for d in ("float16", "bfloat16"))
+    assert half.dtype == np.float16 and 0 < np.abs(half - brain).mean() < 0.2
+    swept = run.table("steering").query("task == 'cross_format' and direction == 'ridge'")
+    assert set(swept.layer) == set(range(tiny.BLOCKS))
+
+
+def test_a_model_that_overflows_in_fp16_loses_only_that_control(command, tmp_path):
+    hf = tiny.network()
+    hf.model.layers[1].mlp.down_proj.weight.data *= 5e4
+    hf.save_pretrained(tmp_path / "m")
+    tiny.tokenizer().save_pretrained(tmp_path / "m")
+    arguments = ["--only", "controls", "--domain", "numerical", "--device", "cpu", *FAST]
+    assert command("run", "--model", tmp_path / "m", "--out", tmp_path / "run", *arguments)[0] == 0
+    evidence = wm.open_run(tmp_path / "run").table("controls").set_index("control").evidence
+    assert "can't run in float16" in evidence["fp16_against_bf16"]
+    assert "Nouns matched" in evidence["matched_nouns"]
+
+
+def test_compare_sets_a_base_model_against_its_chat_version(command, full_run, tmp_path):
+    # The same weights without a chat template, so identical prompts must get identical answers.
+    base = tiny.save(tmp_path / "base_1", tok=tiny.tokenizer())
+    arguments = ["--quick", "--only", "geometry,behaviour", "--domain", "numerical", *FAST]
+    assert command("run", "--model", base, "--out", tmp_path / "run", *arguments)[0] == 0
+    before = contents(full_run)
+    assert command("compare", full_run, tmp_path / "run", "--out", tmp_path / "both")[0] == 0
+    assert contents(full_run) == before
+    tuning = pd.read_csv(tmp_path / "both/tables/tuning.csv").set_index("measure")
+    assert tuning.note["cross-format accuracy"] == "On 120 identical prompts."
+    assert tuning.difference.abs().max() < 1e-6 and set(tuning.base_model) == {"base_1"}
+    assert r"base\_1" in (tmp_path / "both/tables/table_4_hypotheses.tex").read_text()
+    assert len(list(tmp_path.glob("both/figures/figure_*.pdf"))) == 6
+    status, printed = command("compare", full_run, "--out", tmp_path / "run")
+    assert status == 2 and "Nothing was changed" in printed
 
 
 def test_a_random_model_gets_no_weber_fraction(full_run):
@@ -159,3 +201,12 @@ def test_a_damaged_cache_or_a_newer_format_is_named(command, full_run, tmp_path)
     (copy / "manifest.json").write_text('{"format_version": 99}')
     assert "format version 99" in command("analyse", copy)[1]
     assert "not a run" in command("analyse", tmp_path)[1]
+
+
+def test_the_gallery_script(full_run, paper, tmp_path):
+    counts = "results/appendix_e"
+    for part in (counts, "results/exploratory"):
+        shutil.copytree(paper / part, tmp_path / "repo" / part, copy_function=shutil.copyfile)
+    runpy.run_path(ROOT / "figures/redraw.py")["redraw"](full_run, tmp_path / "repo", tmp_path)
+    drawn = {path.name for path in tmp_path.glob("*.png")}
+    assert len(drawn) == 8 and drawn < {path.name for path in ROOT.glob("figures/*.png")}

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import weber_mi as wm
+from weber_mi.stimuli import controls
 from weber_mi.stimuli.comparisons import steering_prompts
 from weber_mi.stimuli.domain import PAPER_DOMAINS, get_domain
 from weber_mi.stimuli.wording import spell
@@ -90,7 +91,16 @@ def test_numerical_pairs_equal_the_published_ones(published):
     assert ours[["value_a", "value_b", "baseline", "ratio"]].to_numpy().tolist() == theirs
 
 
-@pytest.mark.parametrize(("domain", "task"), TASKS)
+@pytest.mark.parametrize("domain", ["temporal", "spatial"])
+def test_cross_unit_pairs_cross_units_and_the_numeral_is_no_cue(domain):
+    table = wm.comparisons(domain, "cross_unit").table
+    a, b = (table[text].str.split(expand=True) for text in ("text_a", "text_b"))
+    assert (a[1].str.rstrip("s") != b[1].str.rstrip("s")).all()
+    larger_numeral = a[0].astype(float) > b[0].astype(float)
+    assert (larger_numeral == (table.key == "A")).mean() == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize(("domain", "task"), [t for t in TASKS if t[1] != "cross_unit"])
 def test_prompts_equal_those_that_the_paper_ran(domain, task, published):
     label = {"cross_format": "B1", "arithmetic": "B2", "contextual": "B3"}
     raw = published(f"results/paradigm_b/llama_instruct/{domain}/paradigm_b_raw.json")
@@ -114,6 +124,29 @@ def test_a_sample_keeps_both_orders_and_fills_every_cell():
     table = wm.comparisons("numerical").sample(60).table
     assert table.groupby(["baseline", "ratio"]).size().tolist() == [4] * 30
     assert (table.groupby("pair").order.sum() == 1).all()
+
+
+def test_control_probes_denote_their_values(published):
+    words = controls.as_words(get_domain("numerical")).table
+    assert list(words.sentence) == [
+        p["sentence"] for p in published("stimuli/word_form_probing.json")
+    ]
+    for domain in map(get_domain, ("temporal", "spatial")):
+        for probes in (controls.in_base_unit(domain), controls.equivalents(domain)):
+            assert [evaluate(text) for text in probes.items.text] == list(probes.items.value)
+        final = controls.at_final_token(wm.probes(domain)).table
+        assert {row.sentence[row.start : row.end] for row in final.itertuples()} == {"."}
+
+
+def test_the_shuffle_uses_new_sentences_that_name_another_number():
+    shuffled = controls.shuffled(get_domain("numerical"), 42)
+    assert not set(shuffled.table.sentence) & set(wm.probes("numerical").table.sentence)
+    assert sorted(shuffled.items.slot_value) == list(shuffled.items.value)
+    for row in shuffled.table.itertuples():
+        slot, inserted = re.findall(r"\d+", row.sentence)
+        assert (
+            slot == shuffled.items.slot[row.item] != inserted == row.sentence[row.start : row.end]
+        )
 
 
 def test_number_words_read_back():

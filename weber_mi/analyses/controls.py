@@ -85,7 +85,7 @@ def single_token(numbers: Distances) -> Control:
         _graded(change, passes=0.05, flags=0.1),
         f"On the {single.sum()} of {len(single)} numbers that are one token, the log R² changes "
         f"by {change:.3f}.",
-        _layers(r2_all=every, r2_single_token=kept),
+        _layers(r2_all=every, r2_single_token=kept, r2_change=kept - every),
     )
 
 
@@ -95,7 +95,8 @@ def unit_boundary(at_unit: Distances, at_end: Distances) -> Control:
     At the unit's own token the second pair shares a word and the first doesn't, so the full stop,
     which all share, decides.
     """
-    n, measures = len(at_unit.items) // 2, {}
+    n = len(at_unit.items) // 2
+    measures: dict[str, ByLayer] = {}
     for place, distances in {"unit": at_unit, "end": at_end}.items():
         similar = 1 - np.stack([squareform(layer) for layer in distances.cosine])
         same = np.eye(n, dtype=bool)

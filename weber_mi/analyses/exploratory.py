@@ -21,7 +21,7 @@ from weber_mi.core.tabular import Trials
 from weber_mi.stats.heterogeneity import cochrans_q
 from weber_mi.stats.jackknife import Kept, half_width, pairs_among
 from weber_mi.stats.periodicity import best_period
-from weber_mi.stats.scaling import FREE_BOUNDS, fit_power
+from weber_mi.stats.scaling import FREE_BOUNDS, coordinates, fit_power
 
 HUMAN_RANGE = (0.10, 0.25)
 NARROW_RANGE = 2.0
@@ -59,7 +59,7 @@ def exponents(distances: Distances) -> pd.DataFrame:
 def periodicity(distances: Distances, geometry: Geometry, *, seed: int) -> pd.DataFrame:
     """E4: the whole-number period that best explains what magnitude leaves, by primary layer.
 
-    `triggered` is the paper's condition for running it: a best R2 below 0.2 at most such layers.
+    `triggered` is the paper's condition for running it: a best R2 below 0.2 at most of them.
     """
     if not distances.items["text"].str.isdigit().all():
         return pd.DataFrame()
@@ -70,9 +70,9 @@ def periodicity(distances: Distances, geometry: Geometry, *, seed: int) -> pd.Da
     best = geometry.table.query("metric == 'cosine' and primary").groupby("layer")["r2"].max()
     rng, rows = np.random.default_rng(seed), []
     for layer in best.index if len(periods) else ():
-        found = best_period(
-            distances.cosine[layer], values, periods, permutations=_PERIOD_PERMUTATIONS, rng=rng
-        )
+        # Cosine distance is half the squared distance between unit vectors.
+        points = coordinates(np.sqrt(2 * distances.cosine[layer]))
+        found = best_period(points, values, periods, permutations=_PERIOD_PERMUTATIONS, rng=rng)
         rows.append({"domain": distances.domain, "layer": layer, **found._asdict()})
     return pd.DataFrame(rows).assign(triggered=(best < 0.2).mean() > 0.5)
 

@@ -1,6 +1,6 @@
 """The paper's pre-registered decision rules, applied to one model's tables."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -169,12 +169,12 @@ def hypotheses(tables: Tables) -> pd.DataFrame:
     return table.assign(verdict=[VERDICTS[ruling[2]] for ruling in rulings])
 
 
-def programme(verdicts: pd.DataFrame) -> pd.DataFrame:
-    """Across the models in a stack of hypothesis tables: a hypothesis needs every one of them."""
+def programme(verdicts: pd.DataFrame, models: Sequence[str]) -> pd.DataFrame:
+    """From a stack of hypothesis tables: a hypothesis needs the support of all `models`."""
     rulings = []
     for (name, claim), table in verdicts.groupby(["hypothesis", "claim"]):
-        said = set(table["verdict"])
-        verdict = next(v for v in ("not_supported", "not_evaluable", "supported") if v in said)
-        each = (f"{row.model}: {row.verdict.replace('_', ' ')}" for row in table.itertuples())
+        said = table.set_index("model")["verdict"].reindex(models).fillna("not_evaluable")
+        verdict = next(v for v in ("not_supported", "not_evaluable", "supported") if v in set(said))
+        each = (f"{model}: {ruling.replace('_', ' ')}" for model, ruling in said.items())
         rulings.append((name, claim, verdict, "; ".join(each) + "."))
     return pd.DataFrame(rulings, columns=["hypothesis", "claim", "verdict", "evidence"])

@@ -1,18 +1,22 @@
 """All that the commands print."""
 
-import os
 import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
 
 from weber_mi.core import progress
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from weber_mi.runs.folder import Run
 
 _LOG_INTERVAL = 30.0
@@ -23,6 +27,23 @@ log = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 def error(message: str) -> None:
     log.print(f"Error: {message}", style="red", soft_wrap=True)
+
+
+def say(*lines: str) -> None:
+    out.print("\n".join(lines))
+
+
+def table(frame: "pd.DataFrame") -> None:
+    from weber_mi.figures.digests import cell, spoken
+
+    shown = Table(*frame.columns.str.replace("_", " "), box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in spoken(frame).itertuples(index=False):
+        shown.add_row(*map(cell, row))
+    out.print(shown)
+
+
+def report(folder: Path, remark: str = "") -> None:
+    out.print(f"\nReport{remark}: {folder / 'report.html'}", style="bold", soft_wrap=True)
 
 
 @contextmanager
@@ -70,5 +91,5 @@ def analyse_and_summarise(run: "Run") -> None:
         for answer, subjects in groups.items():
             line = f"  {answer}: {', '.join(subjects)}"
             out.print(textwrap.fill(line, out.width, subsequent_indent=" " * 6))
-    out.print(f"\nReport, with {len(warnings(run, tables))} warnings:", end=" ")
-    out.print(os.fspath(run.path / "report.html"), style="bold", soft_wrap=True)
+    count = len(warnings(run, tables))
+    report(run.path, f", with {count} warning{'s' * (count > 1)}" if count else "")

@@ -1,9 +1,11 @@
 """How long-running library code reports progress without printing."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
+Step = Callable[[str], AbstractContextManager[object]]
+"""Wraps each named piece of work, so that the caller can show its progress."""
 Listener = Callable[[int, int], None]
 _listener: ContextVar[Listener | None] = ContextVar("progress", default=None)
 

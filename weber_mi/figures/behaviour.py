@@ -16,7 +16,7 @@ _STATUS = {
     "below_chance": "below chance",
     "one_option": "gives one answer",
     "unscorable": "unscorable: the options tie",
-    "ok": "Weber fraction not identified",
+    "ok": "no Weber fraction",
 }
 
 

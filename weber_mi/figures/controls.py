@@ -42,6 +42,6 @@ def figure(tables: Tables) -> style.Sheet:
         measures_by_layer(ax, layers, names).set_ylabel(label)
         ax.ticklabel_format(axis="y", useOffset=False)
         ax.set_title(f"{row.control.replace('_', ' ')}, {row.domain}\n{row.status}", pad=18)
-        place = {"loc": "lower center", "bbox_to_anchor": (0.5, 0.97), "ncols": 2, "fontsize": 8}
-        ax.legend(handles=ax.get_lines(), columnspacing=1, **place)
+        lines, above = ax.get_lines(), (0.5, 0.97)
+        ax.legend(handles=lines, loc="lower center", bbox_to_anchor=above, ncols=2, fontsize=8)
     return sheet

@@ -119,13 +119,13 @@ def constancy(tables: Tables) -> pd.DataFrame:
 def periodicity(tables: Tables) -> pd.DataFrame:
     table = tables["periodicity"].assign(found=lambda t: t["p"] < 0.05)
     domains = table.groupby("domain", sort=False)
-    best = table.sort_values("r", ascending=False).drop_duplicates("domain").set_index("domain")
+    best = table.sort_values("share", ascending=False).drop_duplicates("domain").set_index("domain")
     return pd.DataFrame(
         {
             "layers with a period": out_of(domains["found"].agg(passing="sum", layers="size")),
             "strongest period": best["period"],
             "at layer": best["layer"],
-            "partial r": best["r"],
+            "share of what is left": best["share"],
             "the paper's trigger is met": best["triggered"],
         }
     ).reset_index()
@@ -143,7 +143,7 @@ EXPLORATORY = (
     (
         "Is anything periodic left over? (E4)",
         "The whole-number period that best explains what smooth functions of magnitude leave of "
-        "the cosine distances, at each primary layer. Its p allows for the search over periods.",
+        "the representations, at each primary layer. Its p allows for the search over periods.",
         "periodicity",
         periodicity,
     ),

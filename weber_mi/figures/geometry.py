@@ -1,5 +1,7 @@
 """Paradigm A's figure."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -8,7 +10,7 @@ from scipy.spatial.distance import squareform
 from weber_mi.analyses.tables import Tables, rows
 from weber_mi.figures import style
 
-ACCOUNTS = {
+ACCOUNTS: dict[str, dict[str, Any]] = {
     "log": {"color": style.BLUE, "linestyle": "-", "label": "log"},
     "power": {"color": style.GREEN, "linestyle": ":", "label": "power (0.5)"},
     "linear": {"color": style.ORANGE, "linestyle": "--", "label": "linear"},
@@ -19,7 +21,12 @@ def rsa_by_layer(ax: Axes, geometry: pd.DataFrame) -> Axes:
     """One domain's cosine RSA for each account, with its interval over stimuli."""
     cosine = geometry[geometry["metric"] == "cosine"]
     for account, look in ACCOUNTS.items():
-        style.band(ax, cosine[cosine["account"] == account], "layer", "rho", **look)
+        line = cosine[cosine["account"] == account]
+        if account == "power":
+            # Its band would only muddy the linear one, which it nearly covers.
+            ax.plot(line["layer"], line["rho"], **look)
+        else:
+            style.band(ax, line, "layer", "rho", **look)
     style.layer_axis(ax, cosine["layer"][cosine["primary"]])
     ax.set(ylabel="Spearman rho", ylim=(min(0, cosine["rho"].min() - 0.1), 1))
     return ax

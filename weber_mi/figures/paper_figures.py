@@ -138,7 +138,7 @@ def _across_models(tables: Tables) -> style.Sheet | None:
     middle.set_title("cross-format accuracy")
     right.axvspan(*HUMAN_RANGE, color="#f0f0f0", zorder=0, label="human range")
     right.set_yticks(range(len(asked)), asked, fontsize=8)
-    right.set(title="Weber fraction", ylim=(len(asked) - 0.5, -0.5))
+    right.set(title="Weber fraction", ylim=(max(len(asked), 1) - 0.5, -0.5))
     right.set_xlim(min(0, right.get_xlim()[0]), np.clip(right.get_xlim()[1], 1, 2))
     for ax in ([] if shaped else [left]) + ([] if asked else [middle, right]):
         _absent(ax)

@@ -46,15 +46,12 @@ def side_by_side(
 ) -> tuple[Tables, dict[str, bytes], list[Section]]:
     """The joint tables, their files, and the sections of a report."""
     tables = by_model({name: each for name, (_, each) in analysed.items()})
-    verdicts = tables["hypotheses"]
-    deciding = verdicts[verdicts["model"].isin(primary)]
-    tables |= stack([{"programme": programme(deciding), "tuning": _tuning(analysed)}])
+    tables["programme"] = programme(tables["hypotheses"], primary)
+    tables |= stack([{"tuning": _tuning(analysed)}])
     typeset = paper_tables(tables)
     files = render(tables, paper_figures(tables), typeset=typeset)
-    sections = []
-    if "programme" in tables:
-        text = f"A hypothesis is supported only if it is in each of: {', '.join(primary)}."
-        sections.append(Section("The paper's hypotheses", text, table=tables["programme"]))
+    text = f"A hypothesis is supported only if it is in each of: {', '.join(primary)}."
+    sections = [Section("The paper's hypotheses", text, table=tables["programme"])]
     if "tuning" in tables:
         shown = tables["tuning"].assign(difference=with_interval(tables["tuning"], "difference"))
         text = "Models of one architecture and size, without and with a chat template."

@@ -2,14 +2,14 @@
 
 import gc
 import hashlib
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from weber_mi.core.errors import WeberError
+from weber_mi.core.progress import Step
 from weber_mi.hooks.sources import Source, resolve
 from weber_mi.runs import cache
 from weber_mi.runs.folder import MANIFEST, Manifest, ModelRecord, Run, earlier_run, versions
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
 METHOD_VERSION = 1
 """Raise it when a change to the code changes what a measurement returns."""
-Step = Callable[[str], AbstractContextManager[object]]
-"""Wraps each named piece of work, so that the caller can show its progress."""
 
 
 def measure(settings: Settings, out: Path | None = None, step: Step = nullcontext) -> Run:
@@ -74,7 +72,7 @@ def _record(source: Source, settings: Settings, earlier: Run | None) -> ModelRec
     known = earlier.manifest.model.model_dump() if earlier else {}
     now = {"id": source.id, "revision": source.revision, "label": source.label}
     how = {"dtype": choose_dtype(settings.dtype, device), "device": str(device)}
-    return ModelRecord(**known | now | how)
+    return ModelRecord.model_validate(known | now | how)
 
 
 class _OneModel:

@@ -1,0 +1,1 @@
+"""The data that the paper published, and its claims about that data."""
