@@ -70,6 +70,16 @@ def tiny_folder(tmp_path_factory):
     return tiny.save(tmp_path_factory.mktemp("models") / "tiny-llama")
 
 
+@pytest.fixture(scope="session")
+def full_run(tiny_folder, tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs") / "full"
+    call = [sys.executable, ROOT / "run_all.py", "--model", tiny_folder, "--out", out]
+    done = subprocess.run([*call, "--device", "cpu"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert str(out / "report.html") in done.stdout
+    return out
+
+
 @pytest.fixture
 def command(capsys):
     """Run the real entry point, and return its exit status and all that it printed."""

@@ -3,8 +3,6 @@
 import json
 import runpy
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -23,22 +21,14 @@ COLUMNS = {
     "behaviour": "domain task n accuracy first_option_rate status",
     "precision": "domain layer measure rho p exponent",
     "steering": "task layer direction dose delta_p specificity",
+    "verdicts": "domain question answer evidence",
+    "accounts": "domain account r2 unique noise_ceiling",
     "hypotheses": "hypothesis verdict evidence",
 }
 
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-@pytest.fixture(scope="session")
-def full_run(tiny_folder, tmp_path_factory):
-    out = tmp_path_factory.mktemp("runs") / "full"
-    call = [sys.executable, ROOT / "run_all.py", "--model", tiny_folder, "--out", out]
-    done = subprocess.run([*call, "--device", "cpu"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert str(out / "report.html") in done.stdout
-    return out
 
 
 @pytest.fixture
@@ -108,6 +98,58 @@ def test_a_random_model_gets_no_weber_fraction(full_run):
     assert table.weber_fraction.isna().all() and "ceiling" not in set(table.status)
 
 
+def test_a_random_model_gets_no_yes(full_run):
+    run = wm.open_run(full_run)
+    table = run.table("verdicts")
+    assert len(table) == 20 and set(table.answer) == {"no", "cannot_tell"}
+    assert table.query("question in ('learned', 'causal')").effect_low.notna().all()
+    twins = [run[name].cosine[1, 0] for name in run.names("distances/numerical/twins")]
+    assert len(set(twins)) == 3 and "frequency" in set(run.table("accounts").account)
+
+
+def test_an_untrained_subject_is_a_model_of_its_own(command, small, full_run, tmp_path):
+    assert command(*small, "--untrained", "--only", "geometry")[0] == 0
+    run = wm.open_run(tmp_path / "run")
+    assert "This model is untrained" in (run.path / "report.html").read_text("utf-8")
+    assert (
+        run["activations/years"].states != wm.open_run(full_run)["activations/years"].states
+    ).any()
+    names = ["activations/years/dense", *run.names("distances/years/twins")]
+    assert len({run[name].distances().cosine[1, 0] for name in names}) == 4
+    status, printed = command(*small)
+    assert status == 2 and "holds a run of the untrained" in printed
+
+
+def test_corpus_counts_feed_the_frequency_account(command, tiny_folder, tmp_path):
+    counts = pd.DataFrame({"value": range(1, 1001)}).eval("count = 10000000 // value")
+    counts.to_csv(tmp_path / "counts.csv", index=False)
+    arguments = [
+        "--only",
+        "geometry",
+        "--domain",
+        "numerical",
+        "--quick",
+        "--out",
+        tmp_path / "run",
+    ]
+    assert (
+        command(
+            "run", "--model", tiny_folder, "--counts", tmp_path / "counts.csv", *arguments, *FAST
+        )[0]
+        == 0
+    )
+    r2 = wm.open_run(tmp_path / "run").table("accounts").set_index("account").r2
+    assert r2["frequency"] == pytest.approx(r2["log"], abs=1e-3)
+
+
+def test_heads_fall_back_on_the_year_task(command, tiny_folder, tmp_path):
+    arguments = ["--only", "heads", "--domain", "numerical", "--quick", "--out", tmp_path]
+    assert command("run", "--model", tiny_folder, *arguments)[0] == 0
+    table = wm.open_run(tmp_path).table("heads")
+    assert {"layer", "head", "effect"} <= set(table) and len(table) == 4 * tiny.BLOCKS
+    assert set(table.task) == {"years"} and (tmp_path / "figures/heads.png").exists()
+
+
 def test_the_manifest_says_how_the_run_was_made(full_run):
     manifest = json.loads((full_run / "manifest.json").read_text())
     assert manifest["format_version"] == 1 and manifest["settings"]["seed"] == 42
@@ -117,7 +159,11 @@ def test_the_manifest_says_how_the_run_was_made(full_run):
 
 def test_the_report_is_one_offline_file_that_leads_with_answers(full_run):
     html = (full_run / "report.html").read_text("utf-8")
-    assert html.index("Can the model compare") < html.index("<img")
+    assert (
+        html.index("Is there an ordered code")
+        < html.index("Can the model compare")
+        < html.index("<img")
+    )
     assert html.count('src="data:image/png') == html.count("src=") >= 4
     assert "http" not in html.split("<body>")[0] and ">nan" not in html
 
@@ -209,4 +255,4 @@ def test_the_gallery_script(full_run, paper, tmp_path):
         shutil.copytree(paper / part, tmp_path / "repo" / part, copy_function=shutil.copyfile)
     runpy.run_path(ROOT / "figures/redraw.py")["redraw"](full_run, tmp_path / "repo", tmp_path)
     drawn = {path.name for path in tmp_path.glob("*.png")}
-    assert len(drawn) == 8 and drawn < {path.name for path in ROOT.glob("figures/*.png")}
+    assert len(drawn) == 12 and drawn < {path.name for path in ROOT.glob("figures/*.png")}

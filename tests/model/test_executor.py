@@ -50,7 +50,8 @@ def test_a_short_sliding_window_is_respected():
 def test_a_failed_intervention_leaves_every_block_running(lm):
     baseline = lm.score("It was 5", ["A"])
     with pytest.raises(ZeroDivisionError):
-        list(lm.executor.next_tokens([Job((0, 9), 1, 0)], (), Intervention(2, lambda s, e: 1 / 0)))
+        failing = Intervention(2, {"blocks.2.hook_resid_pre": lambda values, cells: 1 / 0})
+        lm.executor.next_tokens([Job((0, 9), 1, 0)], print, (), failing)
     assert lm.score("It was 5", ["A"]) == baseline
 
 

@@ -76,7 +76,7 @@ def test_a_chat_turn_has_one_bos_also_through_a_ready_made_bridge(smollm2):
     for lm in (smollm2, handed):
         prompt = lm.encoder.encode(QUESTION, chat=True)
         assert list(prompt.ids) == expected
-        (a,), (b,) = Question.encode(lm.encoder, prompt, [["A"], ["B"]]).options
+        (a,), (b,) = Question.encode(lm.encoder, prompt, [["A"], ["B"]]).options.spelt
         assert a != b and lm.encoder.bos not in (*a, *b)
 
 

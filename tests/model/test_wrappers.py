@@ -11,7 +11,7 @@ from transformer_lens.model_bridge.sources import build_bridge_from_module
 import tiny
 import weber_mi as wm
 from weber_mi.core.layers import site
-from weber_mi.hooks.steering import random_directions
+from weber_mi.hooks.steering import random_bases
 
 KINDS = ["llama", "gpt2", "mistral", "qwen2", "gpt_neox", "bridge"]
 if version("transformer-lens").startswith("3."):
@@ -77,7 +77,7 @@ def test_steering_equals_a_torch_hook_on_transformers(pair, layer):
         position = len(plain(lm, "<s><user>" + row.prompt.split(" or B)")[0])) - 1
         state = tiny.hidden_states(hf, ids)[layer, position]
         gap = (acts.states[layer, -1].mean(axis=0) - state) @ axis.vector
-        vector = axis.vector if row.control < 0 else random_directions(1, 32, 3)[0]
+        vector = axis.vector if row.control < 0 else random_bases(1, axis, 3)[0, 0]
         shift = torch.zeros(len(ids) + 1, 32)
         shift[position] = torch.tensor(row.dose * gap * vector)
         with block.register_forward_pre_hook(lambda m, args, s=shift: (args[0] + s, *args[1:])):

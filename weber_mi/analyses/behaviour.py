@@ -71,7 +71,7 @@ def behaviour(trials: Trials, *, resamples: int = RESAMPLES, seed: int = PAPER_S
         **accuracy.columns("accuracy"),
         "status": status,
         **_descriptives(table),
-        **(DevianceTest() if status in UNINFORMATIVE else _deviance(table))._asdict(),
+        **(DevianceTest() if status in UNINFORMATIVE else deviance(table))._asdict(),
         **fraction.columns("weber_fraction"),
         "weber_status": fraction.status,
         "weber_note": fraction.reason,
@@ -119,8 +119,8 @@ def _descriptives(table: pd.DataFrame) -> dict[str, float]:
     }
 
 
-def _deviance(table: pd.DataFrame) -> DevianceTest:
-    """On nominal values and valid answers, as in the paper."""
+def deviance(table: pd.DataFrame) -> DevianceTest:
+    """H2's test of scored trials: on nominal values and valid answers, as in the paper."""
     table = table.assign(weight=pair_weights(table))
     table = table[table["valid"].fillna(True) & table["ratio"].notna()]
     ratio, baseline, correct, weight = (

@@ -41,7 +41,7 @@ def causal(steering: Steering) -> Causal:
     table = table.assign(
         p_before=expit(side * table["logit_before"]),
         delta_p=side * change,
-        delta_p_pushed=np.sign(table["push"]) * change,
+        delta_p_pushed=np.sign(table["push"]) * table["favours"] * change,
         size=change.abs(),
     )
     rows = [

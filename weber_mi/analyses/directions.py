@@ -1,29 +1,20 @@
-"""The magnitude direction of Paradigm D, and the layer at which the paper would steer it."""
+"""Fit a direction, a subspace or a curve to the centroids, and choose the layer to steer."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
 from weber_mi.core.activations import Activations, Distances, rdm
-from weber_mi.core.direction import Direction
+from weber_mi.core.codes import CONTROLS, Curve, Direction, Subspace, polynomials
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.core.layers import site
+from weber_mi.stats.ridge import Line, Points, Targets, ridge
 from weber_mi.stats.scaling import coordinates
+from weber_mi.stimuli.domain import PAPER_SEED
 
-Points = Float[np.ndarray, "item width"]
-Targets = Float[np.ndarray, " item"]
-Line = tuple[Float[np.ndarray, " width"], float]
-"""The weights and intercept that predict log magnitude from a state."""
-
-
-def _ridge(points: Points, targets: Targets) -> Line:
-    # Solved through the SVD, which stays stable when the states are huge and alpha is negligible.
-    centre = points.mean(axis=0)
-    u, s, vt = np.linalg.svd(points - centre, full_matrices=False)
-    weights = vt.T @ (s / (s**2 + 1.0) * (u.T @ (targets - targets.mean())))
-    return weights, targets.mean() - centre @ weights
+_HIGHEST_DEGREE = 12
 
 
 def _first_component(points: Points, targets: Targets) -> Line:
@@ -35,25 +26,86 @@ def _first_component(points: Points, targets: Targets) -> Line:
 
 # Each method with the R2 that the paper requires of it: for PC1, a correlation above 0.8.
 METHODS: dict[str, tuple[Callable[[Points, Targets], Line], float]] = {
-    "ridge": (_ridge, 0.5),
+    "ridge": (ridge, 0.5),
     "pc1": (_first_component, 0.8**2),
 }
 
 
-def fit_direction(activations: Activations, *, layer: int, method: str = "ridge") -> Direction:
+def fit_direction(
+    activations: Activations, *, layer: int, method: str = "ridge", seed: int = PAPER_SEED
+) -> Direction:
     """The direction of log magnitude among the centroids, by "ridge" (alpha 1) or "pc1"."""
-    site(layer, activations.n_blocks)
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    centroids, targets = activations.centroids(layer), np.log(activations.values)
+    centroids, origin = _centroids(activations, layer, method)
+    targets, rng = np.log(activations.values), np.random.default_rng(seed)
+    fits = [METHODS[method][0](centroids, targets)]
+    fits += [ridge(centroids, rng.permutation(targets)) for _ in range(CONTROLS)]
+    vectors = np.array([weights / np.linalg.norm(weights) for weights, _ in fits])
+    along = centroids @ vectors[0]
+    r2, held_out_r2, valid = _quality(coordinates(rdm(centroids, "euclidean")), targets, method)
+    return Direction(
+        basis=vectors[:1],
+        shuffled=vectors[1:],
+        slope=float(np.polyfit(targets - targets.mean(), along, 1)[0]),
+        smallest=float(along[targets.argmin()]),
+        largest=float(along[targets.argmax()]),
+        r2=r2,
+        held_out_r2=held_out_r2,
+        valid=valid,
+        **origin,
+    )
+
+
+def fit_subspace(activations: Activations, *, layer: int, rank: int = 4) -> Subspace:
+    """The first `rank` principal components of the centroids."""
+    centroids, origin = _centroids(activations, layer, "subspace")
+    _, sizes, axes = np.linalg.svd(centroids - origin["centre"], full_matrices=False)
+    if not 1 <= rank <= (most := int((sizes > 1e-9 * sizes[0]).sum())):
+        raise InputError(f"The centroids span {most} dimensions. Give a rank from 1 to {most}.")
+    variance = float((sizes[:rank] ** 2).sum() / (sizes**2).sum())
+    return Subspace(basis=axes[:rank], variance=variance, **origin)
+
+
+def fit_curve(activations: Activations, *, layer: int, degree: int | None = None) -> Curve:
+    """A polynomial through the centroids, by default of the degree that best predicts one left out.
+
+    The two end magnitudes are never the one left out, since a curve is not used past them.
+    """
+    centroids, origin = _centroids(activations, layer, "curve")
+    values, centred = activations.values, centroids - origin["centre"]
+    most = min(_HIGHEST_DEGREE, len(set(values)) - 3)
+    if not 1 <= (1 if degree is None else degree) <= most:
+        raise InputError(f"With {len(set(values))} magnitudes, a curve's degree is 1 to {most}.")
+    inner = (values.min() < values) & (values < values.max())
+
+    def held_out_r2(degree: int) -> float:
+        terms = polynomials(values, values, degree)
+        hat = terms @ np.linalg.pinv(terms)
+        errors = (centred - hat @ centred)[inner] / (1 - hat.diagonal())[inner, None]
+        return float(1 - (errors**2).sum() / (centred[inner] ** 2).sum())
+
+    degree = degree or max(range(1, most + 1), key=held_out_r2)
+    weights = np.linalg.lstsq(polynomials(values, values, degree), centred)[0][1:]
+    basis = np.linalg.svd(weights, full_matrices=False)[2]
+    fit = {"coefficients": weights @ basis.T, "held_out_r2": held_out_r2(degree)}
+    return Curve(basis=basis, degree=degree, **fit, **origin)
+
+
+def _centroids(activations: Activations, layer: int, method: str) -> tuple[Points, dict[str, Any]]:
+    """With what every code records of where it comes from."""
+    site(layer, activations.n_blocks)
+    centroids = activations.centroids(layer)
     if not _varies(centroids):
         raise InputError(f"All magnitudes have the same state at layer {layer}. Use a later layer.")
-    weights, _ = METHODS[method][0](centroids, targets)
-    vector = weights / np.linalg.norm(weights)
-    smallest, largest = (centroids[[targets.argmin(), targets.argmax()]] @ vector).tolist()
-    quality = _quality(coordinates(rdm(centroids, "euclidean")), targets, method)
-    origin = (layer, activations.model, activations.domain, method)
-    return Direction(vector, *origin, smallest, largest, *quality)
+    return centroids, {
+        "centre": centroids.mean(axis=0),
+        "fitted_on": activations.values,
+        "layer": layer,
+        "model": activations.model,
+        "domain": activations.domain,
+        "method": method,
+    }
 
 
 def direction_table(data: Activations | Distances) -> pd.DataFrame:

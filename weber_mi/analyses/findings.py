@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from weber_mi.analyses.answer import QUESTIONS, shown
 from weber_mi.analyses.exploratory import NARROW_RANGE
 from weber_mi.analyses.hypotheses import at_probe_layer, h1_layers, h3_layers
 from weber_mi.analyses.tables import Tables, rows, task_name
+from weber_mi.core.estimate import Estimate
+from weber_mi.stats.patching import gap_warning
 
 LOW_MASS = 0.5
 
@@ -21,8 +24,16 @@ class Finding(NamedTuple):
 
 
 def findings(tables: Tables) -> list[Finding]:
-    writers = {"geometry": _geometry, "behaviour": _behaviour, "precision": _precision}
-    writers["steering"] = _steering
+    """The verdicts come first, and then the paper's paradigms."""
+    writers = {
+        "verdicts": _verdicts,
+        "accounts": _accounts,
+        "geometry": _geometry,
+        "behaviour": _behaviour,
+        "precision": _precision,
+        "steering": _steering,
+        "heads": _heads,
+    }
     return [each for name, write in writers.items() if name in tables for each in write(tables)]
 
 
@@ -49,7 +60,7 @@ def cautions(tables: Tables) -> list[str]:
             "H1 and H3 are the paper's rules, and are easy to meet: an untrained model can pass "
             "H1, and a perfectly linear code passes H3."
         )
-    return found
+    return found + (gap_warning(tables["heads"]) if "heads" in tables else [])
 
 
 def _task(row: Any) -> str:
@@ -69,6 +80,39 @@ def _narrow(tables: Tables, domain: str) -> bool:
     return bool(values.max() < NARROW_RANGE * values.min())
 
 
+def _verdicts(tables: Tables) -> Iterator[Finding]:
+    for name, question in QUESTIONS.items():
+        for row in rows(tables, "verdicts", question=name).itertuples():
+            yield Finding(question, row.domain, row.answer.replace("_", " "), row.evidence)
+
+
+def _accounts(tables: Tables) -> Iterator[Finding]:
+    for domain, table in tables["accounts"].groupby("domain", sort=False):
+        table = table.assign(
+            name=(table["account"].str.replace("_", " ") + " " + table["form"]).str.strip()
+        )
+        short, detail = "none", "No account clearly predicts the held-out distances."
+        for _, row in table[table["winner"]].iterrows():
+            short, detail = row["name"], f"Its R² is {shown(Estimate.of(row, 'r2'))}"
+            detail += (
+                f", of a possible {row['noise_ceiling']:.2f}." if row["noise_ceiling"] > 0 else "."
+            )
+            if tied := ", ".join(table["name"][table["tied"] & ~table["winner"]]):
+                detail += f" It can't be told from: {tied}."
+        yield Finding("Which account best predicts held-out distances?", domain, short, detail)
+
+
+def _heads(tables: Tables) -> Iterator[Finding]:
+    top = tables["heads"].dropna(subset="effect").nlargest(3, "effect")
+    each = [f"{row['patch']} {shown(Estimate.of(row, 'effect'))}" for _, row in top.iterrows()]
+    short, detail = ", ".join(top["patch"]), f"Shares of the clean-corrupt gap: {', '.join(each)}."
+    if top.empty:
+        short, detail = "can't tell", "Clean and corrupt prompts get nearly the same answers."
+    yield Finding(
+        "Which heads restore the answer most?", _task(tables["heads"].iloc[0]), short, detail
+    )
+
+
 def _geometry(tables: Tables) -> Iterator[Finding]:
     counts = h1_layers(tables["geometry"]).xs("cosine", level="metric")
     for domain, count in counts.iterrows():
@@ -79,7 +123,12 @@ def _geometry(tables: Tables) -> Iterator[Finding]:
         if _narrow(tables, domain):
             short, detail = "can't tell", "Over so narrow a range, log and linear are alike."
         detail += f" Mean rho is {rho['log']:z.2f} for log and {rho['linear']:z.2f} for linear."
-        yield Finding("Is the geometry closer to log than to linear?", domain, short, detail)
+        yield Finding(
+            "By the paper's rule, is the geometry closer to log than to linear?",
+            domain,
+            short,
+            detail,
+        )
 
 
 def _behaviour(tables: Tables) -> Iterator[Finding]:
@@ -116,7 +165,9 @@ def _precision(tables: Tables) -> Iterator[Finding]:
                 "between all neighbours."
             )
         short = "yes" if count.passing > count.layers / 2 else "no"
-        yield Finding("Does raw precision fall with magnitude?", domain, short, detail)
+        yield Finding(
+            "By the paper's rule, does raw precision fall with magnitude?", domain, short, detail
+        )
 
 
 def _steering(tables: Tables) -> Iterator[Finding]:
@@ -140,4 +191,6 @@ def _steering(tables: Tables) -> Iterator[Finding]:
             short = "more than random directions, but not the way it pushes"
         else:
             short = "not clearly more than random directions"
-        yield Finding("Does steering the magnitude move the answer?", _task(row), short, detail)
+        yield Finding(
+            "Does the paper's steering beat random directions?", _task(row), short, detail
+        )

@@ -1,10 +1,12 @@
 """Paradigm A: which scale of magnitude do the distances between representations follow?"""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from weber_mi.analyses.accounts import ACCOUNTS, Account, fixed
 from weber_mi.core.activations import METRICS, Activations, Distances, rdm
 from weber_mi.core.errors import InputError
 from weber_mi.core.layers import primary_layers
@@ -15,6 +17,7 @@ from weber_mi.stats.scaling import differences, fit_power, information, r_square
 from weber_mi.stimuli.domain import PAPER_SEED
 
 PERMUTATIONS = 10_000
+PAPERS_ACCOUNTS = ("linear", "log", "power")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +37,16 @@ class Geometry(Result):
 
 
 def geometry(
-    data: Activations | Distances, *, permutations: int = PERMUTATIONS, seed: int = PAPER_SEED
+    data: Activations | Distances,
+    *,
+    rivals: Mapping[str, Account] = ACCOUNTS,
+    permutations: int = PERMUTATIONS,
+    seed: int = PAPER_SEED,
 ) -> Geometry:
-    """RSA with Mantel tests, and the linear, log and power fits, at every layer."""
+    """RSA with Mantel tests, and the linear, log and power fits, at every layer.
+
+    So too for those of the `rivals` that have no weights to fit. `wm.rivals` scores them all.
+    """
     distances = data.distances()
     values, layers = distances.values, np.arange(distances.n_blocks + 1)
     if len(np.unique(values)) < 4 or values.min() <= 0:
@@ -53,8 +63,10 @@ def geometry(
     agreement = _carrier_agreement(data) if isinstance(data, Activations) else np.nan
 
     parts = []
-    for account, scale in {"linear": values, "log": np.log(values), "power": values**0.5}.items():
-        predicted, rng = differences(scale), np.random.default_rng(seed)
+    scales = differences(np.stack([values, np.log(values), values**0.5]))
+    papers = dict(zip(PAPERS_ACCOUNTS, scales, strict=True))
+    for account, predicted in (papers | fixed(distances.items, rivals) | papers).items():
+        rng = np.random.default_rng(seed)
         rho, p = mantel(observed, predicted, permutations=permutations, rng=rng)
         if account == "power":
             exponent, r2, at_bound = fit_power(observed, values)

@@ -1,10 +1,9 @@
 """Scoring: the one place where a model's answer is compared with the key."""
 
-import numpy as np
 import pandas as pd
 
 from weber_mi.core.errors import InputError
-from weber_mi.stats.intervals import Clusters
+from weber_mi.stats.intervals import Clusters, clusters_of_pairs
 
 NEARLY_ALL = 0.95
 REQUIRED = (
@@ -44,5 +43,4 @@ def clusters(table: pd.DataFrame) -> Clusters:
     The design repeats some pairs many times and a model answers a repeat alike, so neither a
     repeat nor the swapped order is new evidence.
     """
-    pairs = list(map(frozenset, zip(table["text_a"], table["text_b"], strict=True)))
-    return pd.factorize(np.array(pairs, dtype=object))[0]
+    return clusters_of_pairs(table["text_a"], table["text_b"])

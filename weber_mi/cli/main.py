@@ -36,13 +36,24 @@ def run(
         ),
     ] = "gpt2",
     out: Annotated[Path | None, Option(show_default="runs/MODEL", help="The run folder.")] = None,
-    quick: Annotated[bool, Option("--quick", help="Every probe, but a sample of trials.")] = False,
+    quick: Annotated[
+        bool, Option("--quick", help="A sample of the dense design and of the trials.")
+    ] = False,
     only: Annotated[
         str | None,
-        Option(metavar="STAGE,...", help="geometry, behaviour, precision, causal, controls."),
+        Option(
+            metavar="STAGE,...",
+            help="geometry, behaviour, precision, causal, controls; heads only if named.",
+        ),
     ] = None,
     domain: Annotated[
         list[str] | None, Option(help="numerical, temporal, spatial or years. May be repeated.")
+    ] = None,
+    untrained: Annotated[
+        bool, Option("--untrained", help="Measure the model with freshly drawn weights.")
+    ] = False,
+    counts: Annotated[
+        Path | None, Option(help="Corpus counts of 1-1000, for the frequency account.")
     ] = None,
     seed: Annotated[int, Option(help="42 gives the paper's stimuli.")] = 42,
     device: Annotated[
@@ -66,6 +77,8 @@ def run(
         device=device,
         dtype=dtype,
         quick=quick,
+        untrained=untrained,
+        counts=str(counts) if counts else None,
         seed=seed,
         **_given(stages=_listed([only] if only else []), domains=_listed(domain or [])),
         **_given(permutations=permutations, resamples=resamples),
@@ -86,6 +99,50 @@ def analyse(
     changes = _given(permutations=permutations, resamples=resamples)
     saved.manifest.settings = saved.manifest.settings.model_copy(update=changes)
     terminal.analyse_and_summarise(saved)
+
+
+@app.command()
+def check(
+    domain: Annotated[str, Option(help="numerical, temporal, spatial or years.")] = "numerical",
+    model: Annotated[
+        str | None, Option(help="Whose tokens to show. No weights are loaded.")
+    ] = None,
+    quick: Annotated[bool, Option("--quick", help="The dense design of a quick run.")] = False,
+    simulations: Annotated[int, Option(min=0, help="For each planted code; 0 skips them.")] = 20,
+    seed: Annotated[int, Option(min=0)] = 42,
+) -> None:
+    """Show a domain's items and tokens, how far the accounts are confounded, and the power."""
+    from weber_mi.runs.check import designs
+
+    for name, design in designs(domain, model, quick=quick, seed=seed).items():
+        terminal.heading(f"The {name} design: {design.items['value'].nunique()} magnitudes")
+        terminal.items(design.items)
+        terminal.say(
+            "Spearman's rho between the accounts. Near 1, these items can't tell them apart."
+        )
+        terminal.table(design.confounds().round(2).rename_axis("account").reset_index())
+        if simulations:
+            with terminal.step("simulating"):
+                power = design.power(simulations, seed)
+            terminal.say(f"How often the answer is yes, in {simulations} simulations of each code.")
+            terminal.table(power.map("{:.0%}".format).reset_index())
+
+
+@app.command()
+def selftest(
+    device: Annotated[str | None, Option(show_default="the GPU, if any")] = None,
+) -> None:
+    """Check this installation on GPT-2, against published results and a negative control."""
+    from weber_mi.runs.selftest import selftest
+
+    checks = selftest(device, terminal.step)
+    terminal.table(checks)
+    if not checks["passed"].all():
+        raise WeberError(
+            f"{(~checks['passed']).sum()} of {len(checks)} checks failed, so don't trust this "
+            "installation. Reinstall with `pip install -c constraints.txt .`, or try --device cpu."
+        )
+    terminal.say(f"All {len(checks)} checks passed.")
 
 
 @app.command()

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
+from rich.columns import Columns
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
+from rich.text import Text
 
 from weber_mi.core import progress
 
@@ -40,6 +42,20 @@ def table(frame: "pd.DataFrame") -> None:
     for row in spoken(frame).itertuples(index=False):
         shown.add_row(*map(cell, row))
     out.print(shown)
+
+
+def heading(text: str) -> None:
+    out.print(f"\n{text}", style="bold")
+
+
+def items(frame: "pd.DataFrame") -> None:
+    """Each text with its value, where that differs, and the token that is read, if it is known."""
+    entries = []
+    for item in frame.to_dict("records"):
+        value = "" if item["text"] == f"{item['value']:.10g}" else f" = {item['value']:.10g}"
+        read = f", read at {item['read']}" if "read" in item else ""
+        entries.append(Text(f"{item['text']}{value}{read}"))
+    out.print(Columns(entries, padding=(0, 3), column_first=True), "")
 
 
 def report(folder: Path, remark: str = "") -> None:
@@ -87,7 +103,7 @@ def analyse_and_summarise(run: "Run") -> None:
     for row in tables["hypotheses"].itertuples():
         verdicts.setdefault(row.verdict.replace("_", " "), []).append(row.hypothesis)
     for question, groups in answers.items():
-        out.print(f"\n{question}", style="bold")
+        heading(question)
         for answer, subjects in groups.items():
             line = f"  {answer}: {', '.join(subjects)}"
             out.print(textwrap.fill(line, out.width, subsequent_indent=" " * 6))

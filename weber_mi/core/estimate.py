@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import isnan, nan
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 Status = Literal["ok", "at_bound", "not_identified"]
 
@@ -21,6 +21,11 @@ class Estimate:
     def refused(cls, reason: str) -> Self:
         """No value at all: NaN, so that it can't end up in a table as a number."""
         return cls(nan, status="not_identified", reason=reason)
+
+    @classmethod
+    def of(cls, row: Any, name: str) -> Self:
+        """From a row with the `columns` of that name."""
+        return cls(row[name], row[f"{name}_low"], row[f"{name}_high"])
 
     def columns(self, name: str) -> dict[str, float]:
         """The value and its interval as the table columns `name`, `name_low` and `name_high`."""

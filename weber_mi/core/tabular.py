@@ -47,3 +47,27 @@ class Steering(Tabular):
     the random directions of the same length. `push` is the signed length that was added.
     `logit_before` and `logit` are the log odds of option A without and with it.
     """
+
+
+@dataclass(frozen=True, eq=False)
+class Shifts(Tabular):
+    """Answers under named doses, a row for each prompt, dose and control.
+
+    `kind` is "fitted" for the code itself, "random" or "shuffled" for the controls that `control`
+    numbers, and "text" for a real edit of the prompt. `expected` is the sign by which the dose
+    should move option A's log odds from `logit_before` to `logit`.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class Patching(Result):
+    """`table` has a row for each patch, and `prompts` one for each prompt too.
+
+    `effect` is the share of the gap between clean and corrupt prompts that the patch accounts for.
+    """
+
+    prompts: pd.DataFrame = field(repr=False)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        heads = (self.table["component"] == "head").all()
+        return {"heads" if heads else "patching": self.table}

@@ -102,6 +102,41 @@ def _steering(tables: Tables) -> pd.DataFrame:
     )
 
 
+def _accounts(tables: Tables) -> pd.DataFrame:
+    table = tables["accounts"]
+    table = table.assign(
+        cell=with_interval(table.round(2), "r2"), account=table["account"].str.replace("_", " ")
+    )
+    wide = table.pivot(index="account", columns="domain", values="cell")
+    return wide.loc[table["account"].unique(), table["domain"].unique()].reset_index()
+
+
+def _fixed_step(tables: Tables) -> pd.DataFrame:
+    table = tables["fixed_step"]
+    return table[["domain", "step", "steps"]].assign(
+        r=with_interval(table, "r"), falls=table["falls"]
+    )
+
+
+def _heads(tables: Tables) -> pd.DataFrame:
+    table = tables["heads"].loc[tables["heads"]["change"].abs().nlargest(10).index]
+    shown = {name: with_interval(table, name) for name in ("effect", "change", "gap")}
+    return pd.DataFrame({"task": _tasks(table), "head": table["patch"], "n": table["n"], **shown})
+
+
+def formats(tables: Tables) -> pd.DataFrame:
+    table = tables["formats"]
+    shown = {
+        "task": _tasks(table),
+        **table[["format", "pairs"]],
+        "accuracy": with_interval(table.round(2), "accuracy"),
+        "AUC": with_interval(table.round(2), "auc"),
+        "Weber fraction": with_interval(table, "weber_fraction"),
+        "why there is none": table["note"],
+    }
+    return pd.DataFrame(shown)
+
+
 def constancy(tables: Tables) -> pd.DataFrame:
     table = tables["constancy"]
     return pd.DataFrame(
@@ -134,6 +169,14 @@ def periodicity(tables: Tables) -> pd.DataFrame:
 # Heading, explanation, the table that it needs, and its digest.
 EXPLORATORY = (
     (
+        "Each format's sensitivity",
+        "AUC is the chance that a trial whose key is A has higher odds for A than one whose key "
+        "is B. It shows sensitivity that a bias hides. The Weber fraction is fitted apart from "
+        "biases.",
+        "formats",
+        formats,
+    ),
+    (
         "Is sensitivity the same at every baseline? (E3)",
         "Under Weber's law, d-prime at a given ratio doesn't vary with the baseline. Cochran's Q "
         "compares only the baselines that have a Weber fraction of their own.",
@@ -151,6 +194,38 @@ EXPLORATORY = (
 
 # Heading, explanation, figure and table.
 PARADIGMS = (
+    (
+        "Rival accounts",
+        "Each account is fitted to the mean distances of the primary layers on half the "
+        "magnitudes, and scored on the other half. The winner is the simplest one that the best "
+        "doesn't clearly beat. Unique R² is what a mixture of all the accounts loses without this "
+        "one. The middle panels read held-out magnitudes with a ridge probe, and from the first "
+        "PCA and PLS axes.",
+        "rivals",
+        _accounts,
+    ),
+    (
+        "Precision per unit of magnitude",
+        "The distance between magnitudes that lie a fixed step apart. It falls under a log code, "
+        "and is flat under a linear one. r is its correlation with the step's log ratio.",
+        "fixed_step",
+        _fixed_step,
+    ),
+    (
+        "Steering both ways",
+        "Operand A is pushed down and up by half the span of the probes. A direction that the "
+        "model uses beats random directions, and those fitted to shuffled labels, in both signs.",
+        "shifts",
+        lambda tables: None,
+    ),
+    (
+        "Attention heads",
+        "A corrupt prompt has an operand that changes the answer. Each head's output at the last "
+        "position is restored from the clean prompt. The effect is the share of the gap in log "
+        "odds that comes back. Heads overlap, so effects need not add up to one.",
+        "heads",
+        _heads,
+    ),
     (
         "A. Geometry",
         "Each magnitude is read at its last token in several sentences. Distances between the "

@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -28,6 +29,7 @@ def run_report(
     tables: Tables,
     warnings: Sequence[str],
     files: Mapping[str, bytes],
+    explorer: Sequence[Mapping[str, Any]],
 ) -> bytes:
     """The answers and warnings first, then the paper's hypotheses, then each paradigm."""
     sections = [
@@ -50,7 +52,9 @@ def run_report(
     answers: dict[str, list] = {}
     for finding in findings(tables):
         answers.setdefault(finding.question, []).append(finding)
-    return page(title, facts, sections, files, answers=answers, warnings=warnings)
+    return page(
+        title, facts, sections, files, answers=answers, warnings=warnings, explorer=explorer
+    )
 
 
 def paper_sections(typeset: Tables, files: Mapping[str, bytes]) -> list[Section]:
@@ -77,6 +81,7 @@ def page(
     *,
     answers: Mapping[str, Sequence] | None = None,
     warnings: Sequence[str] = (),
+    explorer: Sequence[Mapping[str, Any]] = (),
 ) -> bytes:
     loader = PackageLoader("weber_mi.figures", "templates")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
@@ -89,6 +94,7 @@ def page(
         answers=answers or {},
         warnings=warnings,
         sections=sections,
+        explorer=explorer,
         tables=sorted(name for name in files if name.endswith(".csv")),
     )
     return html.encode()

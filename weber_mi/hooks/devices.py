@@ -1,4 +1,6 @@
-"""Choose a device and a dtype, and refuse a model that won't fit."""
+"""Choose a device and a dtype, and fit a model and its batches into its memory."""
+
+from typing import Any
 
 import psutil
 import torch
@@ -7,6 +9,9 @@ from weber_mi.core.errors import InputError, unknown
 
 DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32}
 _SHORT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
+_BATCH_BYTES = 512 * 2**20
+_CPU_BATCH_TOKENS = 768
+"""More would not be faster: a CPU's batch should stay within its caches."""
 
 
 def choose_device(requested: str | torch.device | None) -> torch.device:
@@ -43,8 +48,8 @@ def choose_dtype(requested: str | torch.dtype | None, device: torch.device) -> s
 
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
-        torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info(device)[0]
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
     if device.type == "mps":
         return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
     return psutil.virtual_memory().available
@@ -58,3 +63,21 @@ def check_fits(name: str, parameters: int, dtype: str, device: torch.device) -> 
             f"{name} needs {needed / 2**30:,.1f} GiB for its weights in {dtype}, but {device} has "
             f"{free / 2**30:,.1f} GiB free. Use {halve}another --device or a smaller model."
         )
+
+
+def batch_budget(cfg: Any, device: torch.device, row_tokens: int) -> tuple[int, int]:
+    """How many tokens a batch may hold, and at how many of them it may compute logits."""
+    allowed = min(_BATCH_BYTES, free_bytes(device) // 2)
+    hidden = 3 * (cfg.d_mlp or 4 * cfg.d_model) + 10 * cfg.d_model
+    # Attention scores and logits are in FP32, and about three copies of each are alive at once.
+    tokens = allowed // (hidden * cfg.dtype.itemsize + 12 * cfg.n_heads * row_tokens)
+    most = _CPU_BATCH_TOKENS if device.type == "cpu" else tokens
+    return min(tokens, most), min(allowed // (12 * cfg.d_vocab), most // 3)
+
+
+def out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception of its own for this."""
+    words = ("out of memory", "can't allocate memory")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
+        each in str(error) for each in words
+    )

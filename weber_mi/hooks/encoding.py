@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from weber_mi.core.errors import InputError
 
 Tokens = tuple[int, ...]
@@ -83,6 +85,18 @@ class Encoder:
         if at < 0:
             raise InputError(f"The chat template rewrites the prompt {text!r}. Pass chat=False.")
         return full, at - (len(text) - len(text.lstrip()))
+
+
+def read_probes(encoder: Encoder, probes: pd.DataFrame) -> tuple[list[Tokens], pd.DataFrame]:
+    """Each sentence up to its magnitude's last token, and the table with what is read there."""
+    encoded = [encoder.encode(sentence) for sentence in probes["sentence"]]
+    spans = list(map(Encoded.tokens_of, encoded, probes["start"], probes["end"]))
+    prefixes = [each.ids[: span.stop] for each, span in zip(encoded, spans, strict=True)]
+    return prefixes, probes.assign(
+        token=[encoder.tokenizer.decode(prefix[-1:]) for prefix in prefixes],
+        position=[span[-1] for span in spans],
+        n_tokens=[len(span) for span in spans],
+    )
 
 
 def _document_start(tokenizer: Any, config_bos: int | None) -> int:

@@ -1,71 +1,59 @@
-"""The one way to run the model. Capture, scoring and steering are all lists of jobs."""
+"""The one way to run the model. Capture, scoring, steering and patching are all lists of jobs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from weber_mi.core import progress
 from weber_mi.core.errors import InputError, WeberError
 from weber_mi.core.layers import site
+from weber_mi.hooks.batch import Batch, Cells
+from weber_mi.hooks.devices import batch_budget, out_of_memory
+from weber_mi.hooks.encoding import Tokens
 from weber_mi.hooks.half_precision import Hook, attention_in_fp32, logits_in_fp32
-from weber_mi.hooks.packing import NO_EDIT, Job, Row, Sharing, batches, pack
+from weber_mi.hooks.packing import Job, Sharing, next_batch, pack
 
 # Architectures that tests show to honour a tree mask. Others get plain batches.
 TREE_ARCHITECTURES = ("gpt2", "llama", "mistral", "qwen2")
 _ROW_TOKENS = 192
-_BATCH_READS = 256
-NOT_FINITE_REMEDY = "Try --dtype bfloat16 or --dtype float32, and check any hooks of your own."
+_NOT_FINITE_REMEDY = "Try --dtype bfloat16 or --dtype float32, and check any hooks of your own."
+
+Edit = Callable[[Float[Tensor, "cell *shape"], Cells], Float[Tensor, "cell *shape"]]
+"""Gives the new values of a hook point at the tokens that jobs' edits reach."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Hook points' values at every token of some sequences. A token is known by its prefix."""
+
+    values: Mapping[str, Float[Tensor, "prefix *shape"]]
+    index: Mapping[Tokens, int]
+
+    def at(self, name: str, prefixes: Sequence[Tokens]) -> Float[Tensor, "cell *shape"]:
+        return self.values[name][[self.index[prefix] for prefix in prefixes]]
 
 
 @dataclass(frozen=True)
 class Intervention:
-    """Edits to the residual stream at one layer.
+    """Edits by hook name, none of which comes before `layer`.
 
-    `apply(states, edits)` returns the new states of the tokens that carry those edit numbers.
+    The blocks below that layer are not run again for each edit: its unedited stream is taken from
+    `clean`, or else recorded once.
     """
 
     layer: int
-    apply: Callable[[Float[Tensor, "cell width"], Int[Tensor, " cell"]], Tensor]
+    edits: Mapping[str, Edit]
+    clean: Recording | None = None
 
 
 class _Captured(Exception):
     """Ends a forward pass early. `stop_at_layer` differs between TransformerLens versions."""
-
-
-class _Batch:
-    """Rows as the model's inputs, with the places that are read and edited."""
-
-    def __init__(self, rows: list[Row]) -> None:
-        self.rows = rows
-        self.shape = (len(rows), max(len(row.cells) for row in rows))
-        # Padding repeats a first token, so it can't overflow unless a real token does.
-        ids, edits = np.full(self.shape, rows[0].cells[0][0]), np.full(self.shape, NO_EDIT)
-        for r, row in enumerate(rows):
-            ids[r, : len(row.cells)], edits[r, : len(row.cells)] = zip(*row.cells, strict=True)
-        self.ids, self.edits = torch.from_numpy(ids), torch.from_numpy(edits)
-        self.read = (
-            [r for r, row in enumerate(rows) for _ in row.reads],
-            [column for row in rows for column in row.reads],
-        )
-        self.jobs = [jobs for row in rows for jobs in row.reads.values()]
-
-    def tree_inputs(self, dtype: torch.dtype) -> dict[str, Tensor]:
-        # A padding cell attends to itself, so that its softmax stays finite.
-        visible = np.tile(np.eye(self.shape[1], dtype=bool), (self.shape[0], 1, 1))
-        for r, row in enumerate(self.rows):
-            for column, path in enumerate(row.paths):
-                visible[r, column, path] = True
-        mask = torch.zeros(visible.shape, dtype=dtype)
-        mask[torch.from_numpy(~visible)] = torch.finfo(dtype).min
-        positions = torch.from_numpy(visible.sum(axis=-1) - 1)
-        return {"attention_mask": mask[:, None], "position_ids": positions}
 
 
 class Executor:
@@ -89,74 +77,94 @@ class Executor:
         self, jobs: Sequence[Job], layers: Sequence[int]
     ) -> Float[Tensor, "layer job width"]:
         """The residual stream at each job's last token, on the CPU in the model's dtype."""
-        sites = [site(layer, self.n_blocks) for layer in layers]
         states = torch.empty(len(layers), len(jobs), self.model.cfg.d_model, dtype=self.dtype)
-
-        def keep(stream: Tensor, hook: Any, *, index: int, batch: _Batch) -> None:
-            if not stream.isfinite().all():
-                raise WeberError(
-                    f"The residual stream is not finite at layer {layers[index]} in {self.dtype}. "
-                    + NOT_FINITE_REMEDY
-                )
-            read = [i for i, group in enumerate(batch.jobs) for _ in group]
-            owners = [job for group in batch.jobs for job in group]
-            states[index, owners] = stream[batch.read][read].to("cpu", states.dtype)
-            if layers[index] == max(layers):
-                raise _Captured
-
-        sharing = self._sharing(jobs, ())
-        for batch in self._batches(jobs, sharing):
-            hooks = [(name, partial(keep, index=i, batch=batch)) for i, name in enumerate(sites)]
-            with suppress(_Captured):
-                self._forward(batch, sharing, hooks)
+        sites = [site(layer, self.n_blocks) for layer in layers]
+        self._read(jobs, sites, dict(zip(sites, states, strict=True)))
         return states
+
+    def record(self, jobs: Sequence[Job], names: Sequence[str]) -> Recording:
+        """Those hook points at every token of the jobs, without their edits."""
+        sequences = {job.tokens for job in jobs}
+        prefixes = sorted({tokens[: i + 1] for tokens in sequences for i in range(len(tokens))})
+        with progress.listening(None):
+            values = self._read([Job(prefix) for prefix in prefixes], names, {})
+        return Recording(values, {prefix: i for i, prefix in enumerate(prefixes)})
 
     def next_tokens(
         self,
         jobs: Sequence[Job],
+        use: Callable[[list[list[int]], Float[Tensor, "read vocab"]], None],
         hooks: Sequence[Hook] = (),
         intervention: Intervention | None = None,
-    ) -> Iterator[tuple[list[list[int]], Float[Tensor, "read vocab"]]]:
-        """Batch by batch: the jobs that end at each read, and its next-token log-probabilities."""
-        sharing = self._sharing(jobs, hooks)
-        skipped = 0
-        if intervention and intervention.layer and sharing == "tree":
-            skipped, restore = intervention.layer, self._clean_stream(jobs, intervention.layer)
-        for batch in self._batches(jobs, sharing):
+        *,
+        gradients: bool = False,
+    ) -> None:
+        """Give `use`, batch by batch, the jobs that end at each read and its log-probabilities."""
+        sharing, keys = self._sharing(jobs, hooks), _longest(jobs)
+        edits = intervention.edits if intervention else {}
+        skipped = intervention.layer if intervention and sharing == "tree" else 0
+        if intervention and skipped:
+            entry = site(skipped, self.n_blocks)
+            clean = intervention.clean or self.record(jobs, [entry])
+
+        def run(batch: Batch) -> None:
             every: list[Hook] = list(hooks)
-            if intervention:
-                name = site(intervention.layer, self.n_blocks)
-                if skipped:
-                    every.append((name, partial(restore, batch=batch)))
-                every.append((name, partial(_edit, batch=batch, intervention=intervention)))
-            every.append(("unembed.hook_in", partial(_reads_only, batch=batch)))
+            if skipped:
+                restore = partial(_replace, entry, batch.every, keys)
+                every.append((entry, restore(lambda _, cells: clean.at(entry, cells.prefixes))))
+            if len(batch.edited.rows):
+                every += [(n, _replace(n, batch.edited, keys, edit)) for n, edit in edits.items()]
+            every.append(("unembed.hook_in", lambda t, hook: batch.reads.take("", t, keys)[None]))
             if self.dtype.itemsize < 4:
                 every += logits_in_fp32(self.model)
-            logits = self._forward(batch, sharing, every, skipped)[0]
-            if not logits.isfinite().all():
-                # If the plain stream is at fault, this raises the error that names the layer.
-                self.states([jobs[group[0]] for group in batch.jobs], range(self.n_blocks + 1))
-                raise WeberError(f"The logits are not finite in {self.dtype}. {NOT_FINITE_REMEDY}")
-            yield batch.jobs, logits.float().log_softmax(dim=-1)
+            with torch.set_grad_enabled(gradients):
+                logp = self._forward(batch, sharing, every, skipped)[0].float().log_softmax(dim=-1)
+                # A NaN or an infinite logit spoils its whole row, the row's maximum included.
+                if not logp.amax(dim=-1).isfinite().all():
+                    # If the plain stream is at fault, this raises the error that names the layer.
+                    self.states([jobs[group[0]] for group in batch.jobs], range(self.n_blocks + 1))
+                    raise WeberError(
+                        f"The logits are not finite in {self.dtype}. {_NOT_FINITE_REMEDY}"
+                    )
+                use(batch.jobs, logp)
 
-    def _clean_stream(self, jobs: Sequence[Job], layer: int) -> Callable[..., Tensor]:
-        """A hook that supplies `layer` from one unedited pass: no edit changes the blocks below."""
-        sequences = {job.tokens for job in jobs}
-        prefixes = sorted({tokens[: i + 1] for tokens in sequences for i in range(len(tokens))})
-        with progress.listening(None):
-            clean = self.states([Job(prefix) for prefix in prefixes], [layer])[0]
-        where = {prefix: i for i, prefix in enumerate(prefixes)}
+        self._each_batch(jobs, sharing, run, unembeds=True, held=self.n_blocks if gradients else 1)
 
-        def restore(stream: Tensor, hook: Any, *, batch: _Batch) -> Tensor:
-            index = np.zeros(batch.shape, np.int64)
-            for r, row in enumerate(batch.rows):
-                index[r, : len(row.cells)] = [where[row.prefix(c)] for c in range(len(row.cells))]
-            return clean[torch.from_numpy(index)].to(stream)
+    def _read(
+        self, jobs: Sequence[Job], names: Sequence[str], found: dict[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """Fill `found` with each hook point at each job's last token. It stops after the last."""
+        sharing, keys = self._sharing(jobs, ()), _longest(jobs)
+        layers = {site(layer, self.n_blocks): layer for layer in range(self.n_blocks + 1)}
 
-        return restore
+        def run(batch: Batch) -> None:
+            reads = [i for i, group in enumerate(batch.jobs) for _ in group]
+            owners, waiting = [job for group in batch.jobs for job in group], set(names)
+
+            def keep(tensor: Tensor, hook: Any, *, name: str) -> None:
+                values = batch.reads.take(name, tensor, keys)
+                if not values.isfinite().all():
+                    what = f"The stream at layer {layers[name]}" if name in layers else name
+                    raise WeberError(f"{what} is not finite in {self.dtype}. {_NOT_FINITE_REMEDY}")
+                if name not in found:
+                    found[name] = torch.empty(len(jobs), *values.shape[1:], dtype=values.dtype)
+                found[name][owners] = values[reads].to(found[name])
+                waiting.discard(name)
+                if not waiting:
+                    raise _Captured
+
+            with suppress(_Captured), torch.no_grad():
+                self._forward(batch, sharing, [(n, partial(keep, name=n)) for n in waiting])
+            if waiting:
+                raise InputError(
+                    f"This model never computes {min(waiting)}. Use another component."
+                )
+
+        self._each_batch(jobs, sharing, run, unembeds=False, held=1)
+        return found
 
     def _sharing(self, jobs: Sequence[Job], hooks: Sequence[Hook]) -> Sharing:
-        longest = max((len(job.tokens) for job in jobs), default=0)
+        longest = _longest(jobs)
         if longest > self.model.cfg.n_ctx:
             raise InputError(
                 f"A prompt has {longest} tokens, but the model reads at most "
@@ -170,18 +178,46 @@ class Executor:
             return "chain"
         return "tree" if getattr(self.config, "model_type", "") in TREE_ARCHITECTURES else "chain"
 
-    def _batches(self, jobs: Sequence[Job], sharing: Sharing) -> Iterator[_Batch]:
+    def _each_batch(
+        self,
+        jobs: Sequence[Job],
+        sharing: Sharing,
+        run: Callable[[Batch], None],
+        *,
+        unembeds: bool,
+        held: int,
+    ) -> None:
+        """A batch that runs out of memory is halved, and so are those after it.
+
+        `held` is the number of blocks whose activations are in memory at once.
+        """
         rows = pack(jobs, sharing, min(_ROW_TOKENS, self.model.cfg.n_ctx))
-        budget = 768 if self.device.type == "cpu" else 2048
+        rows.sort(key=lambda row: len(row.cells))
         done, total = 0, sum(len(row.cells) for row in rows)
-        for group in batches(rows, pad=sharing == "tree", tokens=budget, reads=_BATCH_READS):
+        tokens, reads = batch_budget(self.model.cfg, self.device, max(_longest(jobs), _ROW_TOKENS))
+        tokens //= held
+        while rows:
             progress.advance(done, total)
-            yield _Batch(group)
-            done += sum(len(row.cells) for row in group)
+            group = next_batch(rows, sharing == "tree", tokens, reads if unembeds else tokens)
+            size = sum(len(row.cells) for row in group)
+            try:
+                run(Batch(group))
+            except (RuntimeError, MemoryError) as error:
+                if not out_of_memory(error):
+                    raise
+                if len(group) == 1:
+                    raise WeberError(
+                        f"{self.device} ran out of memory even for the smallest batch. Free it of "
+                        "other programs, or use another --device."
+                    ) from error
+                tokens = size // 2
+            else:
+                del rows[-len(group) :]
+                done += size
         progress.advance(total, total)
 
     def _forward(
-        self, batch: _Batch, sharing: Sharing, hooks: Sequence[Hook], skipped: int = 0
+        self, batch: Batch, sharing: Sharing, hooks: Sequence[Hook], skipped: int = 0
     ) -> Float[Tensor, "1 read vocab"]:
         if self.model.training and self.config is not None:
             raise InputError("The model is in training mode, with dropout on. Call model.eval().")
@@ -190,30 +226,17 @@ class Executor:
         if self.config is not None:
             options["use_cache"] = False
         guards = attention_in_fp32(self.model, skipped) if self.dtype.itemsize < 4 else []
-        try:
-            with torch.no_grad(), _skipping(self.model.blocks, skipped):
-                ids = batch.ids.to(self.device)
-                return self.model.run_with_hooks(ids, fwd_hooks=[*hooks, *guards], **options)
-        except torch.OutOfMemoryError as error:
-            raise WeberError(
-                f"{self.device} ran out of memory while running the model. Free it of other "
-                "programs, or use --device cpu."
-            ) from error
+        ids = torch.from_numpy(batch.ids).to(self.device)
+        with _skipping(self.model.blocks, skipped):
+            return self.model.run_with_hooks(ids, fwd_hooks=[*hooks, *guards], **options)
 
 
-def _reads_only(
-    stream: Float[Tensor, "row pos width"], hook: Any, *, batch: _Batch
-) -> Float[Tensor, "1 read width"]:
-    return stream[batch.read][None]
+def _longest(jobs: Sequence[Job]) -> int:
+    return max((len(job.tokens) for job in jobs), default=0)
 
 
-def _edit(
-    stream: Float[Tensor, "row pos width"], hook: Any, *, batch: _Batch, intervention: Intervention
-) -> Float[Tensor, "row pos width"]:
-    edited = batch.edits != NO_EDIT
-    at, result = edited.to(stream.device), stream.clone()
-    result[at] = intervention.apply(stream[at].float(), batch.edits[edited]).to(stream.dtype)
-    return result
+def _replace(name: str, cells: Cells, keys: int, edit: Edit) -> Callable[..., Tensor]:
+    return lambda t, hook: cells.put(name, t, edit(cells.take(name, t, keys).float(), cells))
 
 
 @contextmanager

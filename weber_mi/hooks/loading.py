@@ -20,6 +20,7 @@ from transformers import (
 
 from weber_mi.core.errors import InputError, WeberError
 from weber_mi.hooks.devices import DTYPES, check_fits, choose_device, choose_dtype
+from weber_mi.hooks.encoding import Encoder
 from weber_mi.hooks.model import LanguageModel
 from weber_mi.hooks.sources import Source, explained_hub_errors, resolve
 
@@ -30,18 +31,17 @@ def load(
     revision: str | None = None,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
+    untrained: int | None = None,
 ) -> LanguageModel:
     """Load an alias, a Hugging Face id or a folder as a TransformerBridge.
 
-    The default is FP16 on the GPU if there is one, and FP32 on the CPU otherwise.
+    The default is FP16 on the GPU if there is one, and FP32 on the CPU otherwise. `untrained` is a
+    seed: the model then has the same architecture and tokenizer, but freshly drawn weights.
     """
     place = choose_device(device)
     precision = choose_dtype(dtype, place)
     source = model if isinstance(model, Source) else resolve(model, revision)
-    pinned: dict[str, Any] = {
-        "revision": None if source.local else source.revision,
-        "trust_remote_code": False,
-    }
+    pinned = _pinned(source)
     with _explained_load_errors(source):
         config = AutoConfig.from_pretrained(source.id, **pinned)
         _require_decoder(config, source.id)
@@ -49,6 +49,11 @@ def load(
             size = AutoModelForCausalLM.from_config(copy.deepcopy(config)).num_parameters()
         check_fits(source.id, size, precision, place)
         tokenizer = AutoTokenizer.from_pretrained(source.id, **pinned)
+        if untrained is not None:
+            twin = _bridge(_untrained(config, place, DTYPES[precision], untrained))
+            # Each kind of device, and each dtype, draws other weights from the same seed.
+            drawn = f"untrained from seed {untrained} on {place.type} in {precision}"
+            return _assemble(twin, tokenizer, f"{source.name}, {drawn}")
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             source.id,
             dtype=DTYPES[precision],
@@ -64,6 +69,14 @@ def load(
             "random. Give a complete causal language model."
         )
     return _assemble(_bridge(network), tokenizer, source.name)
+
+
+def load_encoder(source: Source) -> Encoder:
+    """The tokenizer as `load` uses it, without the weights."""
+    with _explained_load_errors(source):
+        config = AutoConfig.from_pretrained(source.id, **_pinned(source))
+        tokenizer = AutoTokenizer.from_pretrained(source.id, **_pinned(source))
+    return Encoder(tokenizer, getattr(config, "bos_token_id", None))
 
 
 def wrap(model: Any, tokenizer: Any = None, *, name: str | None = None) -> LanguageModel:
@@ -96,6 +109,17 @@ def wrap(model: Any, tokenizer: Any = None, *, name: str | None = None) -> Langu
     sample = [p.detach().flatten()[:64].tolist() for p in model.parameters() if not p.is_meta]
     digest = hashlib.sha256(repr(sample).encode()).hexdigest()
     return _assemble(model, tokenizer, name or f"{origin or 'model'}@{digest[:12]}")
+
+
+def _pinned(source: Source) -> dict[str, Any]:
+    return {"revision": None if source.local else source.revision, "trust_remote_code": False}
+
+
+def _untrained(config: Any, device: torch.device, dtype: torch.dtype, seed: int) -> Any:
+    accelerators = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(accelerators, device_type=device.type), device:
+        torch.manual_seed(seed)
+        return AutoModelForCausalLM.from_config(config, dtype=dtype, attn_implementation="eager")
 
 
 def _assemble(model: Any, tokenizer: Any, name: str) -> LanguageModel:

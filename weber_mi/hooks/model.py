@@ -1,5 +1,6 @@
 """`LanguageModel`: everything that can be asked of a loaded model."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,21 +9,22 @@ import torch
 from jaxtyping import Float
 
 from weber_mi.core.activations import Activations
-from weber_mi.core.direction import DOSES, Direction
+from weber_mi.core.codes import CONTROLS, DOSES, Code, Direction
 from weber_mi.core.errors import InputError
-from weber_mi.core.tabular import Steering, Trials
+from weber_mi.core.tabular import Patching, Shifts, Steering, Trials
 from weber_mi.hooks import scoring, steering
-from weber_mi.hooks.encoding import Encoded, Encoder
+from weber_mi.hooks.asking import Asker
+from weber_mi.hooks.circuits import Experiment, Targets
+from weber_mi.hooks.encoding import Encoder, read_probes
 from weber_mi.hooks.executor import Executor
 from weber_mi.hooks.half_precision import Hook
+from weber_mi.hooks.inspection import Inspection, inspect
 from weber_mi.hooks.packing import Job
 from weber_mi.hooks.scoring import Question
 from weber_mi.stimuli.comparisons import Comparisons
-from weber_mi.stimuli.domain import PAPER_SEED
-from weber_mi.stimuli.probes import Probes
-
-ANSWER_CUE = "\nAnswer:"
-"""Follows a question when there is no chat template to say whose turn it is."""
+from weber_mi.stimuli.domain import PAPER_SEED, Domain
+from weber_mi.stimuli.edits import Dose
+from weber_mi.stimuli.probes import Probes, probes
 
 
 class LanguageModel:
@@ -39,18 +41,11 @@ class LanguageModel:
 
     def capture(self, probes: Probes) -> Activations:
         """The residual stream at the last token of each magnitude, at every layer."""
-        table = probes.table
-        encoded = [self.encoder.encode(sentence) for sentence in table["sentence"]]
-        spans = list(map(Encoded.tokens_of, encoded, table["start"], table["end"]))
-        jobs = [Job(each.ids[: span.stop]) for each, span in zip(encoded, spans, strict=True)]
+        prefixes, read = read_probes(self.encoder, probes.table)
+        jobs = [Job(prefix) for prefix in prefixes]
         states = self.executor.states(jobs, range(self.executor.n_blocks + 1))
         # NumPy has no BF16, and FP16 can't hold its range.
         array = (states.float() if states.dtype == torch.bfloat16 else states).numpy()
-        read = table.assign(
-            token=[self.tokenizer.decode(job.tokens[-1:]) for job in jobs],
-            position=[span[-1] for span in spans],
-            n_tokens=[len(span) for span in spans],
-        )
         shape = (len(array), len(probes.items), -1, array.shape[-1])
         return Activations(array.reshape(shape), probes.items, read, probes.domain, self.name)
 
@@ -81,16 +76,16 @@ class LanguageModel:
         self, task: Comparisons, *, chat: bool | None = None, hooks: Sequence[Hook] = ()
     ) -> Trials:
         """Ask every prompt of a task, by default in the chat template if the model has one."""
-        n, chat = len(task), self._in_chat(task, chat)
-        questions, _ = self._questions(task, chat)
+        n, asker, rows = len(task), Asker(self.encoder, task, chat), list(task.table.itertuples())
         if "foil" in task.table:
-            questions += self._questions(task, chat, "foil")[0]
-        logp, entropy, valid = scoring.score(self.executor, questions, hooks)
+            rows += [row._replace(prompt=row.foil) for row in rows]
+        questions = [each.question for each in asker.ask_all(rows)]
+        logp, _, entropy, valid = scoring.score(self.executor, questions, hooks, details=True)
         foil_says_a = logp[n:, 0] > logp[n:, 1]
         chance = foil_says_a == (task.table["key"] == "A") if len(foil_says_a) else 0.5
         return Trials(
             task.table.assign(
-                chat=chat,
+                chat=asker.chat,
                 logp_a=logp[:n, 0],
                 logp_b=logp[:n, 1],
                 option_mass=np.exp(logp[:n]).sum(axis=1),
@@ -106,7 +101,7 @@ class LanguageModel:
         direction: Direction,
         *,
         doses: Sequence[float] = DOSES,
-        controls: int = steering.CONTROLS,
+        controls: int = CONTROLS,
         chat: bool | None = None,
         seed: int = PAPER_SEED,
     ) -> Steering:
@@ -114,40 +109,141 @@ class LanguageModel:
 
         Dose 1 reaches the projection of the largest probe (for years, the smallest).
         """
-        width = self.model.cfg.d_model
-        if direction.model != self.name or len(direction.vector) != width:
+        random = self._controls(direction, controls, seed, Direction)
+        anchor = direction.largest if task.towards == "largest" else direction.smallest
+        asked = Asker(self.encoder, task, chat).ask_all()
+        return Steering(steering.to_anchor(self.executor, asked, direction, anchor, doses, random))
+
+    def shift(
+        self,
+        task: Comparisons,
+        code: Code,
+        doses: str | Sequence[str] = (),
+        *,
+        controls: int = CONTROLS,
+        chat: bool | None = None,
+        seed: int = PAPER_SEED,
+    ) -> Shifts:
+        """Move operand A along a direction, subspace or curve, both down and up.
+
+        A dose is in stimulus units, such as "times 2" or "-20 years", and is set beside a real edit
+        of the text. It uses only prompts whose operand, before and after, is a numeral within the
+        code's range that the code was not fitted on. Without doses, a direction is pushed by half
+        the span of its probes, and set against shuffled-label directions too.
+        """
+        asker, doses = Asker(self.encoder, task, chat), [doses] if isinstance(doses, str) else doses
+        random = self._controls(code, controls, seed, Code)
+        if doses:
+            both = dict.fromkeys(d for text in doses for d in Dose.both_signs(text, task.units))
+            return Shifts(steering.by_doses(self.executor, asker, code, list(both), random))
+        if not isinstance(code, Direction):
+            raise InputError(f'A {code.method} needs a dose, such as "times 2" or "-20".')
+        return Shifts(steering.both_ways(self.executor, asker.ask_all(), code, random))
+
+    def ablate(
+        self,
+        task: Comparisons,
+        code: Code,
+        *,
+        controls: int = CONTROLS,
+        chat: bool | None = None,
+        seed: int = PAPER_SEED,
+    ) -> Shifts:
+        """Remove a code from operand A's last token. Controls match its rank and the length."""
+        random = self._controls(code, controls, seed, Code)
+        asked = Asker(self.encoder, task, chat).ask_all()
+        return Shifts(steering.ablated(self.executor, asked, code, random))
+
+    def patch(
+        self,
+        task: Comparisons,
+        targets: Targets,
+        *,
+        at: str = "last",
+        to: str | None = None,
+        restore: bool = True,
+        metric: str = "logit",
+        random_sets: int = 0,
+        screen: int | None = None,
+        chat: bool | None = None,
+        seed: int = PAPER_SEED,
+    ) -> Patching:
+        """Give corrupt prompts some clean activations or, without `restore`, the reverse.
+
+        `targets` names components: "head9.1", "query9.1", "key9.1", "value9.1", "pattern9.1",
+        "mlp8", "resid3", or many with `*`. Each is patched alone; a list within the list is patched
+        together, and set against `random_sets` others of its size. `at` is "last", "operand" or
+        "all". `to` is "logits" for the direct effect, or the component that a path ends at.
+        `metric` is "logit" or "probability". With `screen`, attribution estimates every target, and
+        only that many of the strongest are patched exactly.
+        """
+        experiment = Experiment(self.executor, Asker(self.encoder, task, chat), restore, metric)
+        if screen is None:
+            return experiment.patch(targets, at, to, random_sets, seed)
+        if to or random_sets or screen < 0:
+            raise InputError("A screen takes a count of 0 or more, and no `to` or `random_sets`.")
+        return experiment.screen(targets, at, screen)
+
+    def patch_heads(self, task: Comparisons, **options: Any) -> Patching:
+        """`patch` for the output of each attention head, with the same options."""
+        return self.patch(task, "head*", **options)
+
+    def sweep(
+        self,
+        task: Comparisons,
+        *,
+        restore: bool = True,
+        metric: str = "logit",
+        chat: bool | None = None,
+    ) -> Patching:
+        """Patch the stream at each layer and each token from operand A on: where is the number?"""
+        return Experiment(self.executor, Asker(self.encoder, task, chat), restore, metric).sweep()
+
+    def inspect(
+        self,
+        text: str,
+        along: str | Domain | Activations = "numerical",
+        *,
+        read: str | None = None,
+        blocks: Sequence[int] | None = None,
+        chat: bool = False,
+    ) -> Inspection:
+        """Each token's projection on the magnitude direction at each layer, and the attention.
+
+        The directions are fitted to a domain's probes, or to activations that you have captured.
+        `read` is the magnitude whose token is marked: by default the first numeral, with its unit.
+        `blocks` are those whose attention is drawn: by default all, or as many as a page can hold.
+        """
+        probed = along if isinstance(along, Activations) else self.capture(probes(along))
+        if probed.model != self.name:
             raise InputError(
-                f"This direction was fitted on {direction.model}, and means nothing in "
-                f"{self.name}. Fit one on this model's activations."
+                f"Those activations are of {probed.model}. Capture them in {self.name}."
             )
-        questions, positions = self._questions(task, self._in_chat(task, chat))
-        table = steering.steer(
-            self.executor,
-            questions,
-            positions,
-            direction,
-            anchor=direction.largest if task.towards == "largest" else direction.smallest,
-            doses=doses,
-            controls=steering.random_directions(controls, width, seed),
-        )
-        asked = task.table[["domain", "task", "pair", "order", "prompt", "value_a", "key"]]
-        asked = asked.assign(position=positions, layer=direction.layer, direction=direction.method)
-        return Steering(asked.iloc[table.pop("question")].reset_index(drop=True).join(table))
+        names = set(probed.items["unit"]) - {""}
+        suffix = "|".join(rf" {re.escape(name)}s?\b" for name in sorted(names))
+        found = re.search(re.escape(read) if read else rf"\d+(?:[.,]\d+)*(?:{suffix})?", text)
+        if read and not found:
+            raise InputError(f"{read!r} is not in the text. Give `read` a part of it.")
+        span = found.span() if found else None
+        return inspect(self.executor, self.encoder, text, probed, span, blocks, chat)
 
-    def _in_chat(self, task: Comparisons, chat: bool | None) -> bool:
-        return self.encoder.has_chat_template and not task.continuation if chat is None else chat
+    def _controls(self, code: Code, count: int, seed: int, kind: type) -> steering.Bases:
+        self._require_own(code, kind)
+        if count < 0:
+            raise InputError("The number of controls can't be negative.")
+        return steering.random_bases(count, code, seed)
 
-    def _questions(
-        self, task: Comparisons, chat: bool, column: str = "prompt"
-    ) -> tuple[list[Question], list[int]]:
-        """The task's prompts as tokens, and the position of each one's operand A."""
-        cue = "" if chat or task.continuation else ANSWER_CUE
-        questions, positions = [], []
-        for row in task.table.itertuples():
-            prompt = self.encoder.encode(getattr(row, column) + cue, chat=chat)
-            questions.append(Question.encode(self.encoder, prompt, (row.option_a, row.option_b)))
-            positions.append(prompt.tokens_of(row.start, row.end)[-1])
-        return questions, positions
+    def _require_own(self, code: Code, kind: type) -> None:
+        if not isinstance(code, kind):
+            raise InputError(
+                f"This takes no {type(code).__name__}. Pass the result of fit_direction or, to "
+                "`shift` and `ablate`, of fit_subspace or fit_curve."
+            )
+        if code.model != self.name or code.basis.shape[1] != self.model.cfg.d_model:
+            raise InputError(
+                f"This {type(code).__name__.lower()} was fitted on {code.model}, and means nothing "
+                f"in {self.name}. Fit one on this model's activations."
+            )
 
 
 def _spellings(option: str | Sequence[str]) -> Sequence[str]:

@@ -1,8 +1,7 @@
 """Lay token sequences out in rows, so that what they share is computed once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Literal, NamedTuple
 
 from weber_mi.hooks.encoding import Tokens
@@ -13,20 +12,20 @@ a sequence and its own prefixes; or only identical sequences."""
 
 NO_EDIT = -1
 Cell = tuple[int, int]
-"""A token, and the number of the edit that is made at it."""
+"""A token, and the number of the edit that reaches it."""
 
 
 class Job(NamedTuple):
-    """A sequence that is read at its last token, with edit number `edit` made at `position`."""
+    """A sequence that is read at its last token. Edit `edit` reaches it from `position` on."""
 
     tokens: Tokens
-    position: int = -1
+    position: int = 0
     edit: int = NO_EDIT
 
     def cells(self) -> tuple[Cell, ...]:
-        """An edited token differs from the plain one, so nothing after it is shared with it."""
+        """An edited token differs from the plain one, so it is shared only within its edit."""
         at = self.position
-        return tuple((t, self.edit if i == at else NO_EDIT) for i, t in enumerate(self.tokens))
+        return tuple((t, self.edit if i >= at else NO_EDIT) for i, t in enumerate(self.tokens))
 
 
 @dataclass
@@ -68,20 +67,19 @@ def pack(jobs: Sequence[Job], sharing: Sharing, width: int) -> list[Row]:
     return rows
 
 
-def batches(rows: list[Row], *, pad: bool, tokens: int, reads: int) -> Iterator[list[Row]]:
-    """Group rows, longest first, within both budgets. Without `pad`, only equal lengths mix."""
-    ordered = sorted(rows, key=lambda row: -len(row.cells))
-    for _, group in groupby(ordered, key=lambda row: pad or len(row.cells)):
-        batch: list[Row] = []
-        for row in group:
-            if batch and (
-                (len(batch) + 1) * len(batch[0].cells) > tokens
-                or sum(len(each.reads) for each in [*batch, row]) > reads
-            ):
-                yield batch
-                batch = []
-            batch.append(row)
-        yield batch
+def next_batch(rows: list[Row], pad: bool, tokens: int, reads: int) -> list[Row]:
+    """The last of rows that are sorted by length, as many as both budgets allow and at least one.
+
+    Without `pad`, only equal lengths mix.
+    """
+    batch, width = [rows[-1]], len(rows[-1].cells)
+    reads -= len(rows[-1].reads)
+    for row in reversed(rows[-max(1, tokens // width) : -1]):
+        reads -= len(row.reads)
+        if reads < 0 or not (pad or len(row.cells) == width):
+            break
+        batch.append(row)
+    return batch
 
 
 def _common_length(a: Sequence[Cell], b: Sequence[Cell]) -> int:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
-import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
 
 from weber_mi.core.errors import InputError
 from weber_mi.hooks.encoding import Encoded, Encoder, Tokens
@@ -14,14 +15,45 @@ from weber_mi.hooks.executor import Executor, Intervention
 from weber_mi.hooks.half_precision import Hook
 from weber_mi.hooks.packing import NO_EDIT, Job
 
+Steps = Float[np.ndarray, " step"]
+
+
+class Options:
+    """Options as a tree of steps: a step is one token after a stem, the beginning of a spelling."""
+
+    def __init__(self, spelt: tuple[tuple[Tokens, ...], ...]) -> None:
+        self.spelt = spelt
+        paths = [[(s[:i], token) for i, token in enumerate(s)] for option in spelt for s in option]
+        steps = {step: i for i, step in enumerate(sorted({s for path in paths for s in path}))}
+        self.stems = sorted({stem for stem, _ in steps})
+        self.tokens = [np.array([t for s, t in steps if s == stem]) for stem in self.stems]
+        self.takes = np.zeros((len(paths), len(steps)))
+        """Which steps each spelling takes."""
+        for spelling, path in enumerate(paths):
+            self.takes[spelling, [steps[step] for step in path]] = 1
+        self.sizes = [len(option) for option in spelt]
+        self.starts = np.cumsum([0, *self.sizes[:-1]])
+
+    def logp(self, steps: Steps) -> Float[np.ndarray, " option"]:
+        # A token that a hook has banned has -inf, which a product with zero would turn into NaN.
+        return np.logaddexp.reduceat(self.takes @ steps.clip(-1e30), self.starts)
+
+    def sensitivity(self, steps: Steps) -> Steps:
+        """The gradient of the first option's log odds against the second."""
+        share = np.exp(self.takes @ steps - self.logp(steps).repeat(self.sizes))
+        return (share * np.repeat([1, -1], self.sizes)) @ self.takes
+
+
+_options = lru_cache(maxsize=1024)(Options)
+
 
 @dataclass(frozen=True)
 class Question:
-    """A prompt and its options as tokens, with an edit at `position` if it is to be steered."""
+    """A prompt and its options as tokens. Edit number `edit` may reach them from `position` on."""
 
     prompt: Tokens
-    options: tuple[tuple[Tokens, ...], ...]
-    position: int = -1
+    options: Options
+    position: int = 0
     edit: int = NO_EDIT
 
     @classmethod
@@ -36,7 +68,7 @@ class Question:
                 f"Two of the options {list(options)!r} are the same tokens to this model, so it "
                 "can't choose between them. Use options that differ."
             )
-        return cls(prompt.ids, spelt)
+        return cls(prompt.ids, _options(spelt))
 
     def edited(self, position: int, edit: int) -> Self:
         if not 0 <= position < len(self.prompt):
@@ -45,13 +77,42 @@ class Question:
             )
         return replace(self, position=position, edit=edit)
 
+    def jobs(self) -> list[Job]:
+        """One read for each stem. The first is the bare prompt."""
+        return [Job(self.prompt + stem, self.position, self.edit) for stem in self.options.stems]
+
 
 class Scores(NamedTuple):
     logp: Float[np.ndarray, "question option"]
+    steps: list[Steps]
     entropy: Float[np.ndarray, " question"]
     """Of the answer's first token, over the whole vocabulary, in nats."""
     valid: Bool[np.ndarray, " question"]
     """Whether greedy decoding would begin with one of the options."""
+
+    @property
+    def logit(self) -> Float[np.ndarray, " question"]:
+        return self.logp[:, 0] - self.logp[:, 1]
+
+
+class Reads:
+    """The jobs of some questions, and where each job's steps lie in one array of them all."""
+
+    def __init__(self, questions: Sequence[Question]) -> None:
+        self.jobs = [job for question in questions for job in question.jobs()]
+        wanted = [tokens for question in questions for tokens in question.options.tokens]
+        self.tokens = np.concatenate([np.zeros(0, int), *wanted])
+        self.bounds = np.cumsum([0, *map(len, wanted)])
+        first_jobs = np.cumsum([0, *(len(question.options.stems) for question in questions)])
+        self.spans = list(map(slice, self.bounds[first_jobs[:-1]], self.bounds[first_jobs[1:]]))
+
+    def within(
+        self, groups: list[list[int]]
+    ) -> tuple[Int[np.ndarray, " step"], Int[np.ndarray, " step"]]:
+        """The steps that a batch answers, and the read that answers each."""
+        parts = [np.arange(*self.bounds[j : j + 2]) for group in groups for j in group]
+        reads = [i for i, group in enumerate(groups) for _ in group]
+        return np.concatenate(parts), np.repeat(reads, list(map(len, parts)))
 
 
 def score(
@@ -59,45 +120,26 @@ def score(
     questions: Sequence[Question],
     hooks: Sequence[Hook] = (),
     intervention: Intervention | None = None,
+    *,
+    details: bool = False,
 ) -> Scores:
-    """Each token of a spelling is one read: a job made of the prompt and the tokens before it."""
-    jobs: list[Job] = []
-    wanted: list[list[int]] = []
-    stems: list[dict[Tokens, int]] = []
-    for question in questions:
-        following = _following(question)
-        stems.append({stem: len(jobs) + i for i, stem in enumerate(following)})
-        jobs += [Job(question.prompt + s, question.position, question.edit) for s in following]
-        wanted += [list(tokens) for tokens in following.values()]
+    """Entropy and validity need more passes over the vocabulary, so they are `details`."""
+    asked = Reads(questions)
+    logp, entropy, greedy = np.full((3, len(asked.tokens)), np.nan)
 
-    logp: list[dict[int, float]] = [{} for _ in jobs]
-    entropy, greedy = np.empty(len(jobs)), np.empty(len(jobs), int)
-    for groups, table in executor.next_tokens(jobs, hooks, intervention):
-        asked = [(i, j, t) for i, group in enumerate(groups) for j in group for t in wanted[j]]
-        reads, owners, tokens = map(list, zip(*asked, strict=True))
-        for job, token, value in zip(owners, tokens, table[reads, tokens].tolist(), strict=True):
-            logp[job][token] = value
-        entropy[owners] = torch.special.entr(table.exp()).sum(dim=-1).cpu().numpy()[reads]
-        greedy[owners] = table.argmax(dim=-1).cpu().numpy()[reads]
+    def keep(groups: list[list[int]], table: Float[Tensor, "read vocab"]) -> None:
+        steps, reads = asked.within(groups)
+        logp[steps] = table[reads, asked.tokens[steps]].cpu().numpy()
+        if details:
+            entropy[steps] = -table.exp().mul_(table).nansum(dim=-1).cpu().numpy()[reads]
+            greedy[steps] = table.argmax(dim=-1).cpu().numpy()[reads]
 
-    totals, valid = [], []
-    for question, job_at in zip(questions, stems, strict=True):
-        steps = [
-            [[(job_at[tokens[:i]], token) for i, token in enumerate(tokens)] for tokens in option]
-            for option in question.options
-        ]
-        totals.append(
-            [np.logaddexp.reduce([sum(logp[j][t] for j, t in path) for path in o]) for o in steps]
-        )
-        valid.append(any(all(greedy[j] == t for j, t in path) for o in steps for path in o))
-    return Scores(np.array(totals), entropy[[job_at[()] for job_at in stems]], np.array(valid))
-
-
-def _following(question: Question) -> dict[Tokens, set[int]]:
-    """The tokens that can come after each beginning of a spelling."""
-    following: dict[Tokens, set[int]] = {}
-    for option in question.options:
-        for tokens in option:
-            for i, token in enumerate(tokens):
-                following.setdefault(tokens[:i], set()).add(token)
-    return following
+    executor.next_tokens(asked.jobs, keep, hooks, intervention)
+    each = [(question.options, span) for question, span in zip(questions, asked.spans, strict=True)]
+    strays = greedy != asked.tokens
+    return Scores(
+        np.array([options.logp(logp[span]) for options, span in each]),
+        [logp[span] for span in asked.spans],
+        entropy[[span.start for span in asked.spans]],
+        np.array([(options.takes @ strays[span] == 0).any() for options, span in each]),
+    )

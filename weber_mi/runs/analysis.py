@@ -17,6 +17,7 @@ from weber_mi.analyses.precision import precision
 from weber_mi.analyses.tables import Tables, by_model, stack
 from weber_mi.core import progress
 from weber_mi.core.errors import InputError
+from weber_mi.figures.explorer import explored
 from weber_mi.figures.paper_figures import paper_figures
 from weber_mi.figures.paper_tables import paper_tables
 from weber_mi.figures.plot import paradigm_figures
@@ -24,6 +25,8 @@ from weber_mi.figures.report import run_report
 from weber_mi.runs.controls import control_tables
 from weber_mi.runs.folder import Run
 from weber_mi.runs.outputs import render, write
+from weber_mi.runs.verdicts import judged, verdict_tables
+from weber_mi.stats.patching import shares
 
 
 def analyse(run: Run) -> Tables:
@@ -34,7 +37,11 @@ def analyse(run: Run) -> Tables:
     stacked = by_model({title: tables})
     figures = chain(paradigm_figures(tables), paper_figures(stacked))
     files = render(tables, figures, typeset=paper_tables(stacked))
-    files["report.html"] = run_report(title, _facts(run), tables, warnings(run, tables), files)
+    data = (judged(run, domain) for domain in run.manifest.settings.domains)
+    explorer = [explored(each, tables) for each in data if each]
+    files["report.html"] = run_report(
+        title, _facts(run), tables, warnings(run, tables), files, explorer
+    )
     run.manifest.outputs = write(run.path, files, replaces=run.manifest.outputs)
     run.save_manifest()
     return tables
@@ -53,9 +60,11 @@ def tabulate(run: Run) -> dict[str, pd.DataFrame]:
         domain for domain in run.manifest.settings.domains if run.has_representations(domain)
     ]
     work: list[Callable[[], Tables]] = [
+        *(partial(verdict_tables, run, domain) for domain in run.manifest.settings.domains),
         *(partial(_geometry_tables, run, domain) for domain in domains),
         *(partial(_choice_tables, run, name) for name in run.names("trials")),
         lambda: stack(causal(run[name]).tables() for name in run.names("steering")),
+        lambda: {"heads": shares(run["patches/heads"].table)} if "patches/heads" in run else {},
         lambda: control_tables(run) if domains else {},
     ]
     parts = []
@@ -68,12 +77,16 @@ def tabulate(run: Run) -> dict[str, pd.DataFrame]:
 
 
 def warnings(run: Run, tables: Tables) -> list[str]:
-    sampled = run.manifest.settings.quick and (run.names("trials") or run.names("steering"))
-    quick = (
-        "This is a quick run: it has every probe, but only a sample of the trials. Drop --quick "
-        "before you report behaviour or steering."
-    )
-    return run.manifest.notes + ([quick] if sampled else []) + cautions(tables)
+    settings = run.manifest.settings
+    notes = {
+        "This model is untrained: its weights were drawn at random.": settings.untrained,
+        "This is a quick run: it has all the paper's probes, but half the dense design and a "
+        "sample of the trials. Drop --quick before you report its results.": settings.quick,
+        "The verdicts rest on the paper's few probes, which confound the accounts, and there are "
+        "no untrained twins.": "accounts" in tables
+        and not any("/dense" in name for name in run.names("activations")),
+    }
+    return run.manifest.notes + [note for note, holds in notes.items() if holds] + cautions(tables)
 
 
 def _geometry_tables(run: Run, domain: str) -> Tables:
@@ -101,6 +114,8 @@ def _facts(run: Run) -> dict[str, str]:
     measured_here = {
         "Probes begin with": model.bos,
         "Questions are asked in": form[bool(model.chat_template)],
+        "The frequency account uses": "the model's own probabilities"
+        + (f", and for numbers {settings.counts}" if settings.counts else ""),
         "Design": "quick" if settings.quick else "full",
     }
     facts = {

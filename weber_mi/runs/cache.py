@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError
-from weber_mi.core.tabular import Steering, Tabular, Trials
+from weber_mi.core.tabular import Shifts, Steering, Tabular, Trials
 
 # The first part of a measurement's name is its kind.
 KINDS: dict[str, Any] = {
@@ -23,7 +23,9 @@ KINDS: dict[str, Any] = {
     "distances": Distances,
     "trials": Trials,
     "steering": Steering,
+    "shifts": Shifts,
     "scores": Tabular,
+    "patches": Tabular,
 }
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
 
 STAGE = ("controls",)
+_HALF = ("float16", "bfloat16")
 NUMBERS, WITH_UNITS = PAPER_DOMAINS[:1], PAPER_DOMAINS[1:]
 
 
@@ -45,7 +46,7 @@ def control_measurements(run: Run) -> Iterator[Measurement]:
         if frequencies.name in run:
             matches = controls.match_nouns(run[frequencies.name].table)
             yield capture("numerical/nouns", stimuli.nouns(numbers, matches), STAGE)
-        for dtype in ("float16", "bfloat16"):
+        for dtype in () if settings.untrained else _HALF:
             yield capture(f"numerical/{dtype}", stimuli.for_dtypes(numbers), STAGE, dtype)
 
 
@@ -67,7 +68,9 @@ def control_tables(run: Run) -> Tables:
     settings = run.manifest.settings
 
     def h1_again(distances: Distances) -> Control:
-        shape = geometry(distances, permutations=settings.permutations, seed=settings.seed)
+        shape = geometry(
+            distances, rivals={}, permutations=settings.permutations, seed=settings.seed
+        )
         return controls.h1_again(shape)
 
     # Each control's domains, the variants that it reads ("" is the domain's own), and its analysis.
@@ -79,7 +82,7 @@ def control_tables(run: Run) -> Tables:
             ("equivalents", "equivalents_at_end"),
             controls.unit_boundary,
         ),
-        "fp16_against_bf16": (NUMBERS, ("float16", "bfloat16"), controls.dtype_agreement),
+        "fp16_against_bf16": (NUMBERS, _HALF, controls.dtype_agreement),
         "matched_nouns": (NUMBERS, ("nouns", ""), controls.matched_nouns),
         "shuffled_magnitudes": (NUMBERS, ("shuffled",), controls.shuffled_magnitudes),
         "number_words": (NUMBERS, ("words",), h1_again),
@@ -107,4 +110,6 @@ def _why_not(run: Run, name: str) -> str:
         return "The imported data doesn't include the states that this needs."
     if domain not in manifest.settings.domains:
         return f"The {domain} domain was not part of this run."
+    if manifest.settings.untrained and name.endswith(_HALF):
+        return "An untrained model draws other weights in each dtype."
     return manifest.failed.get(f"activations/{name}", "The controls stage was not run.")

@@ -110,7 +110,7 @@ def open_run(path: str | Path) -> Run:
     )
 
 
-def earlier_run(path: Path, model_id: str, revision: str) -> Run | None:
+def earlier_run(path: Path, model_id: str, revision: str, untrained: bool = False) -> Run | None:
     """The run of this same model that the folder holds, if any. Anything else there is refused."""
     if (path / MANIFEST).exists():
         run = open_run(path)
@@ -119,6 +119,11 @@ def earlier_run(path: Path, model_id: str, revision: str) -> Run | None:
             raise InputError(
                 f"{path} holds a run of {held.id} (revision {held.revision[:12]}), not of "
                 f"{model_id} ({revision[:12]}). Nothing was changed. Choose another --out."
+            )
+        if run.manifest.settings.untrained != untrained:
+            raise InputError(
+                f"{path} holds a run of the {'trained' if untrained else 'untrained'} {held.id}. "
+                "Nothing was changed. Choose another --out."
             )
         return run
     refuse_if_taken(path)

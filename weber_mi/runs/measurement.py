@@ -21,6 +21,8 @@ class Measurement:
     take: Callable[["LanguageModel"], Any]
     dtype: str | None = None
     """Replaces the run's. If the model can't run in it, the run notes why and goes on."""
+    twin: int | None = None
+    """The seed of the untrained twin that stands in for the model."""
 
 
 def capture(

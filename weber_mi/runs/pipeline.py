@@ -4,7 +4,7 @@ import gc
 import hashlib
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
@@ -24,6 +24,11 @@ METHOD_VERSION = 1
 """Raise it when a change to the code changes what a measurement returns."""
 
 
+class _Weights(NamedTuple):
+    dtype: str
+    untrained: int | None
+
+
 def measure(settings: Settings, out: Path | None = None, step: Step = nullcontext) -> Run:
     """The model is loaded only if something is missing, and nothing is written before it loads.
 
@@ -32,21 +37,24 @@ def measure(settings: Settings, out: Path | None = None, step: Step = nullcontex
     """
     settings.check()
     source = resolve(settings.model, settings.revision)
-    out = out or Path("runs") / (source.label + ("-quick" if settings.quick else ""))
-    earlier = earlier_run(out, source.id, source.revision)
-    record = _record(source, settings, earlier)
+    label = source.label + ("-untrained" if settings.untrained else "")
+    out = out or Path("runs") / (label + ("-quick" if settings.quick else ""))
+    earlier = earlier_run(out, source.id, source.revision, settings.untrained)
+    record = _record(source, label, settings, earlier)
+    subject = settings.seed if settings.untrained else None
     run = Run(out, Manifest(settings=settings, model=record, versions=versions()))
     manifest, models = run.manifest, _OneModel(source, record, step)
     manifest.outputs = earlier.manifest.outputs if earlier else []
 
     for measurement in plan(run):
         dtype = measurement.dtype or record.dtype
-        file = out / "cache" / _file_name(measurement, source, dtype)
+        weights = _Weights(dtype, subject if measurement.twin is None else measurement.twin)
+        file = out / "cache" / _file_name(measurement, source, weights, record.device)
         if not file.exists():
             if not set(measurement.stages) & set(settings.stages):
                 continue
             try:
-                result = models.take(measurement, dtype)
+                result = models.take(measurement, weights)
             except (WeberError, RuntimeError, TypeError) as error:
                 # The last two are how torch says that a device lacks a dtype.
                 if measurement.dtype is None:
@@ -64,13 +72,13 @@ def measure(settings: Settings, out: Path | None = None, step: Step = nullcontex
     return run
 
 
-def _record(source: Source, settings: Settings, earlier: Run | None) -> ModelRecord:
+def _record(source: Source, label: str, settings: Settings, earlier: Run | None) -> ModelRecord:
     # Imported here, so that a wrong name or folder is refused before torch is loaded.
     from weber_mi.hooks.devices import choose_device, choose_dtype
 
     device = choose_device(settings.device)
     known = earlier.manifest.model.model_dump() if earlier else {}
-    now = {"id": source.id, "revision": source.revision, "label": source.label}
+    now = {"id": source.id, "revision": source.revision, "label": label}
     how = {"dtype": choose_dtype(settings.dtype, device), "device": str(device)}
     return ModelRecord.model_validate(known | now | how)
 
@@ -80,22 +88,23 @@ class _OneModel:
 
     def __init__(self, source: Source, record: ModelRecord, step: Step) -> None:
         self.source, self.record, self.step = source, record, step
-        self.held: dict[str, LanguageModel] = {}
+        self.held: dict[_Weights, LanguageModel] = {}
         self.used = False
 
-    def take(self, measurement: Measurement, dtype: str) -> Any:
-        if dtype not in self.held:
+    def take(self, measurement: Measurement, weights: _Weights) -> Any:
+        if weights not in self.held:
             self.held.clear()
             gc.collect()
-            with self.step(f"loading {self.source.label} in {dtype}"):
-                self.held[dtype] = self._load(dtype)
+            how = "loading" if weights.untrained is None else "drawing an untrained"
+            with self.step(f"{how} {self.source.label} in {weights.dtype}"):
+                self.held[weights] = self._load(weights)
         with self.step(measurement.name.replace("/", " ")):
-            return measurement.take(self.held[dtype])
+            return measurement.take(self.held[weights])
 
-    def _load(self, dtype: str) -> "LanguageModel":
+    def _load(self, weights: _Weights) -> "LanguageModel":
         from weber_mi.hooks.loading import load
 
-        lm, record = load(self.source, device=self.record.device, dtype=dtype), self.record
+        lm, record = load(self.source, device=self.record.device, **weights._asdict()), self.record
         shape = f"{lm.executor.n_blocks}x{lm.model.cfg.d_model}"
         record.architecture = f"{lm.executor.config.model_type} {shape}"
         record.bos = lm.tokenizer.convert_ids_to_tokens(lm.encoder.bos)
@@ -104,9 +113,17 @@ class _OneModel:
         return lm
 
 
-def _file_name(measurement: Measurement, source: Source, dtype: str) -> str:
-    key = hashlib.sha256()
-    for part in (METHOD_VERSION, source.name, dtype, measurement.name, *measurement.inputs):
+def _file_name(measurement: Measurement, source: Source, weights: _Weights, device: str) -> str:
+    # Each kind of device draws other weights from the same seed.
+    key, drawn_on = hashlib.sha256(), "" if weights.untrained is None else device.split(":")[0]
+    for part in (
+        METHOD_VERSION,
+        source.name,
+        *weights,
+        drawn_on,
+        measurement.name,
+        *measurement.inputs,
+    ):
         text = part.to_json(double_precision=15) if isinstance(part, pd.DataFrame) else repr(part)
         key.update(text.encode() + b"\0")
     kind = measurement.name.split("/")[0]

@@ -1,39 +1,53 @@
 """Which measurements a run consists of."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from weber_mi.analyses.behaviour import UNINFORMATIVE, behaviour
 from weber_mi.analyses.directions import direction_table, fit_direction, probe_layer
 from weber_mi.analyses.geometry import peak_layer
-from weber_mi.core.direction import DOSES, Direction
+from weber_mi.core.codes import DOSES, Direction
+from weber_mi.core.tabular import Tabular
 from weber_mi.runs.controls import control_measurements
 from weber_mi.runs.folder import Run
 from weber_mi.runs.measurement import Measurement, capture
+from weber_mi.runs.settings import Settings
+from weber_mi.runs.verdicts import dense_measurements, twin_measurements
 from weber_mi.stimuli.comparisons import Comparisons, comparisons, steering_prompts
 from weber_mi.stimuli.domain import Domain, get_domain
 from weber_mi.stimuli.probes import probes
+
+if TYPE_CHECKING:
+    from weber_mi.hooks.model import LanguageModel
 
 QUICK_PAIRS = 60
 STEERED_PROMPTS = 200
 SWEPT_PROMPTS = 50
 QUICK_STEERED_PROMPTS = {"pairs": 10, "continuation": 24}
 QUICK_SWEPT_DEPTHS = (0.25, 0.5)
+SHIFTED_PROMPTS = {"full": 50, "pairs": 5, "continuation": 12}
+PATCHED_PAIRS, QUICK_PATCHED_PAIRS = 96, 24
 
 
 def plan(run: Run) -> Iterator[Measurement]:
     """In order of need. It is lazy, since what is steered depends on what has been captured."""
-    domains = [get_domain(name) for name in run.manifest.settings.domains]
+    settings = run.manifest.settings
+    domains = [get_domain(name) for name in settings.domains]
     for domain in domains:
-        steered = any(task.steering for task in domain.tasks.values())
-        stages = ("geometry", "precision", "controls", *(["causal"] if steered else []))
-        yield capture(domain.name, probes(domain), stages)
+        yield capture(domain.name, probes(domain), ("geometry", "precision", "controls", "causal"))
+    yield from dense_measurements(settings)
     for domain in domains:
         yield from _behaviour(run, domain)
     for domain in domains:
         yield from _steering(run, domain)
+        yield from _shifts(run, domain)
+    yield _heads(settings)
     yield from control_measurements(run)
+    yield from twin_measurements(settings)
 
 
 def _behaviour(run: Run, domain: Domain) -> Iterator[Measurement]:
@@ -92,3 +106,39 @@ def _steering(run: Run, domain: Domain) -> Iterator[Measurement]:
                 yield steer(main, pc1, DOSES)
         for layer in sorted(swept) if design.by_layer else ():
             yield steer(few, fit_direction(activations, layer=layer), DOSES[-1:])
+
+
+def _shifts(run: Run, domain: Domain) -> Iterator[Measurement]:
+    """For the causal verdict: the domain's first task, pushed both ways at the probe layer."""
+    source, settings = f"activations/{domain.name}", run.manifest.settings
+    if source not in run or not domain.tasks:
+        return
+    activations, kind = run[source], "continuation" if domain.pairs is None else "pairs"
+    layer = probe_layer(direction_table(activations))
+    direction = fit_direction(activations, layer=layer, seed=settings.seed)
+    count = SHIFTED_PROMPTS[kind if settings.quick else "full"]
+    task = steering_prompts(domain, prompts=count, seed=settings.seed)
+    yield Measurement(
+        f"shifts/{domain.name}/{task.task}",
+        ("causal",),
+        (task.table, task.continuation, run.manifest.measurements[source], settings.seed),
+        lambda lm: lm.shift(task, direction, seed=settings.seed),
+    )
+
+
+def _heads(settings: Settings) -> Measurement:
+    """On the first domain whose first task the model can do. Failing that, on the year task."""
+    tasks = [comparisons(name, seed=settings.seed) for name in (*settings.domains, "years")]
+    tasks = [task.sample(PATCHED_PAIRS, seed=settings.seed) for task in tasks]
+    count = QUICK_PATCHED_PAIRS if settings.quick else PATCHED_PAIRS
+
+    def take(lm: "LanguageModel") -> Tabular:
+        able = (
+            t for t in tasks if behaviour(lm.choose(t), resamples=99).status not in UNINFORMATIVE
+        )
+        task = next(able, tasks[-1]).sample(count, seed=settings.seed)
+        # The report gives the warning about a small gap itself.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return Tabular(lm.patch_heads(task).prompts)
+
+    return Measurement("patches/heads", ("heads",), (count, *(task.table for task in tasks)), take)

@@ -7,7 +7,8 @@ from weber_mi.analyses.geometry import PERMUTATIONS
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.stimuli.domain import DEFAULT_DOMAINS, PAPER_SEED, get_domain
 
-STAGES = ("geometry", "behaviour", "precision", "causal", "controls")
+DEFAULT_STAGES = ("geometry", "behaviour", "precision", "causal", "controls")
+STAGES = (*DEFAULT_STAGES, "heads")
 
 
 class Settings(BaseModel):
@@ -18,7 +19,10 @@ class Settings(BaseModel):
     device: str | None = None
     dtype: str | None = None
     quick: bool = False
-    stages: tuple[str, ...] = STAGES
+    untrained: bool = False
+    counts: str | None = None
+    """A table of corpus counts, for the frequency account of numbers."""
+    stages: tuple[str, ...] = DEFAULT_STAGES
     domains: tuple[str, ...] = DEFAULT_DOMAINS
     seed: int = PAPER_SEED
     permutations: int = PERMUTATIONS

@@ -1,5 +1,7 @@
 """95% intervals for observations that come in clusters, such as one pair in both orders."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import ndtr, ndtri
@@ -10,6 +12,13 @@ from weber_mi.core.estimate import Estimate
 Clusters = Int[np.ndarray, " n"]
 """Each observation's cluster, numbered from 0 without gaps."""
 Z = float(ndtri(0.975))
+
+
+def clusters_of_pairs(first: Iterable[str], second: Iterable[str]) -> Clusters:
+    """One for each distinct pair of texts, in whichever order."""
+    numbers: dict[frozenset[str], int] = {}
+    pairs = map(frozenset, zip(first, second, strict=True))
+    return np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs])
 
 
 def standard_error(x: Float[np.ndarray, " n"], clusters: Clusters) -> float:
@@ -43,6 +52,24 @@ def ratio_of_means(
     ratio = float(top.mean() / bottom.mean())
     spread = mean(top / top.mean() - bottom / bottom.mean(), clusters)
     return Estimate(ratio, float(ratio * np.exp(spread.low)), float(ratio * np.exp(spread.high)))
+
+
+def ratio(
+    top: Float[np.ndarray, " n"], bottom: Float[np.ndarray, " n"], clusters: Clusters
+) -> Estimate:
+    """Of means, by the delta method. The top may have any sign; the bottom must be far from 0."""
+    if bottom.mean() == 0:
+        return Estimate.refused("the mean that it is a share of is zero")
+    value = top.mean() / bottom.mean()
+    return mean(value + (top - value * bottom) / bottom.mean(), clusters)
+
+
+def null_bound(nulls: Float[np.ndarray, " control"]) -> float:
+    """The value that one more control would pass only 5% of the time, if they are normal."""
+    count = len(nulls)
+    if count < 2:
+        return np.nan
+    return float(nulls.mean() + t.ppf(0.95, count - 1) * nulls.std(ddof=1) * np.sqrt(1 + 1 / count))
 
 
 def bca(

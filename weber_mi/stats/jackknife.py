@@ -1,10 +1,15 @@
 """Errors for statistics of an RDM. Its pairs share stimuli, so stimuli are what is left out."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy.sparse import csr_array
+from scipy.spatial.distance import num_obs_y
 from scipy.stats import t
+
+from weber_mi.core.estimate import Estimate
 
 MAX_GROUPS = 30
 Kept = Bool[np.ndarray, " item"]
@@ -31,3 +36,38 @@ def half_width(
 
 def fisher_z(r: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
     return np.arctanh(np.clip(r, -1 + 1e-12, 1 - 1e-12))
+
+
+def sums_without_each(terms: Float[np.ndarray, "term pair"]) -> Float[np.ndarray, "sample term"]:
+    """The sums over all pairs, and then over the pairs that lack each item in turn.
+
+    A statistic that is a function of such sums gets its whole jackknife for the price of one fit.
+    """
+    total = terms.sum(axis=1)
+    return np.vstack([total, total - _membership(num_obs_y(terms[0])) @ terms.T])
+
+
+def estimate(samples: Float[np.ndarray, " sample"], by_pairs: float = 0) -> Estimate:
+    """From a statistic of everything, followed by that statistic without each item.
+
+    A pair is left out with either of its items, so the variance that arises `by_pairs` is counted
+    twice. That matters only where the true effect is near zero, and it can be taken off.
+    """
+    value, count = float(samples[0]), len(samples) - 1
+    variance = (count - 1) * samples[1:].var()
+    half = float(t.ppf(0.975, count - 1) * np.sqrt(max(variance - by_pairs, variance / 2)))
+    return Estimate(value, value - half, value + half)
+
+
+def without_offsets(x: Float[np.ndarray, "term pair"]) -> Float[np.ndarray, "term pair"]:
+    """What is left once each item may lie further from, or nearer to, all the others alike."""
+    n = num_obs_y(x[0])
+    sums = _membership(n) @ x.T
+    offsets = sums / (n - 2) - sums.sum(axis=0) / (2 * (n - 1) * (n - 2))
+    return x - (_membership(n).T @ offsets).T
+
+
+@lru_cache(maxsize=4)
+def _membership(n_items: int) -> csr_array:
+    items = np.concatenate(np.triu_indices(n_items, 1))
+    return csr_array((np.ones(len(items)), (items, np.tile(np.arange(len(items) // 2), 2))))

@@ -95,6 +95,11 @@ def residuals(
     observed: Float[np.ndarray, "*batch pair"], predictors: Float[np.ndarray, "term pair"]
 ) -> Float[np.ndarray, "*batch pair"]:
     """What a regression on the predictors, with an intercept, leaves."""
-    terms = np.vstack([np.ones(observed.shape[-1]), np.nan_to_num(standardise(predictors))])
-    basis = orth(terms.T, rcond=1e-10)
+    basis = span(predictors)
     return observed - observed @ basis @ basis.T
+
+
+def span(predictors: Float[np.ndarray, "term pair"]) -> Float[np.ndarray, "pair rank"]:
+    """An orthonormal basis of the predictors and an intercept."""
+    terms = np.vstack([np.ones(predictors.shape[-1]), np.nan_to_num(standardise(predictors))])
+    return orth(terms.T, rcond=1e-10)

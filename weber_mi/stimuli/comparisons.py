@@ -1,8 +1,8 @@
 """Comparison tasks: prompts, options and answer keys."""
 
 import random
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -24,11 +24,16 @@ class Comparisons(Tabular):
     `order` is 0 as drawn and 1 swapped. `baseline` and `ratio` are nominal; `value_a` and `value_b`
     are what the displayed expressions denote. `prompt[start:end]` is operand A. `option_a` and
     `option_b` list the continuations that count as each answer, and `key` is the right one.
-    A larger operand A always favours option A.
+    `favours` is 1 if a larger operand A favours option A, and -1 if it favours B.
     """
 
     domain: str
     task: str
+    operands: pd.DataFrame = field(repr=False)
+    """The text, value and format of every operand that could stand in for A."""
+    units: Mapping[str, float] = field(repr=False)
+    stem: str = ""
+    """What all options begin with."""
     continuation: bool = False
     """Whether the prompts are sentences to go on with, which get no chat template."""
     towards: Literal["largest", "smallest"] = "largest"
@@ -72,7 +77,17 @@ def _build(domain: Domain, name: str, task: Task, seed: int) -> Comparisons:
     rows = _year_rows(domain, task, seed) if continuation else _pair_rows(domain, task, seed)
     table = pd.DataFrame({"domain": domain.name, "task": name, **row} for row in rows)
     towards = (task.steering or SteeringDesign()).towards
-    return Comparisons(table, domain.name, name, continuation, towards)
+    operands = table[["text_a", "value_a", "format_a"]].set_axis(Expression._fields, axis=1)
+    stem = ""
+    if continuation:
+        # The century's first years serve as corruptions, though no prompt starts from them.
+        century = int(operands["value"].min()) // 100 * 100
+        operands = pd.DataFrame(Expression(str(y), y) for y in range(century + 1, century + 100))
+        stem = f" {century // 100}"
+    units = {word: unit.size for unit in domain.units for word in (unit.one, unit.many)}
+    return Comparisons(
+        table, domain.name, name, operands.drop_duplicates(), units, stem, continuation, towards
+    )
 
 
 def _pair_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
@@ -81,7 +96,7 @@ def _pair_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
         raise InputError(f"The domain {domain.name!r} has tasks but no pairs. Give it `pairs`.")
     if task.wording not in WORDINGS:
         raise unknown("wording", task.wording, WORDINGS)
-    rng = random.Random(seed + task.seed_offset)
+    rng, favours = random.Random(seed + task.seed_offset), 1 if task.asks == "larger" else -1
     for index, pair in enumerate(draw_pairs(design, seed)):
         first, second = WORDINGS[task.wording](pair.first, pair.second, domain, rng)
         if first.value == second.value:
@@ -100,10 +115,12 @@ def _pair_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
                 "format": b.format if a.format == "digits" else a.format,
                 "text_b": b.text,
                 "value_b": float(b.value),
+                "format_b": b.format,
                 **_operand_a(question.replace("{b}", b.text), a),
                 "option_a": (answer_a, f" {answer_a}"),
                 "option_b": (answer_b, f" {answer_b}"),
-                "key": "A" if a.value > b.value else "B",
+                "key": "A" if favours * (a.value - b.value) > 0 else "B",
+                "favours": favours,
             }
 
 
@@ -128,10 +145,12 @@ def _year_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
                 "format": "digits",
                 "text_b": "",
                 "value_b": np.nan,
+                "format_b": "digits",
                 **_operand_a(question, Expression(str(start), start)),
                 "option_a": tuple(f" {year}" for year in century if year > start),
                 "option_b": tuple(f" {year}" for year in century if year <= start),
                 "key": "A",
+                "favours": 1,
                 "foil": question.replace("{a}", str(foil)),
             }
 
@@ -141,6 +160,7 @@ def _operand_a(question: str, a: Expression) -> Row:
     return {
         "text_a": a.text,
         "value_a": float(a.value),
+        "format_a": a.format,
         "prompt": question.replace("{a}", a.text),
         "start": start,
         "end": start + len(a.text),

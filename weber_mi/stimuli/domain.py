@@ -43,6 +43,22 @@ class PairDesign(_Spec):
     seed_offset: int = 0
 
 
+class DenseDesign(_Spec):
+    """`count` magnitudes whose numerals lie from `low` to `high`, for the verdicts.
+
+    Those on the grid are `step` apart, in the first of `units`. A quarter crowd together
+    in that unit. The others are drawn evenly on a log scale, in any unit. With `words`, each is
+    also spelt out.
+    """
+
+    low: int = 1
+    high: int = 999
+    step: int
+    count: int
+    units: tuple[str, ...] = ()
+    words: bool = True
+
+
 class SteeringDesign(_Spec):
     """How a task is steered: the anchor, a question to use instead, and whether at all layers."""
 
@@ -56,10 +72,12 @@ class Task(_Spec):
 
     `answer` is what the model should reply with: a letter, the larger operand, or, in a sentence
     that it continues, a later year than `{a}`. `wording` names how the operands are written.
+    A task that `asks` for the smaller operand checks that the model heeds the question.
     """
 
     questions: tuple[str, ...]
     answer: Literal["letter", "operand", "later_year"] = "letter"
+    asks: Literal["larger", "smaller"] = "larger"
     wording: str = "digits"
     seed_offset: int = 0
     pairs: PairDesign | None = None
@@ -76,6 +94,7 @@ class Domain(_Spec):
     units: tuple[Unit, ...] = ()
     equivalents: tuple[tuple[str, str], ...] = ()
     """The same magnitude in the base unit and in another, for the unit control."""
+    dense: DenseDesign | None = None
     pairs: PairDesign | None = None
     tasks: dict[str, Task] = {}
 

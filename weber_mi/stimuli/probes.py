@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from weber_mi.core.tabular import Tabular
-from weber_mi.stimuli.domain import Domain, get_domain
+from weber_mi.stimuli.dense import dense_items
+from weber_mi.stimuli.domain import PAPER_SEED, Domain, get_domain
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,10 +18,22 @@ class Probes(Tabular):
     domain: str
 
 
-def probes(domain: str | Domain) -> Probes:
-    """The probe sentences of a domain: "numerical", "temporal", "spatial" or "years"."""
+def probes(
+    domain: str | Domain, *, dense: bool = False, quick: bool = False, seed: int = PAPER_SEED
+) -> Probes:
+    """The probe sentences of a domain: "numerical", "temporal", "spatial" or "years".
+
+    They are the paper's, unless they are `dense`. Those are drawn from the seed, `quick` keeps
+    half of them, and where the domain has number words the same magnitudes follow again in those.
+    """
     spec = get_domain(domain)
-    return cross(spec.name, item_table(spec), spec.carriers)
+    if not dense:
+        return cross(spec.name, item_table(spec), spec.carriers)
+    items = dense_items(spec, quick=quick, seed=seed).assign(format="digits")
+    if "words" in items:
+        words = items.pop("words")
+        items = pd.concat([items, items.assign(text=words, format="words")])
+    return cross(spec.name, items, spec.carriers)
 
 
 def item_table(domain: Domain) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from weber_mi.analyses.directions import probe_layer
+from weber_mi.analyses.geometry import PAPERS_ACCOUNTS
 from weber_mi.analyses.hypotheses import h1_layers, h3_layers, h5_trends
 from weber_mi.analyses.tables import Tables, rows
 
@@ -66,7 +67,7 @@ def _summaries(tables: Tables) -> Tables:
     """The counts and trends that the decision rules are made of."""
     if "geometry" not in tables:
         return {}
-    geometry = tables["geometry"]
+    geometry = tables["geometry"][tables["geometry"]["account"].isin(PAPERS_ACCOUNTS)]
     cells = geometry.sort_values("aic").groupby(["domain", "metric", "layer", "primary"])
     numbers = rows(tables, "directions", domain="numerical")
     return {

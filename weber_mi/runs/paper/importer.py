@@ -223,7 +223,7 @@ def _steered(
         "logit",
     ]
     table = pd.DataFrame(rows, columns=columns).assign(
-        domain="numerical", task=task, order=0, layer=layer
+        domain="numerical", task=task, order=0, favours=1, layer=layer
     )
     for method, part in table.groupby("direction", sort=False):
         yield f"steering/numerical/{task}/{method}/{layer}", Steering(part.reset_index(drop=True))

@@ -1,0 +1,104 @@
+"""The report's explorer and `lm.inspect` in a real browser, with the network off."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import planted
+import tiny
+import weber_mi as wm
+from conftest import unavailable
+from weber_mi.figures.explorer import explored
+from weber_mi.figures.report import page
+
+HOSTILE = "</script><img src=x onerror=alert(1)><!--"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    if not program:
+        unavailable("the browser tests need chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens some HTML. Afterwards, there must have been no error, dialog or request."""
+    context, faults, file = browser.new_context(offline=True), [], tmp_path / "page.html"
+    tab = context.new_page()
+    tab.on("console", lambda m: faults.append(m.text) if m.type == "error" else None)
+    tab.on("pageerror", faults.append)
+    tab.on("dialog", lambda dialog: (faults.append("a dialog"), dialog.dismiss()))
+    own = ("data:", "blob:", file.as_uri())
+    tab.on("request", lambda r: None if r.url.startswith(own) else faults.append(r.url))
+
+    def open_page(html):
+        file.write_text(html, "utf-8")
+        tab.goto(file.as_uri())
+        return tab
+
+    yield open_page
+    context.close()
+    assert not faults
+
+
+def pictures(tab):
+    return tab.evaluate("[...document.querySelectorAll('canvas')].map(c => c.toDataURL())")
+
+
+def changed(tab, action):
+    before = pictures(tab)
+    action()
+    return [a != b for a, b in zip(before, pictures(tab), strict=True)]
+
+
+def test_the_explorer_of_a_run(visit, full_run):
+    tab = visit((full_run / "report.html").read_text("utf-8"))
+    assert changed(tab, lambda: tab.fill("#layer", "2")) == [True] * 4
+    assert tab.inner_text("#layer-shown") == "2"
+    assert changed(tab, lambda: tab.select_option("#account", "helix")) == [
+        False,
+        False,
+        True,
+        False,
+    ]
+    for domain in ("temporal", "spatial", "years"):
+        assert all(changed(tab, lambda d=domain: tab.select_option("#domain", d))[:3])
+        for layer in range(tiny.BLOCKS + 1):
+            tab.fill("#layer", str(layer))
+
+
+def test_the_explorer_shows_the_right_distance_and_text_as_text(visit):
+    acts = planted.activations(np.log)
+    acts = replace(acts, items=acts.items.assign(text=acts.items.text + HOSTILE), domain=HOSTILE)
+    tab = visit(
+        page(HOSTILE, {}, [], {}, explorer=[explored(acts, wm.rivals(acts).tables())]).decode()
+    )
+    assert tab.inner_text("h1") == tab.inner_text("#domain") == HOSTILE
+    scale = tab.locator("#rdm").bounding_box()["width"] / 440
+    tab.hover("#rdm", position={"x": 419 * scale, "y": 357 * scale})
+    said, _, distance = tab.inner_text("#pointed").partition(": about ")
+    assert said == f"1{HOSTILE} and 1000{HOSTILE}"
+    assert float(distance) == pytest.approx(acts.distances().cosine[2, 24], rel=0.05)
+
+
+def test_an_inspection_in_a_notebook(visit):
+    tok = tiny.tokenizer()
+    tok.add_tokens([HOSTILE])
+    seen = wm.wrap(tiny.network("llama", tok), tok).inspect(f"It was 57{HOSTILE} away")
+    tab = visit(
+        f'<link rel="icon" href="data:,">{seen._repr_html_()}<p id="next">the next cell</p>'
+    )
+    frame = tab.frame_locator("iframe")
+    frame.get_by_text("Head selector").first.wait_for()
+    text = frame.locator("body").inner_text().replace("\xa0", " ")
+    assert text.count(HOSTILE) >= 2 and "[7]" in text and "layer 3" in text
+    assert tab.inner_text("#next") == "the next cell"

@@ -1,0 +1,264 @@
+"""The five questions and the rival accounts, against planted truths and outside oracles."""
+
+import runpy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from scipy.spatial.distance import cdist, squareform
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LinearRegression, RidgeCV
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.pipeline import make_pipeline
+
+import planted
+import weber_mi as wm
+from conftest import ROOT
+from weber_mi.analyses.accounts import ACCOUNTS
+from weber_mi.analyses.planted import CODES, of_account, plant, saturating
+from weber_mi.analyses.summaries import summarise
+from weber_mi.stats import choices, held_out, jackknife
+from weber_mi.stats.linked import Beyond
+
+DENSE = wm.probes("numerical", dense=True)
+ITEMS = DENSE.items.query("format == 'digits'")
+
+
+def answers(result):
+    return result.table.set_index("question").answer.to_dict()
+
+
+def judged(code, twin="noise", items=ITEMS, twins=3):
+    rng = np.random.default_rng(1)
+    others = [plant(CODES[twin], items, rng) for _ in range(twins)]
+    return answers(wm.verdicts(plant(CODES[code], items, rng), twins=others))
+
+
+def test_a_small_calibration():
+    study = runpy.run_path(ROOT / "benchmarks/calibration.py")
+    found = study["summary"]([row for seed in range(6) for row in study["simulate"](seed)])
+    code, observer, direction = found["code"], found["observer"], found["direction"]
+    spelling = ["digit count", "one-hot digits", "noise"]
+    true = [
+        *code.learned[["log", "square root", "linear"]],
+        *code.compressive[["log", "square root"]],
+        *code.loc["log", ["logarithmic", "fixed step"]],
+        *code["own account"],
+        observer.ratio_dependent["ratio"],
+        direction.causal["used"],
+    ]
+    false = [
+        *code.learned[spelling],
+        *code.compressive[[*spelling, "linear", "linear, not saturating"]],
+        *code.logarithmic.drop("log"),
+        code["fixed step"]["linear"],
+        *observer.ratio_dependent.drop("ratio"),
+        *direction.causal.drop("used"),
+    ]
+    assert min(true) > 0.6 and np.mean(true) > 0.9
+    assert max(false) < 0.4 and np.mean(false) < 0.05
+    assert 0.9 < found["interval"].covers.mean() < 1
+    assert code.H1["digit count"] == 1, "the paper's rule takes a count of digits for the log"
+
+
+def test_a_code_that_untrained_twins_share_is_not_learned():
+    assert list(judged("log").values())[:3] == ["yes", "yes", "yes"]
+    assert list(judged("log", twin="log").values())[:3] == ["no", "no", "no"]
+    assert list(judged("log", twins=2).values())[:3] == ["cannot_tell", "yes", "yes"]
+    assert list(judged("linear").values())[:3] == ["yes", "no", "no"]
+
+
+def test_a_narrow_range_has_no_scale():
+    found = judged("log", items=wm.probes("years", dense=True).items)
+    assert (
+        found["learned"] == "yes" and found["compressive"] == found["logarithmic"] == "cannot_tell"
+    )
+
+
+def test_measurements_that_do_not_belong_together_are_refused():
+    acts = planted.activations(np.log)
+    with pytest.raises(wm.InputError, match="other items"):
+        wm.verdicts(acts, twins=[planted.activations(np.log, "temporal")])
+    with pytest.raises(wm.InputError, match="one domain"):
+        wm.verdicts(acts, trials=[planted.observer(planted.weber(0.2), wm.comparisons("spatial"))])
+
+
+@pytest.mark.parametrize("domain", ["numerical", "temporal", "spatial", "years"])
+def test_the_dense_design(domain):
+    full, quick = (wm.probes(domain, dense=True, quick=q).items for q in (False, True))
+    digits = full.query("format == 'digits'")
+    assert digits.value.is_unique and digits.value.is_monotonic_increasing
+    assert set(quick.text) < set(full.text) and len(set(np.diff(digits.value[digits.grid]))) == 1
+    sizes = {"": 1, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "metre": 1, "km": 1000}
+    assert (
+        digits.text.str.split().str[0].astype(int) * digits.unit.map(sizes) == digits.value
+    ).all()
+
+
+def test_digits_against_words_equals_a_plain_computation():
+    acts = planted.activations(
+        np.log, wm.probes("numerical", dense=True, quick=True), 0.3, blocks=1
+    )
+    digits, words = (half - half.mean(axis=0) for half in np.split(acts.centroids(0), 2))
+    across = cdist(digits, words, "cosine")
+    expected = squareform(across + across.T, checks=False)
+    np.testing.assert_allclose(summarise(acts.distances()).across, expected / expected.mean())
+
+
+def test_the_partial_correlation_equals_a_regression_with_a_dummy_for_each_item():
+    y, x, *covariates = np.random.default_rng(0).random((4, 66))
+    dummies = sum(np.eye(12)[side] for side in np.triu_indices(12, 1))
+    fit = sm.OLS(y, np.column_stack([x, *covariates, dummies])).fit()
+    expected = fit.tvalues[0] / np.hypot(fit.tvalues[0], np.sqrt(fit.df_resid))
+    assert Beyond(np.array(covariates)).order(y, x).value == pytest.approx(expected)
+
+
+def test_the_quick_jackknife_equals_leaving_each_item_out():
+    x = np.random.default_rng(0).random(45)
+    slow = [x[jackknife.pairs_among(kept)].sum() for kept in jackknife.leave_out(10)]
+    np.testing.assert_allclose(jackknife.sums_without_each(x[None])[:, 0], [x.sum(), *slow])
+
+
+def test_no_tested_pair_shares_an_item_with_a_fitted_one():
+    ends, tested = np.array(np.triu_indices(21, 1)), 0
+    for seen, new in held_out.halves(21):
+        assert not set(ends[:, seen].ravel()) & set(ends[:, new].ravel())
+        tested = tested + new
+    assert tested.min() > 0
+
+
+def test_readouts_equal_scikit_learns():
+    rng = np.random.default_rng(0)
+    points = rng.standard_normal((40, 60)) * np.geomspace(3, 0.3, 60)
+    y, folds = points[:, :3].sum(axis=1) + rng.standard_normal(40), np.arange(40) % 5
+    ours = held_out.readouts(points, y[:, None])
+    models = {
+        "pca": make_pipeline(PCA(1), LinearRegression()),
+        "pls": PLSRegression(1, scale=False),
+    }
+    for name, model in models.items():
+        theirs = cross_val_predict(model, points, y, cv=PredefinedSplit(folds))
+        np.testing.assert_allclose(ours[name][:, 0], theirs.ravel(), atol=1e-8)
+    x, known = points[folds > 0], y[folds > 0]
+    ridge = RidgeCV(np.logspace(-6, 2, 17) * x.var(axis=0).sum()).fit(x, known)
+    np.testing.assert_allclose(
+        ours["ridge"][folds == 0, 0], ridge.predict(points[folds == 0]), atol=1e-4
+    )
+
+
+def parity(a, b):
+    return a.value % 2 != b.value % 2
+
+
+@pytest.mark.parametrize(
+    "name", ["spline", "frequency", "token_count", "edit_distance", "unit", "parity"]
+)
+def test_the_other_accounts_win_their_own_codes(name):
+    rng = np.random.default_rng(0)
+    items = (
+        wm.probes("temporal", dense=True).items.query("format == 'digits'")
+        if name == "unit"
+        else ITEMS
+    )
+    items = items.assign(
+        frequency=rng.normal(size=len(items)), n_tokens=rng.integers(1, 4, len(items))
+    )
+    codes = {
+        "spline": saturating(lambda v: np.tanh(2 * np.log(v / 60))),
+        "parity": lambda items: squareform(cdist(items[["value"]] % 2, items[["value"]] % 2)),
+    }
+    code = codes.get(name) or of_account(name)
+    table = wm.rivals(plant(code, items, rng), {"parity": parity}).table.set_index("account")
+    assert list(table.index[table.winner]) == [name] and table.unique_low[name] > 0
+    assert set(table.index) <= {*ACCOUNTS, "parity"} and table.unique.idxmax() == name
+
+
+def test_the_noise_ceiling_is_what_the_true_account_reaches():
+    acts = planted.activations(
+        np.log, wm.probes("numerical", dense=True, quick=True), 1.0, blocks=2
+    )
+    table = wm.rivals(acts).table.set_index("account")
+    assert table.noise_ceiling["log"] < 0.9
+    assert table.r2["log"] == pytest.approx(table.noise_ceiling["log"], abs=0.12)
+
+
+def test_an_account_that_gives_no_distances_is_refused():
+    with pytest.raises(wm.InputError, match=r"'signed' must give a distance"):
+        wm.rivals(planted.activations(np.log), {"signed": lambda a, b: a.value - b.value})
+
+
+def test_the_choice_model_equals_a_probit_where_nothing_lapses():
+    rng = np.random.default_rng(3)
+    x, side = rng.normal(size=4000), rng.choice([-1.0, 1.0], 4000)
+    first = 2 * x + 0.5 - 0.3 * side + rng.normal(size=4000) > 0
+    ours = choices.fit_choices(x, side, first)
+    theirs = sm.Probit(first, np.column_stack([x, 1 + 0 * x, side])).fit(disp=0)
+    np.testing.assert_allclose([ours.slope, ours.bias, ours.side_bias], theirs.params, atol=0.05)
+    assert 0 <= ours.log_likelihoods.sum() - theirs.llf + 1e-3 < 2
+    area = choices.auc(x.round(), first, np.arange(4000)).value
+    assert area == pytest.approx(roc_auc_score(first, x.round()))
+
+
+def test_weber_fractions_by_format_see_through_a_bias_and_can_refuse():
+    def fractions(fraction, task="cross_format", sign=1):
+        observer = planted.observer(
+            lambda a, b: sign * planted.weber(fraction, 0.6)(a, b),
+            wm.comparisons("numerical", task),
+        )
+        return wm.verdicts(trials=[observer]).support["formats"]
+
+    for table in (fractions(0.3), fractions(0.3, "smaller", -1)):
+        assert len(table) == 5 and table.weber_fraction.median() == pytest.approx(0.3, abs=0.05)
+    assert set(fractions(0.015).note) == {"the threshold is below the tested ratios"}
+    assert fractions(20).weber_fraction.isna().all()
+
+
+def test_a_model_that_prefers_the_larger_whatever_is_asked_gets_no_yes():
+    larger = planted.observer(planted.weber(0.25))
+    for sign, expected in {-1: "yes", 1: "cannot_tell"}.items():
+        task = wm.comparisons("numerical", "smaller")
+        smaller = planted.observer(lambda a, b, s=sign: s * planted.weber(0.25)(a, b), task)
+        result = wm.verdicts(trials=[larger, smaller])
+        assert answers(result)["ratio_dependent"] == expected
+        assert "asked for the smaller" in result.table.evidence[3]
+
+
+def test_activations_are_selected_and_converted():
+    acts = planted.activations(np.log)
+    some = acts.select(layer=[1, 3], value=slice(10, 20), carrier=2)
+    np.testing.assert_array_equal(some.to_numpy(), acts.states[[1, 3], 9:12, 2:3])
+    assert tuple(some.to_torch().shape) == (2, 3, 1, 48) and list(some.probes.item) == [0, 1, 2]
+    row = some.to_pandas().xs((3, 15), level=("layer", "value"))
+    np.testing.assert_array_equal(row.to_numpy()[0], acts.states[3, 10, 2])
+    np.testing.assert_array_equal(some.select(layer=3).states, acts.states[3:4, 9:12, 2:3])
+    assert wm.geometry(acts.select(value=slice(10, None)), permutations=9).rdm.value_a.min() == 10
+    with pytest.raises(wm.InputError, match="needs every layer"):
+        wm.geometry(some)
+    with pytest.raises(wm.InputError, match="no value 11"):
+        acts.select(value=[10, 11])
+    hostile = replace(acts, model="<b>", probes=acts.probes.assign(token="<script>"))
+    assert "<b>" not in hostile._repr_html_() and "<script>" not in hostile._repr_html_()
+
+
+def test_a_curve_recovers_a_planted_one_between_its_magnitudes():
+    acts = planted.activations(lambda v: np.log(v) ** 3, noise=0.005)
+    curve, logs = wm.fit_curve(acts, layer=1), np.log(acts.values)
+    step = curve.move(np.array([25.0]), np.array([400.0]), None) @ curve.basis
+    assert curve.degree == 3
+    assert step[0, 0] == pytest.approx(
+        (np.log(400) ** 3 - np.log(25) ** 3) / (logs**3).std(), rel=0.01
+    )
+
+
+def test_check_needs_no_weights(command, tiny_folder, tmp_path):
+    for file in tiny_folder.iterdir():
+        if file.suffix != ".safetensors":
+            (tmp_path / file.name).write_bytes(file.read_bytes())
+    status, printed = command("check", "--model", tmp_path, "--quick", "--simulations", 1)
+    assert status == 0 and "150, read at '0'" in printed and "logarithmic" in printed
+    position = [line.split() for line in printed.splitlines() if line.split()[:1] == ["position"]]
+    assert position[0][-1] == "0.97" and float(position[2][-1]) < 0.92
+    assert command("check", "--domain", "numerals")[0] == 2

@@ -1,0 +1,135 @@
+"""What users are told to run and copy, on the real GPT-2."""
+
+import re
+import runpy
+import sys
+
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from nbclient import NotebookClient
+from transformer_lens import patching
+
+import tiny
+import weber_mi as wm
+from conftest import ROOT
+from weber_mi.hooks.executor import Executor
+from weber_mi.runs import selftest
+
+
+@pytest.fixture(scope="module")
+def gpt2(real_model):
+    return wm.load(real_model("openai-community/gpt2"), device="cpu")
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        return runpy.run_path(ROOT / name)
+
+    return run
+
+
+def test_head_patching(gpt2, script, tmp_path):
+    found = script("hooks/head_patching.py")
+    ours, *random = found["together"].effect
+    assert found["best"][0] == "head9.1" and ours > 0.7 and max(random) < 0.4
+    assert 0 < found["direct"].effect[0] < found["exact"].effect.iloc[0]
+    assert (tmp_path / "head_patching.png").exists()
+
+
+def test_ablation(gpt2, script):
+    row = script("hooks/ablation.py")["row"]
+    assert row.effect_low > 1 and row.beyond_controls
+
+
+def test_own_hook(gpt2, script, capsys):
+    assert script("hooks/own_hook.py")["result"].status == "chance"
+    assert "at ceiling" in capsys.readouterr().out
+
+
+def test_own_account(script, full_run):
+    assert "roundness" in set(script("analyses/own_account.py", full_run)["table"].account)
+
+
+def test_the_notebook(gpt2):
+    notebook = nbformat.read(ROOT / "analyses/inspect.ipynb", 4)
+    NotebookClient(notebook, timeout=600).execute()
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    shown = [set(cell.outputs[-1].data) & {"text/html", "image/png"} for cell in cells]
+    assert len(shown) == 9 and all(shown)
+
+
+@pytest.mark.filterwarnings("ignore:Clean and corrupt")
+@pytest.mark.parametrize("name", ["python", "interventions"])
+def test_the_manuals_examples(name, tmp_path, monkeypatch):
+    """On a tiny model with GPT-2's numbers of blocks and heads."""
+    lm = wm.wrap(
+        tiny.network(num_hidden_layers=12, num_attention_heads=12, hidden_size=48), tiny.tokenizer()
+    )
+    monkeypatch.setattr("weber_mi.hooks.loading.load", lambda *args, **kwargs: lm)
+    monkeypatch.chdir(tmp_path)
+    blocks, scope = (
+        re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{name}.md").read_text("utf-8"), re.S),
+        {},
+    )
+    exec("\n".join(blocks), scope)
+    assert scope["task"].domain == "years"
+
+
+def test_selftest_passes(gpt2, command):
+    status, printed = command("selftest", "--device", "cpu")
+    assert status == 0 and "All 8 checks passed" in printed, printed
+
+
+def test_selftest_fails_if_a_layer_is_off_by_one(gpt2, command, monkeypatch):
+    states = Executor.states
+    monkeypatch.setattr(Executor, "states", lambda *args: states(*args).roll(1, 0))
+    for slow in ("_published", "_negative_control"):
+        monkeypatch.setattr(selftest, slow, lambda lm: [])
+    status, printed = command("selftest", "--device", "cpu")
+    assert status == 1 and "1 of 1 checks failed" in printed
+
+
+def test_the_screen_finds_the_heads_that_exact_patching_does(gpt2):
+    task = wm.comparisons("years").sample(12)
+    exact, screen = (gpt2.patch_heads(task, screen=n).table for n in (None, 0))
+    tops = [set(table.patch[table.effect.abs().nlargest(10).index]) for table in (exact, screen)]
+    assert len(tops[0] & tops[1]) >= 8
+
+
+def test_exact_effects_equal_transformer_lens_patching(gpt2):
+    table = gpt2.patch(wm.comparisons("years").sample(2), ["9.1", "7.10"], at="all").prompts[:2]
+    prompts = (table.prompt[0], table.corrupt_prompt[0])
+    clean, corrupt = (torch.tensor([gpt2.encoder.encode(p + " 17").ids]) for p in prompts)
+    endings = [gpt2.tokenizer.encode(f"{i:02}")[0] for i in range(100)]
+    cut = int(re.search(r"17(\d\d)", prompts[0])[1]) + 1
+
+    def log_odds(logits):
+        return logits[0, -1, endings[cut:]].logsumexp(0) - logits[0, -1, endings[:cut]].logsumexp(0)
+
+    with torch.no_grad():
+        theirs, _ = patching.generic_activation_patch(
+            gpt2.model, corrupt, gpt2.model.run_with_cache(clean)[1], log_odds,
+            patching.layer_head_vector_patch_setter, "z", return_index_df=True,
+            index_df=pd.DataFrame({"layer": [9, 7], "head": [1, 10]}),
+        )  # fmt: skip
+    np.testing.assert_allclose(table.patched, theirs, atol=1e-4)
+
+
+def test_a_curve_steers_nearly_as_well_as_an_edit(gpt2):
+    curve = wm.fit_curve(gpt2.capture(wm.probes("years")), layer=3)
+    shifts = gpt2.shift(wm.comparisons("years").sample(100), curve, "-20 years", controls=2)
+    fall = wm.effects(shifts).table.iloc[0]
+    assert not np.isin([shifts.table.value_a], curve.fitted_on).any()
+    assert fall.dose == "-20 years" and min(fall.share_of_text, fall.share_of_text_p) > 0.7
+
+
+def test_steering_years_is_causal(gpt2):
+    axis = wm.fit_direction(gpt2.capture(wm.probes("years")), layer=3)
+    verdicts = wm.verdicts(shifts=gpt2.shift(wm.comparisons("years").sample(8), axis))
+    assert verdicts.table.set_index("question").answer["causal"] == "yes"

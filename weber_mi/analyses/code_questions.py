@@ -1,0 +1,88 @@
+"""Is the code learned, is it compressive, and is it logarithmic?"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from weber_mi.analyses.accounts import surface
+from weber_mi.analyses.answer import Answer, shown
+from weber_mi.analyses.exploratory import NARROW_RANGE
+from weber_mi.analyses.summaries import Summary
+from weber_mi.core.estimate import Estimate
+from weber_mi.stats.intervals import null_bound
+from weber_mi.stats.linked import Beyond, gain
+from weber_mi.stats.scaling import differences
+
+TWINS = 3
+TOLERANCE = 0.25
+"""An exponent this near 0 counts as the log: it is nearer to that than to the square root."""
+_WEAK_ORDER = 0.2
+_EXPONENT, _GAIN = "Box-Cox exponent", "share of linear's error that log removes"
+
+
+def code_answers(subject: Summary, twins: Sequence[Summary] = ()) -> dict[str, Answer]:
+    """The twins were shown the same items. A scale is fitted only where there is an order."""
+    spelling, values = surface(subject.items), subject.items["value"].to_numpy()
+    position = subject.items["value"].rank().to_numpy()
+    beyond = Beyond(spelling)
+    order, *untrained = (beyond.order(s.across, differences(position)) for s in (subject, *twins))
+    learned, ordered = _learned(order, [each.value for each in untrained], subject.has_words)
+    if not ordered:
+        none = Answer(learned.answer, "No ordered code was shown, so there is no scale to judge.")
+    elif values.max() < NARROW_RANGE * values.min():
+        none = Answer("cannot_tell", "Over so narrow a range, all the scales are nearly alike.")
+    else:
+        exponent = beyond.exponent(subject.within, values)
+        log, line, rank = (
+            beyond.misfit(subject.within, scale) for scale in (np.log(values), values, position)
+        )
+        compressive = _compressive(exponent, gain(log, line))
+        logarithmic = _logarithmic(exponent, gain(log, rank))
+        return {"learned": learned, "compressive": compressive, "logarithmic": logarithmic}
+    return {"learned": learned, "compressive": none, "logarithmic": none}
+
+
+def _learned(order: Estimate, twins: Sequence[float], has_words: bool) -> tuple[Answer, bool]:
+    """With whether there is an order. It must hold up against other stimuli and other seeds."""
+    what = "distances from digits to words" if has_words else "distances"
+    found = f"Beyond spelling, {what} follow order at r = {shown(order)}"
+    enough, usual, bar = len(twins) >= TWINS, 0.0, 0.0
+    against = f"it takes {TWINS} untrained twins to show that training caused any of that"
+    if enough:
+        usual, bar = max(0.0, float(np.mean(twins))), null_bound(np.array(twins))
+        against = f"untrained twins average {np.mean(twins):z.2f} and set the bar at {bar:z.2f}"
+    answer = Answer("cannot_tell", f"{found}; {against}.", "partial correlation", order)
+    if order.low > usual and order.value > bar:
+        return answer._replace(answer="yes") if enough else answer, True
+    return answer._replace(answer="no") if order.high < usual + _WEAK_ORDER else answer, False
+
+
+def _compressive(exponent: Estimate, over_linear: Estimate) -> Answer:
+    """Two tests at 2.5% each. Only the second works when the exponent has run to a bound."""
+    found = (
+        f"The best exponent is {_exponent(exponent)}, where linear is 1, and the log removes "
+        f"{shown(over_linear, 'z.0%')} of the linear scale's error."
+    )
+    if exponent.high < 1:
+        return Answer("yes", found, _EXPONENT, exponent)
+    if over_linear.low > 0:
+        return Answer("yes", found, _GAIN, over_linear)
+    linear = exponent.low > 1 - TOLERANCE or (exponent.value > 1 and over_linear.high < 0)
+    return Answer("no" if linear else "cannot_tell", found, _EXPONENT, exponent)
+
+
+def _logarithmic(exponent: Estimate, over_position: Estimate) -> Answer:
+    found = f"The best exponent is {_exponent(exponent)}"
+    beats = f"it removes {shown(over_position, 'z.0%')} of list position's error"
+    answer = Answer("cannot_tell", "", _EXPONENT, exponent)
+    if exponent.low > TOLERANCE or exponent.high < -TOLERANCE:
+        return answer._replace(answer="no", evidence=f"{found}, well away from the log's 0.")
+    if not -TOLERANCE < exponent.low <= exponent.high < TOLERANCE:
+        return answer._replace(evidence=f"{found}, which is not shown to be within 0.25 of 0.")
+    if not over_position.low > 0:
+        return answer._replace(evidence=f"{found}, but the log may be mere order: {beats}.")
+    return answer._replace(answer="yes", evidence=f"{found}, as for the log, and {beats}.")
+
+
+def _exponent(exponent: Estimate) -> str:
+    return shown(exponent) + (" (the end of the search)" if exponent.status == "at_bound" else "")

@@ -1,0 +1,108 @@
+"""Do choices follow the ratio of two magnitudes, or their difference?"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from weber_mi.analyses.answer import Answer, shown
+from weber_mi.analyses.tables import Tables
+from weber_mi.analyses.trials import clusters, one_option, scored
+from weber_mi.core.estimate import Estimate
+from weber_mi.core.tabular import Trials
+from weber_mi.stats import intervals
+from weber_mi.stats.choices import ChoiceFit, auc, fit_choices
+
+FEWEST_PAIRS = 30
+"""For a format's Weber fraction, and for a test of the whole task."""
+
+
+def ratio_tables(trials: Trials) -> Tables:
+    """`ratio` has a row for the task and `formats` one for each format. Years have neither.
+
+    Each format has its own slope, lapse, bias for the first option and bias for the operand that
+    is rewritten. `lead` is the ratio model's log-likelihood over the difference model's, per
+    trial: its interval is Vuong's test, clustered by pair.
+    """
+    table = scored(trials.table).dropna(subset="value_b")
+    if table.empty:
+        return {}
+    table = table.drop_duplicates(["prompt", "text_a", "text_b"]).reset_index(drop=True)
+    index, lead, formats = table[["domain", "task"]].iloc[0].to_dict(), np.zeros(len(table)), []
+    for name, part in table.groupby("format"):
+        a, b, favours = (
+            part[column].to_numpy(float) for column in ("value_a", "value_b", "favours")
+        )
+        side = 1.0 * (part["format_a"] != "digits") - (part["format_b"] != "digits")
+        by_ratio, by_difference = (
+            fit_choices(favours * x, side.to_numpy(), part["says_a"].to_numpy())
+            for x in (np.log(a / b), a - b)
+        )
+        lead[part.index] = by_ratio.log_likelihoods - by_difference.log_likelihoods
+        formats.append({**index, "format": name, **_format_row(part, by_ratio)})
+    pairs, skill = clusters(table), _skill(table)
+    row = {
+        **index,
+        "asks": "larger" if table["favours"].iloc[0] > 0 else "smaller",
+        "pairs": pairs.max() + 1,
+        "one_option": one_option(table["says_a"], table["key"]),
+        **skill.columns("accuracy"),
+        **auc(table["logit"].to_numpy(), (table["key"] == "A").to_numpy(), pairs).columns("auc"),
+        **intervals.mean(lead, pairs).columns("lead"),
+    }
+    return {"ratio": pd.DataFrame([row]), "formats": pd.DataFrame(formats)}
+
+
+def ratio_answer(ratio: pd.DataFrame) -> Answer:
+    """From a domain's rows of `ratio`. Its first task decides, and one for "smaller" checks it."""
+    task, mirror = ratio.iloc[0], ratio[1:].query("asks == 'smaller'")
+    lead, area = Estimate.of(task, "lead"), f"AUC {shown(Estimate.of(task, 'auc'))}"
+    for _, other in mirror[:1].iterrows():
+        area += f", and {shown(Estimate.of(other, 'auc'))} when asked for the smaller"
+    if task["one_option"]:
+        return Answer("cannot_tell", f"The model nearly always gives one answer ({area}).")
+    if not task["accuracy_low"] > 0.5:
+        return Answer("cannot_tell", f"The choices can't be told from guesses ({area}).")
+    if task["pairs"] < FEWEST_PAIRS:
+        return Answer("cannot_tell", f"There are fewer than {FEWEST_PAIRS} pairs ({area}).")
+    found = f"The ratio's lead over the difference is {shown(lead, 'z.3f')} nats a trial ({area})"
+    answer = Answer("cannot_tell", f"{found}.", "log-likelihood lead per trial", lead)
+    if (mirror["auc_high"] < 0.5).any():
+        return answer._replace(evidence=f"{found}, but it prefers the larger whatever is asked.")
+    if lead.low > 0 or lead.high < 0:
+        return answer._replace(answer="yes" if lead.low > 0 else "no")
+    return answer
+
+
+def _skill(table: pd.DataFrame) -> Estimate:
+    return intervals.proportion(table["correct"].to_numpy(), clusters(table))
+
+
+def _format_row(part: pd.DataFrame, fit: ChoiceFit) -> dict[str, Any]:
+    pairs, fraction = clusters(part), _weber_fraction(part, fit)
+    return {
+        "pairs": pairs.max() + 1,
+        **_skill(part).columns("accuracy"),
+        **auc(part["logit"].to_numpy(), (part["key"] == "A").to_numpy(), pairs).columns("auc"),
+        **{name: getattr(fit, name) for name in ("slope", "bias", "side_bias", "lapse")},
+        **fraction.columns("weber_fraction"),
+        "status": fraction.status,
+        "note": fraction.reason,
+    }
+
+
+def _weber_fraction(part: pd.DataFrame, fit: ChoiceFit) -> Estimate:
+    pairs, tested = clusters(part), np.abs(np.log(part["value_a"] / part["value_b"]))
+    if pairs.max() + 1 < FEWEST_PAIRS:
+        return Estimate.refused(f"there are fewer than {FEWEST_PAIRS} pairs")
+    if one_option(part["says_a"], part["key"]) or not _skill(part).low > 0.5:
+        return Estimate.refused("the choices are not above chance")
+    threshold = fit.threshold(pairs)
+    if threshold.status != "ok":
+        return threshold
+    if not tested.min() <= threshold.value <= tested.max():
+        side = "below" if threshold.value < tested.min() else "above"
+        return Estimate.refused(f"the threshold is {side} the tested ratios")
+    if threshold.low < tested.min() and threshold.high > tested.max():
+        return Estimate.refused("its interval spans every tested ratio")
+    return Estimate(*np.expm1([threshold.value, threshold.low, min(threshold.high, 50)]).tolist())

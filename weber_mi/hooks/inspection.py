@@ -1,0 +1,121 @@
+"""One text, token by token: where each lies along the magnitude direction, and the attention."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from weber_mi.core.activations import Activations
+from weber_mi.core.errors import InputError
+from weber_mi.core.layers import site
+from weber_mi.hooks.encoding import Encoder
+from weber_mi.hooks.executor import Executor
+from weber_mi.hooks.packing import Job
+from weber_mi.stats.ridge import ridge
+
+MOST_TOKENS = 128
+_MOST_WEIGHTS = 400_000
+"""A page draws the attention of as many blocks as this allows."""
+_CALL = "CircuitsVis.render(\n"
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    """Shows itself in a notebook, and needs no network.
+
+    `projection` is a ridge probe's reading of log magnitude, less that of the probes' middle. It
+    means most at the tokens of a magnitude. `read` is the token that would be read or steered.
+    """
+
+    tokens: list[str]
+    read: int | None
+    projection: Float[np.ndarray, "token layer"] = field(repr=False)
+    attention: Float[np.ndarray, "block head query key"] = field(repr=False)
+    blocks: Sequence[int] = field(repr=False)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        index = pd.MultiIndex.from_tuples(enumerate(self.tokens), names=["position", "token"])
+        return pd.DataFrame(self.projection, index).rename_axis(columns="layer")
+
+    def html(self) -> str:
+        from circuitsvis.attention import attention_patterns
+        from circuitsvis.tokens import colored_tokens_multi
+        from torch import tensor
+
+        marked = [f"[{t}]" if i == self.read else t for i, t in enumerate(self.tokens)]
+        # The first token is no magnitude, and its huge norm would take up the whole colour scale.
+        values = tensor(self.projection[1:].round(2))
+        layers = [f"layer {k}" for k in range(values.shape[1])]
+        shown = self.attention[list(self.blocks)].astype(float).round(3)
+        line, library = _split(colored_tokens_multi(marked[1:], values, layers))
+        patterns = "".join(
+            f"<details{' open' * (i == 0)}><summary>block {block}</summary>"
+            f"{_split(attention_patterns(marked, heads))[0]}</details>"
+            for i, (block, heads) in enumerate(zip(self.blocks, shown, strict=True))
+        )
+        read = "" if self.read is None else " The token in [brackets] is read and steered."
+        return (
+            '<!doctype html><html lang="en"><meta charset="utf-8"><link rel="icon" href="data:,">'
+            '<title>weber_mi</title><body style="font-family: sans-serif">'
+            f"<script>{library}</script>"
+            "<h3>Projection on the magnitude direction</h3><p>Blue is larger than the probes' "
+            f"middle, and red is smaller. Point at a layer.{read}</p>{line}"
+            f"<h3>Attention</h3>{patterns}</body></html>"
+        )
+
+    def save(self, path: str | Path) -> None:
+        Path(path).write_text(self.html(), "utf-8")
+
+    def _repr_html_(self) -> str:
+        style = "width: 100%; height: 44rem; border: 0; background: white"
+        page = escape(self.html())
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+
+
+def inspect(
+    executor: Executor,
+    encoder: Encoder,
+    text: str,
+    probed: Activations,
+    span: tuple[int, int] | None,
+    blocks: Sequence[int] | None,
+    chat: bool,
+) -> Inspection:
+    encoded, n_blocks = encoder.encode(text, chat=chat), executor.n_blocks
+    if not 2 <= len(encoded.ids) <= MOST_TOKENS:
+        raise InputError(f"The text has {len(encoded.ids)} tokens. Give 2 to {MOST_TOKENS}.")
+    if blocks is not None and not set(blocks) <= set(range(n_blocks)):
+        raise InputError(f"This model has blocks 0 to {n_blocks - 1}. Choose among those.")
+    streams = [site(layer, n_blocks) for layer in range(n_blocks + 1)]
+    patterns = [f"blocks.{block}.attn.hook_pattern" for block in range(n_blocks)]
+    values = executor.record([Job(encoded.ids)], [*streams, *patterns]).values
+    targets, columns = np.log(probed.values), []
+    for layer, name in enumerate(streams):
+        weights, intercept = ridge(probed.centroids(layer), targets)
+        columns.append(values[name].double().numpy() @ weights + intercept - targets.mean())
+    attention = np.stack([values[name].float().numpy().swapaxes(0, 1) for name in patterns])
+    count = int(np.clip(_MOST_WEIGHTS // attention[0].size, 1, n_blocks))
+    return Inspection(
+        [encoder.tokenizer.decode([token]) for token in encoded.ids],
+        encoded.tokens_of(*span)[-1] if span else None,
+        np.column_stack(columns),
+        attention,
+        np.linspace(0, n_blocks - 1, count).astype(int).tolist() if blocks is None else blocks,
+    )
+
+
+def _split(visual: Any) -> tuple[str, str]:
+    """A view, and the library that it needs, which a page should hold only once.
+
+    circuitsvis leaves its div open and its tokens unescaped, and its other forms use the network.
+    """
+    head, _, arguments = visual.local_src.rpartition(_CALL)
+    div, _, library = head.partition('<script crossorigin type="module">')
+    arguments = arguments.removesuffix("</script>").replace("<", "\\u003c")
+    return f"{div.strip().removesuffix('/>')}></div><script>{_CALL}{arguments}</script>", library

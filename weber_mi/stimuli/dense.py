@@ -1,0 +1,52 @@
+"""The dense design: enough magnitudes, irregularly spaced, to tell the accounts of a code apart."""
+
+import numpy as np
+import pandas as pd
+
+from weber_mi.core.errors import InputError, unknown
+from weber_mi.stimuli.domain import PAPER_SEED, DenseDesign, Domain, Unit
+from weber_mi.stimuli.wording import spell
+
+_BARE = Unit(size=1, one="", many="")
+
+
+def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) -> pd.DataFrame:
+    """Text, value, unit, whether it is on the fixed-step `grid`, and its `words`, if it has any.
+
+    Even steps serve a linear scale and log-uniform draws a log one. A crowd of near neighbours
+    tells any smooth scale from list position. A quick design has every second one of each kind.
+    """
+    if (design := domain.dense) is None:
+        raise InputError(f"The domain {domain.name!r} has no dense design. Give it `dense`.")
+    units, rng = _units(domain, design), np.random.default_rng(seed)
+    start = design.low + int(rng.integers(design.step))
+    grid = [(numeral, units[0]) for numeral in range(start, design.high + 1, design.step)]
+    taken = {numeral * unit.size for numeral, unit in grid}
+    middle, size = design.low + (design.high - design.low) * 2 // 5, design.count // 4
+    near = range(middle, min(middle + 2 * size, design.high + 1))
+    drawn = [(int(n), units[0]) for n in rng.permutation(near) if n * units[0].size not in taken]
+    del drawn[size:]
+    taken |= {numeral * unit.size for numeral, unit in drawn}
+    for _ in range(100 * design.count):
+        numeral = int(np.exp(rng.uniform(np.log(design.low), np.log(design.high + 1))))
+        unit = units[rng.integers(len(units))]
+        if len(taken) < design.count and numeral * unit.size not in taken:
+            taken.add(numeral * unit.size)
+            drawn.append((numeral, unit))
+    if quick:
+        grid, drawn = grid[::2], drawn[::2]
+    rows = []
+    for index, (numeral, unit) in enumerate([*grid, *drawn]):
+        name = unit.one if numeral == 1 else unit.many
+        words = {"words": f"{spell(numeral)} {name}".strip()} if design.words else {}
+        item = {"text": f"{numeral} {name}".strip(), "value": numeral * unit.size, "unit": unit.one}
+        rows.append(item | {"grid": index < len(grid)} | words)
+    return pd.DataFrame(rows).astype({"value": float}).sort_values("value", ignore_index=True)
+
+
+def _units(domain: Domain, design: DenseDesign) -> list[Unit]:
+    known = {unit.many: unit for unit in domain.units}
+    for name in design.units:
+        if name not in known:
+            raise unknown("unit", name, known)
+    return [known[name] for name in design.units] or [_BARE]

@@ -1,0 +1,80 @@
+"""The same prompts with another operand A: by a dose in stimulus units, or to flip the answer."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from weber_mi.core.errors import InputError, unknown
+from weber_mi.stimuli.comparisons import Comparisons
+from weber_mi.stimuli.wording import Expression
+
+_NUMBER = r"\d+(?:\.\d+)?"
+_DOSE = re.compile(rf"(x|\*|\N{{MULTIPLICATION SIGN}}|times|/|divided by|\+|-) ?({_NUMBER}) ?(\w*)")
+_NUMERAL = re.compile(rf"({_NUMBER})( [^\W\d]+)?")
+
+
+@dataclass(frozen=True)
+class Dose:
+    """A value becomes `factor` times itself, plus `offset` in the base unit."""
+
+    label: str
+    factor: float = 1
+    offset: float = 0
+
+    @classmethod
+    def both_signs(cls, text: str, units: Mapping[str, float]) -> tuple[Self, Self]:
+        """ "times 2" or "-20 years", and its inverse: the fall first, then the rise."""
+        found = _DOSE.fullmatch(str(text).strip().lower().replace("\N{MINUS SIGN}", "-"))
+        sign, number, unit = found.groups() if found else ("", "0", "")
+        size, adds = float(number), sign in ("+", "-")
+        if size == 0 or (not adds and (unit or size == 1)):
+            raise InputError(f'{text!r} is no dose. Write one as "times 2", "-20" or "+5 minutes".')
+        if not adds:
+            size = max(size, 1 / size)
+            return cls(f"divided by {size:g}", 1 / size), cls(f"times {size:g}", size)
+        if unit and unit not in units:
+            raise unknown("unit", unit, units or ["none, for this domain"])
+        amount, offset = f"{size:g} {unit}".strip(), size * units.get(unit, 1)
+        return cls(f"-{amount}", 1, -offset), cls(f"+{amount}", 1, offset)
+
+    def applied(self, text: str, value: float) -> Expression | None:
+        """In the same unit and to as many decimals. None unless that gives a new, plain numeral."""
+        if not (found := _NUMERAL.fullmatch(text)):
+            return None
+        numeral, decimals = float(found[1]), len(found[1].partition(".")[2])
+        new = round(numeral * (self.factor + self.offset / value), decimals)
+        if new <= 0 or new == numeral:
+            return None
+        # "1 hour" and "2 hours" differ in more than the numeral.
+        if found[2] and 1 in (new, numeral):
+            return None
+        return Expression(f"{new:.{decimals}f}{found[2] or ''}", value * new / numeral)
+
+
+def with_operand(row: Any, operand: Expression) -> Any:
+    """A row of a task's `itertuples` with another operand A. Its options and key stay."""
+    prompt = row.prompt[: row.start] + operand.text + row.prompt[row.end :]
+    end = row.start + len(operand.text)
+    return row._replace(prompt=prompt, end=end, text_a=operand.text, value_a=operand.value)
+
+
+def corruptions(task: Comparisons, row: Any) -> Iterator[Any]:
+    """The row with each operand A that would change its answer, the most fitting first.
+
+    Against an operand B, that is the same ratio on its other side, in the same format. For a
+    sentence to continue, it is the smallest operand there is.
+    """
+    pool = task.operands
+    values = pool["value"].to_numpy()
+    if np.isnan(row.value_b):
+        usable, misfit = values < row.value_a, values
+    else:
+        side = np.log(values / row.value_b)
+        usable = side * np.log(row.value_a / row.value_b) < 0
+        same_format = pool["format"].to_numpy() == row.format_a
+        misfit = np.abs(side + np.log(row.value_a / row.value_b)) + 100 * ~same_format
+    ranked = pool[usable].iloc[np.argsort(misfit[usable], kind="stable")]
+    return (with_operand(row, Expression(*each)) for each in ranked.itertuples(index=False))
