@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup
 WITH_TL3 := PYTHONPATH=$(abspath $(VENV))/transformer-lens-3
 
 .PHONY: run test test-hooked lint
@@ -10,12 +11,12 @@ run: $(VENV)/.package
 	$(BIN)/python run_all.py --model gpt2 --quick
 
 test: $(VENV)/.tools
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 # The model tests again on TransformerLens 3.9, which still has HookedTransformer.
 test-hooked: $(VENV)/.tools $(VENV)/.transformer-lens-3
 	$(WITH_TL3) $(BIN)/python -c "from transformer_lens import HookedTransformer"
-	$(WITH_TL3) $(BIN)/python -m pytest tests/model
+	$(WITH_TL3) $(PYTEST) tests/model
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -145,7 +145,14 @@ def directions(seed: int, prompts: int = 50, controls: int = 10) -> Iterator[Row
     table = pd.MultiIndex.from_product(levels, names=["pair", "dose", "control"]).to_frame(False)
     number, sign = table["control"].to_numpy() + 1, np.where(table["dose"] == "up", 1, -1)
     kinds = np.repeat(["fitted", "random", "shuffled"], [1, controls, controls])
-    table = table.assign(kind=kinds[number], expected=sign, prompt=table["pair"], logit_before=0.0)
+    table = table.assign(
+        kind=kinds[number],
+        expected=sign,
+        prompt=table["pair"],
+        text_a=table["pair"],
+        text_b="",
+        logit_before=0.0,
+    )
     table = table.assign(
         domain="", task="", layer=0, direction="ridge", order=0, key="A", favours=1
     )

@@ -19,6 +19,6 @@ codes = {
 for name, code in codes.items():
     row = wm.effects(lm.ablate(task, code)).table.iloc[0]
     print(
-        f"Without {name}, the right answer loses {wm.Estimate.of(row, 'effect')} in log odds. "
+        f"Without {name}, the right answer loses {wm.Estimate.of(row, 'effect')} nats. "
         f"Random ones of that rank and length stay below {row['random_bound']:.2g}."
     )

@@ -13,6 +13,14 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to the same worker."""
+    for item in items:
+        group = "run" if "full_run" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 def unavailable(reason):
     """Skip for a user, but fail in CI, where a skipped test would be a silent gap."""
     if os.environ.get("CI"):

@@ -186,7 +186,7 @@ def steered(moved):
         for pair, before in enumerate([0.6, 0.4] * 4)
         for control, dose in [(-1, 0.5), (-1, 1), (0, 1), (1, 1)]
     ]  # fmt: skip
-    index = {"domain": "numerical", "task": "symbolic", "order": 0, "layer": 0}
+    index = {"domain": "numerical", "task": "symbolic", "order": 0, "layer": 0, "favours": 1}
     return wm.causal(Steering(pd.DataFrame(rows).assign(**index, direction="ridge")))
 
 

@@ -61,11 +61,20 @@ def test_what_the_data_cannot_show_is_left_empty(out):
     assert "identical prompts" in pd.read_csv(out / "tables/tuning.csv").note.iloc[-1]
 
 
+def test_llamas_26_numbers_are_compressive_but_cannot_show_the_log(out):
+    answers = (
+        table(out, LLAMA, "verdicts").query("domain == 'numerical'").set_index("question").answer
+    )
+    assert answers["compressive"] == "yes"
+    assert answers["logarithmic"] == answers["learned"] == "cannot_tell"
+
+
 @pytest.mark.parametrize("domain", ["numerical", "temporal", "spatial"])
 def test_geometry_equals_the_papers_stored_statistics(out, published, domain):
     stored = published(f"results/paradigm_a/{LLAMA}/{domain}/paradigm_a_analysis.json")["layers"]
     names = {"linear": "linear", "log": "weber", "power": "stevens"}
-    for row in table(out, LLAMA, "geometry").query("domain == @domain and primary").itertuples():
+    ours = table(out, LLAMA, "geometry").query("domain == @domain and primary")
+    for row in ours[ours.account.isin(names)].itertuples():
         theirs = stored[f"layer_{row.layer:02}"][row.metric]
         # Equal ratios differ in their last bit, and the paper's z-scoring ranks them otherwise.
         assert row.rho == pytest.approx(theirs["rsa"][names[row.account]]["rho"], abs=3e-3)

@@ -85,7 +85,7 @@ def test_compare_sets_a_base_model_against_its_chat_version(command, full_run, t
     assert command("compare", full_run, tmp_path / "run", "--out", tmp_path / "both")[0] == 0
     assert contents(full_run) == before
     tuning = pd.read_csv(tmp_path / "both/tables/tuning.csv").set_index("measure")
-    assert tuning.note["cross-format accuracy"] == "On 120 identical prompts."
+    assert tuning.note["cross-format accuracy"] == "On 72 identical prompts."
     assert tuning.difference.abs().max() < 1e-6 and set(tuning.base_model) == {"base_1"}
     assert r"base\_1" in (tmp_path / "both/tables/table_4_hypotheses.tex").read_text()
     assert len(list(tmp_path.glob("both/figures/figure_*.pdf"))) == 6
@@ -199,7 +199,7 @@ def test_only_what_changes_a_measurement_repeats_it(command, small, tmp_path, mo
     first = wm.open_run(tmp_path / "run").manifest
 
     status, printed = command(*small, "--seed", 1, "--only", "geometry")
-    assert status == 0 and "s  activations years" not in printed
+    assert status == 0 and "s  activations years\n" not in printed and "years dense" in printed
     assert not (tmp_path / "run/tables/behaviour.csv").exists(), "it belongs to the other seed"
     assert "s  activations years" in command(*small, "--dtype", "fp16", "--only", "geometry")[1]
     assert wm.open_run(tmp_path / "run")["activations/years"].states.dtype == np.float16

@@ -53,7 +53,9 @@ def test_every_key_follows_from_the_displayed_expressions(domain, task, seed):
         first, second = displayed(row.prompt)
         a, b = evaluate(first), evaluate(second)
         assert a != b
-        assert row.key == ("A" if a > b else "B")
+        assert row.key == (
+            "A" if (a > b) != bool(re.search("smaller|shorter", row.prompt)) else "B"
+        )
         assert abs(row.value_a / a - 1) < 1e-12 and abs(row.value_b / b - 1) < 1e-12
         assert row.prompt[row.start : row.end] == first
         expected = ("A", "B") if "A or B" in row.prompt else (first, second)
@@ -100,7 +102,9 @@ def test_cross_unit_pairs_cross_units_and_the_numeral_is_no_cue(domain):
     assert (larger_numeral == (table.key == "A")).mean() == pytest.approx(0.5, abs=0.05)
 
 
-@pytest.mark.parametrize(("domain", "task"), [t for t in TASKS if t[1] != "cross_unit"])
+@pytest.mark.parametrize(
+    ("domain", "task"), [t for t in TASKS if t[1] not in ("cross_unit", "smaller")]
+)
 def test_prompts_equal_those_that_the_paper_ran(domain, task, published):
     label = {"cross_format": "B1", "arithmetic": "B2", "contextual": "B3"}
     raw = published(f"results/paradigm_b/llama_instruct/{domain}/paradigm_b_raw.json")
@@ -113,6 +117,12 @@ def test_h7_steers_the_published_pairs_with_labels(published):
     theirs = published("stimuli/paradigm_d_prompts.json")
     assert list(ours.pair) == [int(prompt["source_pair_id"][4:]) for prompt in theirs]
     assert ours.prompt[0] == "Which is larger, A) 11 or B) 10? Answer with only A or B."
+
+
+def test_a_split_shares_no_operand():
+    first, second = (half.table for half in wm.comparisons("years").split())
+    assert len(first) + len(second) == 485 and abs(len(first) - len(second)) <= 5
+    assert not set(first.value_a) & set(second.value_a)
 
 
 def test_the_seed_decides_the_pairs():

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 import tiny
 import weber_mi as wm
+from weber_mi.core.layers import site
 from weber_mi.hooks.executor import TREE_ARCHITECTURES, Intervention
-from weber_mi.hooks.packing import Job, pack
+from weber_mi.hooks.packing import NO_EDIT, Job, pack
 
 sequences = st.lists(st.lists(st.integers(4, 6), min_size=1, max_size=9).map(tuple), min_size=1)
 
@@ -38,6 +39,48 @@ def test_a_short_prompt_gives_the_same_vector_alone_and_beside_long_ones(kind):
     for i, job in enumerate(jobs):
         alone = executor.states([job], range(4))[:, 0]
         torch.testing.assert_close(together[:, i], alone, atol=2e-4, rtol=0)
+
+
+@pytest.fixture(scope="module", params=TREE_ARCHITECTURES)
+def executor(request):
+    return wm.wrap(tiny.network(request.param), tiny.tokenizer()).executor
+
+
+@given(sequences, st.integers(0, 9), st.integers(0, 3), st.randoms(use_true_random=False))
+def test_shared_work_equals_plain_batches(executor, tails, trunk, layer, rng):
+    """Any user's hook forces plain batches. Some jobs are edited, from anywhere on."""
+    tokens = [(*range(20, 20 + trunk), *tail) for tail in tails]
+    jobs = [Job(t, rng.randrange(len(t)), rng.choice([NO_EDIT, 0, 1])) for t in tokens]
+
+    def edit(stream, cells):
+        return stream + torch.linspace(-1, 1, 32) * torch.tensor(cells.edits + 1.0).float()[:, None]
+
+    def run(hooks):
+        found = torch.empty(len(jobs), executor.model.cfg.d_vocab)
+
+        def use(groups, logp):
+            for group, row in zip(groups, logp, strict=True):
+                found[group] = row
+
+        executor.next_tokens(jobs, use, hooks, Intervention(layer, {site(layer, 3): edit}))
+        return found
+
+    plain = run([("blocks.0.hook_resid_pre", lambda t, hook: t)])
+    torch.testing.assert_close(run([]), plain, atol=2e-4, rtol=0)
+
+
+def test_a_batch_that_runs_out_of_memory_is_halved(lm):
+    task, sizes = wm.comparisons("numerical").sample(12), []
+    expected = lm.choose(task).table.logp_a
+
+    def small_memory(module, inputs):
+        sizes.append(inputs[0].shape[:2].numel())
+        if sizes[-1] > 200:
+            raise torch.OutOfMemoryError
+
+    with lm.model.blocks[1].ln1.register_forward_pre_hook(small_memory):
+        np.testing.assert_allclose(lm.choose(task).table.logp_a, expected, atol=1e-4)
+    assert 1 <= sum(size > 200 for size in sizes) <= 3
 
 
 def test_a_short_sliding_window_is_respected():

@@ -78,7 +78,9 @@ def test_options_decode_to_their_text_and_never_tie(maker, domain, task):
     for row in sample.table.itertuples():
         prompt = lm.encoder.encode(row.prompt, chat=not sample.continuation)
         question = Question.encode(lm.encoder, prompt, (row.option_a, row.option_b))
-        for texts, spellings in zip((row.option_a, row.option_b), question.options, strict=True):
+        for texts, spellings in zip(
+            (row.option_a, row.option_b), question.options.spelt, strict=True
+        ):
             assert {lm.tokenizer.decode(s).strip() for s in spellings} == {t.strip() for t in texts}
             assert all(bos not in spelling for spelling in spellings)
     assert wm.behaviour(lm.choose(sample)).table.ties.item() == 0

@@ -25,7 +25,10 @@ def code_answers(subject: Summary, twins: Sequence[Summary] = ()) -> dict[str, A
     spelling, values = surface(subject.items), subject.items["value"].to_numpy()
     position = subject.items["value"].rank().to_numpy()
     beyond = Beyond(spelling)
-    order, *untrained = (beyond.order(s.across, differences(position)) for s in (subject, *twins))
+    strata = subject.items["part"].factorize()[0] if "part" in subject.items else None
+    order, *untrained = (
+        beyond.order(s.across, differences(position), strata) for s in (subject, *twins)
+    )
     learned, ordered = _learned(order, [each.value for each in untrained], subject.has_words)
     if not ordered:
         none = Answer(learned.answer, "No ordered code was shown, so there is no scale to judge.")

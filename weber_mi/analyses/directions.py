@@ -68,28 +68,19 @@ def fit_subspace(activations: Activations, *, layer: int, rank: int = 4) -> Subs
 
 
 def fit_curve(activations: Activations, *, layer: int, degree: int | None = None) -> Curve:
-    """A polynomial through the centroids, by default of the degree that best predicts one left out.
+    """A polynomial through the centroids, by default with a term for every four magnitudes.
 
-    The two end magnitudes are never the one left out, since a curve is not used past them.
+    The degree that best predicts a state left out is too stiff to steer with, since the model also
+    reads detail that looks like noise. Choose it by steering instead, on half of `task.split()`.
     """
     centroids, origin = _centroids(activations, layer, "curve")
-    values, centred = activations.values, centroids - origin["centre"]
-    most = min(_HIGHEST_DEGREE, len(set(values)) - 3)
-    if not 1 <= (1 if degree is None else degree) <= most:
-        raise InputError(f"With {len(set(values))} magnitudes, a curve's degree is 1 to {most}.")
-    inner = (values.min() < values) & (values < values.max())
-
-    def held_out_r2(degree: int) -> float:
-        terms = polynomials(values, values, degree)
-        hat = terms @ np.linalg.pinv(terms)
-        errors = (centred - hat @ centred)[inner] / (1 - hat.diagonal())[inner, None]
-        return float(1 - (errors**2).sum() / (centred[inner] ** 2).sum())
-
-    degree = degree or max(range(1, most + 1), key=held_out_r2)
-    weights = np.linalg.lstsq(polynomials(values, values, degree), centred)[0][1:]
+    values, count = activations.values, len(set(activations.values))
+    degree = int(np.clip(count // 4, 1, _HIGHEST_DEGREE)) if degree is None else degree
+    if not 1 <= degree < count:
+        raise InputError(f"With {count} magnitudes, a curve's degree is 1 to {count - 1}.")
+    weights = np.linalg.lstsq(polynomials(values, values, degree), centroids)[0][1:]
     basis = np.linalg.svd(weights, full_matrices=False)[2]
-    fit = {"coefficients": weights @ basis.T, "held_out_r2": held_out_r2(degree)}
-    return Curve(basis=basis, degree=degree, **fit, **origin)
+    return Curve(basis=basis, coefficients=weights @ basis.T, degree=degree, **origin)
 
 
 def _centroids(activations: Activations, layer: int, method: str) -> tuple[Points, dict[str, Any]]:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, log_expit
 
+from weber_mi.analyses import trials
 from weber_mi.analyses.answer import Answer, shown
 from weber_mi.analyses.causal import CONDITION
 from weber_mi.core.errors import InputError
@@ -23,7 +24,9 @@ _CONTROLS = ("random", "shuffled")
 class Effects(Result):
     """A row for each dose. Changes are positive where they go the way that they should.
 
-    `effect` is the mean change in log odds, and `delta_p` that in probability. `random_bound` and
+    `effect` is the mean change in log odds or, for an ablation, the log-probability that the right
+    answer loses. `delta_p` is the change in probability.
+    `random_bound` and
     `shuffled_bound` are the effects that 95% of such controls stay below, and `beyond_controls`
     says that it is above both, and clear of zero. `text_effect` is that of really editing the
     prompt; `share_of_text` and `share_of_text_p` divide by it, in log odds and in probability.
@@ -34,12 +37,16 @@ class Effects(Result):
 
 
 def effects(shifts: Shifts) -> Effects:
-    """The result of `lm.shift` or `lm.ablate`, with intervals over prompts."""
+    """The result of `lm.shift` or `lm.ablate`, with intervals over distinct pairs of operands."""
     if not isinstance(shifts, Shifts):
         raise InputError("`effects` takes the result of lm.shift or lm.ablate. Pass one of those.")
     table = shifts.table
+    before, after = (table["expected"] * table[name] for name in ("logit_before", "logit"))
+    # Removing an operand raises some prompts' odds as much as it lowers others', so that only a
+    # proper score shows the loss.
+    lost = log_expit(-before) - log_expit(-after)
     table = table.assign(
-        change=table["expected"] * (table["logit"] - table["logit_before"]),
+        change=lost.where(table["dose"] == "ablated", after - before),
         delta_p=table["expected"] * (expit(table["logit"]) - expit(table["logit_before"])),
     )
     keys = [*CONDITION, "dose"]
@@ -70,8 +77,7 @@ def causal_answer(shifts: pd.DataFrame) -> Answer:
 
 def _row(part: pd.DataFrame) -> dict[str, Any]:
     own, text = (part[part["kind"] == kind] for kind in ("fitted", "text"))
-    # A prompt that the design repeats is one observation.
-    clusters = pd.factorize(own["prompt"])[0]
+    clusters = trials.clusters(own)
     effect = intervals.mean(own["change"].to_numpy(), clusters)
     bounds = {
         f"{kind}_bound": intervals.null_bound(means.to_numpy())

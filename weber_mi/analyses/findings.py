@@ -93,7 +93,9 @@ def _accounts(tables: Tables) -> Iterator[Finding]:
         )
         short, detail = "none", "No account clearly predicts the held-out distances."
         for _, row in table[table["winner"]].iterrows():
-            short, detail = row["name"], f"Its R² is {shown(Estimate.of(row, 'r2'))}"
+            equals = table["tied"] & (table["parameters"] == row["parameters"])
+            short = " or ".join(table["name"][equals])
+            detail = f"The R² of {row['name']} is {shown(Estimate.of(row, 'r2'))}"
             detail += (
                 f", of a possible {row['noise_ceiling']:.2f}." if row["noise_ceiling"] > 0 else "."
             )

@@ -19,9 +19,9 @@ def fixed_step(summary: Summary, domain: str) -> Tables:
     The step is an eighth of the grid, since nearer items differ mostly by noise. No item is in
     two steps, so they are independent.
     """
-    if "grid" not in summary.items:
+    if "part" not in summary.items:
         return {}
-    (grid,) = summary.items["grid"].to_numpy().nonzero()
+    (grid,) = (summary.items["part"] == "grid").to_numpy().nonzero()
     values = summary.items["value"].to_numpy()[grid]
     if values[-1] < NARROW_RANGE * values[0]:
         return {}

@@ -78,11 +78,10 @@ class Subspace(Code):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Curve(Code):
-    """The state as a polynomial in log magnitude. `held_out_r2` is for magnitudes left out."""
+    """The state as a polynomial in log magnitude."""
 
     coefficients: Float[np.ndarray, "term rank"] = field(repr=False)
     degree: int
-    held_out_r2: float
 
     def move(self, old: Values, new: Values, change: Change) -> Coordinates:
         before, after = (polynomials(x, self.fitted_on, self.degree) for x in (old, new))

@@ -28,7 +28,8 @@ def shift_effects(ax: Axes, shifts: pd.DataFrame) -> Axes:
             ax.hlines(shifts[f"{kind}_bound"], places - 0.3, places + 0.3, **look)
     ax.axhline(0, color=style.GREY, linewidth=0.8)
     ax.set_xticks(places, shifts["dose"], rotation=30 * (len(shifts) > 2))
-    ax.set(ylabel="log odds, as expected", xlim=(-0.5, len(shifts) - 0.5))
+    label = "log-probability lost" if "ablated" in set(shifts["dose"]) else "log odds, as expected"
+    ax.set(ylabel=label, xlim=(-0.5, len(shifts) - 0.5))
     return ax
 
 
@@ -54,7 +55,7 @@ def heat_map(ax: Axes, table: pd.DataFrame, across: str, column: str) -> Axes:
     ax.figure.colorbar(image, ax=ax, label=_LABELS[column])
     ax.set(xlabel=across, ylabel="layer", facecolor="#bbbbbb")
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(MaxNLocator(integer=True, nbins=12))
+        axis.set_major_locator(MaxNLocator(integer=True, nbins=8))
     return ax
 
 
@@ -80,11 +81,12 @@ def patching_figure(tables: Tables) -> style.Sheet:
     )
     groups = maps.groupby("component", sort=False)
     sheet, panels = style.flow(title, groups.ngroups + 1)
+    sheet.set_size_inches(sheet.get_size_inches() * (1.3, 1.15))
     for ax, (component, part) in zip(panels, groups, strict=False):
         heat_map(ax, part, "head", column).set_title(f"each {component}, patched alone")
     strongest = table.loc[table[column].abs().nlargest(_STRONGEST).index]
     forest(panels[-1], strongest, column, [_name(row) for _, row in strongest.iterrows()])
-    panels[-1].set(xlabel=_LABELS[column], title="the strongest, with 95% intervals")
+    panels[-1].set(xlabel=_LABELS[column], title="the strongest")
     return sheet
 
 

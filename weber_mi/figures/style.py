@@ -44,6 +44,13 @@ class Sheet(Figure):
             self.savefig(buffer, format=kind, dpi=150, metadata=undated)
         return buffer.getvalue()
 
+    def settle(self) -> None:
+        """Lay it out for good, which saving would otherwise do again each time."""
+        if engine := self.get_layout_engine():
+            with applied():
+                engine.execute(self)
+                self.set_layout_engine(None)
+
     def _repr_png_(self) -> bytes:
         return self.encoded("png")
 
@@ -121,6 +128,6 @@ def log_axis(ax: Axes, which: str, ticks: Sequence[float] | None = None) -> None
     elif high < 100 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     else:
-        axis.set_major_locator(LogLocator(numticks=6))
+        axis.set_major_locator(LogLocator(numticks=5))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}".replace("e+0", "e")))
     axis.set_minor_formatter(NullFormatter())

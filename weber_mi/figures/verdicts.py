@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from weber_mi.analyses.code_questions import TOLERANCE
 from weber_mi.analyses.tables import Tables, rows
 from weber_mi.core.layers import primary_layers
 from weber_mi.figures import style
@@ -41,6 +42,9 @@ def verdicts_figure(tables: Tables) -> style.Sheet:
     for ax, ((question, measure), part) in zip(axes, groups, strict=False):
         forest(ax, part, "effect", list(part["domain"]))
         ax.set(title=question.replace("_", " "), xlabel=measure)
+        if "exponent" in measure:
+            ax.axvspan(-TOLERANCE, TOLERANCE, color="#f0f0f0", zorder=0, label="as the log")
+            ax.axvline(1, color=style.GREY, linewidth=0.8, linestyle="--", label="linear")
     return style.legend_below(sheet)
 
 

@@ -2,30 +2,57 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
+from transformers import DynamicCache
 
 from weber_mi.hooks.encoding import Tokens
 from weber_mi.hooks.packing import NO_EDIT, Row
 
 
-class Batch:
-    """`reads` are the tokens at which `jobs` end, and `edited` those that an edit can reach."""
+class Trunk(DynamicCache):
+    """The keys and values of the tokens that every row begins with.
 
-    def __init__(self, rows: list[Row]) -> None:
-        self.rows = rows
+    The first pass fills it. Later passes attend to it but, unlike generation, don't extend it.
+    """
+
+    def __init__(self, length: int) -> None:
+        super().__init__()
+        self.length = length
+        self.held: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def update(self, keys: Tensor, values: Tensor, block: int, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+        if block not in self.held:
+            return self.held.setdefault(block, (keys, values))
+        both = zip(self.held[block], (keys, values), strict=True)
+        return [torch.cat([old.expand(len(new), -1, -1, -1), new], dim=2) for old, new in both]
+
+
+class Batch:
+    """`reads` are the tokens at which `jobs` end, and `edited` those that an edit can reach.
+
+    The tokens that are held `before` are attended to, but are not among the inputs.
+    """
+
+    def __init__(self, rows: list[Row], before: Trunk | None = None) -> None:
+        self.rows, self.before = rows, before
+        self.trunk = trunk = before.length if before is not None else 0
         shape = (len(rows), max(len(row.cells) for row in rows))
         # Padding repeats a first token, so it can't overflow unless a real token does.
-        self.ids, self.edits = np.full(shape, rows[0].cells[0][0]), np.full(shape, NO_EDIT)
-        self.positions, real = np.zeros(shape, np.int64), np.zeros(shape, bool)
+        ids, edits = np.full(shape, rows[0].cells[0][0]), np.full(shape, NO_EDIT)
+        self.key_positions, real = np.zeros(shape, np.int64), np.zeros(shape, bool)
         for r, row in enumerate(rows):
             used = (r, slice(len(row.cells)))
-            self.ids[used], self.edits[used] = zip(*row.cells, strict=True)
-            self.positions[used], real[used] = [len(path) - 1 for path in row.paths], True
-        ends = [(r, column) for r, row in enumerate(rows) for column in row.reads]
+            ids[used], edits[used] = zip(*row.cells, strict=True)
+            self.key_positions[used], real[used] = [len(path) - 1 for path in row.paths], True
+        self.ids, self.edits, self.positions, real = (
+            np.ascontiguousarray(x[:, trunk:]) for x in (ids, edits, self.key_positions, real)
+        )
+        ends = [(r, column - trunk) for r, row in enumerate(rows) for column in row.reads]
         self.reads = Cells(self, *np.array(ends).T)
         self.jobs = [jobs for row in rows for jobs in row.reads.values()]
         self.every = Cells(self, *real.nonzero())
@@ -34,11 +61,11 @@ class Batch:
     @cached_property
     def visible(self) -> Bool[np.ndarray, "row query key"]:
         # A padding cell attends to itself, so that its softmax stays finite.
-        visible = np.tile(np.eye(self.ids.shape[1], dtype=bool), (len(self.rows), 1, 1))
+        visible = np.tile(np.eye(self.key_positions.shape[1], dtype=bool), (len(self.rows), 1, 1))
         for r, row in enumerate(self.rows):
             for column, path in enumerate(row.paths):
                 visible[r, column, path] = True
-        return visible
+        return visible[:, self.trunk :]
 
     def tree_inputs(self, dtype: torch.dtype) -> dict[str, Tensor]:
         mask = torch.zeros(self.visible.shape, dtype=dtype)
@@ -68,7 +95,8 @@ class Cells:
     @cached_property
     def prefixes(self) -> list[Tokens]:
         """Each cell's sequence, up to and including it."""
-        return [self.batch.rows[r].prefix(c) for r, c in zip(self.rows, self.columns, strict=True)]
+        places = zip(self.rows, self.columns + self.batch.trunk, strict=True)
+        return [self.batch.rows[row].prefix(column) for row, column in places]
 
     def take(self, name: str, tensor: Tensor, keys: int) -> Float[Tensor, "cell *shape"]:
         if not name.endswith("hook_pattern"):
@@ -92,4 +120,4 @@ class Cells:
     def _seen(self) -> tuple[Int[np.ndarray, " key"], ...]:
         """For each key that a cell attends to: that cell, and the key's column and position."""
         cell, column = self.batch.visible[self.rows, self.columns].nonzero()
-        return cell, column, self.batch.positions[self.rows[cell], column]
+        return cell, column, self.batch.key_positions[self.rows[cell], column]

@@ -13,15 +13,17 @@ from torch import Tensor
 from weber_mi.core import progress
 from weber_mi.core.errors import InputError, WeberError
 from weber_mi.core.layers import site
-from weber_mi.hooks.batch import Batch, Cells
+from weber_mi.hooks.batch import Batch, Cells, Trunk
 from weber_mi.hooks.devices import batch_budget, out_of_memory
 from weber_mi.hooks.encoding import Tokens
 from weber_mi.hooks.half_precision import Hook, attention_in_fp32, logits_in_fp32
-from weber_mi.hooks.packing import Job, Sharing, next_batch, pack
+from weber_mi.hooks.packing import Job, Sharing, next_batch, pack, trunk_length
 
 # Architectures that tests show to honour a tree mask. Others get plain batches.
 TREE_ARCHITECTURES = ("gpt2", "llama", "mistral", "qwen2")
-_ROW_TOKENS = 192
+_ROW_TOKENS = 80
+_SHORTEST_TRUNK = 6
+"""A shorter one saves less than its own pass costs."""
 _NOT_FINITE_REMEDY = "Try --dtype bfloat16 or --dtype float32, and check any hooks of your own."
 
 Edit = Callable[[Float[Tensor, "cell *shape"], Cells], Float[Tensor, "cell *shape"]]
@@ -174,7 +176,7 @@ class Executor:
         if hooks or any(point.fwd_hooks for point in self.model.hook_dict.values()):
             return "none"
         window = getattr(self.config, "sliding_window", None)
-        if window and window < max(longest, _ROW_TOKENS):
+        if window and window < longest + _ROW_TOKENS:
             return "chain"
         return "tree" if getattr(self.config, "model_type", "") in TREE_ARCHITECTURES else "chain"
 
@@ -191,17 +193,21 @@ class Executor:
 
         `held` is the number of blocks whose activations are in memory at once.
         """
-        rows = pack(jobs, sharing, min(_ROW_TOKENS, self.model.cfg.n_ctx))
+        before = self._trunk(jobs) if sharing == "tree" else None
+        trunk = 0 if before is None else before.length
+        rows = pack(jobs, sharing, min(trunk + _ROW_TOKENS, self.model.cfg.n_ctx))
         rows.sort(key=lambda row: len(row.cells))
-        done, total = 0, sum(len(row.cells) for row in rows)
-        tokens, reads = batch_budget(self.model.cfg, self.device, max(_longest(jobs), _ROW_TOKENS))
+        done, total = 0, sum(len(row.cells) - trunk for row in rows)
+        tokens, reads = batch_budget(self.model.cfg, self.device, _longest(jobs) + _ROW_TOKENS)
         tokens //= held
         while rows:
             progress.advance(done, total)
-            group = next_batch(rows, sharing == "tree", tokens, reads if unembeds else tokens)
-            size = sum(len(row.cells) for row in group)
+            group = next_batch(
+                rows, sharing == "tree", tokens, reads if unembeds else tokens, trunk
+            )
+            size = sum(len(row.cells) - trunk for row in group)
             try:
-                run(Batch(group))
+                run(Batch(group, before))
             except (RuntimeError, MemoryError) as error:
                 if not out_of_memory(error):
                     raise
@@ -216,6 +222,21 @@ class Executor:
                 done += size
         progress.advance(total, total)
 
+    def _trunk(self, jobs: Sequence[Job]) -> Trunk | None:
+        """Run what all the jobs begin with, such as a system prompt, once."""
+        trunk = Trunk(trunk_length(jobs))
+        if trunk.length < _SHORTEST_TRUNK or len(jobs) < 2:
+            return None
+
+        def stop(tensor: Tensor, hook: Any) -> None:
+            raise _Captured
+
+        batch = Batch(pack([Job(jobs[0].tokens[: trunk.length])], "tree", trunk.length))
+        batch.before = trunk
+        with suppress(_Captured), torch.no_grad():
+            self._forward(batch, "tree", [(site(self.n_blocks, self.n_blocks), stop)])
+        return trunk
+
     def _forward(
         self, batch: Batch, sharing: Sharing, hooks: Sequence[Hook], skipped: int = 0
     ) -> Float[Tensor, "1 read vocab"]:
@@ -224,7 +245,7 @@ class Executor:
         inputs = batch.tree_inputs(self.dtype) if sharing == "tree" else {}
         options: dict[str, Any] = {name: value.to(self.device) for name, value in inputs.items()}
         if self.config is not None:
-            options["use_cache"] = False
+            options |= {"use_cache": False, "past_key_values": batch.before}
         guards = attention_in_fp32(self.model, skipped) if self.dtype.itemsize < 4 else []
         ids = torch.from_numpy(batch.ids).to(self.device)
         with _skipping(self.model.blocks, skipped):

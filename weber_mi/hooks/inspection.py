@@ -48,7 +48,9 @@ class Inspection:
         from circuitsvis.tokens import colored_tokens_multi
         from torch import tensor
 
-        marked = [f"[{t}]" if i == self.read else t for i, t in enumerate(self.tokens)]
+        # circuitsvis takes a token for markup, so "<s>" would vanish and "<img ...>" would run.
+        texts = [escape(token, quote=False) for token in self.tokens]
+        marked = [f"[{text}]" if i == self.read else text for i, text in enumerate(texts)]
         # The first token is no magnitude, and its huge norm would take up the whole colour scale.
         values = tensor(self.projection[1:].round(2))
         layers = [f"layer {k}" for k in range(values.shape[1])]
@@ -62,10 +64,11 @@ class Inspection:
         read = "" if self.read is None else " The token in [brackets] is read and steered."
         return (
             '<!doctype html><html lang="en"><meta charset="utf-8"><link rel="icon" href="data:,">'
+            "<style>div[style*=padding-bottom] { padding-bottom: 0 !important }</style>"
             '<title>weber_mi</title><body style="font-family: sans-serif">'
             f"<script>{library}</script>"
             "<h3>Projection on the magnitude direction</h3><p>Blue is larger than the probes' "
-            f"middle, and red is smaller. Point at a layer.{read}</p>{line}"
+            f"middle, and red is smaller. Choose a layer.{read}</p>{line}"
             f"<h3>Attention</h3>{patterns}</body></html>"
         )
 
@@ -113,9 +116,9 @@ def inspect(
 def _split(visual: Any) -> tuple[str, str]:
     """A view, and the library that it needs, which a page should hold only once.
 
-    circuitsvis leaves its div open and its tokens unescaped, and its other forms use the network.
+    circuitsvis leaves its div open, and its other forms use the network.
     """
     head, _, arguments = visual.local_src.rpartition(_CALL)
     div, _, library = head.partition('<script crossorigin type="module">')
-    arguments = arguments.removesuffix("</script>").replace("<", "\\u003c")
+    arguments = arguments.removesuffix("</script>")
     return f"{div.strip().removesuffix('/>')}></div><script>{_CALL}{arguments}</script>", library

@@ -67,14 +67,23 @@ def pack(jobs: Sequence[Job], sharing: Sharing, width: int) -> list[Row]:
     return rows
 
 
-def next_batch(rows: list[Row], pad: bool, tokens: int, reads: int) -> list[Row]:
+def trunk_length(jobs: Sequence[Job]) -> int:
+    """How many tokens all the jobs begin with, before any of them is edited or read."""
+    if not jobs:
+        return 0
+    tokens = [job.tokens for job in jobs]
+    untouched = (len(job.tokens) - 1 if job.edit == NO_EDIT else job.position for job in jobs)
+    return min(_common_length(min(tokens), max(tokens)), *untouched)
+
+
+def next_batch(rows: list[Row], pad: bool, tokens: int, reads: int, trunk: int) -> list[Row]:
     """The last of rows that are sorted by length, as many as both budgets allow and at least one.
 
     Without `pad`, only equal lengths mix.
     """
     batch, width = [rows[-1]], len(rows[-1].cells)
     reads -= len(rows[-1].reads)
-    for row in reversed(rows[-max(1, tokens // width) : -1]):
+    for row in reversed(rows[-max(1, tokens // (width - trunk)) : -1]):
         reads -= len(row.reads)
         if reads < 0 or not (pad or len(row.cells) == width):
             break
@@ -82,6 +91,6 @@ def next_batch(rows: list[Row], pad: bool, tokens: int, reads: int) -> list[Row]
     return batch
 
 
-def _common_length(a: Sequence[Cell], b: Sequence[Cell]) -> int:
+def _common_length(a: Sequence[object], b: Sequence[object]) -> int:
     differing = (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
     return next(differing, min(len(a), len(b)))

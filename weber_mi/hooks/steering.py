@@ -20,7 +20,18 @@ from weber_mi.hooks.scoring import score
 from weber_mi.stimuli.edits import Dose, with_operand
 
 Bases = Float[np.ndarray, "basis rank width"]
-_KEPT = ["domain", "task", "pair", "order", "prompt", "value_a", "key", "favours"]
+_KEPT = [
+    "domain",
+    "task",
+    "pair",
+    "order",
+    "prompt",
+    "text_a",
+    "text_b",
+    "value_a",
+    "key",
+    "favours",
+]
 
 
 def random_bases(count: int, like: Code, seed: int) -> Bases:

@@ -22,6 +22,7 @@ def render(
     for name, table in (typeset or {}).items():
         files[f"tables/{name}.tex"] = table.to_latex(index=False, escape=True).encode()
     for name, figure in figures:
+        figure.settle()
         files |= {f"figures/{name}.{kind}": figure.encoded(kind) for kind in ("png", "pdf")}
     return files
 

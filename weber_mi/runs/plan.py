@@ -24,7 +24,7 @@ from weber_mi.stimuli.probes import probes
 if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
 
-QUICK_PAIRS = 60
+QUICK_PAIRS = 36
 STEERED_PROMPTS = 200
 SWEPT_PROMPTS = 50
 QUICK_STEERED_PROMPTS = {"pairs": 10, "continuation": 24}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 from scipy.spatial.distance import num_obs_y
 from scipy.stats import t
@@ -47,14 +47,21 @@ def sums_without_each(terms: Float[np.ndarray, "term pair"]) -> Float[np.ndarray
     return np.vstack([total, total - _membership(num_obs_y(terms[0])) @ terms.T])
 
 
-def estimate(samples: Float[np.ndarray, " sample"], by_pairs: float = 0) -> Estimate:
+def estimate(
+    samples: Float[np.ndarray, " sample"],
+    by_pairs: float = 0,
+    strata: Int[np.ndarray, " item"] | None = None,
+) -> Estimate:
     """From a statistic of everything, followed by that statistic without each item.
 
     A pair is left out with either of its items, so the variance that arises `by_pairs` is counted
-    twice. That matters only where the true effect is near zero, and it can be taken off.
+    twice. That matters only where the true effect is near zero, and it can be taken off. So can
+    the differences between `strata`, where the design fixes how many items each one has.
     """
     value, count = float(samples[0]), len(samples) - 1
-    variance = (count - 1) * samples[1:].var()
+    strata = np.zeros(count, int) if strata is None else strata
+    means = np.bincount(strata, samples[1:]) / np.bincount(strata)
+    variance = (count - 1) * (samples[1:] - means[strata]).var()
     half = float(t.ppf(0.975, count - 1) * np.sqrt(max(variance - by_pairs, variance / 2)))
     return Estimate(value, value - half, value + half)
 

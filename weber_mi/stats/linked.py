@@ -5,7 +5,7 @@ statistic comes as the samples of a jackknife over stimuli, so that differences 
 """
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.interpolate import CubicSpline
 from scipy.special import boxcox
 from scipy.stats import gmean
@@ -36,7 +36,9 @@ class Beyond:
     def __init__(self, covariates: Float[np.ndarray, "term pair"]) -> None:
         self._basis = span(without_offsets(covariates).round(9))
 
-    def order(self, observed: Pairs, predicted: Pairs) -> Estimate:
+    def order(
+        self, observed: Pairs, predicted: Pairs, strata: Int[np.ndarray, " item"] | None = None
+    ) -> Estimate:
         """The partial correlation. It is zero if nothing but rounding is left of either."""
         given = np.stack([observed, predicted])
         y, x = left = self._residuals(given)
@@ -44,7 +46,9 @@ class Beyond:
             return Estimate(0.0, 0.0, 0.0)
         xy, xx, yy = sums_without_each(np.stack([x * y, x * x, y * y])).T
         r, x, y = xy / np.sqrt(xx * yy), x / np.sqrt(xx[0]), y / np.sqrt(yy[0])
-        return estimate(r, by_pairs=((x * y - r[0] * (x * x + y * y) / 2) ** 2).sum())
+        return estimate(
+            r, by_pairs=((x * y - r[0] * (x * x + y * y) / 2) ** 2).sum(), strata=strata
+        )
 
     def misfit(self, observed: Pairs, scale: Float[np.ndarray, " item"]) -> Samples:
         """The squared error that this scale leaves, through the link."""

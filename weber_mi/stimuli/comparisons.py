@@ -46,6 +46,13 @@ class Comparisons(Tabular):
         kept = drawn["pair"][turn.sort_values(kind="stable").index[:pairs]]
         return replace(self, table=self.table[self.table["pair"].isin(kept)].reset_index(drop=True))
 
+    def split(self, *, seed: int = PAPER_SEED) -> tuple[Self, Self]:
+        """Two halves, one to tune on and one to test on. No operand A has a value in both."""
+        values = self.table["value_a"]
+        first = values.isin(values.drop_duplicates().sample(frac=0.5, random_state=seed))
+        a, b = (self.table[half].reset_index(drop=True) for half in (first, ~first))
+        return replace(self, table=a), replace(self, table=b)
+
 
 def comparisons(
     domain: str | Domain, task: str | None = None, *, seed: int = PAPER_SEED

@@ -11,7 +11,7 @@ _BARE = Unit(size=1, one="", many="")
 
 
 def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) -> pd.DataFrame:
-    """Text, value, unit, whether it is on the fixed-step `grid`, and its `words`, if it has any.
+    """Text, value, unit, its `part` (grid, crowd or spread), and its `words`, if it has any.
 
     Even steps serve a linear scale and log-uniform draws a log one. A crowd of near neighbours
     tells any smooth scale from list position. A quick design has every second one of each kind.
@@ -26,6 +26,7 @@ def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) 
     near = range(middle, min(middle + 2 * size, design.high + 1))
     drawn = [(int(n), units[0]) for n in rng.permutation(near) if n * units[0].size not in taken]
     del drawn[size:]
+    crowd = set(drawn)
     taken |= {numeral * unit.size for numeral, unit in drawn}
     for _ in range(100 * design.count):
         numeral = int(np.exp(rng.uniform(np.log(design.low), np.log(design.high + 1))))
@@ -40,7 +41,8 @@ def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) 
         name = unit.one if numeral == 1 else unit.many
         words = {"words": f"{spell(numeral)} {name}".strip()} if design.words else {}
         item = {"text": f"{numeral} {name}".strip(), "value": numeral * unit.size, "unit": unit.one}
-        rows.append(item | {"grid": index < len(grid)} | words)
+        part = "grid" if index < len(grid) else "crowd" if (numeral, unit) in crowd else "spread"
+        rows.append(item | {"part": part} | words)
     return pd.DataFrame(rows).astype({"value": float}).sort_values("value", ignore_index=True)
 
 
