@@ -62,6 +62,7 @@ OBSERVERS: dict[str, Callable[..., Any]] = {
     "difference": lambda a, b, side: (a - b) / 40,
     "difference, biased": lambda a, b, side: (a - b) / 40 + 0.8 + 0.8 * side,
     "biased": lambda a, b, side: 0.8 + 0.8 * side,
+    "right but for lapses": lambda a, b, side: 99 * np.sign(a - b),
     "guessing": lambda a, b, side: 0 * a,
 }
 # How far the direction moves the log odds as pushed, and how far whichever way it is pushed.

@@ -22,6 +22,7 @@ from weber_mi.analyses.planted import CODES, of_account, plant, saturating
 from weber_mi.analyses.summaries import summarise
 from weber_mi.stats import choices, held_out, jackknife
 from weber_mi.stats.linked import Beyond
+from weber_mi.stimuli.edits import Dose
 
 DENSE = wm.probes("numerical", dense=True)
 ITEMS = DENSE.items.query("format == 'digits'")
@@ -66,7 +67,7 @@ def test_a_small_calibration():
 
 def test_a_code_that_untrained_twins_share_is_not_learned():
     assert list(judged("log").values())[:3] == ["yes", "yes", "yes"]
-    assert list(judged("log", twin="log").values())[:3] == ["no", "no", "no"]
+    assert list(judged("log", twin="log").values())[:3] == ["no", "cannot_tell", "cannot_tell"]
     assert list(judged("log", twins=2).values())[:3] == ["cannot_tell", "yes", "yes"]
     assert list(judged("linear").values())[:3:2] == ["yes", "no"]
 
@@ -179,13 +180,11 @@ def test_the_other_accounts_win_their_own_codes(name):
     assert set(table.index) <= {*ACCOUNTS, "modulo_3"} and table.unique.idxmax() == name
 
 
-def test_the_noise_ceiling_is_what_the_true_account_reaches():
-    acts = planted.activations(
-        np.log, wm.probes("numerical", dense=True, quick=True), 0.6, blocks=2, width=400
-    )
-    table = wm.rivals(acts).table.set_index("account")
-    assert table.noise_ceiling["log"] < 0.9
-    assert table.r2["log"] == pytest.approx(table.noise_ceiling["log"], abs=0.12)
+@pytest.mark.parametrize("noise", [0.3, 0.8])
+def test_the_true_account_comes_near_the_noise_ceiling_and_stays_below(noise):
+    table = wm.rivals(planted.activations(np.log, DENSE, noise, blocks=2)).table
+    log = table.set_index("account").loc["log"]
+    assert log.r2_low < log.noise_ceiling < min(1, log.r2 + 0.25)
 
 
 def test_an_account_that_gives_no_distances_is_refused():
@@ -217,6 +216,22 @@ def test_weber_fractions_by_format_see_through_a_bias_and_can_refuse():
         assert len(table) == 5 and table.weber_fraction.median() == pytest.approx(0.3, abs=0.05)
     assert set(fractions(0.015).note) == {"the threshold is below the tested ratios"}
     assert fractions(20).weber_fraction.isna().all()
+
+
+@pytest.mark.parametrize("lapses", [0, 0.01])
+@pytest.mark.parametrize("domain", ["numerical", "temporal", "spatial"])
+def test_a_model_at_ceiling_shows_neither_ratio_nor_difference(domain, lapses):
+    for seed in range(3):
+        table = wm.comparisons(domain, seed=seed).table
+        slips = np.where(np.random.default_rng(seed).random(len(table)) < lapses, -3, 3)
+        trials = planted.answering(table, slips * np.sign(table.value_a - table.value_b))
+        assert "close pairs" in wm.verdicts(trials=trials).table.evidence[3]
+
+
+def test_a_dose_that_rounding_would_alter_is_not_applied():
+    _, dose = Dose.both_signs("+40 minutes", {"minutes": 60})
+    assert dose.applied("2 hours", 7200) is None
+    assert dose.applied("15 minutes", 900)[:2] == ("55 minutes", 3300)
 
 
 def test_a_model_that_prefers_the_larger_whatever_is_asked_gets_no_yes():

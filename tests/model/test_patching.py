@@ -194,6 +194,16 @@ def test_bad_targets_are_explained(lm, targets, options, message):
         lm.patch(TASK, targets, **options)
 
 
+def test_a_task_that_is_answered_with_an_operand_is_refused(lm):
+    with pytest.raises(wm.InputError, match="change its options"):
+        lm.patch_heads(wm.comparisons("numerical", "symbolic").sample(3))
+
+
+def test_a_screen_works_in_inference_mode(lm):
+    with torch.inference_mode():
+        assert lm.patch_heads(TASK, screen=0).table.change.nunique() == 12
+
+
 def adding(lm, row, vector):
     def hook(stream, hook):
         stream = stream.clone()

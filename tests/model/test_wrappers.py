@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import torch
 from transformer_lens.model_bridge.sources import build_bridge_from_module
+from transformers import AutoModelForCausalLM
 
 import tiny
 import weber_mi as wm
 from weber_mi.core.layers import site
+from weber_mi.hooks.loading import _quantisation
 from weber_mi.hooks.steering import random_bases
 
 KINDS = ["llama", "gpt2", "mistral", "qwen2", "gpt_neox", "bridge"]
@@ -198,3 +200,29 @@ def test_wrapping_leaves_a_transformers_model_as_it_was():
     lm.score("It was 5", ["A"])
     assert list(hf.state_dict()) == keys and hf.training
     assert lm.model.W_E.data_ptr() == hf.model.embed_tokens.weight.data_ptr()
+
+
+@pytest.mark.filterwarnings("ignore:Clean and corrupt", "ignore:MatMul8bitLt")
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_quantised_model_equals_the_same_in_transformers(tmp_path, bits):
+    folder = tiny.save(tmp_path, tok=tiny.tokenizer(), hidden_size=64, intermediate_size=128)
+    lm, exact = wm.load(folder, device="cpu", quantise=bits), wm.load(folder, device="auto")
+    hf = AutoModelForCausalLM.from_pretrained(
+        folder, device_map="cpu", **_quantisation(bits, "float32")
+    )
+    ours, whole = (each.score("It was 5", [["A"]]).item() for each in (lm, exact))
+    theirs = tiny.teacher_forced(hf, plain(lm, "<s>It was 5"), plain(lm, "A"))
+    assert ours == pytest.approx(theirs, abs=0.02) and ours != pytest.approx(whole, abs=1e-3)
+    task = wm.comparisons("years").sample(3)
+    axis = wm.fit_direction(lm.capture(wm.probes("years")), layer=1)
+    assert (
+        lm.steer(task, axis).table.logit.nunique() > 3 < lm.patch_heads(task).table.change.nunique()
+    )
+
+
+def test_an_untrained_twin_depends_on_its_seed_alone(tiny_folder):
+    state = torch.random.get_rng_state()
+    first, again, other = (wm.load(tiny_folder, device="cpu", untrained=s) for s in (1, 1, 2))
+    assert first.score("5", ["A"]) == again.score("5", ["A"]) != other.score("5", ["A"])
+    assert first.model.W_E.std().item() == pytest.approx(0.2, rel=0.05)
+    assert (torch.random.get_rng_state() == state).all()

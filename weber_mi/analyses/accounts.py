@@ -80,7 +80,7 @@ def paired(items: Items) -> tuple[Items, Items]:
     absent = {name: np.nan for name in ("n_tokens", "frequency") if name not in items}
     absent |= {} if "unit" in items else {"unit": 0}
     items = items.assign(
-        numeral=items["text"].str.extract(r"(\d+)")[0].astype(float),
+        numeral=items["text"].str.extract(r"(\d+)")[0].astype(float).fillna(0),
         position=items["value"].rank(),
         **absent,
     )
@@ -120,12 +120,17 @@ def surface(items: Items) -> Terms:
 
 def _varying(name: str, given: Any, pairs: int) -> Terms:
     terms = np.atleast_2d(np.asarray(given, float))
-    if terms.shape[1:] != (pairs,) or (terms < 0).any() or np.isinf(terms).any():
+    if terms.shape[1:] != (pairs,) or (terms < 0).any() or _broken(terms):
         raise InputError(
             f"The account {name!r} must give a distance for each of the {pairs} pairs, finite "
             "and not negative. Return, for example, abs(f(a) - f(b))."
         )
     return terms[np.ptp(terms, axis=1) > 0]
+
+
+def _broken(terms: Terms) -> bool:
+    """A term that is missing throughout merely doesn't apply."""
+    return bool(np.isinf(terms).any() or np.ptp(1 * np.isnan(terms), axis=1).any())
 
 
 def _digit_count(items: Items) -> Float[np.ndarray, " pair"]:
@@ -134,7 +139,7 @@ def _digit_count(items: Items) -> Float[np.ndarray, " pair"]:
 
 def _digits(items: Items) -> Terms:
     """From the units up, with leading zeros."""
-    return items["numeral"].fillna(0).to_numpy(np.int64) // 10 ** np.arange(_PLACES)[:, None] % 10
+    return items["numeral"].to_numpy(np.int64) // 10 ** np.arange(_PLACES)[:, None] % 10
 
 
 def _around(gap: Any, period: int) -> Any:

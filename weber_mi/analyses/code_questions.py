@@ -31,7 +31,7 @@ def code_answers(subject: Summary, twins: Sequence[Summary] = ()) -> dict[str, A
     )
     learned, ordered = _learned(order, [each.value for each in untrained], subject.has_words)
     if not ordered:
-        none = Answer(learned.answer, "No ordered code was shown, so there is no scale to judge.")
+        none = Answer("cannot_tell", "No scale is judged, since the order was not established.")
     elif values.max() < NARROW_RANGE * values.min():
         none = Answer("cannot_tell", "Over so narrow a range, all the scales are nearly alike.")
     else:

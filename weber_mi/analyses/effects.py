@@ -10,7 +10,7 @@ from scipy.special import expit, log_expit
 from weber_mi.analyses import trials
 from weber_mi.analyses.answer import Answer, shown
 from weber_mi.analyses.causal import CONDITION
-from weber_mi.core.errors import InputError
+from weber_mi.core.errors import require
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tabular import Result, Shifts
 from weber_mi.stats import intervals
@@ -38,8 +38,7 @@ class Effects(Result):
 
 def effects(shifts: Shifts) -> Effects:
     """The result of `lm.shift` or `lm.ablate`, with intervals over distinct pairs of operands."""
-    if not isinstance(shifts, Shifts):
-        raise InputError("`effects` takes the result of lm.shift or lm.ablate. Pass one of those.")
+    require(shifts, Shifts, "the result of lm.shift or lm.ablate")
     table = shifts.table
     before, after = (table["expected"] * table[name] for name in ("logit_before", "logit"))
     # Removing an operand raises some prompts' odds as much as it lowers others', so that only a
@@ -60,6 +59,8 @@ def causal_answer(shifts: pd.DataFrame) -> Answer:
         return Answer(
             "cannot_tell", "It needs lm.shift of a direction, with controls and no doses."
         )
+    if max(shifts["effect"].abs().max(), shifts["bound"].max()) <= ROUNDING:
+        return Answer("cannot_tell", "No edit of that token and layer reaches the answer at all.")
     down, up = (shifts[shifts["dose"] == dose].iloc[0] for dose in ("down", "up"))
     weaker = min(down, up, key=lambda row: row["effect"] - row["bound"])
     moves = [f"{shown(Estimate.of(row, 'effect'), 'z.3f')}" for row in (down, up)]
@@ -91,7 +92,7 @@ def _row(part: pd.DataFrame) -> dict[str, Any]:
         **intervals.mean(own["delta_p"].to_numpy(), clusters).columns("delta_p"),
         **bounds,
         "bound": bound,
-        "beyond_controls": bool(effect.value > bound and effect.low > 0),
+        "beyond_controls": bool(effect.value > bound and effect.low > 0) if bound > 0 else pd.NA,
     }
     if len(text):
         row |= intervals.mean(text["change"].to_numpy(), clusters).columns("text_effect")

@@ -23,7 +23,7 @@ def fixed_step(summary: Summary, domain: str) -> Tables:
         return {}
     (grid,) = (summary.items["part"] == "grid").to_numpy().nonzero()
     values = summary.items["value"].to_numpy()[grid]
-    if values[-1] < NARROW_RANGE * values[0]:
+    if len(grid) < _BLOCKS or np.ptp(np.diff(values)) or values[-1] < NARROW_RANGE * values[0]:
         return {}
     lag = max(1, len(grid) // _BLOCKS)
     low = np.array([i for i in range(len(grid) - lag) if i // lag % 2 == 0])

@@ -65,7 +65,9 @@ def geometry(
     parts = []
     scales = differences(np.stack([values, np.log(values), values**0.5]))
     papers = dict(zip(PAPERS_ACCOUNTS, scales, strict=True))
-    for account, predicted in (papers | fixed(distances.items, rivals) | papers).items():
+    accounts = papers | fixed(distances.items, rivals) | papers
+    lows, highs = spearman_interval(observed, np.stack(list(accounts.values())))
+    for (account, predicted), low, high in zip(accounts.items(), lows.T, highs.T, strict=True):
         rng = np.random.default_rng(seed)
         rho, p = mantel(observed, predicted, permutations=permutations, rng=rng)
         if account == "power":
@@ -74,7 +76,6 @@ def geometry(
             r2 = r_squared(observed, predicted)
             exponent, at_bound = np.full_like(r2, np.nan), np.zeros_like(r2, bool)
         aic, bic = information(observed, r2, 3 if account == "power" else 2)
-        low, high = spearman_interval(observed, predicted)
         fit = {
             "rho": rho,
             "rho_low": low,

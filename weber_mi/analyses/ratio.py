@@ -15,6 +15,8 @@ from weber_mi.stats.choices import ChoiceFit, auc, fit_choices
 
 FEWEST_PAIRS = 30
 """For a format's Weber fraction, and for a test of the whole task."""
+_NEGLIGIBLE = 1e-3
+"""Fits to choices that are nearly all right differ by this many nats a trial for no reason."""
 
 
 def ratio_tables(trials: Trials) -> Tables:
@@ -22,23 +24,29 @@ def ratio_tables(trials: Trials) -> Tables:
 
     Each format has its own slope, lapse, bias for the first option and bias for the operand that
     is rewritten. `lead` is the ratio model's log-likelihood over the difference model's, per
-    trial: its interval is Vuong's test, clustered by pair.
+    trial: its interval is Vuong's test, clustered by pair. `graded` is the better model's lead over
+    one whose errors don't depend on how far apart the operands are.
     """
     table = scored(trials.table).dropna(subset="value_b")
     if table.empty:
         return {}
     table = table.drop_duplicates(["prompt", "text_a", "text_b"]).reset_index(drop=True)
-    index, lead, formats = table[["domain", "task"]].iloc[0].to_dict(), np.zeros(len(table)), []
+    index, lead, formats = (
+        table[["domain", "task"]].iloc[0].to_dict(),
+        np.zeros((2, len(table))),
+        [],
+    )
     for name, part in table.groupby("format"):
         a, b, favours = (
             part[column].to_numpy(float) for column in ("value_a", "value_b", "favours")
         )
         side = 1.0 * (part["format_a"] != "digits") - (part["format_b"] != "digits")
-        by_ratio, by_difference = (
+        by_ratio, by_difference, by_sign = (
             fit_choices(favours * x, side.to_numpy(), part["says_a"].to_numpy())
-            for x in (np.log(a / b), a - b)
+            for x in (np.log(a / b), a - b, np.sign(a - b))
         )
-        lead[part.index] = by_ratio.log_likelihoods - by_difference.log_likelihoods
+        for i, rival in enumerate((by_difference, by_sign)):
+            lead[i, part.index] = by_ratio.log_likelihoods - rival.log_likelihoods
         formats.append({**index, "format": name, **_format_row(part, by_ratio)})
     pairs, skill = clusters(table), _skill(table)
     row = {
@@ -48,7 +56,8 @@ def ratio_tables(trials: Trials) -> Tables:
         "one_option": one_option(table["says_a"], table["key"]),
         **skill.columns("accuracy"),
         **auc(table["logit"].to_numpy(), (table["key"] == "A").to_numpy(), pairs).columns("auc"),
-        **intervals.mean(lead, pairs).columns("lead"),
+        **intervals.mean(lead[0], pairs).columns("lead"),
+        **intervals.mean(lead[1] - lead[0] * (lead[0].mean() < 0), pairs).columns("graded"),
     }
     return {"ratio": pd.DataFrame([row]), "formats": pd.DataFrame(formats)}
 
@@ -65,6 +74,10 @@ def ratio_answer(ratio: pd.DataFrame) -> Answer:
         return Answer("cannot_tell", f"The choices can't be told from guesses ({area}).")
     if task["pairs"] < FEWEST_PAIRS:
         return Answer("cannot_tell", f"There are fewer than {FEWEST_PAIRS} pairs ({area}).")
+    if not task["graded_low"] > _NEGLIGIBLE:
+        return Answer(
+            "cannot_tell", f"Errors are not shown to be likelier on close pairs ({area})."
+        )
     found = f"The ratio's lead over the difference is {shown(lead, 'z.3f')} nats a trial ({area})"
     answer = Answer("cannot_tell", f"{found}.", "log-likelihood lead per trial", lead)
     if (mirror["auc_high"] < 0.5).any():

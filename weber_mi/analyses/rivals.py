@@ -9,13 +9,13 @@ import pandas as pd
 from weber_mi.analyses.accounts import ACCOUNTS, Account, predictions
 from weber_mi.analyses.summaries import Summary, in_digits, mean_rdm, summarise
 from weber_mi.core.activations import Activations, Distances, rdm
+from weber_mi.core.errors import require
 from weber_mi.core.layers import primary_layers
 from weber_mi.core.tabular import Result
 from weber_mi.stats import held_out, intervals
 from weber_mi.stats.jackknife import estimate, sums_without_each, without_offsets
 from weber_mi.stats.linked import Pairs
-from weber_mi.stats.reliability import icc
-from weber_mi.stats.scaling import coordinates
+from weber_mi.stats.scaling import coordinates, standardise
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,8 @@ def rivals(data: Activations | Distances, accounts: Mapping[str, Account] | None
     An account takes two tables of items and returns their distances, such as
     `{"parity": lambda a, b: a["value"] % 2 != b["value"] % 2}`.
     """
+    require(data, Activations | Distances, "the result of lm.capture")
+    require(accounts or {}, Mapping, 'the accounts by name, as {"mine": function}')
     distances = in_digits(data.distances())
     table = score_accounts(summarise(distances), {**ACCOUNTS, **(accounts or {})})
     table.insert(0, "domain", data.domain)
@@ -85,13 +87,20 @@ def fitted_gaps(distances: Distances) -> dict[str, Pairs]:
 
 
 def _noise_ceiling(activations: Activations, items: int) -> float:
-    """The reliability of the mean over carriers."""
+    """The reliability of the centroids' RDM, from that of two disjoint halves of the carriers.
+
+    An RDM's noise falls with the number of carriers, or with its square, as is assumed.
+    """
     layers = activations.states[primary_layers(activations.n_blocks), :items]
-    by_carrier = [
-        mean_rdm(np.stack([rdm(states, "cosine") for states in layers[:, :, carrier]]))
-        for carrier in range(layers.shape[2])
-    ]
-    return icc(np.column_stack(by_carrier))
+    count = layers.shape[2]
+    if not (half := count // 2):
+        return np.nan
+    first, second = (
+        mean_rdm(np.stack([rdm(states.mean(axis=1, dtype=float), "cosine") for states in part]))
+        for part in (layers[:, :, : 2 * half : 2], layers[:, :, 1 : 2 * half : 2])
+    )
+    r, gain = max(0.0, float(standardise(first) @ standardise(second))), (count / half) ** 2
+    return gain * r / (1 + (gain - 1) * r)
 
 
 def _number_lines(distances: Distances) -> tuple[pd.DataFrame, pd.DataFrame]:

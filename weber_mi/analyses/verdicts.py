@@ -13,7 +13,7 @@ from weber_mi.analyses.ratio import ratio_answer, ratio_tables
 from weber_mi.analyses.summaries import Summary, summarise
 from weber_mi.analyses.tables import Tables, stack
 from weber_mi.core.activations import Activations, Distances
-from weber_mi.core.errors import InputError
+from weber_mi.core.errors import InputError, require
 from weber_mi.core.tabular import Result, Shifts, Trials
 
 _UNMEASURED = Answer("cannot_tell", "What this needs was not measured.")
@@ -33,7 +33,7 @@ def verdicts(
     data: Activations | Distances | None = None,
     *,
     twins: Iterable[Activations | Distances] = (),
-    trials: Sequence[Trials] = (),
+    trials: Trials | Sequence[Trials] = (),
     shifts: Shifts | None = None,
 ) -> Verdicts:
     """The verdicts on one domain. A question whose measurement is not given gets cannot_tell.
@@ -42,6 +42,10 @@ def verdicts(
     three or more untrained models. The first of `trials` decides whether choices follow the ratio.
     `shifts` comes from `lm.shift(task, direction)`.
     """
+    trials = [trials] if isinstance(trials, Trials) else trials
+    require(data, Activations | Distances | None, "the result of lm.capture, and trials= by name")
+    require(twins, Iterable, "the twins in a list")
+    require(shifts, Shifts | None, "the result of lm.shift")
     tables = [each.table for each in (*trials, *([shifts] if shifts else []))]
     domains = {*([data.domain] if data else []), *(d for t in tables for d in set(t["domain"]))}
     if len(domains) != 1:
@@ -50,7 +54,10 @@ def verdicts(
     support = stack([*map(ratio_tables, trials), effects(shifts).tables() if shifts else {}])
     if data:
         subject = summarise(data.distances())
-        answers |= code_answers(subject, [_twin(each, subject) for each in twins])
+        others = [_twin(each, subject) for each in twins]
+        if len({each.across.tobytes() for each in others}) < len(others):
+            raise InputError("Two of the twins are the same model. Give each its own seed.")
+        answers |= code_answers(subject, others)
         support |= fixed_step(subject, domain)
     if "ratio" in support:
         answers["ratio_dependent"] = ratio_answer(support["ratio"])

@@ -57,12 +57,16 @@ def run(
     ] = None,
     seed: Annotated[int, Option(help="42 gives the paper's stimuli.")] = 42,
     device: Annotated[
-        str | None, Option(show_default="the GPU, if any", help="cuda, cuda:1, mps or cpu.")
+        str | None,
+        Option(
+            show_default="the GPU, if any", help="cuda, cuda:1, mps, cpu, or auto for all GPUs."
+        ),
     ] = None,
     dtype: Annotated[
         str | None,
         Option(show_default="float16 on a GPU", help="float16, bfloat16 or float32."),
     ] = None,
+    quantise: Annotated[int | None, Option(metavar="BITS", help="4 or 8, by bitsandbytes.")] = None,
     revision: Annotated[str | None, Option(help="A branch, tag or commit of the model.")] = None,
     permutations: Permutations = None,
     resamples: Resamples = None,
@@ -76,6 +80,7 @@ def run(
         revision=revision,
         device=device,
         dtype=dtype,
+        quantise=quantise,
         quick=quick,
         untrained=untrained,
         counts=str(counts) if counts else None,
@@ -160,6 +165,29 @@ def compare(
         tables = compare.compare(runs, exploratory or [], out)
     terminal.table(tables["programme"][["hypothesis", "verdict", "evidence"]])
     terminal.report(out)
+
+
+@app.command()
+def sweep(
+    file: Annotated[Path, Argument(help="A TOML file that lists models, revisions and seeds.")],
+    out: Annotated[Path | None, Option(show_default="runs/FILE", help="For all the runs.")] = None,
+) -> None:
+    """Run a grid of models here or on Slurm, and compare them. Running it again resumes."""
+    import pandas as pd
+
+    from weber_mi.runs import sweep
+
+    out = out or Path("runs") / file.stem
+    outcomes = sweep.sweep(sweep.read_sweep(file), out, terminal.step)
+    terminal.table(pd.DataFrame(outcomes).drop(columns="note"))
+    failed = [f"{each.run}: {each.note}" for each in outcomes if each.status == "failed"]
+    if len(failed) < len(outcomes):
+        terminal.report(out / "compared")
+    if failed:
+        summary = (
+            f"{len(failed)} of {len(outcomes)} runs failed. Mend them, and repeat the command."
+        )
+        raise WeberError("\n".join([summary, *failed]))
 
 
 @app.command()

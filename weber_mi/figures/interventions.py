@@ -70,7 +70,7 @@ def patching_figure(tables: Tables) -> style.Sheet:
     column = "effect" if (table["status"] == "ok").all() else "change"
     title = f"Patching: {task_name(first['domain'], first['task'])}"
     if "token" in table:
-        tokens = table.drop_duplicates("at").sort_values("at")["token"].map(repr)
+        tokens = table.drop_duplicates("at").sort_values("at")["token"].str.replace("\n", "\\n")
         sheet, axes = style.grid(f"{title}, by layer and token", 1, 1)
         sheet.set_size_inches(max(5.6, 2 + 0.3 * len(tokens)), 4.4)
         heat_map(axes[0, 0], table, "at", column).set_xlabel("token, from operand A on")

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from weber_mi.core.errors import InputError, require
 from weber_mi.hooks.encoding import Encoded, Encoder
 from weber_mi.hooks.scoring import Question
 from weber_mi.stimuli.comparisons import Comparisons
@@ -25,6 +26,9 @@ class Asker:
     """By default, in the chat template if the model has one and the task is not a sentence."""
 
     def __init__(self, encoder: Encoder, task: Comparisons, chat: bool | None) -> None:
+        require(task, Comparisons, 'a task, such as wm.comparisons("years")')
+        if task.table.empty:
+            raise InputError("The task has no prompts. Sample at least one pair.")
         self.encoder, self.task = encoder, task
         self.chat = encoder.has_chat_template and not task.continuation if chat is None else chat
         self.cue = "" if self.chat or task.continuation else ANSWER_CUE
@@ -47,7 +51,7 @@ class Asker:
 
         The last position is then the one at which the answer is decided.
         """
-        if not self.task.stem or self.chat or self.task.table.empty:
+        if not self.task.stem or self.chat:
             return ""
         row = next(self.task.table.itertuples())
         stem, *spelt = self.encoder.continuations(

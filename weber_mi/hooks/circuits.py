@@ -2,14 +2,14 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby, islice
 
 import numpy as np
 import pandas as pd
 
 from weber_mi.core import progress
-from weber_mi.core.errors import InputError, unknown
+from weber_mi.core.errors import InputError, require, unknown
 from weber_mi.core.nodes import Node, all_nodes, matching
 from weber_mi.core.tabular import Patching
 from weber_mi.hooks.asking import Asked, Asker
@@ -51,7 +51,8 @@ class Experiment:
         owners = [patch for patch in patches if len(patch.nodes) > 1 for _ in range(random_sets)]
         if random_sets and not owners:
             raise InputError('Random sets are matched to a set, such as [["head9.1", "head8.11"]].')
-        controls = [self._random_like(patch, receiver, rng) for patch in owners]
+        drawn = dict.fromkeys((patch, self._random_like(patch, receiver, rng)) for patch in owners)
+        owners, controls = [patch for patch, _ in drawn], [control for _, control in drawn]
         table = self._run([*patches, *controls], receiver).assign(to=to or "all")
         if controls:
             names = [""] * len(patches) + [str(patch) for patch in owners]
@@ -75,8 +76,10 @@ class Experiment:
         """A name stands for each node that it matches, and a list for all its nodes together."""
         if at not in _PLACES:
             raise unknown("place", at, _PLACES)
+        require(targets, Iterable, 'names in quotes, such as "9.1"')
         patches = []
         for target in [targets] if isinstance(targets, str) else targets:
+            require(target, Iterable, 'names in quotes, such as "9.1"')
             names = [target] if isinstance(target, str) else target
             nodes = tuple(dict.fromkeys(n for name in names for n in self._senders(name, to)))
             sets = [(node,) for node in nodes] if isinstance(target, str) else [nodes]
@@ -101,7 +104,7 @@ class Experiment:
             if len(others) < count:
                 raise InputError(f"Too few {component}s are left for a random set of {count}.")
             drawn += [others[i] for i in rng.choice(len(others), count, replace=False)]
-        return Patch(tuple(drawn), patch.at)
+        return Patch(tuple(sorted(drawn)), patch.at)
 
     def _keep_commonest_layout(self) -> list[str]:
         """Keep prompts whose positions correspond, and name their tokens from the operand on."""
@@ -112,9 +115,9 @@ class Experiment:
         self.prompts = [
             p for p, each in zip(self.prompts, layouts, strict=True) if each == commonest
         ]
-        example = self.prompts[0][0]
-        tokens = example.question.prompt[example.operand.start :]
-        return [self.asker.encoder.tokenizer.decode([token]) for token in tokens]
+        columns = zip(*(c.question.prompt[c.operand.start :] for c, _ in self.prompts), strict=True)
+        decode = self.asker.encoder.tokenizer.decode
+        return [decode(ids[:1]) if len(set(ids)) == 1 else "(varies)" for ids in columns]
 
     def _run(
         self, patches: Sequence[Patch], to: Receiver = None, *, exact: bool = True

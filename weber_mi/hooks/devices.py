@@ -9,6 +9,8 @@ from weber_mi.core.errors import InputError, unknown
 
 DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32}
 _SHORT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
+SPREAD = "auto"
+"""As a device: all the GPUs, with the blocks spread over them."""
 _BATCH_BYTES = 512 * 2**20
 _CPU_BATCH_TOKENS = 768
 """More would not be faster: a CPU's batch should stay within its caches."""
@@ -21,11 +23,11 @@ def choose_device(requested: str | torch.device | None) -> torch.device:
         "mps": int(torch.backends.mps.is_available()),
         "cpu": 1,
     }
-    if requested is None:
+    if requested in (None, SPREAD):
         return torch.device(next(kind for kind, count in counts.items() if count))
     kind, _, index = str(requested).partition(":")
     if kind not in counts or (index and not index.isdigit()):
-        raise unknown("device", str(requested), counts)
+        raise unknown("device", str(requested), [*counts, SPREAD])
     if int(index or 0) >= counts[kind]:
         raise InputError(
             f"The device {requested} is not available: PyTorch {torch.__version__} sees "
@@ -55,13 +57,15 @@ def free_bytes(device: torch.device) -> int:
     return psutil.virtual_memory().available
 
 
-def check_fits(name: str, parameters: int, dtype: str, device: torch.device) -> None:
-    needed, free = parameters * DTYPES[dtype].itemsize, free_bytes(device)
+def check_fits(name: str, needed: float, dtype: str, device: torch.device, spread: bool) -> None:
+    every = (torch.device("cuda", i) for i in range(torch.cuda.device_count()))
+    free = sum(map(free_bytes, every)) if spread and device.type == "cuda" else free_bytes(device)
     if needed > free:
         halve = "--dtype bfloat16 (half the size), " if dtype == "float32" else ""
         raise InputError(
             f"{name} needs {needed / 2**30:,.1f} GiB for its weights in {dtype}, but {device} has "
-            f"{free / 2**30:,.1f} GiB free. Use {halve}another --device or a smaller model."
+            f"{free / 2**30:,.1f} GiB free. Use {halve}--quantise 4, --device auto for "
+            "several GPUs, or a smaller model."
         )
 
 

@@ -111,6 +111,8 @@ class Executor:
 
         def run(batch: Batch) -> None:
             every: list[Hook] = list(hooks)
+            if sharing == "tree":
+                every += _only_at(batch.reads, f"blocks.{self.n_blocks - 1}.mlp")
             if skipped:
                 restore = partial(_replace, entry, batch.every, keys)
                 every.append((entry, restore(lambda _, cells: clean.at(entry, cells.prefixes))))
@@ -258,6 +260,18 @@ def _longest(jobs: Sequence[Job]) -> int:
 
 def _replace(name: str, cells: Cells, keys: int, edit: Edit) -> Callable[..., Tensor]:
     return lambda t, hook: cells.put(name, t, edit(cells.take(name, t, keys).float(), cells))
+
+
+def _only_at(cells: Cells, part: str) -> list[Hook]:
+    """Run a part at these cells alone. Nothing reads the last MLP's output at the others."""
+
+    def scatter(output: Tensor, hook: Any) -> Tensor:
+        return cells.put("", output.new_zeros(*cells.batch.ids.shape, output.shape[-1]), output[0])
+
+    return [
+        (f"{part}.hook_in", lambda t, hook: cells.take("", t, 0)[None]),
+        (f"{part}.hook_out", scatter),
+    ]
 
 
 @contextmanager

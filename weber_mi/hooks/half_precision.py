@@ -33,6 +33,7 @@ def logits_in_fp32(model: Any) -> list[Hook]:
 
     def redo(logits: Float[Tensor, "batch pos vocab"], hook: Any) -> Tensor:
         states, weight = held.pop().float(), model.unembed.W_U
+        states = states.to(weight.device)
         parts = [states @ part.float() for part in weight.split(_VOCABULARY_CHUNK, dim=1)]
         return torch.cat(parts, dim=-1) + model.unembed.b_U.float()
 

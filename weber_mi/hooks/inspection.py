@@ -11,7 +11,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from weber_mi.core.activations import Activations
-from weber_mi.core.errors import InputError
+from weber_mi.core.errors import InputError, require
 from weber_mi.core.layers import site
 from weber_mi.hooks.encoding import Encoder
 from weber_mi.hooks.executor import Executor
@@ -93,6 +93,7 @@ def inspect(
     encoded, n_blocks = encoder.encode(text, chat=chat), executor.n_blocks
     if not 2 <= len(encoded.ids) <= MOST_TOKENS:
         raise InputError(f"The text has {len(encoded.ids)} tokens. Give 2 to {MOST_TOKENS}.")
+    require(blocks, Sequence | None, "the blocks in a list")
     if blocks is not None and not set(blocks) <= set(range(n_blocks)):
         raise InputError(f"This model has blocks 0 to {n_blocks - 1}. Choose among those.")
     streams = [site(layer, n_blocks) for layer in range(n_blocks + 1)]

@@ -4,6 +4,7 @@ import copy
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
+    BitsAndBytesConfig,
     PreTrainedModel,
 )
 
 from weber_mi.core.errors import InputError, WeberError
-from weber_mi.hooks.devices import DTYPES, check_fits, choose_device, choose_dtype
+from weber_mi.hooks.devices import DTYPES, SPREAD, check_fits, choose_device, choose_dtype
 from weber_mi.hooks.encoding import Encoder
 from weber_mi.hooks.model import LanguageModel
 from weber_mi.hooks.sources import Source, explained_hub_errors, resolve
@@ -31,13 +33,23 @@ def load(
     revision: str | None = None,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
+    quantise: int | None = None,
     untrained: int | None = None,
 ) -> LanguageModel:
     """Load an alias, a Hugging Face id or a folder as a TransformerBridge.
 
-    The default is FP16 on the GPU if there is one, and FP32 on the CPU otherwise. `untrained` is a
-    seed: the model then has the same architecture and tokenizer, but freshly drawn weights.
+    The default is FP16 on the GPU if there is one, and FP32 on the CPU otherwise. The device "auto"
+    spreads a model over all the GPUs, and `quantise` keeps its blocks in 4 or 8 bits. `untrained`
+    is a seed: the model then has the same architecture and tokenizer, but freshly drawn weights.
     """
+    if quantise not in (None, 4, 8) or (quantise and untrained is not None):
+        raise InputError(
+            "Only a trained model can be quantised, to 4 or 8 bits. Give one of those."
+        )
+    if quantise and not find_spec("bitsandbytes"):
+        raise InputError(
+            'Quantising needs bitsandbytes. In the checkout: pip install ".[quantise]"'
+        )
     place = choose_device(device)
     precision = choose_dtype(dtype, place)
     source = model if isinstance(model, Source) else resolve(model, revision)
@@ -46,21 +58,29 @@ def load(
         config = AutoConfig.from_pretrained(source.id, **pinned)
         _require_decoder(config, source.id)
         with torch.device("meta"):
-            size = AutoModelForCausalLM.from_config(copy.deepcopy(config)).num_parameters()
-        check_fits(source.id, size, precision, place)
+            empty = AutoModelForCausalLM.from_config(copy.deepcopy(config))
+        check_fits(
+            source.id, _bytes(empty, precision, quantise), precision, place, device == SPREAD
+        )
         tokenizer = AutoTokenizer.from_pretrained(source.id, **pinned)
+        options: dict[str, Any] = {
+            "dtype": DTYPES[precision],
+            "device_map": SPREAD if device == SPREAD else place,
+            "attn_implementation": "eager",
+        }
         if untrained is not None:
-            twin = _bridge(_untrained(config, place, DTYPES[precision], untrained))
+            with torch.random.fork_rng(range(torch.cuda.device_count())):
+                torch.manual_seed(untrained)
+                # Weights that a checkpoint lacks are drawn as at the start of training.
+                twin = type(empty).from_pretrained(None, config=config, state_dict={}, **options)
             # Each kind of device, and each dtype, draws other weights from the same seed.
             drawn = f"untrained from seed {untrained} on {place.type} in {precision}"
-            return _assemble(twin, tokenizer, f"{source.name}, {drawn}")
+            return _assemble(
+                _bridge(twin), tokenizer, f"{source.name}, {drawn}", empty.num_parameters()
+            )
+        options |= _quantisation(quantise, precision) | pinned
         loaded: Any = AutoModelForCausalLM.from_pretrained(
-            source.id,
-            dtype=DTYPES[precision],
-            device_map=place,
-            attn_implementation="eager",
-            output_loading_info=True,
-            **pinned,
+            source.id, output_loading_info=True, **options
         )
     network, report = loaded
     if missing := sorted(report["missing_keys"]):
@@ -68,7 +88,8 @@ def load(
             f"{source.id} lacks {len(missing)} weights, among them {missing[0]}, which would be "
             "random. Give a complete causal language model."
         )
-    return _assemble(_bridge(network), tokenizer, source.name)
+    name = source.name + (f", in {quantise} bits" if quantise else "")
+    return _assemble(_bridge(network), tokenizer, name, empty.num_parameters())
 
 
 def load_encoder(source: Source) -> Encoder:
@@ -115,14 +136,29 @@ def _pinned(source: Source) -> dict[str, Any]:
     return {"revision": None if source.local else source.revision, "trust_remote_code": False}
 
 
-def _untrained(config: Any, device: torch.device, dtype: torch.dtype, seed: int) -> Any:
-    accelerators = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(accelerators, device_type=device.type), device:
-        torch.manual_seed(seed)
-        return AutoModelForCausalLM.from_config(config, dtype=dtype, attn_implementation="eager")
+def _bytes(empty: Any, dtype: str, bits: int | None) -> float:
+    """The embeddings are never quantised."""
+    ends = {empty.get_input_embeddings().weight, empty.get_output_embeddings().weight}
+    whole, size = sum(each.numel() for each in ends), DTYPES[dtype].itemsize
+    return whole * size + (empty.num_parameters() - whole) * (bits / 8 if bits else size)
 
 
-def _assemble(model: Any, tokenizer: Any, name: str) -> LanguageModel:
+def _quantisation(bits: int | None, dtype: str) -> dict[str, Any]:
+    if bits is None:
+        return {}
+    four = {"bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": DTYPES[dtype]}
+    # With outliers handled apart, an 8-bit result would depend on what else is in the batch.
+    options: Any = (
+        {"load_in_4bit": True, **four}
+        if bits == 4
+        else {"load_in_8bit": True, "llm_int8_threshold": 0.0}
+    )
+    return {"quantization_config": BitsAndBytesConfig(**options)}
+
+
+def _assemble(
+    model: Any, tokenizer: Any, name: str, parameters: int | None = None
+) -> LanguageModel:
     # A folder without tokenizer files loads as a tokenizer of special tokens only.
     ids = tokenizer("The number 12", add_special_tokens=False)["input_ids"]
     if not ids or max(ids) >= model.cfg.d_vocab or tokenizer.unk_token_id in ids:
@@ -130,7 +166,7 @@ def _assemble(model: Any, tokenizer: Any, name: str) -> LanguageModel:
             f"The tokenizer of {name} is missing or belongs to another model. Save the model's "
             "own tokenizer in its folder with tokenizer.save_pretrained."
         )
-    return LanguageModel(model, tokenizer, name)
+    return LanguageModel(model, tokenizer, name, parameters)
 
 
 def _bridge(network: Any) -> Any:

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from weber_mi.core.activations import Activations
 from weber_mi.core.codes import CONTROLS, DOSES, Code, Direction
-from weber_mi.core.errors import InputError
+from weber_mi.core.errors import InputError, require
 from weber_mi.core.tabular import Patching, Shifts, Steering, Trials
 from weber_mi.hooks import scoring, steering
 from weber_mi.hooks.asking import Asker
@@ -30,8 +30,10 @@ from weber_mi.stimuli.probes import Probes, probes
 class LanguageModel:
     """A model and its tokenizer, from `load` or `wrap`. `model` is the TransformerLens object."""
 
-    def __init__(self, model: Any, tokenizer: Any, name: str) -> None:
-        self.model, self.tokenizer, self.name = model, tokenizer, name
+    def __init__(
+        self, model: Any, tokenizer: Any, name: str, parameters: int | None = None
+    ) -> None:
+        self.model, self.tokenizer, self.name, self.parameters = model, tokenizer, name, parameters
         self.executor = Executor(model)
         self.encoder = Encoder(tokenizer, getattr(self.executor.config, "bos_token_id", None))
 
@@ -41,6 +43,7 @@ class LanguageModel:
 
     def capture(self, probes: Probes) -> Activations:
         """The residual stream at the last token of each magnitude, at every layer."""
+        require(probes, Probes, 'probes, such as wm.probes("numerical")')
         prefixes, read = read_probes(self.encoder, probes.table)
         jobs = [Job(prefix) for prefix in prefixes]
         states = self.executor.states(jobs, range(self.executor.n_blocks + 1))
@@ -76,7 +79,7 @@ class LanguageModel:
         self, task: Comparisons, *, chat: bool | None = None, hooks: Sequence[Hook] = ()
     ) -> Trials:
         """Ask every prompt of a task, by default in the chat template if the model has one."""
-        n, asker, rows = len(task), Asker(self.encoder, task, chat), list(task.table.itertuples())
+        asker, n, rows = Asker(self.encoder, task, chat), len(task), list(task.table.itertuples())
         if "foil" in task.table:
             rows += [row._replace(prompt=row.foil) for row in rows]
         questions = [each.question for each in asker.ask_all(rows)]
@@ -131,6 +134,7 @@ class LanguageModel:
         code's range that the code was not fitted on. Without doses, a direction is pushed by half
         the span of its probes, and set against shuffled-label directions too.
         """
+        require(doses, Sequence, 'a dose in words, such as "times 2" or "-20"')
         asker, doses = Asker(self.encoder, task, chat), [doses] if isinstance(doses, str) else doses
         random = self._controls(code, controls, seed, Code)
         if doses:
@@ -221,7 +225,9 @@ class LanguageModel:
             )
         names = set(probed.items["unit"]) - {""}
         suffix = "|".join(rf" {re.escape(name)}s?\b" for name in sorted(names))
-        found = re.search(re.escape(read) if read else rf"\d+(?:[.,]\d+)*(?:{suffix})?", text)
+        found = re.search(
+            rf"(?<!\w){re.escape(read)}(?!\w)" if read else rf"\d+(?:[.,]\d+)*(?:{suffix})?", text
+        )
         if read and not found:
             raise InputError(f"{read!r} is not in the text. Give `read` a part of it.")
         span = found.span() if found else None

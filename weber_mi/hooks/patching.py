@@ -118,6 +118,7 @@ class Patcher:
 
         return run(self.to.layer, {receiver: second})
 
+    @torch.inference_mode(False)
     def attributed(self, patches: Sequence[Patch]) -> Logits:
         """The same to first order, from one backward pass. All are patched at the same tokens."""
         spans = np.array([patches[0].positions(pair) for pair in self.pairs])

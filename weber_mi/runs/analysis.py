@@ -86,6 +86,7 @@ def warnings(run: Run, tables: Tables) -> list[str]:
         "no untrained twins.": "accounts" in tables
         and not any("/dense" in name for name in run.names("activations")),
     }
+    notes |= {why: "/twins/" in name for name, why in run.manifest.failed.items()}
     return run.manifest.notes + [note for note, holds in notes.items() if holds] + cautions(tables)
 
 
@@ -122,7 +123,8 @@ def _facts(run: Run) -> dict[str, str]:
         "Model": model.id,
         "Revision": model.revision,
         "Imported from": run.manifest.imported_from,
-        "Arithmetic": f"{model.dtype} on {model.device}",
+        "Arithmetic": f"{model.dtype} on {model.device}"
+        + (f", with {settings.quantise}-bit weights" if settings.quantise else ""),
         **({} if run.manifest.imported_from else measured_here),
         "Seed": str(settings.seed),
         "Resampling": f"{settings.permutations:,} permutations, {settings.resamples:,} resamples",

@@ -1,8 +1,9 @@
 """Several runs side by side: programme-level verdicts, E1, and the paper's figures and tables."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import permutations
+from itertools import chain, permutations
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +12,8 @@ from weber_mi.analyses import tuning
 from weber_mi.analyses.hypotheses import programme
 from weber_mi.analyses.tables import Tables, by_model, stack
 from weber_mi.core.errors import InputError
-from weber_mi.figures.digests import with_interval
+from weber_mi.figures import trends
+from weber_mi.figures.digests import spoken, with_interval
 from weber_mi.figures.paper_figures import paper_figures
 from weber_mi.figures.paper_tables import paper_tables
 from weber_mi.figures.report import Section, page, paper_sections
@@ -48,10 +50,24 @@ def side_by_side(
     tables = by_model({name: each for name, (_, each) in analysed.items()})
     tables["programme"] = programme(tables["hypotheses"], primary)
     tables |= stack([{"tuning": _tuning(analysed)}])
-    typeset = paper_tables(tables)
-    files = render(tables, paper_figures(tables), typeset=typeset)
+    tables["models"] = pd.DataFrame(
+        {"model": name, **_facts(run)} for name, (run, _) in analysed.items()
+    )
+    typeset, axis = paper_tables(tables), trends.axis_of(tables["models"])
+    trend = [(trends.NAME, trends.figure(tables, axis))] if axis else []
+    files = render(tables, chain(trend, paper_figures(tables)), typeset=typeset)
     text = f"A hypothesis is supported only if it is in each of: {', '.join(primary)}."
     sections = [Section("The paper's hypotheses", text, table=tables["programme"])]
+    if axis:
+        title = f"Results against {'training step' if axis == 'step' else 'model size'}"
+        sections.insert(0, Section(title, "Each mark is one run and domain.", trends.NAME))
+    if "verdicts" in tables:
+        sections.insert(
+            0,
+            Section(
+                "Verdicts", "Each run's own report gives the evidence.", table=_verdicts(tables)
+            ),
+        )
     if "tuning" in tables:
         shown = tables["tuning"].assign(difference=with_interval(tables["tuning"], "difference"))
         text = "Models of one architecture and size, without and with a chat template."
@@ -59,6 +75,26 @@ def side_by_side(
         shown.columns = shown.columns.str.replace("_", " ")
         sections.append(Section("Base against instruct (E1)", text, table=shown))
     return tables, files, sections + paper_sections(typeset, files)
+
+
+def _facts(run: Run) -> dict[str, object]:
+    """The training step is read from a revision or a folder such as step1000 or checkpoint-1000."""
+    model, settings = run.manifest.model, run.manifest.settings
+    found = re.search(r"(?:step|checkpoint)[-_]?(\d+)", f"{settings.revision} {model.label}")
+    step = int(found[1]) if found else None
+    return {
+        "id": model.id,
+        "revision": model.revision,
+        "seed": settings.seed,
+        "step": step,
+        "parameters": model.parameters,
+    }
+
+
+def _verdicts(tables: Tables) -> pd.DataFrame:
+    table = spoken(tables["verdicts"])
+    wide = table.pivot_table("answer", ["model", "domain"], "question", "first", sort=False)
+    return wide.reset_index()
 
 
 def _names(runs: Sequence[Run]) -> list[str]:

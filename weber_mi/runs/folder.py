@@ -31,6 +31,7 @@ class ModelRecord(BaseModel):
     chat_template: bool | None = None
     architecture: str | None = None
     """The same for a base model and its tuned versions."""
+    parameters: int | None = None
 
 
 class Manifest(BaseModel):
@@ -41,7 +42,7 @@ class Manifest(BaseModel):
     measurements: dict[str, str] = {}
     """Each measurement's name and its file in cache/."""
     failed: dict[str, str] = {}
-    """Why a control's measurement could not be taken."""
+    """Why a control's or a twin's measurement could not be taken."""
     imported_from: str | None = None
     notes: list[str] = []
     """What a reader must know about imported data."""

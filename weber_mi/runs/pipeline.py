@@ -27,6 +27,7 @@ METHOD_VERSION = 1
 class _Weights(NamedTuple):
     dtype: str
     untrained: int | None
+    quantise: int | None
 
 
 def measure(settings: Settings, out: Path | None = None, step: Step = nullcontext) -> Run:
@@ -48,7 +49,8 @@ def measure(settings: Settings, out: Path | None = None, step: Step = nullcontex
 
     for measurement in plan(run):
         dtype = measurement.dtype or record.dtype
-        weights = _Weights(dtype, subject if measurement.twin is None else measurement.twin)
+        seed = subject if measurement.twin is None else measurement.twin
+        weights = _Weights(dtype, seed, settings.quantise if seed is None else None)
         file = out / "cache" / _file_name(measurement, source, weights, record.device)
         if not file.exists():
             if not set(measurement.stages) & set(settings.stages):
@@ -57,9 +59,10 @@ def measure(settings: Settings, out: Path | None = None, step: Step = nullcontex
                 result = models.take(measurement, weights)
             except (WeberError, RuntimeError, TypeError) as error:
                 # The last two are how torch says that a device lacks a dtype.
-                if measurement.dtype is None:
+                if measurement.dtype is None and measurement.twin is None:
                     raise
-                manifest.failed[measurement.name] = f"The model can't run in {dtype}: {error}"
+                who = "The model" if measurement.twin is None else "An untrained twin"
+                manifest.failed[measurement.name] = f"{who} can't run in {dtype}: {error}"
                 continue
             if not (out / MANIFEST).exists():
                 run.save_manifest()
@@ -74,12 +77,15 @@ def measure(settings: Settings, out: Path | None = None, step: Step = nullcontex
 
 def _record(source: Source, label: str, settings: Settings, earlier: Run | None) -> ModelRecord:
     # Imported here, so that a wrong name or folder is refused before torch is loaded.
-    from weber_mi.hooks.devices import choose_device, choose_dtype
+    from weber_mi.hooks.devices import SPREAD, choose_device, choose_dtype
 
     device = choose_device(settings.device)
     known = earlier.manifest.model.model_dump() if earlier else {}
     now = {"id": source.id, "revision": source.revision, "label": label}
-    how = {"dtype": choose_dtype(settings.dtype, device), "device": str(device)}
+    how = {
+        "dtype": choose_dtype(settings.dtype, device),
+        "device": SPREAD if settings.device == SPREAD else str(device),
+    }
     return ModelRecord.model_validate(known | now | how)
 
 
@@ -107,6 +113,7 @@ class _OneModel:
         lm, record = load(self.source, device=self.record.device, **weights._asdict()), self.record
         shape = f"{lm.executor.n_blocks}x{lm.model.cfg.d_model}"
         record.architecture = f"{lm.executor.config.model_type} {shape}"
+        record.parameters = lm.parameters
         record.bos = lm.tokenizer.convert_ids_to_tokens(lm.encoder.bos)
         record.chat_template = lm.encoder.has_chat_template
         self.used = True

@@ -18,6 +18,7 @@ class Settings(BaseModel):
     revision: str | None = None
     device: str | None = None
     dtype: str | None = None
+    quantise: int | None = None
     quick: bool = False
     untrained: bool = False
     counts: str | None = None
@@ -35,5 +36,7 @@ class Settings(BaseModel):
                 raise unknown("stage", stage, STAGES)
         for domain in self.domains:
             get_domain(domain)
+        if self.untrained and self.quantise:
+            raise InputError("An untrained model can't be quantised. Drop --quantise.")
         if not 0 <= self.seed < 2**31:
             raise InputError(f"The seed must be between 0 and {2**31 - 1}.")

@@ -20,21 +20,21 @@ def unit_ranks(x: Float[np.ndarray, "*batch n"]) -> Float[np.ndarray, "*batch n"
 
 
 def spearman(
-    observed: Float[np.ndarray, "*batch pair"], predicted: Float[np.ndarray, " pair"]
-) -> Float[np.ndarray, "*batch"]:
-    return unit_ranks(observed) @ unit_ranks(predicted)
+    observed: Float[np.ndarray, "*batch pair"], predicted: Float[np.ndarray, "*account pair"]
+) -> Float[np.ndarray, "..."]:
+    return unit_ranks(observed) @ unit_ranks(predicted).T
 
 
 def spearman_interval(
-    observed: Float[np.ndarray, "layer pair"], predicted: Float[np.ndarray, " pair"]
-) -> tuple[Float[np.ndarray, " layer"], Float[np.ndarray, " layer"]]:
+    observed: Float[np.ndarray, "layer pair"], predicted: Float[np.ndarray, "*account pair"]
+) -> tuple[Float[np.ndarray, "layer *account"], Float[np.ndarray, "layer *account"]]:
     """The 95% interval of rho, by a jackknife over stimuli."""
 
-    def without(kept: Kept) -> Float[np.ndarray, " layer"]:
+    def without(kept: Kept) -> Float[np.ndarray, "layer *account"]:
         pairs = pairs_among(kept)
-        return fisher_z(spearman(observed[:, pairs], predicted[pairs]))
+        return fisher_z(spearman(observed[:, pairs], predicted[..., pairs]))
 
-    n_items = num_obs_y(predicted)
+    n_items = num_obs_y(observed[0])
     centre, half = without(np.ones(n_items, bool)), half_width(without, n_items)
     return np.tanh(centre - half), np.tanh(centre + half)
 

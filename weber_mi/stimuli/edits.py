@@ -41,12 +41,13 @@ class Dose:
         return cls(f"-{amount}", 1, -offset), cls(f"+{amount}", 1, offset)
 
     def applied(self, text: str, value: float) -> Expression | None:
-        """In the same unit and to as many decimals. None unless that gives a new, plain numeral."""
+        """In the same unit and to as many decimals. None if rounding alters the dose by a tenth."""
         if not (found := _NUMERAL.fullmatch(text)):
             return None
         numeral, decimals = float(found[1]), len(found[1].partition(".")[2])
-        new = round(numeral * (self.factor + self.offset / value), decimals)
-        if new <= 0 or new == numeral:
+        exact = numeral * (self.factor + self.offset / value)
+        new = round(exact, decimals)
+        if new <= 0 or abs(new - exact) > abs(exact - numeral) / 10:
             return None
         # "1 hour" and "2 hours" differ in more than the numeral.
         if found[2] and 1 in (new, numeral):
@@ -56,6 +57,11 @@ class Dose:
 
 def with_operand(row: Any, operand: Expression) -> Any:
     """A row of a task's `itertuples` with another operand A. Its options and key stay."""
+    if row.option_a[0] == row.text_a:
+        raise InputError(
+            "This task is answered with an operand, so another operand would change its options. "
+            "Use a task that is answered with A or B."
+        )
     prompt = row.prompt[: row.start] + operand.text + row.prompt[row.end :]
     end = row.start + len(operand.text)
     return row._replace(prompt=prompt, end=end, text_a=operand.text, value_a=operand.value)

@@ -1,0 +1,67 @@
+"""`weber-mi sweep` with submitit's real local executor."""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+import tiny
+from weber_mi.figures import trends
+from weber_mi.runs.sweep import read_sweep
+
+
+def test_a_failure_stops_no_other_run_and_only_it_is_repeated(command, tmp_path):
+    models = [tmp_path / f"checkpoint-{step}" for step in (10, 200)]
+    tiny.save(models[1])
+    names = ", ".join(f"'{model}'" for model in models)
+    file, out = tmp_path / "grid.toml", tmp_path / "out"
+    file.write_text(f"models = [{names}]\ndomains = ['years']\nonly = ['geometry']\nquick = true")
+    status, printed = command("sweep", file, "--out", out)
+    assert status == 1 and "1 of 2 runs failed" in printed and "config.json" in printed
+    assert (out / "compared/report.html").exists()
+
+    tiny.save(models[0], seed=1)
+    written = (out / "checkpoint-200_seed42/report.html").stat().st_mtime_ns
+    status, printed = command("sweep", file, "--out", out)
+    assert status == 0 and "already done" in printed
+    assert (out / "checkpoint-200_seed42/report.html").stat().st_mtime_ns == written
+    table = pd.read_csv(out / "compared/tables/models.csv")
+    assert list(table.step) == [10, 200] and set(table.parameters) == {
+        tiny.network().num_parameters()
+    }
+    assert "against training step" in (out / "compared/report.html").read_text("utf-8")
+
+
+def test_size_is_the_axis_where_steps_are_unknown():
+    models = pd.DataFrame({"step": [None, 5], "parameters": [10, 20]})
+    assert trends.axis_of(models) == "parameters" and trends.axis_of(models[:1]) is None
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_grid(tmp_path, encoding):
+    text = "models = ['a/m', 'b/m']\r\nrevisions = ['step1', 'step2']\r\nseeds = [1, 2, 1]\r\n"
+    (tmp_path / "grid.toml").write_bytes(text.encode(encoding))
+    runs = read_sweep(tmp_path / "grid.toml").runs()
+    last = runs["b-m_step2_seed2"]
+    assert len(runs) == 8 and (last.model, last.revision, last.seed) == ("b/m", "step2", 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("model = ['gpt2']", "Did you mean 'models'"),
+        ("models = 'gpt2'", "valid list"),
+        ("models = [gpt2]", "not valid TOML"),
+        ("models = ['gpt2']\ndomains = ['year']", "Did you mean 'years'"),
+        (f"models = ['gpt2']\nseeds = {list(range(1001))}", "at most 1000"),
+        ("models = ['gpt2']\n[slurm]", "no sbatch"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_file_is_refused_before_anything_is_written(
+    command, tmp_path, monkeypatch, text, message
+):
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    (tmp_path / "grid.toml").write_text(text)
+    status, printed = command("sweep", tmp_path / "grid.toml", "--out", tmp_path / "out")
+    assert status == 2 and message in printed and not (tmp_path / "out").exists()
