@@ -22,6 +22,7 @@ from transformer_lens import patching
 from transformers import AutoModelForCausalLM
 
 import weber_mi as wm
+from weber_mi.core import progress
 from weber_mi.hooks.asking import Asker
 from weber_mi.hooks.sources import ALIASES
 from weber_mi.hooks.steering import random_bases
@@ -53,17 +54,20 @@ def smollm2() -> tuple[wm.LanguageModel, Any, Callable[[torch.Tensor], np.ndarra
     return lm, plain, lambda x: (x[:, -1, a].logsumexp(-1) - x[:, -1, b].logsumexp(-1)).numpy()
 
 
-def matmul_rate() -> float:
-    """FLOP/s on large square matrices, over about three seconds."""
-    x = torch.randn(2048, 2048)
-    return 24 * 2 * len(x) ** 3 / timed(lambda: [(x @ x)[0, 0].item() for _ in range(24)])[1]
+def beside_matmuls(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float, float]:
+    """With the FLOP/s of a large product after each batch: a shared CPU's speed drifts."""
+    x, pauses = torch.randn(2048, 2048), []
+    out = torch.empty_like(x)
+    with progress.listening(lambda *_: pauses.append(timed(lambda: torch.mm(x, x, out=out))[1])):
+        result, seconds = timed(work, *arguments)
+    return result, seconds - sum(pauses), 2 * len(x) ** 3 / np.mean(pauses)
 
 
 def choices() -> Iterator[Line]:
     (lm, plain, log_odds), task = smollm2(), wm.comparisons("numerical")
     task = replace(task, table=task.table.query("order == 0"))
     ids = [each.question.prompt for each in Asker(lm.encoder, task, None).ask_all()]
-    before, (trials, ours), after = matmul_rate(), timed(lm.choose, task), matmul_rate()
+    trials, ours, rate = beside_matmuls(lm.choose, task)
     logits, work = (trials.table["logp_a"] - trials.table["logp_b"]).to_numpy(), "1,500 prompts"
 
     some = RNG.choice(len(ids), 75, replace=False)
@@ -85,12 +89,11 @@ def choices() -> Iterator[Line]:
     prefixes = len({each[: i + 1] for each in ids for i in range(len(each))})
     weights = sum(p.numel() for p in plain.model.layers.parameters())
     flops = 2 * (weights * prefixes + plain.lm_head.weight.numel() * len(set(ids)))
-    rate = (before + after) / 2
     yield work, f"distinct prefixes at {rate / 1e9:.0f} GFLOP/s", ours, flops / rate
 
 
 def steering() -> Iterator[Line]:
-    (lm, plain, log_odds), task = smollm2(), steering_prompts("numerical", prompts=5)
+    (lm, plain, log_odds), task = smollm2(), steering_prompts("numerical", prompts=15)
     activations = lm.capture(wm.probes("numerical"))
     axes = [wm.fit_direction(activations, layer=k) for k in range(activations.n_blocks)]
     table, ours = timed(lambda: pd.concat(lm.steer(task, axis, seed=0).table for axis in axes))
@@ -108,7 +111,7 @@ def steering() -> Iterator[Line]:
     found, seconds = timed(lambda: np.concatenate(list(map(forward, some.itertuples()))))
     np.testing.assert_allclose(found, some["logit"], atol=1e-3)
     yield (
-        "steering 5 prompts, 30 layers, 14 conditions",
+        "steering 15 prompts, 30 layers, 14 conditions",
         "a forward pass each",
         ours,
         seconds * len(table) / len(some),

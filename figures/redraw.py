@@ -1,6 +1,6 @@
 """Redraw the gallery: python figures/redraw.py RUN PAPER_REPO [GALLERY]
 
-RUN is a GPT-2 run (`python run_all.py --model gpt2`), and PAPER_REPO a clone of
+RUN is a GPT-2 run (`python run_all.py --model gpt2 --quick`), and PAPER_REPO a clone of
 github.com/synthiumjp/weber. Neither is changed, and no model is run.
 """
 

@@ -13,7 +13,9 @@ def activations(code, domain="numerical", noise=0.02, blocks=4, width=48, seed=0
     probes = wm.probes(domain) if isinstance(domain, str) else domain
     rng = np.random.default_rng(seed)
     line = code(probes.items.value.to_numpy())
-    states = noise * rng.standard_normal((blocks + 1, len(line), 5, width))
+    states = noise * rng.standard_normal(
+        (blocks + 1, len(line), probes.table.carrier.nunique(), width)
+    )
     states[..., 0] += ((line - line.mean()) / line.std())[:, None]
     states[..., 1] += 20
     read = probes.table.assign(token=probes.table.text, position=1, n_tokens=1)

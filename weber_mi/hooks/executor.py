@@ -14,6 +14,7 @@ from weber_mi.core import progress
 from weber_mi.core.errors import InputError, WeberError
 from weber_mi.core.layers import site
 from weber_mi.hooks.batch import Batch, Cells, Trunk
+from weber_mi.hooks.cpu_matmul import quick_products
 from weber_mi.hooks.devices import batch_budget, out_of_memory
 from weber_mi.hooks.encoding import Tokens
 from weber_mi.hooks.half_precision import Hook, attention_in_fp32, logits_in_fp32
@@ -250,7 +251,7 @@ class Executor:
             options |= {"use_cache": False, "past_key_values": batch.before}
         guards = attention_in_fp32(self.model, skipped) if self.dtype.itemsize < 4 else []
         ids = torch.from_numpy(batch.ids).to(self.device)
-        with _skipping(self.model.blocks, skipped):
+        with _skipping(self.model.blocks, skipped), quick_products(self.device):
             return self.model.run_with_hooks(ids, fwd_hooks=[*hooks, *guards], **options)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from weber_mi.analyses.behaviour import UNINFORMATIVE, behaviour
 from weber_mi.analyses.directions import direction_table, fit_direction, probe_layer
 from weber_mi.analyses.geometry import peak_layer
-from weber_mi.core.codes import DOSES, Direction
+from weber_mi.core.codes import CONTROLS, DOSES, Direction
 from weber_mi.core.tabular import Tabular
 from weber_mi.runs.controls import control_measurements
 from weber_mi.runs.folder import Run
@@ -117,12 +117,13 @@ def _shifts(run: Run, domain: Domain) -> Iterator[Measurement]:
     layer = probe_layer(direction_table(activations))
     direction = fit_direction(activations, layer=layer, seed=settings.seed)
     count = SHIFTED_PROMPTS[kind if settings.quick else "full"]
+    controls = CONTROLS // 2 if settings.quick and kind == "pairs" else CONTROLS
     task = steering_prompts(domain, prompts=count, seed=settings.seed)
     yield Measurement(
         f"shifts/{domain.name}/{task.task}",
         ("causal",),
-        (task.table, task.continuation, run.manifest.measurements[source], settings.seed),
-        lambda lm: lm.shift(task, direction, seed=settings.seed),
+        (task.table, task.continuation, run.manifest.measurements[source], controls, settings.seed),
+        lambda lm: lm.shift(task, direction, controls=controls, seed=settings.seed),
     )
 
 

@@ -9,6 +9,8 @@ from weber_mi.core.tabular import Tabular
 from weber_mi.stimuli.dense import dense_items
 from weber_mi.stimuli.domain import PAPER_SEED, Domain, get_domain
 
+_QUICK_CARRIERS = 3
+
 
 @dataclass(frozen=True, eq=False)
 class Probes(Tabular):
@@ -23,8 +25,9 @@ def probes(
 ) -> Probes:
     """The probe sentences of a domain: "numerical", "temporal", "spatial" or "years".
 
-    They are the paper's, unless they are `dense`. Those are drawn from the seed, `quick` keeps
-    half of them, and where the domain has number words the same magnitudes follow again in those.
+    They are the paper's, unless they are `dense`. Those are drawn from the seed, and where the domain
+    has number words the same magnitudes follow again in those. `quick` keeps half of them, in three
+    carriers.
     """
     spec = get_domain(domain)
     if not dense:
@@ -33,7 +36,7 @@ def probes(
     if "words" in items:
         words = items.pop("words")
         items = pd.concat([items, items.assign(text=words, format="words")])
-    return cross(spec.name, items, spec.carriers)
+    return cross(spec.name, items, spec.carriers[: _QUICK_CARRIERS if quick else None])
 
 
 def item_table(domain: Domain) -> pd.DataFrame:
