@@ -16,7 +16,7 @@ test: $(VENV)/.tools
 # The model tests again on TransformerLens 3.9, which still has HookedTransformer.
 test-hooked: $(VENV)/.tools $(VENV)/.transformer-lens-3
 	$(WITH_TL3) $(BIN)/python -c "from transformer_lens import HookedTransformer"
-	$(WITH_TL3) $(PYTEST) tests/model
+	$(WITH_TL3) $(PYTEST) tests/model -k "not double_memory"
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -10,7 +10,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -69,9 +71,14 @@ def gpu(folder: Path) -> None:
     )
 
 
+def status(field: str) -> float:
+    """One of this process's memory figures, in GiB."""
+    text = Path("/proc/self/status").read_text()
+    return int(re.findall(rf"{field}:\s+(\d+)", text)[0]) / 2**20
+
+
 def peak() -> float:
-    """This process's highest resident memory so far, in GiB."""
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 2**20
+    return status("VmHWM")
 
 
 def memory(folder: Path) -> None:
@@ -92,9 +99,19 @@ def _run(folder: Path) -> None:
         domains=("numerical",),
         stages=stages,
     )
-    run = measure(settings, folder / "run")
+    steps, held = [""], [0.0]
+
+    def watch() -> None:
+        # While a model loads, its file's pages are cache, which the system takes back at need.
+        while True:
+            held.append(status("RssAnon" if "loading" in steps[-1] else "VmRSS"))
+            time.sleep(0.02)
+
+    Thread(target=watch, daemon=True).start()
+    run = measure(settings, folder / "run", lambda name: nullcontext(steps.append(name)))
     assert not run.manifest.failed and len(run.names("distances/numerical/twins")) == 3
-    print(f"Peak beyond the libraries, with twins and both dtypes: {peak() - libraries:.2f} GiB")
+    print(f"Beyond the libraries, with twins and both dtypes: {max(held) - libraries:.2f} GiB")
+    print(f"With the file's cached pages while it is converted: {peak() - libraries:.2f} GiB")
 
 
 def scaling(folder: Path) -> None:

@@ -10,11 +10,14 @@ from weber_mi.core.activations import Activations, Distances, rdm
 from weber_mi.core.codes import CONTROLS, Curve, Direction, Subspace, polynomials
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.core.layers import site
+from weber_mi.stats.jackknife import leave_out
 from weber_mi.stats.ridge import Line, Points, Targets, ridge
 from weber_mi.stats.scaling import coordinates
 from weber_mi.stimuli.domain import PAPER_SEED
 
 _HIGHEST_DEGREE = 12
+_FOLDS = 40
+"""Up to this many magnitudes are left out one at a time, and more in this many groups."""
 
 
 def _first_component(points: Points, targets: Targets) -> Line:
@@ -116,10 +119,10 @@ def _quality(points: Points, targets: Targets, method: str) -> tuple[float, floa
     """Training R2, leave-one-magnitude-out R2 and the gate. None of them depends on the basis."""
     fit, gate = METHODS[method]
     held_out = np.empty(len(points))
-    for i in range(len(points)):
-        rest, known = np.delete(points, i, axis=0), np.delete(targets, i)
+    for kept in leave_out(len(points), _FOLDS):
+        rest, known = points[kept], targets[kept]
         weights, intercept = fit(rest, known) if _varies(rest) else (0 * rest[0], known.mean())
-        held_out[i] = points[i] @ weights + intercept
+        held_out[~kept] = points[~kept] @ weights + intercept
     weights, intercept = fit(points, targets)
     r2, held_out_r2 = (
         float(1 - np.mean((targets - predicted) ** 2) / targets.var())

@@ -121,7 +121,11 @@ def check(
 
     for name, design in designs(domain, model, quick=quick, seed=seed).items():
         terminal.heading(f"The {name} design: {design.items['value'].nunique()} magnitudes")
-        terminal.items(design.items)
+        in_words = design.items.duplicated("value")
+        terminal.items(design.items[~in_words])
+        if in_words.any():
+            terminal.say("Each is shown in words too, such as:")
+            terminal.items(design.items[in_words].iloc[:: in_words.sum() // 4])
         terminal.say(
             "Spearman's rho between the accounts. Near 1, these items can't tell them apart."
         )

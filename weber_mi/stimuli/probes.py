@@ -9,8 +9,6 @@ from weber_mi.core.tabular import Tabular
 from weber_mi.stimuli.dense import dense_items
 from weber_mi.stimuli.domain import PAPER_SEED, Domain, get_domain
 
-_QUICK_CARRIERS = 3
-
 
 @dataclass(frozen=True, eq=False)
 class Probes(Tabular):
@@ -25,9 +23,8 @@ def probes(
 ) -> Probes:
     """The probe sentences of a domain: "numerical", "temporal", "spatial" or "years".
 
-    They are the paper's, unless they are `dense`. Those are drawn from the seed, and where the domain
-    has number words the same magnitudes follow again in those. `quick` keeps half of them, in three
-    carriers.
+    They are the paper's, unless they are `dense`. Those are drawn from the seed and, where the
+    domain has number words, follow again in those. `quick` keeps every second item and carrier.
     """
     spec = get_domain(domain)
     if not dense:
@@ -36,7 +33,7 @@ def probes(
     if "words" in items:
         words = items.pop("words")
         items = pd.concat([items, items.assign(text=words, format="words")])
-    return cross(spec.name, items, spec.carriers[: _QUICK_CARRIERS if quick else None])
+    return cross(spec.name, items, spec.carriers[:: 2 if quick else 1])
 
 
 def item_table(domain: Domain) -> pd.DataFrame:
