@@ -68,10 +68,12 @@ def test_the_notebook(gpt2):
 @pytest.mark.parametrize("name", ["python", "interventions"])
 def test_the_manuals_examples(name, tmp_path, monkeypatch):
     """On a tiny model with GPT-2's numbers of blocks and heads."""
-    lm = wm.wrap(
-        tiny.network(num_hidden_layers=12, num_attention_heads=12, hidden_size=48), tiny.tokenizer()
-    )
-    monkeypatch.setattr("weber_mi.hooks.loading.load", lambda *args, **kwargs: lm)
+    shape = {"num_hidden_layers": 12, "num_attention_heads": 12, "hidden_size": 48}
+
+    def load(name, untrained=99):
+        return wm.wrap(tiny.network(seed=untrained, **shape), tiny.tokenizer())
+
+    monkeypatch.setattr("weber_mi.hooks.loading.load", load)
     monkeypatch.chdir(tmp_path)
     blocks, scope = (
         re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{name}.md").read_text("utf-8"), re.S),
@@ -102,6 +104,7 @@ def test_the_screen_finds_the_heads_that_exact_patching_does(gpt2):
     assert len(tops[0] & tops[1]) >= 8
 
 
+@pytest.mark.filterwarnings("ignore:Clean and corrupt")
 def test_exact_effects_equal_transformer_lens_patching(gpt2):
     table = gpt2.patch(wm.comparisons("years").sample(2), ["9.1", "7.10"], at="all").prompts[:2]
     prompts = (table.prompt[0], table.corrupt_prompt[0])

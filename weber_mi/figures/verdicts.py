@@ -49,7 +49,11 @@ def verdicts_figure(tables: Tables) -> style.Sheet:
 
 
 def account_scores(ax: Axes, accounts: pd.DataFrame) -> Axes:
-    names = accounts["account"].str.replace("_", " ") + np.where(accounts["winner"], " (wins)", "")
+    best = accounts["tied"] & accounts["parameters"].isin(
+        accounts["parameters"][accounts["winner"]]
+    )
+    mark = np.where(best, " (wins)" if best.sum() == 1 else " (tied)", "")
+    names = accounts["account"].str.replace("_", " ") + mark
     forest(ax, accounts, "r2", list(names))
     ax.plot(
         accounts["unique"], range(len(accounts)), "|", color=style.ORANGE, label="unique R²", ms=7

@@ -112,7 +112,7 @@ class Executor:
 
         def run(batch: Batch) -> None:
             every: list[Hook] = list(hooks)
-            if sharing == "tree":
+            if sharing == "tree" and skipped < self.n_blocks:
                 every += _only_at(batch.reads, f"blocks.{self.n_blocks - 1}.mlp")
             if skipped:
                 restore = partial(_replace, entry, batch.every, keys)
