@@ -15,9 +15,11 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a costly fixture go to the same worker."""
+    """Tests that share a costly fixture go to the same worker. GPT-2's are slow, but load fast."""
     for item in items:
         group = "run" if "full_run" in item.fixturenames else item.path.stem
+        if group == "test_workbench":
+            continue
         item.add_marker(pytest.mark.xdist_group(group))
 
 
