@@ -20,7 +20,7 @@ from conftest import ROOT
 from weber_mi.analyses.accounts import ACCOUNTS
 from weber_mi.analyses.planted import CODES, of_account, plant, saturating
 from weber_mi.analyses.summaries import summarise
-from weber_mi.stats import choices, held_out, jackknife
+from weber_mi.stats import choices, held_out, intervals, jackknife
 from weber_mi.stats.linked import Beyond
 from weber_mi.stimuli.edits import Dose
 
@@ -124,6 +124,25 @@ def test_the_quick_jackknife_equals_leaving_each_item_out():
     x = np.random.default_rng(0).random(45)
     slow = [x[jackknife.pairs_among(kept)].sum() for kept in jackknife.leave_out(10)]
     np.testing.assert_allclose(jackknife.sums_without_each(x[None])[:, 0], [x.sum(), *slow])
+
+
+@pytest.mark.parametrize("count", [3, 10])
+def test_one_more_control_passes_the_bar_one_time_in_twenty(count):
+    draws = np.random.default_rng(0).normal(3, 2, (6000, count + 1))
+    passed = [row[0] > intervals.null_bound(row[1:]) for row in draws]
+    assert np.mean(passed) == pytest.approx(0.05, abs=0.008)
+
+
+def test_a_share_equals_a_clustered_regression_with_a_constant_instrument():
+    rng = np.random.default_rng(0)
+    clusters, bottom = np.arange(60) // 3, rng.normal(4, 1, 60)
+    top = -0.4 * bottom + rng.normal(size=20)[clusters]
+    value = top.sum() / bottom.sum()
+    fit = sm.OLS(top - value * bottom, np.ones(60)).fit(
+        cov_type="cluster", cov_kwds={"groups": clusters}, use_t=True
+    )
+    ours = intervals.ratio(top, bottom, clusters)
+    np.testing.assert_allclose([ours.low, ours.high], value + fit.conf_int()[0] / bottom.mean())
 
 
 def test_no_tested_pair_shares_an_item_with_a_fitted_one():

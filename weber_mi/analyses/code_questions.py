@@ -57,9 +57,9 @@ def _learned(order: Estimate, twins: Sequence[float], has_words: bool) -> tuple[
     answer = Answer("cannot_tell", f"{found}; {against}.", "partial correlation", order)
     if order.low > usual and order.value > bar:
         return answer._replace(answer="yes") if enough else answer, True
-    return answer._replace(answer="no") if order.high < max(
-        _WEAK_ORDER, usual + _WEAK_ORDER / 2
-    ) else answer, False
+    if order.high < max(_WEAK_ORDER, usual + _WEAK_ORDER / 2):
+        return answer._replace(answer="no"), False
+    return answer, False
 
 
 def _compressive(exponent: Estimate, over_linear: Estimate) -> Answer:

@@ -25,11 +25,10 @@ class Effects(Result):
     """A row for each dose. Changes are positive where they go the way that they should.
 
     `effect` is the mean change in log odds or, for an ablation, the log-probability that the right
-    answer loses. `delta_p` is the change in probability.
-    `random_bound` and
-    `shuffled_bound` are the effects that 95% of such controls stay below, and `beyond_controls`
-    says that it is above both, and clear of zero. `text_effect` is that of really editing the
-    prompt; `share_of_text` and `share_of_text_p` divide by it, in log odds and in probability.
+    answer loses. `delta_p` is the change in probability. `random_bound` and `shuffled_bound` are
+    the effects that 95% of such controls stay below, and `beyond_controls` says that `effect` is
+    above both, and clear of zero. `text_effect` is that of really editing the prompt;
+    `share_of_text` and `share_of_text_p` divide by it, in log odds and in probability.
     """
 
     def tables(self) -> dict[str, pd.DataFrame]:

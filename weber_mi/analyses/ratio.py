@@ -12,6 +12,7 @@ from weber_mi.core.estimate import Estimate
 from weber_mi.core.tabular import Trials
 from weber_mi.stats import intervals
 from weber_mi.stats.choices import ChoiceFit, auc, fit_choices
+from weber_mi.stats.intervals import Clusters
 
 FEWEST_PAIRS = 30
 """For a format's Weber fraction, and for a test of the whole task."""
@@ -31,11 +32,8 @@ def ratio_tables(trials: Trials) -> Tables:
     if table.empty:
         return {}
     table = table.drop_duplicates(["prompt", "text_a", "text_b"]).reset_index(drop=True)
-    index, lead, formats = (
-        table[["domain", "task"]].iloc[0].to_dict(),
-        np.zeros((2, len(table))),
-        [],
-    )
+    index = table[["domain", "task"]].iloc[0].to_dict()
+    lead, formats = np.zeros((2, len(table))), []
     for name, part in table.groupby("format"):
         a, b, favours = (
             part[column].to_numpy(float) for column in ("value_a", "value_b", "favours")
@@ -48,14 +46,13 @@ def ratio_tables(trials: Trials) -> Tables:
         for i, rival in enumerate((by_difference, by_sign)):
             lead[i, part.index] = by_ratio.log_likelihoods - rival.log_likelihoods
         formats.append({**index, "format": name, **_format_row(part, by_ratio)})
-    pairs, skill = clusters(table), _skill(table)
+    pairs = clusters(table)
     row = {
         **index,
         "asks": "larger" if table["favours"].iloc[0] > 0 else "smaller",
         "pairs": pairs.max() + 1,
         "one_option": one_option(table["says_a"], table["key"]),
-        **skill.columns("accuracy"),
-        **auc(table["logit"].to_numpy(), (table["key"] == "A").to_numpy(), pairs).columns("auc"),
+        **_skill(table, pairs),
         **intervals.mean(lead[0], pairs).columns("lead"),
         **intervals.mean(lead[1] - lead[0] * (lead[0].mean() < 0), pairs).columns("graded"),
     }
@@ -87,16 +84,19 @@ def ratio_answer(ratio: pd.DataFrame) -> Answer:
     return answer
 
 
-def _skill(table: pd.DataFrame) -> Estimate:
-    return intervals.proportion(table["correct"].to_numpy(), clusters(table))
+def _skill(table: pd.DataFrame, pairs: Clusters) -> dict[str, float]:
+    accuracy = intervals.proportion(table["correct"].to_numpy(), pairs)
+    area = auc(table["logit"].to_numpy(), (table["key"] == "A").to_numpy(), pairs)
+    return accuracy.columns("accuracy") | area.columns("auc")
 
 
 def _format_row(part: pd.DataFrame, fit: ChoiceFit) -> dict[str, Any]:
-    pairs, fraction = clusters(part), _weber_fraction(part, fit)
+    pairs = clusters(part)
+    skill = _skill(part, pairs)
+    fraction = _weber_fraction(part, pairs, fit, above_chance=skill["accuracy_low"] > 0.5)
     return {
         "pairs": pairs.max() + 1,
-        **_skill(part).columns("accuracy"),
-        **auc(part["logit"].to_numpy(), (part["key"] == "A").to_numpy(), pairs).columns("auc"),
+        **skill,
         **{name: getattr(fit, name) for name in ("slope", "bias", "side_bias", "lapse")},
         **fraction.columns("weber_fraction"),
         "status": fraction.status,
@@ -104,11 +104,13 @@ def _format_row(part: pd.DataFrame, fit: ChoiceFit) -> dict[str, Any]:
     }
 
 
-def _weber_fraction(part: pd.DataFrame, fit: ChoiceFit) -> Estimate:
-    pairs, tested = clusters(part), np.abs(np.log(part["value_a"] / part["value_b"]))
+def _weber_fraction(
+    part: pd.DataFrame, pairs: Clusters, fit: ChoiceFit, *, above_chance: bool
+) -> Estimate:
+    tested = np.abs(np.log(part["value_a"] / part["value_b"]))
     if pairs.max() + 1 < FEWEST_PAIRS:
         return Estimate.refused(f"there are fewer than {FEWEST_PAIRS} pairs")
-    if one_option(part["says_a"], part["key"]) or not _skill(part).low > 0.5:
+    if one_option(part["says_a"], part["key"]) or not above_chance:
         return Estimate.refused("the choices are not above chance")
     threshold = fit.threshold(pairs)
     if threshold.status != "ok":

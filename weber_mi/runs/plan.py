@@ -6,10 +6,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from weber_mi.analyses.behaviour import UNINFORMATIVE, behaviour
 from weber_mi.analyses.directions import direction_table, fit_direction, probe_layer
 from weber_mi.analyses.geometry import peak_layer
+from weber_mi.core.activations import Activations
 from weber_mi.core.codes import CONTROLS, DOSES, Direction
 from weber_mi.core.tabular import Tabular
 from weber_mi.runs.controls import control_measurements
@@ -43,8 +45,11 @@ def plan(run: Run) -> Iterator[Measurement]:
     for domain in domains:
         yield from _behaviour(run, domain)
     for domain in domains:
-        yield from _steering(run, domain)
-        yield from _shifts(run, domain)
+        if domain.tasks and (source := f"activations/{domain.name}") in run:
+            activations = run[source]
+            directions = direction_table(activations)
+            yield from _steering(run, domain, activations, directions)
+            yield _shifts(run, domain, activations, probe_layer(directions))
     yield _heads(settings)
     yield from control_measurements(run)
     yield from twin_measurements(settings)
@@ -72,16 +77,15 @@ def _choose(task: Comparisons, chat: bool | None) -> Measurement:
     return Measurement(name, ("behaviour",), inputs, lambda lm: lm.choose(task, chat=chat))
 
 
-def _steering(run: Run, domain: Domain) -> Iterator[Measurement]:
+def _steering(
+    run: Run, domain: Domain, activations: Activations, directions: pd.DataFrame
+) -> Iterator[Measurement]:
     """Ridge, and PC1 where valid, at the probe and peak layers. Then E5: ridge at the others."""
     source, settings = f"activations/{domain.name}", run.manifest.settings
     tasks = {name: task.steering for name, task in domain.tasks.items() if task.steering}
-    if not tasks or source not in run:
+    if not tasks:
         return
-    activations = run[source]
-    distances = activations.distances()
-    directions = direction_table(distances)
-    chosen = sorted({probe_layer(directions), peak_layer(distances)})
+    chosen = sorted({probe_layer(directions), peak_layer(activations.distances())})
     swept = set(directions["layer"]) - {*chosen, activations.n_blocks}
     counts = STEERED_PROMPTS, SWEPT_PROMPTS
     if settings.quick:
@@ -108,18 +112,15 @@ def _steering(run: Run, domain: Domain) -> Iterator[Measurement]:
             yield steer(few, fit_direction(activations, layer=layer), DOSES[-1:])
 
 
-def _shifts(run: Run, domain: Domain) -> Iterator[Measurement]:
+def _shifts(run: Run, domain: Domain, activations: Activations, layer: int) -> Measurement:
     """For the causal verdict: the domain's first task, pushed both ways at the probe layer."""
     source, settings = f"activations/{domain.name}", run.manifest.settings
-    if source not in run or not domain.tasks:
-        return
-    activations, kind = run[source], "continuation" if domain.pairs is None else "pairs"
-    layer = probe_layer(direction_table(activations))
+    kind = "continuation" if domain.pairs is None else "pairs"
     direction = fit_direction(activations, layer=layer, seed=settings.seed)
     count = SHIFTED_PROMPTS[kind if settings.quick else "full"]
     controls = CONTROLS // 2 if settings.quick and kind == "pairs" else CONTROLS
     task = steering_prompts(domain, prompts=count, seed=settings.seed)
-    yield Measurement(
+    return Measurement(
         f"shifts/{domain.name}/{task.task}",
         ("causal",),
         (task.table, task.continuation, run.manifest.measurements[source], controls, settings.seed),
