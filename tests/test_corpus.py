@@ -171,10 +171,10 @@ def test_a_table_of_counts(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("value,count\n1,2,500", "line 2"),
+        ("value,count\n1,2,500", "row 2"),
         ("value,count\n1,2.500", "thousands or a decimal"),
         ("value,count\n1,0.25", "not a whole number"),
-        ("value,count\n1,5\n1,6", "line 3: 1 is listed twice"),
+        ("value,count\n1,5\n1,6", "row 3: 1 is listed twice"),
         ("1,5\n2,6", "no header"),
     ],
 )

@@ -28,6 +28,9 @@ _HOMES = {
     "effects": "analyses.effects",
     "rivals": "analyses.rivals",
     "verdicts": "analyses.verdicts",
+    "read_activations": "analyses.imported_states",
+    "read_rdms": "analyses.imported_states",
+    "read_trials": "analyses.imported_trials",
     "plot": "figures.plot",
     "open_run": "runs.folder",
 }

@@ -1,14 +1,16 @@
 """Rival accounts of the distances between magnitudes. Each is a small function of two tables.
 
 Row by row, `a` and `b` hold the two items of each pair, with the columns text, value, unit,
-n_tokens, numeral (the text's first run of digits), position (in the sorted list) and, if it is
-known, frequency (as a log). An account returns how far apart it puts each pair, as
+n_tokens, numeral (the digits of the text's first number), position (in the sorted list) and, where
+they are known or tested, frequency (as a log), log and logit. An account returns how far apart it
+puts each pair, as
 
 - one array;
 - a list of arrays, which get fitted weights of zero or more; or
 - a dict of arrays, of which the one that fits best is kept.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -20,6 +22,8 @@ from rapidfuzz.process import cpdist
 from scipy.interpolate import BSpline
 
 from weber_mi.core.errors import InputError
+from weber_mi.core.scales import axis, scales
+from weber_mi.stimuli.items import NUMERAL
 
 Items: TypeAlias = pd.DataFrame
 Account = Callable[[Items, Items], Any]
@@ -29,12 +33,19 @@ _PLACES = 4
 
 def power(a: Items, b: Items) -> dict[str, Any]:
     exponents = (-0.5, -0.25, 0.25, 0.375, 0.5, 0.625, 0.75, 1.5, 2)
-    return {f"exponent {k:g}": abs(a["value"] ** k - b["value"] ** k) for k in exponents}
+    x, y = (side["value"].where(side["log"].notna()) for side in (a, b))
+    return {f"exponent {k:g}": abs(x**k - y**k) for k in exponents}
+
+
+def signed_log(a: Items, b: Items) -> Any:
+    """Compression on both sides of zero, beyond one base unit, for values that have no log."""
+    x, y = (np.sign(side["value"]) * np.log1p(abs(side["value"])) for side in (a, b))
+    return abs(x - y) * (1 if min(x.min(), y.min()) <= 0 else np.nan)
 
 
 def spline(a: Items, b: Items) -> list[Any]:
     """Any smooth, rising scale. Every piece rises, so their differences add up."""
-    x, y = np.log(a["value"]), np.log(b["value"])
+    x, y = axis(a), axis(b)
     knots = np.pad(np.quantile(np.union1d(x, y), np.linspace(0, 1, 9)), 2, "edge")
     pieces = BSpline(knots, np.tri(len(knots) - 3)[:, 1:], 2)
     return list(abs(pieces(x) - pieces(y)).T)
@@ -58,7 +69,9 @@ def helix(a: Items, b: Items) -> list[Any]:
 
 ACCOUNTS: dict[str, Account] = {
     "linear": lambda a, b: abs(a["value"] - b["value"]),
-    "log": lambda a, b: abs(np.log(a["value"] / b["value"])),
+    "log": lambda a, b: abs(np.log((a["value"] / b["value"]).where(a["log"].notna()))),
+    "logit": lambda a, b: abs(a["logit"] - b["logit"]),
+    "signed_log": signed_log,
     "power": power,
     "spline": spline,
     "position": lambda a, b: abs(a["position"] - b["position"]),
@@ -80,9 +93,10 @@ def paired(items: Items) -> tuple[Items, Items]:
     absent = {name: np.nan for name in ("n_tokens", "frequency") if name not in items}
     absent |= {} if "unit" in items else {"unit": 0}
     items = items.assign(
-        numeral=items["text"].str.extract(r"(\d+)")[0].astype(float).fillna(0),
+        numeral=items["text"].map(_numeral),
         position=items["value"].rank(),
         **absent,
+        **{name: scales(items).get(name, np.nan) for name in ("log", "logit")},
     )
     a, b = (items.iloc[side].reset_index(drop=True) for side in np.triu_indices(len(items), 1))
     return a, b
@@ -131,6 +145,11 @@ def _varying(name: str, given: Any, pairs: int) -> Terms:
 def _broken(terms: Terms) -> bool:
     """A term that is missing throughout merely doesn't apply."""
     return bool(np.isinf(terms).any() or np.ptp(1 * np.isnan(terms), axis=1).any())
+
+
+def _numeral(text: str) -> float:
+    found = re.search(NUMERAL, text)
+    return float(re.sub(r"\D", "", found[0])[:18]) if found else 0.0
 
 
 def _digit_count(items: Items) -> Float[np.ndarray, " pair"]:

@@ -6,9 +6,9 @@ import numpy as np
 
 from weber_mi.analyses.accounts import surface
 from weber_mi.analyses.answer import Answer, shown
-from weber_mi.analyses.exploratory import NARROW_RANGE
 from weber_mi.analyses.summaries import Summary
 from weber_mi.core.estimate import Estimate
+from weber_mi.core.scales import NO_LOG, scales, wide
 from weber_mi.stats.intervals import null_bound
 from weber_mi.stats.linked import Beyond, gain
 from weber_mi.stats.scaling import differences
@@ -25,6 +25,9 @@ def code_answers(subject: Summary, twins: Sequence[Summary] = ()) -> dict[str, A
     spelling, values = surface(subject.items), subject.items["value"].to_numpy()
     position = subject.items["value"].rank().to_numpy()
     beyond = Beyond(spelling)
+    if beyond.spare(differences(position)) < len(values):
+        why = "The items' spellings and units alone account for their order. Add more in each unit."
+        return dict.fromkeys(("learned", "compressive", "logarithmic"), Answer("cannot_tell", why))
     strata = subject.items["part"].factorize()[0] if "part" in subject.items else None
     order, *untrained = (
         beyond.order(s.across, differences(position), strata) for s in (subject, *twins)
@@ -32,7 +35,9 @@ def code_answers(subject: Summary, twins: Sequence[Summary] = ()) -> dict[str, A
     learned, ordered = _learned(order, [each.value for each in untrained], subject.has_words)
     if not ordered:
         none = Answer("cannot_tell", "No scale is judged, since the order was not established.")
-    elif values.max() < NARROW_RANGE * values.min():
+    elif "log" not in (tested := scales(subject.items)):
+        none = Answer("cannot_tell", f"{NO_LOG}, so only the rival accounts compare scales.")
+    elif not wide(subject.items):
         none = Answer("cannot_tell", "Over so narrow a range, all the scales are nearly alike.")
     else:
         exponent = beyond.exponent(subject.within, values)
@@ -41,6 +46,10 @@ def code_answers(subject: Summary, twins: Sequence[Summary] = ()) -> dict[str, A
         )
         compressive = _compressive(exponent, gain(log, line))
         logarithmic = _logarithmic(exponent, gain(log, rank))
+        if "logit" in tested:
+            logarithmic = _or_logit(
+                logarithmic, gain(beyond.misfit(subject.within, tested["logit"]), log)
+            )
         return {"learned": learned, "compressive": compressive, "logarithmic": logarithmic}
     return {"learned": learned, "compressive": none, "logarithmic": none}
 
@@ -87,6 +96,14 @@ def _logarithmic(exponent: Estimate, over_position: Estimate) -> Answer:
     if not over_position.low > 0:
         return answer._replace(evidence=f"{found}, but the log may be mere order: {beats}.")
     return answer._replace(answer="yes", evidence=f"{found}, as for the log, and {beats}.")
+
+
+def _or_logit(answer: Answer, over_log: Estimate) -> Answer:
+    evidence = f"{answer.evidence} The logit removes {shown(over_log, 'z.0%')} of the log's error."
+    if over_log.low > 0:
+        return answer._replace(answer="no", evidence=evidence)
+    undecided = answer.answer == "yes" and not over_log.high < 0
+    return answer._replace(answer="cannot_tell" if undecided else answer.answer, evidence=evidence)
 
 
 def _exponent(exponent: Estimate) -> str:

@@ -10,6 +10,7 @@ from weber_mi.core.activations import Activations, Distances, rdm
 from weber_mi.core.codes import CONTROLS, Curve, Direction, Subspace, polynomials
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.core.layers import site
+from weber_mi.core.scales import axis, scales
 from weber_mi.stats.jackknife import leave_out
 from weber_mi.stats.ridge import Line, Points, Targets, ridge
 from weber_mi.stats.scaling import coordinates
@@ -41,7 +42,7 @@ def fit_direction(
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     centroids, origin = _centroids(activations, layer, method)
-    targets, rng = np.log(activations.values), np.random.default_rng(seed)
+    targets, rng = axis(activations.items), np.random.default_rng(seed)
     fits = [METHODS[method][0](centroids, targets)]
     fits += [ridge(centroids, rng.permutation(targets)) for _ in range(CONTROLS)]
     vectors = np.array([weights / np.linalg.norm(weights) for weights, _ in fits])
@@ -77,11 +78,12 @@ def fit_curve(activations: Activations, *, layer: int, degree: int | None = None
     reads detail that looks like noise. Choose it by steering instead, on half of `task.split()`.
     """
     centroids, origin = _centroids(activations, layer, "curve")
-    values, count = activations.values, len(set(activations.values))
+    count = len(set(activations.values))
     degree = int(np.clip(count // 4, 1, _HIGHEST_DEGREE)) if degree is None else degree
     if not 1 <= degree < count:
         raise InputError(f"With {count} magnitudes, a curve's degree is 1 to {count - 1}.")
-    weights = np.linalg.lstsq(polynomials(values, values, degree), centroids)[0][1:]
+    targets = axis(activations.items)
+    weights = np.linalg.lstsq(polynomials(targets, targets, degree), centroids)[0][1:]
     basis = np.linalg.svd(weights, full_matrices=False)[2]
     return Curve(basis=basis, coefficients=weights @ basis.T, degree=degree, **origin)
 
@@ -95,6 +97,7 @@ def _centroids(activations: Activations, layer: int, method: str) -> tuple[Point
     return centroids, {
         "centre": centroids.mean(axis=0),
         "fitted_on": activations.values,
+        "logarithmic": "log" in scales(activations.items),
         "layer": layer,
         "model": activations.model,
         "domain": activations.domain,
@@ -106,7 +109,7 @@ def direction_table(data: Activations | Distances) -> pd.DataFrame:
     """How well each method fits at each layer where the magnitudes differ at all."""
     distances = data.distances()
     rows = [
-        (data.domain, layer, method, *_quality(coordinates(gaps), np.log(data.values), method))
+        (data.domain, layer, method, *_quality(coordinates(gaps), axis(data.items), method))
         for layer, gaps in enumerate(distances.euclidean)
         if gaps.any()
         for method in METHODS
@@ -136,7 +139,8 @@ def probe_layer(directions: pd.DataFrame) -> int:
 
     The last layer is left out, since no edit to an operand there can reach the answer.
     """
-    ridge = directions.query("direction == 'ridge' and layer < layer.max()")
+    ridge = directions.query("direction == 'ridge'")
+    ridge = ridge.iloc[:-1] if len(ridge) > 1 else ridge
     return int(ridge["layer"][ridge["r2"] >= ridge["r2"].max() - 0.01].min())
 
 

@@ -17,6 +17,7 @@ from weber_mi.analyses.tables import Tables
 from weber_mi.analyses.trials import pair_weights, scored
 from weber_mi.core.activations import Distances
 from weber_mi.core.layers import primary_layers
+from weber_mi.core.scales import scales, wide
 from weber_mi.core.tabular import Trials
 from weber_mi.stats.heterogeneity import cochrans_q
 from weber_mi.stats.jackknife import Kept, half_width, pairs_among
@@ -24,8 +25,6 @@ from weber_mi.stats.periodicity import best_period
 from weber_mi.stats.scaling import FREE_BOUNDS, coordinates, fit_power
 
 HUMAN_RANGE = (0.10, 0.25)
-NARROW_RANGE = 2.0
-"""Where the largest magnitude is less than this times the smallest, all scales are alike."""
 _LONGEST_PERIOD = 100
 _PERIOD_PERMUTATIONS = 999
 
@@ -33,7 +32,7 @@ _PERIOD_PERMUTATIONS = 999
 def exponents(distances: Distances) -> pd.DataFrame:
     """E2: Stevens' exponent at each layer, and a Box-Cox one that is free to pass through zero."""
     values, cosine = distances.values, distances.cosine
-    if values.max() < NARROW_RANGE * values.min():
+    if not wide(distances.items):
         return pd.DataFrame()
 
     def free_exponent(kept: Kept) -> Float[np.ndarray, " layer"]:
@@ -61,12 +60,14 @@ def periodicity(distances: Distances, geometry: Geometry, *, seed: int) -> pd.Da
 
     `triggered` is the paper's condition for running it: a best R2 below 0.2 at most of them.
     """
-    if not distances.items["text"].str.isdigit().all():
-        return pd.DataFrame()
     values = distances.values
+    # With few items, the smooth functions alone would fit them all.
+    enough = len(values) >= 14 and "log" in scales(distances.items)
+    if not (enough and distances.items["text"].str.isdigit().all()):
+        return pd.DataFrame()
     # A period shorter than two steps can't be told from its alias.
     shortest = np.ceil(2 * np.diff(np.unique(values)).min())
-    periods = np.arange(shortest, min(_LONGEST_PERIOD, np.ptp(values) / 2) + 1)
+    periods = np.arange(max(shortest, 2), min(_LONGEST_PERIOD, np.ptp(values) / 2) + 1)
     best = geometry.table.query("metric == 'cosine' and primary").groupby("layer")["r2"].max()
     rng, rows = np.random.default_rng(seed), []
     for layer in best.index if len(periods) else ():

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from weber_mi.analyses.answer import QUESTIONS, shown
-from weber_mi.analyses.exploratory import NARROW_RANGE
 from weber_mi.analyses.hypotheses import at_probe_layer, h1_layers, h3_layers
 from weber_mi.analyses.tables import Tables, rows, task_name
 from weber_mi.core.estimate import Estimate
+from weber_mi.core.scales import NARROW_RANGE
 from weber_mi.stats.patching import gap_warning
 
 LOW_MASS = 0.5
@@ -76,8 +76,7 @@ def _some_tasks(table: pd.DataFrame, flagged: pd.Series) -> str:
 
 
 def _narrow(tables: Tables, domain: str) -> bool:
-    values = rows(tables, "rdm", domain=domain)[["value_a", "value_b"]].to_numpy()
-    return bool(values.max() < NARROW_RANGE * values.min())
+    return not rows(tables, "rdm", domain=domain)["ratio"].round(9).max() >= NARROW_RANGE
 
 
 def _verdicts(tables: Tables) -> Iterator[Finding]:
@@ -116,7 +115,7 @@ def _heads(tables: Tables) -> Iterator[Finding]:
 
 
 def _geometry(tables: Tables) -> Iterator[Finding]:
-    counts = h1_layers(tables["geometry"]).xs("cosine", level="metric")
+    counts = h1_layers(rows(tables, "geometry", metric="cosine")).droplevel("metric")
     for domain, count in counts.iterrows():
         primary = rows(tables, "geometry", domain=domain, metric="cosine", primary=True)
         rho = primary.groupby("account")["rho"].mean()

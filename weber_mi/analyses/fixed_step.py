@@ -5,10 +5,10 @@ import pandas as pd
 from scipy.spatial.distance import squareform
 from scipy.stats import pearsonr
 
-from weber_mi.analyses.exploratory import NARROW_RANGE
 from weber_mi.analyses.summaries import Summary
 from weber_mi.analyses.tables import Tables
 from weber_mi.core.estimate import Estimate
+from weber_mi.core.scales import wide
 
 _BLOCKS = 8
 
@@ -23,7 +23,9 @@ def fixed_step(summary: Summary, domain: str) -> Tables:
         return {}
     (grid,) = (summary.items["part"] == "grid").to_numpy().nonzero()
     values = summary.items["value"].to_numpy()[grid]
-    if len(grid) < _BLOCKS or np.ptp(np.diff(values)) or values[-1] < NARROW_RANGE * values[0]:
+    if len(grid) < _BLOCKS or not wide(summary.items.iloc[grid]):
+        return {}
+    if not np.allclose(np.diff(values), values[1] - values[0], atol=0):
         return {}
     lag = max(1, len(grid) // _BLOCKS)
     low = np.array([i for i in range(len(grid) - lag) if i // lag % 2 == 0])

@@ -10,6 +10,7 @@ from weber_mi.analyses.accounts import ACCOUNTS, Account, fixed
 from weber_mi.core.activations import METRICS, Activations, Distances, rdm
 from weber_mi.core.errors import InputError
 from weber_mi.core.layers import primary_layers
+from weber_mi.core.scales import axis, scales
 from weber_mi.core.tabular import Result
 from weber_mi.stats.mantel import mantel, spearman, spearman_interval
 from weber_mi.stats.reliability import icc
@@ -26,7 +27,8 @@ class Geometry(Result):
 
     For the power account, rho and p use the paper's fixed exponent of 0.5, while r2, aic and bic
     use the fitted `exponent`. `carrier_icc` is missing where only distances were given.
-    `rdm` holds the cosine distances at the peak layer, a row for each pair.
+    `rdm` holds the cosine distances at the peak layer, a row for each pair. A variable without
+    a log scale has no log or power account, and no ratios.
     """
 
     rdm: pd.DataFrame = field(repr=False)
@@ -49,8 +51,8 @@ def geometry(
     """
     distances = data.distances()
     values, layers = distances.values, np.arange(distances.n_blocks + 1)
-    if len(np.unique(values)) < 4 or values.min() <= 0:
-        raise InputError("Geometry needs at least 4 different magnitudes, all above zero.")
+    if len(np.unique(values)) < 4:
+        raise InputError("Geometry needs at least 4 different magnitudes.")
     if permutations < 1:
         raise InputError("A Mantel test needs at least one permutation.")
     observed = np.concatenate([distances.by(metric) for metric in METRICS])
@@ -63,8 +65,9 @@ def geometry(
     agreement = _carrier_agreement(data) if isinstance(data, Activations) else np.nan
 
     parts = []
-    scales = differences(np.stack([values, np.log(values), values**0.5]))
-    papers = dict(zip(PAPERS_ACCOUNTS, scales, strict=True))
+    tested = scales(distances.items)
+    tested |= {"power": values**0.5} if "log" in tested else {}
+    papers = {name: differences(scale) for name, scale in tested.items()}
     accounts = papers | fixed(distances.items, rivals) | papers
     lows, highs = spearman_interval(observed, np.stack(list(accounts.values())))
     for (account, predicted), low, high in zip(accounts.items(), lows.T, highs.T, strict=True):
@@ -96,7 +99,7 @@ def geometry(
 def peak_layer(distances: Distances) -> int:
     """The primary layer at which cosine distance follows log distance best."""
     layers = primary_layers(distances.n_blocks)
-    rho = spearman(distances.cosine[layers], differences(np.log(distances.values)))
+    rho = spearman(distances.cosine[layers], differences(axis(distances.items)))
     return layers[int(np.nan_to_num(rho, nan=-1).argmax())]
 
 
@@ -119,6 +122,7 @@ def _pairs(distances: Distances, layer: int) -> pd.DataFrame:
             "text_b": texts[second],
             "value_a": values[first],
             "value_b": values[second],
+            "ratio": np.exp(differences(scales(distances.items).get("log", values * np.nan))),
             "cosine": distances.cosine[layer],
         }
     )

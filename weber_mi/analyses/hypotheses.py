@@ -22,7 +22,8 @@ VERDICTS = {True: "supported", False: "not_supported", None: "not_evaluable"}
 
 def h1_layers(geometry: pd.DataFrame) -> pd.DataFrame:
     """For each domain and metric, how many primary layers favour log over linear."""
-    wide = geometry[geometry["primary"]].set_index(["domain", "metric", "layer"])
+    with_log = geometry["domain"].isin(geometry["domain"][geometry["account"] == "log"])
+    wide = geometry[geometry["primary"] & with_log].set_index(["domain", "metric", "layer"])
     log, linear = (wide[wide["account"] == account] for account in ("log", "linear"))
     passes = (log["rho"] > linear["rho"]) & (log["p"] < ALPHA) & (log["aic"] < linear["aic"])
     return passes.groupby(["domain", "metric"], sort=False).agg(passing="sum", layers="size")
@@ -54,7 +55,7 @@ def _majorities(counts: pd.DataFrame, what: str) -> Ruling:
 def _h1(tables: Tables) -> Ruling:
     if "geometry" not in tables:
         return None, "Geometry was not measured."
-    counts = h1_layers(tables["geometry"]).xs("cosine", level="metric")
+    counts = h1_layers(rows(tables, "geometry", metric="cosine")).droplevel("metric")
     return _majorities(counts, "Primary layers at which log beats linear")
 
 

@@ -11,6 +11,7 @@ from scipy.stats import spearmanr
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError
 from weber_mi.core.layers import primary_layers
+from weber_mi.core.scales import axis, scales
 from weber_mi.core.tabular import Result
 
 
@@ -20,7 +21,8 @@ class Precision(Result):
 
     Raw precision is 1 / Euclidean distance, as the paper defines it; normalised precision is that
     times the log step, so it is flat under a log code. `rho` is Spearman's against the midpoint,
-    `p` is one-sided for a fall, and precision goes as midpoint ** -`exponent`.
+    `p` is one-sided for a fall, and precision goes as midpoint ** -`exponent`. Without a log
+    scale, the second measure is `per_unit`: raw precision times the step itself.
     """
 
     steps: pd.DataFrame = field(repr=False)
@@ -34,9 +36,10 @@ def precision(data: Activations | Distances) -> Precision:
     distances = data.distances()
     order = np.argsort(distances.values)
     values = distances.values[order]
-    if len(values) < 4 or values[0] <= 0 or not np.diff(values).all():
-        raise InputError("Precision needs at least 4 magnitudes, all different and above zero.")
-    midpoints, log_steps = (values[:-1] + values[1:]) / 2, np.diff(np.log(values))
+    if len(values) < 4 or not np.diff(values).all():
+        raise InputError("Precision needs at least 4 magnitudes, all different.")
+    midpoints, sizes = (values[:-1] + values[1:]) / 2, np.diff(axis(distances.items)[order])
+    scaled = "normalised" if "log" in scales(distances.items) else "per_unit"
 
     rows, steps = [], []
     for layer, condensed in enumerate(distances.euclidean):
@@ -48,7 +51,7 @@ def precision(data: Activations | Distances) -> Precision:
         }
         # Neighbours that share their last token coincide at layer 0: their precision is infinite.
         with np.errstate(divide="ignore"):
-            measures = {"raw": 1 / gaps, "normalised": log_steps / gaps}
+            measures = {"raw": 1 / gaps, scaled: sizes / gaps}
         for measure, y in measures.items():
             rows.append({**index, "measure": measure, **gradient(midpoints, y)})
             curve = {"measure": measure, "midpoint": midpoints, "precision": y}
@@ -63,5 +66,6 @@ def gradient(
     # Rounding error must not give a flat curve a ranking.
     logs = np.log(y).round(9)
     rho, p = spearmanr(midpoints, logs, alternative="less") if len(set(logs)) > 1 else [np.nan] * 2
-    slope = np.polyfit(np.log(midpoints), logs, 1)[0] if np.isfinite(logs).all() else np.nan
+    usable = np.isfinite(logs).all() and midpoints.min() > 0
+    slope = np.polyfit(np.log(midpoints), logs, 1)[0] if usable else np.nan
     return {"rho": rho, "p": p, "exponent": -slope}

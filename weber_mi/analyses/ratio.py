@@ -21,17 +21,18 @@ _NEGLIGIBLE = 1e-3
 
 
 def ratio_tables(trials: Trials) -> Tables:
-    """`ratio` has a row for the task and `formats` one for each format. Years have neither.
+    """`ratio` has a row for the task and `formats` one for each format. Both need ratios.
 
     Each format has its own slope, lapse, bias for the first option and bias for the operand that
     is rewritten. `lead` is the ratio model's log-likelihood over the difference model's, per
     trial: its interval is Vuong's test, clustered by pair. `graded` is the better model's lead over
     one whose errors don't depend on how far apart the operands are.
     """
-    table = scored(trials.table).dropna(subset="value_b")
+    table = scored(trials.table).dropna(subset=["value_b", "ratio"])
     if table.empty:
         return {}
-    table = table.drop_duplicates(["prompt", "text_a", "text_b"]).reset_index(drop=True)
+    same = table.columns.intersection(["prompt", "text_a", "text_b", "cluster"])
+    table = table.drop_duplicates(same).reset_index(drop=True)
     index = table[["domain", "task"]].iloc[0].to_dict()
     lead, formats = np.zeros((2, len(table))), []
     for name, part in table.groupby("format"):

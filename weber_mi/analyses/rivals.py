@@ -11,6 +11,7 @@ from weber_mi.analyses.summaries import Summary, in_digits, mean_rdm, summarise
 from weber_mi.core.activations import Activations, Distances, rdm
 from weber_mi.core.errors import require
 from weber_mi.core.layers import primary_layers
+from weber_mi.core.scales import axis, scales
 from weber_mi.core.tabular import Result
 from weber_mi.stats import held_out, intervals
 from weber_mi.stats.jackknife import estimate, sums_without_each, without_offsets
@@ -104,20 +105,20 @@ def _noise_ceiling(activations: Activations, items: int) -> float:
 
 
 def _number_lines(distances: Distances) -> tuple[pd.DataFrame, pd.DataFrame]:
-    scales = {"linear": distances.values, "log": np.log(distances.values)}
-    targets, items = np.column_stack(list(scales.values())), np.arange(len(distances.items))
+    tested, rising = scales(distances.items), axis(distances.items)
+    targets, items = np.column_stack(list(tested.values())), np.arange(len(distances.items))
     rows, lines = [], []
     for layer, gaps in enumerate(distances.euclidean):
         if not gaps.any():
             continue
         points, index = coordinates(gaps), {"domain": distances.domain, "layer": layer}
         for method, read in held_out.readouts(points, targets).items():
-            for scale, y, guess in zip(scales, targets.T, read.T, strict=True):
+            for scale, y, guess in zip(tested, targets.T, read.T, strict=True):
                 spread = (y - y.mean()) ** 2
                 r2 = intervals.ratio(spread - (y - guess) ** 2, spread, items)
                 rows.append({**index, "method": method, "scale": scale, **r2.columns("r2")})
         first = np.pad(points, ((0, 0), (0, 3)))[:, :3]
-        first = first * np.where(scales["log"] @ first < 0, -1, 1)
+        first = first * np.where(rising @ first < 0, -1, 1)
         components = dict(zip(("pc1", "pc2", "pc3"), first.T, strict=True))
         lines.append(pd.DataFrame({**index, **distances.items[["text", "value"]], **components}))
     return pd.DataFrame(rows), pd.concat(lines, ignore_index=True)

@@ -27,8 +27,8 @@ class Summary:
 
 def summarise(distances: Distances) -> Summary:
     layers, digits = primary_layers(distances.n_blocks), in_digits(distances)
-    if len(np.unique(digits.values)) < FEWEST_ITEMS or digits.values.min() <= 0:
-        raise InputError(f"This needs at least {FEWEST_ITEMS} different magnitudes, above zero.")
+    if len(np.unique(digits.values)) < FEWEST_ITEMS:
+        raise InputError(f"This needs at least {FEWEST_ITEMS} different magnitudes.")
     within = across = mean_rdm(digits.cosine[layers])
     if has_words := len(digits.items) < len(distances.items):
         across = mean_rdm(np.stack([_across_formats(distances, layer) for layer in layers]))

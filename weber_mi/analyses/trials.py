@@ -41,6 +41,8 @@ def clusters(table: pd.DataFrame) -> Clusters:
     """One cluster for each distinct pair of expressions.
 
     The design repeats some pairs many times and a model answers a repeat alike, so neither a
-    repeat nor the swapped order is new evidence.
+    repeat nor the swapped order is new evidence. Trials from elsewhere may bring their own.
     """
+    if "cluster" in table:
+        return table["cluster"].factorize()[0]
     return clusters_of_pairs(table["text_a"], table["text_b"])

@@ -10,7 +10,7 @@ from weber_mi.analyses.code_questions import code_answers
 from weber_mi.analyses.effects import causal_answer, effects
 from weber_mi.analyses.fixed_step import fixed_step
 from weber_mi.analyses.ratio import ratio_answer, ratio_tables
-from weber_mi.analyses.summaries import Summary, summarise
+from weber_mi.analyses.summaries import FEWEST_ITEMS, Summary, summarise
 from weber_mi.analyses.tables import Tables, stack
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError, require
@@ -52,7 +52,10 @@ def verdicts(
         raise InputError(f"Verdicts need measurements of one domain, and got {sorted(domains)}.")
     (domain,), answers = domains, dict.fromkeys(QUESTIONS, _UNMEASURED)
     support = stack([*map(ratio_tables, trials), effects(shifts).tables() if shifts else {}])
-    if data:
+    if data and len(set(data.values)) < FEWEST_ITEMS:
+        few = Answer("cannot_tell", f"This needs at least {FEWEST_ITEMS} different magnitudes.")
+        answers |= dict.fromkeys(("learned", "compressive", "logarithmic"), few)
+    elif data:
         subject = summarise(data.distances())
         others = [_twin(each, subject) for each in twins]
         if len({each.across.tobytes() for each in others}) < len(others):

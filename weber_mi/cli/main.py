@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs itself, so that --help answers at once."""
 
+import errno
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+_DOMAINS = "numerical, temporal, spatial, years, or your own CSV, .xlsx or TOML file."
 Out = Annotated[Path, Option(help="The folder for the results.")]
+Trust = Annotated[
+    bool, Option("--trust-remote-code", help="Run the Python code that comes with the model.")
+]
 Permutations = Annotated[
     int | None, Option(min=99, show_default="10000", help="Permutations of each Mantel test.")
 ]
@@ -46,9 +51,7 @@ def run(
             help="geometry, behaviour, precision, causal, controls; heads only if named.",
         ),
     ] = None,
-    domain: Annotated[
-        list[str] | None, Option(help="numerical, temporal, spatial or years. May be repeated.")
-    ] = None,
+    domain: Annotated[list[str] | None, Option(help=f"{_DOMAINS} May be repeated.")] = None,
     untrained: Annotated[
         bool, Option("--untrained", help="Measure the model with freshly drawn weights.")
     ] = False,
@@ -68,6 +71,7 @@ def run(
     ] = None,
     quantise: Annotated[int | None, Option(metavar="BITS", help="4 or 8, by bitsandbytes.")] = None,
     revision: Annotated[str | None, Option(help="A branch, tag or commit of the model.")] = None,
+    trust_remote_code: Trust = False,
     permutations: Permutations = None,
     resamples: Resamples = None,
 ) -> None:
@@ -81,6 +85,7 @@ def run(
         device=device,
         dtype=dtype,
         quantise=quantise,
+        trust_remote_code=trust_remote_code,
         quick=quick,
         untrained=untrained,
         counts=str(counts) if counts else None,
@@ -108,33 +113,60 @@ def analyse(
 
 @app.command()
 def check(
-    domain: Annotated[str, Option(help="numerical, temporal, spatial or years.")] = "numerical",
+    domain: Annotated[str, Option(help=_DOMAINS)] = "numerical",
     model: Annotated[
         str | None, Option(help="Whose tokens to show. No weights are loaded.")
     ] = None,
     quick: Annotated[bool, Option("--quick", help="The dense design of a quick run.")] = False,
-    simulations: Annotated[int, Option(min=0, help="For each planted code; 0 skips them.")] = 20,
+    simulations: Annotated[
+        int | None,
+        Option(
+            min=0, show_default="20; for a file, 0", help="Of each planted code, for the power."
+        ),
+    ] = None,
     seed: Annotated[int, Option(min=0)] = 42,
+    trust_remote_code: Trust = False,
 ) -> None:
-    """Show a domain's items and tokens, how far the accounts are confounded, and the power."""
-    from weber_mi.runs.check import designs
+    """Show a domain as it was read: items, tokens and prompts, and what they can tell apart."""
+    from weber_mi.runs import check
+    from weber_mi.stimuli.domain import DEFAULT_DOMAINS, get_domain
 
-    for name, design in designs(domain, model, quick=quick, seed=seed).items():
-        terminal.heading(f"The {name} design: {design.items['value'].nunique()} magnitudes")
-        in_words = design.items.duplicated("value")
-        terminal.items(design.items[~in_words])
-        if in_words.any():
-            terminal.say("Each is shown in words too, such as:")
-            terminal.items(design.items[in_words].iloc[:: in_words.sum() // 4])
-        terminal.say(
-            "Spearman's rho between the accounts. Near 1, these items can't tell them apart."
-        )
-        terminal.table(design.confounds().round(2).rename_axis("account").reset_index())
-        if simulations:
-            with terminal.step("simulating"):
-                power = design.power(simulations, seed)
-            terminal.say(f"How often the answer is yes, in {simulations} simulations of each code.")
-            terminal.table(power.map("{:.0%}".format).reset_index())
+    spec = get_domain(domain)
+    tasks, designs = check.tasks(spec, seed), check.designs(spec, quick=quick, seed=seed)
+    simulations = 20 * (domain in DEFAULT_DOMAINS) if simulations is None else simulations
+    for name, design in designs.items():
+        items = check.with_tokens(design, model, trust_remote_code) if model else design.items
+        terminal.heading(f"The {name} design: {items['value'].nunique()} magnitudes")
+        terminal.design(items, simulations, seed)
+    terminal.say(
+        f"Scales: {', '.join(spec.tested)}", "Carriers:", *(f"  {c}" for c in spec.carriers)
+    )
+    terminal.table(tasks)
+    if not simulations:
+        terminal.say("--simulations 20 shows what these items can tell apart.")
+
+
+@app.command("import")
+def import_(
+    out: Out,
+    domain: Annotated[
+        str | None, Option(help="The magnitudes, in the arrays' order. A file or a built-in name.")
+    ] = None,
+    activations: Annotated[
+        Path | None, Option(help=".npy or .safetensors: (layer,) item, (carrier,) width.")
+    ] = None,
+    rdms: Annotated[
+        Path | None, Option(help="An array of one RDM or one a layer, or a square table.")
+    ] = None,
+    trials: Annotated[
+        Path | None, Option(help="A table of value_a, value_b and choice, or logp_a and logp_b.")
+    ] = None,
+    name: Annotated[str | None, Option(help="Of the model or the observers.")] = None,
+) -> None:
+    """Analyse activations, RDMs or trials that were made elsewhere."""
+    from weber_mi.runs.imported import imported_run
+
+    terminal.analyse_and_summarise(imported_run(out, domain, activations, rdms, trials, name))
 
 
 @app.command()
@@ -268,7 +300,7 @@ def power(
 ) -> None:
     """Simulate the power of H1, H2, H3 and H7."""
     from weber_mi.analyses import power
-    from weber_mi.figures.digests import with_interval
+    from weber_mi.figures.cells import with_interval
     from weber_mi.runs.outputs import OutputFolder, render
 
     folder = OutputFolder(out, "power") if out else None
@@ -289,7 +321,8 @@ def _given(**options: Any) -> dict[str, Any]:
 
 
 def _listed(values: Sequence[str]) -> tuple[str, ...]:
-    parts = (part.strip() for value in values for part in value.split(","))
+    split = ([value] if Path(value).is_file() else value.split(",") for value in values)
+    parts = (part.strip() for each in split for part in each)
     return tuple(dict.fromkeys(filter(None, parts)))
 
 
@@ -301,5 +334,7 @@ def main(arguments: Sequence[str] | None = None, prog_name: str | None = None) -
         terminal.error(str(error))
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
-        terminal.error(f"{error}. Check the path, its permissions and the free disk space.")
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        resume = "Free some disk space, and repeat the command: finished work is kept."
+        terminal.error(f"{error}. {resume if full else 'Check the path and its permissions.'}")
         sys.exit(1)

@@ -36,7 +36,7 @@ def say(*lines: str) -> None:
 
 
 def table(frame: "pd.DataFrame") -> None:
-    from weber_mi.figures.digests import cell, spoken
+    from weber_mi.figures.cells import cell, spoken
 
     shown = Table(*frame.columns.str.replace("_", " "), box=box.SIMPLE_HEAD, pad_edge=False)
     for row in spoken(frame).itertuples(index=False):
@@ -48,14 +48,35 @@ def heading(text: str) -> None:
     out.print(f"\n{text}", style="bold")
 
 
-def items(frame: "pd.DataFrame") -> None:
+def design(items: "pd.DataFrame", simulations: int, seed: int) -> None:
+    """The items and, with simulations, how far they confound the accounts, and their power."""
+    in_words = items.duplicated("value")
+    _items(items[~in_words])
+    if in_words.any():
+        say("Each is shown in words too, such as:")
+        _items(items[in_words].iloc[:: in_words.sum() // 4])
+    if not simulations:
+        return
+    from weber_mi.analyses.design import confounds, design_power
+
+    say("Spearman's rho between the accounts. Near 1, these items can't tell them apart.")
+    table(confounds(items[~in_words]).round(2).rename_axis("account").reset_index())
+    with step("simulating"):
+        power = design_power(items, simulations, seed)
+    say(f"How often the answer is yes, in {simulations} simulations of each code.")
+    table(power.map("{:.0%}".format).reset_index())
+
+
+def _items(frame: "pd.DataFrame") -> None:
     """Each text with its value, where that differs, and the token that is read, if it is known."""
     entries = []
     for item in frame.to_dict("records"):
-        value = "" if item["text"] == f"{item['value']:.10g}" else f" = {item['value']:.10g}"
+        value = "" if item["text"] == f"{item['value']:.15g}" else f" = {item['value']:.15g}"
         read = f", read at {item['read']}" if "read" in item else ""
         entries.append(Text(f"{item['text']}{value}{read}"))
     out.print(Columns(entries, padding=(0, 3), column_first=True), "")
+    if units := [unit for unit in frame["unit"].unique() if unit]:
+        say(f"Units: {', '.join(units)}")
 
 
 def report(folder: Path, remark: str = "") -> None:
@@ -84,6 +105,9 @@ def step(name: str) -> Iterator[None]:
     try:
         with progress.listening(update):
             yield
+    except KeyboardInterrupt:
+        log.print(f"Interrupted at: {name}. Repeat the command to go on.", style="red")
+        raise
     finally:
         if bar.live.is_started:
             bar.stop()

@@ -53,6 +53,16 @@ class Distances:
         """Itself, so that an analysis takes activations and distances alike."""
         return self
 
+    def to_rsatoolbox(self, metric: Metric = "cosine") -> Any:
+        """An RDM for each layer, with the items' texts and values as its patterns."""
+        return _rsatoolbox().rdm.RDMs(
+            self.by(metric),
+            metric,
+            {"model": self.model, "domain": self.domain},
+            {"layer": list(range(self.n_blocks + 1))},
+            self.items[["text", "value"]].to_dict("list"),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Activations:
@@ -124,6 +134,15 @@ class Activations:
         # Imported by name, since nothing else here may need torch.
         return import_module("torch").from_numpy(self.to_numpy())
 
+    def to_rsatoolbox(self, layer: int) -> Any:
+        """A Dataset of that layer, with an observation for each item and carrier."""
+        states = self.select(layer=layer).to_numpy()
+        return _rsatoolbox().data.Dataset(
+            states.reshape(len(self.probes), -1),
+            {"model": self.model, "domain": self.domain, "layer": layer},
+            self.probes[["text", "value", "carrier"]].to_dict("list"),
+        )
+
     def to_pandas(self) -> pd.DataFrame:
         """A labelled row for each layer and probe, and a column for each dimension."""
         probes = self.probes[["text", "value", "carrier", "token"]]
@@ -149,6 +168,13 @@ class Activations:
         )
         items = self.items.assign(n_tokens=self.probes.groupby("item")["n_tokens"].max().to_numpy())
         return Distances(cosine, euclidean, items, self.domain, self.model)
+
+
+def _rsatoolbox() -> Any:
+    try:
+        return import_module("rsatoolbox")
+    except ImportError as error:
+        raise InputError("This needs rsatoolbox: pip install rsatoolbox") from error
 
 
 def _places(name: str, known: np.ndarray, wanted: Any) -> np.ndarray:

@@ -21,7 +21,8 @@ Coordinates = Float[np.ndarray, "prompt rank"]
 class Code(ABC):
     """It is applied only to the model and layer where it was fitted.
 
-    `basis` has orthonormal rows. `centre` is the mean state of the magnitudes `fitted_on`.
+    `basis` has orthonormal rows. `centre` is the mean state of the magnitudes `fitted_on`. Where
+    a code is not `logarithmic`, the magnitude itself takes the place of its log throughout.
     """
 
     basis: Float[np.ndarray, "rank width"] = field(repr=False)
@@ -31,6 +32,10 @@ class Code(ABC):
     model: str
     domain: str
     method: str
+    logarithmic: bool = True
+
+    def scaled(self, values: Values) -> Values:
+        return np.log(values) if self.logarithmic else values
 
     @abstractmethod
     def move(self, old: Values, new: Values, change: Change) -> Coordinates:
@@ -60,7 +65,7 @@ class Direction(Code):
         return self.basis[0]
 
     def move(self, old: Values, new: Values, change: Change) -> Coordinates:
-        return self.slope * np.log(new / old)[:, None]
+        return self.slope * (self.scaled(new) - self.scaled(old))[:, None]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -84,12 +89,13 @@ class Curve(Code):
     degree: int
 
     def move(self, old: Values, new: Values, change: Change) -> Coordinates:
-        before, after = (polynomials(x, self.fitted_on, self.degree) for x in (old, new))
+        span = self.scaled(self.fitted_on)
+        before, after = (polynomials(self.scaled(x), span, self.degree) for x in (old, new))
         return (after - before)[:, 1:] @ self.coefficients
 
 
 def polynomials(
     values: Values, span: Float[np.ndarray, " item"], degree: int
 ) -> Float[np.ndarray, "prompt term"]:
-    """Chebyshev's, of log magnitude, over the range of `span`."""
-    return chebvander(2 * np.log(values / span.min()) / np.log(span.max() / span.min()) - 1, degree)
+    """Chebyshev's, over the range of `span`."""
+    return chebvander(2 * (values - span.min()) / np.ptp(span) - 1, degree)

@@ -20,4 +20,4 @@ def site(layer: int, n_blocks: int) -> str:
 
 def primary_layers(n_blocks: int) -> range:
     """The layers that decide hypotheses: the upper half without the last, 16-31 of 32."""
-    return range(n_blocks // 2, n_blocks)
+    return range(n_blocks // 2, max(n_blocks, 1))

@@ -1,40 +1,11 @@
 """Each paradigm's explanation and short table, as the report shows them."""
 
-from typing import Any
-
 import pandas as pd
 
 from weber_mi.analyses.causal import CONDITION
 from weber_mi.analyses.hypotheses import h1_layers, h3_layers
 from weber_mi.analyses.tables import Tables, rows, task_name
-
-
-def cell(value: Any) -> str:
-    """A value as a reader wants it: few digits, and a dash where there is none."""
-    if pd.isna(value):
-        return "\N{EN DASH}"
-    if pd.api.types.is_bool(value):
-        return "yes" if value else "no"
-    if isinstance(value, float):
-        return f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
-    return str(value)
-
-
-def spoken(table: pd.DataFrame) -> pd.DataFrame:
-    """With spaces for the underscores in our own codes. Names stay as they are."""
-    coded = table.columns.intersection(["status", "verdict", "control", "answer", "question"])
-    return table.assign(**{name: table[name].str.replace("_", " ") for name in coded})
-
-
-def with_interval(table: pd.DataFrame, column: str) -> list[str]:
-    return [
-        cell(value) + (f" [{cell(low)}, {cell(high)}]" if pd.notna(low) else "")
-        for value, low, high in table[[column, f"{column}_low", f"{column}_high"]].to_numpy(float)
-    ]
-
-
-def out_of(counts: pd.DataFrame, part: str = "passing", whole: str = "layers") -> pd.Series:
-    return counts[part].astype(str) + "/" + counts[whole].astype(str)
+from weber_mi.figures.cells import out_of, with_interval
 
 
 def _tasks(table: pd.DataFrame) -> list[str]:
@@ -42,16 +13,19 @@ def _tasks(table: pd.DataFrame) -> list[str]:
 
 
 def _geometry(tables: Tables) -> pd.DataFrame:
-    primary = rows(tables, "geometry", primary=True).groupby(["account", "domain", "metric"])
-    mean = primary[["rho", "r2", "exponent", "carrier_icc"]].mean()
-    bound = primary["at_bound"].agg(passing="sum", layers="size").loc["power"]
-    table = out_of(h1_layers(tables["geometry"])).to_frame("layers passing H1")
-    return table.assign(
-        **{f"rho {a}": mean.loc[a, "rho"] for a in ("log", "linear")},
-        **{f"R² {a}": mean.loc[a, "r2"] for a in ("log", "linear", "power")},
-        exponent=mean.loc["power", "exponent"],
-        **{"at its bound": out_of(bound), "carrier ICC": mean.loc["log", "carrier_icc"]},
-    ).reset_index()
+    primary = rows(tables, "geometry", primary=True)
+    which = ["domain", "metric"]
+    mean = primary.groupby([*which, "account"], sort=False)[["rho", "r2"]].mean().unstack()
+    power = primary[primary["account"] == "power"].groupby(which)
+    columns = {
+        "layers passing H1": out_of(h1_layers(primary)),
+        **{f"rho {a}": mean["rho"].get(a) for a in ("log", "logit", "linear")},
+        **{f"R² {a}": mean["r2"].get(a) for a in ("log", "linear", "power")},
+        "exponent": power["exponent"].mean(),
+        "at its bound": out_of(power["at_bound"].agg(passing="sum", layers="size")),
+        "carrier ICC": primary.groupby(which)["carrier_icc"].mean(),
+    }
+    return pd.DataFrame(columns, mean.index).dropna(axis=1, how="all").reset_index()
 
 
 def _behaviour(tables: Tables) -> pd.DataFrame:
@@ -77,7 +51,8 @@ def _precision(tables: Tables) -> pd.DataFrame:
     primary = rows(tables, "precision", primary=True).groupby(["measure", "domain"])
     mean = primary[["rho", "exponent"]].mean()
     table = out_of(h3_layers(tables["precision"])).to_frame("layers passing H3")
-    columns = {f"{m} {c}": mean.loc[m, c] for m in ("raw", "normalised") for c in mean.columns}
+    measures = tables["precision"]["measure"].unique()
+    columns = {f"{m.replace('_', ' ')} {c}": mean.loc[m, c] for m in measures for c in mean}
     return table.assign(**columns).reset_index()
 
 

@@ -13,6 +13,7 @@ from weber_mi.figures import style
 ACCOUNTS: dict[str, dict[str, Any]] = {
     "log": {"color": style.BLUE, "linestyle": "-", "label": "log"},
     "power": {"color": style.GREEN, "linestyle": ":", "label": "power (0.5)"},
+    "logit": {"color": style.PINK, "linestyle": "-.", "label": "logit"},
     "linear": {"color": style.ORANGE, "linestyle": "--", "label": "linear"},
 }
 
@@ -22,6 +23,8 @@ def rsa_by_layer(ax: Axes, geometry: pd.DataFrame) -> Axes:
     cosine = geometry[geometry["metric"] == "cosine"]
     for account, look in ACCOUNTS.items():
         line = cosine[cosine["account"] == account]
+        if line.empty:
+            continue
         if account == "power":
             # Its band would only muddy the linear one, which it nearly covers.
             ax.plot(line["layer"], line["rho"], **look)
@@ -34,7 +37,9 @@ def rsa_by_layer(ax: Axes, geometry: pd.DataFrame) -> Axes:
 
 def distance_matrix(ax: Axes, rdm: pd.DataFrame) -> Axes:
     matrix = squareform(rdm["cosine"].to_numpy())
-    texts = [rdm["text_a"].iloc[0], *rdm["text_b"].iloc[: len(matrix) - 1]]
+    first = rdm[["text_a", "value_a"]].to_numpy()[0]
+    items = [first, *rdm[["text_b", "value_b"]].to_numpy()[: len(matrix) - 1]]
+    texts = [text if style.legible(text) else f"{value:g}" for text, value in items]
     image = ax.imshow(matrix, cmap="viridis")
     ticks = np.unique(np.linspace(0, len(texts) - 1, 6).round().astype(int))
     ax.set_yticks(ticks, [texts[i] for i in ticks], fontsize=8)
@@ -46,10 +51,12 @@ def distance_matrix(ax: Axes, rdm: pd.DataFrame) -> Axes:
 
 def distance_by_ratio(ax: Axes, rdm: pd.DataFrame) -> Axes:
     """A log code puts every pair on one straight line here."""
-    ratio = np.exp(np.abs(np.log(rdm["value_b"] / rdm["value_a"])))
-    ax.scatter(ratio, rdm["cosine"], s=6, alpha=0.5, color=style.BLUE, linewidths=0)
-    style.log_axis(ax, "x")
-    ax.set(xlabel="ratio of the two magnitudes", ylabel="cosine distance")
+    by = "ratio" if rdm["ratio"].notna().all() else "difference"
+    rdm = rdm.assign(difference=abs(rdm["value_b"] - rdm["value_a"]))
+    ax.scatter(rdm[by], rdm["cosine"], s=6, alpha=0.5, color=style.BLUE, linewidths=0)
+    if by == "ratio":
+        style.log_axis(ax, "x")
+    ax.set(xlabel=f"{by} of the two magnitudes", ylabel="cosine distance")
     ax.set_title(f"every pair, layer {rdm['layer'].iloc[0]}")
     return ax
 

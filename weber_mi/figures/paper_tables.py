@@ -4,7 +4,8 @@ import pandas as pd
 
 from weber_mi.analyses.hypotheses import h1_layers
 from weber_mi.analyses.tables import Tables, rows, task_name
-from weber_mi.figures.digests import cell, out_of, spoken, with_interval
+from weber_mi.figures.cells import cell, out_of, spoken, with_interval
+from weber_mi.stimuli.domain import PAPER_DOMAINS
 
 CAPTIONS = {
     "table_2_h1": "Primary layers that pass H1.",
@@ -27,7 +28,8 @@ def paper_tables(tables: Tables) -> dict[str, pd.DataFrame]:
 def _h1(tables: Tables) -> pd.DataFrame | None:
     if "geometry" not in tables:
         return None
-    models = tables["geometry"].query("domain != 'years'").groupby("model", sort=False)
+    papers = tables["geometry"]["domain"].isin(PAPER_DOMAINS)
+    models = tables["geometry"][papers].groupby("model", sort=False)
     if not models.ngroups:
         return None
     counts = pd.concat(

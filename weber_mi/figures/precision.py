@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from weber_mi.analyses.tables import Tables, rows
 from weber_mi.figures import style
 
-MEASURES = {"raw": "raw", "normalised": "per log step"}
+MEASURES = {"raw": "raw", "normalised": "per log step", "per_unit": "per unit"}
 
 
 def precision_curve(ax: Axes, steps: pd.DataFrame, **look: Any) -> Axes:
@@ -30,10 +30,11 @@ def figure(tables: Tables) -> style.Sheet:
     for domain, (top, bottom) in zip(domains, axes.T, strict=True):
         for index, (measure, label) in enumerate(MEASURES.items()):
             which, look = {"domain": domain, "measure": measure}, style.series(index)
-            precision_curve(top, rows(tables, "precision_steps", **which), label=label, **look)
-            layers = rows(tables, "precision", **which)
-            bottom.plot(layers["layer"], layers["rho"], markersize=3, **look)
-        style.log_axis(top, "x")
+            if len(layers := rows(tables, "precision", **which)):
+                precision_curve(top, rows(tables, "precision_steps", **which), label=label, **look)
+                bottom.plot(layers["layer"], layers["rho"], markersize=3, **look)
+        style.magnitude_axis(top, rows(tables, "precision_steps", domain=domain)["midpoint"])
+        layers = rows(tables, "precision", domain=domain)
         style.log_axis(top, "y")
         top.set_title(domain, fontweight="bold")
         style.layer_axis(bottom, layers["layer"][layers["primary"]])

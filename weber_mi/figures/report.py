@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from weber_mi.analyses.findings import findings
 from weber_mi.analyses.tables import Tables
-from weber_mi.figures import digests
+from weber_mi.figures import cells, digests
 from weber_mi.figures.paper_figures import FIGURES
 from weber_mi.figures.paper_tables import CAPTIONS
 
@@ -86,8 +86,8 @@ def page(
     loader = PackageLoader("weber_mi.figures", "templates")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.filters["picture"] = lambda name: b64encode(files[f"figures/{name}.png"]).decode()
-    environment.filters["cell"] = digests.cell
-    environment.filters["spoken"] = digests.spoken
+    environment.filters["cell"] = cells.cell
+    environment.filters["spoken"] = cells.spoken
     html = environment.get_template("report.html").render(
         title=title,
         facts=facts,

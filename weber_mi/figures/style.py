@@ -1,15 +1,18 @@
 """One look for every figure. Nothing here touches pyplot or the user's own settings."""
 
 import io
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unicodedata import bidirectional
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
@@ -58,7 +61,9 @@ class Sheet(Figure):
 @contextmanager
 def applied() -> Iterator[None]:
     """Draw in our style. It serves as a decorator too."""
-    with mpl.rc_context(_RC):
+    with mpl.rc_context(_RC), warnings.catch_warnings():
+        # A name in a script that the font lacks shows as boxes, and in full in the report's text.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
 
 
@@ -87,6 +92,19 @@ def legend_below(sheet: Sheet) -> Sheet:
         fit = int(sheet.get_figwidth() / (0.7 + 0.07 * max(map(len, entries))))
         sheet.legend(entries.values(), entries, loc="outside lower center", ncols=max(fit, 1))
     return sheet
+
+
+def legible(text: str) -> bool:
+    """Whether it fits a tick label, in a font that has its letters and lays them out rightly."""
+    known = get_font(findfont(FontProperties())).get_charmap()
+    left_to_right = all(bidirectional(each) not in ("R", "AL") for each in text)
+    return len(text) <= 24 and left_to_right and all(ord(each) in known for each in text)
+
+
+def magnitude_axis(ax: Axes, values: pd.Series) -> None:
+    ax.set_xlabel("magnitude")
+    if values.min() > 0:
+        log_axis(ax, "x")
 
 
 def series(index: int) -> dict[str, Any]:

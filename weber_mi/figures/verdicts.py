@@ -67,13 +67,13 @@ def account_scores(ax: Axes, accounts: pd.DataFrame) -> Axes:
 
 def readouts_by_layer(ax: Axes, readouts: pd.DataFrame) -> Axes:
     for index, (method, part) in enumerate(readouts.groupby("method", sort=False)):
-        for scale, dashes in {"log": "-", "linear": "--"}.items():
+        for scale, line in part.groupby("scale", sort=False):
             look = {
                 "color": style.COLOURS[index + 2],
-                "linestyle": dashes,
+                "linestyle": {"log": "-", "linear": "--", "logit": ":"}[scale],
                 "label": f"{method}, {scale}",
             }
-            style.band(ax, part[part["scale"] == scale], "layer", "r2", **look)
+            style.band(ax, line, "layer", "r2", **look)
     style.layer_axis(ax)
     ax.set(ylabel="held-out R²", ylim=(-0.1, 1.02), title="reading the magnitude out")
     return ax
@@ -83,8 +83,8 @@ def number_line(ax: Axes, line: pd.DataFrame) -> Axes:
     layer = int(np.median(primary_layers(line["layer"].max())))
     points = line[line["layer"] == layer]
     ax.scatter(points["value"], points["pc1"], s=8, color=style.BLUE, linewidths=0)
-    style.log_axis(ax, "x")
-    ax.set(xlabel="magnitude", ylabel="first principal component", title=f"layer {layer}")
+    style.magnitude_axis(ax, points["value"])
+    ax.set(ylabel="first principal component", title=f"layer {layer}")
     return ax
 
 

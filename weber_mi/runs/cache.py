@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pyarrow.parquet import ParquetFile
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
@@ -17,6 +19,7 @@ from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Shifts, Steering, Tabular, Trials
 
+UNFINISHED = ".unfinished"
 # The first part of a measurement's name is its kind.
 KINDS: dict[str, Any] = {
     "activations": Activations,
@@ -29,18 +32,34 @@ KINDS: dict[str, Any] = {
 }
 
 
-def suffix(kind: str) -> str:
-    return ".parquet" if issubclass(KINDS[kind], Tabular) else ".safetensors"
+def file_name(name: str, digest: str) -> str:
+    """A domain's name may hold what a file system refuses."""
+    suffix = "parquet" if issubclass(KINDS[name.split("/")[0]], Tabular) else "safetensors"
+    return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', name.replace('/', '.'))[:100]}.{digest}.{suffix}"
+
+
+def is_whole(path: Path) -> bool:
+    """Both formats record their own length, so a file that was cut short can't be opened."""
+    try:
+        with ParquetFile(path) if path.suffix == ".parquet" else safe_open(path, "numpy"):
+            return True
+    except (OSError, ValueError, SafetensorError):
+        return False
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary name that becomes `path` only once it is fully written."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{os.getpid()}-{path.name}")
+    temporary = path.with_name(f".{path.name}{UNFINISHED}")
     try:
         yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
         temporary.replace(path)
+    except SafetensorError as error:
+        code = re.search(r"os error (\d+)", str(error))
+        raise OSError(int(code[1]) if code else 0, f"{path} can't be written: {error}") from error
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -71,8 +90,8 @@ def load(kind: str, path: Path) -> Any:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, ValueError, SafetensorError) as error:
         raise InputError(
-            f"{path} is missing or damaged. Delete what is left of it, and repeat the command "
-            "that made this run: it measures only what is missing."
+            f"{path} is missing or damaged. Repeat the command that made this run: it "
+            "measures only that again."
         ) from error
     labels = {name: pd.DataFrame(v) if isinstance(v, dict) else v for name, v in labels.items()}
     return KINDS[kind](**arrays, **labels)

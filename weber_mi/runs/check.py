@@ -1,44 +1,33 @@
-"""`weber-mi check`: a domain's stimuli and what they can show, with no forward pass."""
-
-from dataclasses import dataclass
+"""`weber-mi check`: a domain's stimuli as they were read, with no forward pass."""
 
 import pandas as pd
 
-from weber_mi.analyses.design import confounds, design_power
-from weber_mi.hooks.encoding import Encoder, read_probes
-from weber_mi.hooks.sources import resolve
+from weber_mi.stimuli.comparisons import comparisons
+from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.probes import Probes, probes
 
 
-@dataclass(frozen=True)
-class Design:
-    """With a model, `items` has each item's number of tokens, and the one that is read."""
-
-    items: pd.DataFrame
-
-    def confounds(self) -> pd.DataFrame:
-        return confounds(self.items.drop_duplicates("value"))
-
-    def power(self, simulations: int, seed: int) -> pd.DataFrame:
-        return design_power(self.items, simulations, seed)
+def designs(domain: Domain, *, quick: bool, seed: int) -> dict[str, Probes]:
+    dense = {"dense": probes(domain, dense=True, quick=quick, seed=seed)} if domain.dense else {}
+    return {"listed": probes(domain), **dense}
 
 
-def designs(domain: str, model: str | None, *, quick: bool, seed: int) -> dict[str, Design]:
-    """Only the model's tokenizer is loaded."""
-    both = {"paper's": probes(domain), "dense": probes(domain, dense=True, quick=quick, seed=seed)}
-    encoder = None
-    if model:
-        source = resolve(model)
-        # Imported only now, since it takes seconds.
-        from weber_mi.hooks.loading import load_encoder
-
-        encoder = load_encoder(source)
-    return {name: Design(_items(each, encoder)) for name, each in both.items()}
+def tasks(domain: Domain, seed: int) -> pd.DataFrame:
+    """A row for each task, with one of its prompts."""
+    made = (comparisons(domain, name, seed=seed) for name in domain.tasks)
+    rows = [(t.task, len(t), t.table["prompt"].iloc[len(t) // 2]) for t in made]
+    return pd.DataFrame(rows, columns=["task", "prompts", "such as"])
 
 
-def _items(design: Probes, encoder: Encoder | None) -> pd.DataFrame:
-    if encoder is None:
-        return design.items
-    by_item = read_probes(encoder, design.table)[1].groupby("item")
+def with_tokens(design: Probes, model: str, trust_remote_code: bool) -> pd.DataFrame:
+    """Each item's number of tokens, and the one that is read. Only the tokenizer is loaded."""
+    # Imported only now, since they take seconds.
+    from weber_mi.hooks.encoding import read_probes
+    from weber_mi.hooks.sources import resolve
+
+    source = resolve(model)
+    from weber_mi.hooks.loading import load_encoder
+
+    by_item = read_probes(load_encoder(source), design.table)[1].groupby("item")
     read = by_item["token"].unique().map(lambda tokens: " or ".join(map(repr, tokens)))
     return design.items.assign(n_tokens=by_item["n_tokens"].max(), read=read)

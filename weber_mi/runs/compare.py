@@ -13,7 +13,7 @@ from weber_mi.analyses.hypotheses import programme
 from weber_mi.analyses.tables import Tables, by_model, stack
 from weber_mi.core.errors import InputError
 from weber_mi.figures import trends
-from weber_mi.figures.digests import spoken, with_interval
+from weber_mi.figures.cells import spoken, with_interval
 from weber_mi.figures.paper_figures import paper_figures
 from weber_mi.figures.paper_tables import paper_tables
 from weber_mi.figures.report import Section, page, paper_sections

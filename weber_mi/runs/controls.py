@@ -16,7 +16,7 @@ from weber_mi.runs.folder import Run
 from weber_mi.runs.measurement import Measurement, capture
 from weber_mi.stimuli import controls as stimuli
 from weber_mi.stimuli.domain import PAPER_DOMAINS, Domain, get_domain
-from weber_mi.stimuli.probes import item_table, probes
+from weber_mi.stimuli.probes import probes
 
 if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
@@ -29,7 +29,7 @@ NUMBERS, WITH_UNITS = PAPER_DOMAINS[:1], PAPER_DOMAINS[1:]
 def control_measurements(run: Run) -> Iterator[Measurement]:
     """Those that need the model in another dtype come last, since each loads it again."""
     settings = run.manifest.settings
-    for domain in (get_domain(name) for name in settings.domains if name in PAPER_DOMAINS):
+    for domain in (get_domain(name) for name in settings.specs if name in PAPER_DOMAINS):
         variants = {"final_token": stimuli.at_final_token(probes(domain))}
         if domain.name in NUMBERS:
             variants["words"] = stimuli.as_words(domain)
@@ -52,7 +52,7 @@ def control_measurements(run: Run) -> Iterator[Measurement]:
 
 def _frequencies(numbers: Domain) -> Measurement:
     nouns = pd.DataFrame({"text": stimuli.NOUNS, "value": np.nan})
-    words = pd.concat([item_table(numbers)[["text", "value"]], nouns], ignore_index=True)
+    words = pd.concat([numbers.table()[["text", "value"]], nouns], ignore_index=True)
 
     def take(lm: "LanguageModel") -> Tabular:
         logp = lm.score(stimuli.FREQUENCY_PREFIXES, [f" {text}" for text in words["text"]])

@@ -1,21 +1,26 @@
 """A run folder: its manifest, and the measurements and tables that it lists."""
 
 import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError, unknown
+from weber_mi.files.csv_text import read_csv
 from weber_mi.runs import cache
 from weber_mi.runs.settings import Settings
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+_LOCK = ".weber-mi.lock"
 _OURS = (MANIFEST, "cache", "tables", "figures", "report.html")
 _PACKAGES = ("weber-mi", "transformer-lens", "transformers", "torch", "numpy", "scipy", "pandas")
 
@@ -48,6 +53,8 @@ class Manifest(BaseModel):
     """What a reader must know about imported data."""
     outputs: list[str] = []
     """The tables, figures and report that the last analysis wrote."""
+    finished: bool = True
+    """False while they are being replaced, when some may be old and some new."""
 
 
 @dataclass
@@ -82,9 +89,19 @@ class Run:
     def table(self, name: str) -> pd.DataFrame:
         """One of tables/*.csv, such as "geometry"."""
         known = [Path(file).stem for file in self.manifest.outputs if file.endswith(".csv")]
+        if not self.manifest.finished:
+            raise InputError(f"{self.path} was interrupted. Repeat the command that made it.")
         if name not in known:
             raise unknown("table", name, known)
-        return pd.read_csv(self.path / "tables" / f"{name}.csv")
+        return read_csv(self.path / "tables" / f"{name}.csv")
+
+    def fill(self, measurements: Mapping[str, Any]) -> None:
+        """With measurements that were not taken here, and so have no key."""
+        self.save_manifest()
+        for index, (name, measurement) in enumerate(measurements.items()):
+            self.manifest.measurements[name] = file = cache.file_name(name, str(index))
+            cache.save(measurement, self.path / "cache" / file)
+        self.save_manifest()
 
     def save_manifest(self) -> None:
         with cache.replacing(self.path / MANIFEST) as temporary:
@@ -103,7 +120,8 @@ def open_run(path: str | Path) -> Run:
             return Run(Path(path), Manifest.model_validate(content))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
-            f"{file} is damaged, or is not a weber_mi manifest. Use another folder."
+            f"{file} is damaged, or is not a weber_mi manifest. If this was a run, delete that "
+            "file and repeat its command. Otherwise use another folder."
         ) from error
     raise InputError(
         f"{path} has format version {found}, and this release reads up to {FORMAT_VERSION}. "
@@ -127,15 +145,51 @@ def earlier_run(path: Path, model_id: str, revision: str, untrained: bool = Fals
                 "Nothing was changed. Choose another --out."
             )
         return run
-    refuse_if_taken(path)
+    # Measurements whose manifest is lost are still good: their names say what they depend on.
+    if not any(path.glob(f"cache/activations.*.{'[0-9a-f]' * 12}.safetensors")):
+        refuse_if_taken(path)
     return None
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Be the folder's only writer. The system releases the lock if the process is killed.
+
+    A folder that was made only for the lock is removed again.
+    """
+    _require_folder(path)
+    made = [folder for folder in (path, *path.parents) if not folder.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(path / _LOCK, timeout=0):
+            for folder in (path / name for name in ("", "cache", "tables", "figures")):
+                for left in folder.glob(f".*{cache.UNFINISHED}"):
+                    left.unlink()
+            try:
+                yield
+            finally:
+                # Windows can't delete an open file, and filelock does so itself there.
+                with suppress(OSError):
+                    (path / _LOCK).unlink()
+    except Timeout as error:
+        raise InputError(
+            f"Another command is writing to {path}. Wait for it, or choose another --out."
+        ) from error
+    finally:
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()
+
+
+def _require_folder(path: Path) -> None:
+    nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file. Give --out a folder.")
 
 
 def refuse_if_taken(path: Path) -> None:
     """Refuse a folder in which our files would overwrite someone else's."""
-    nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{nearest} is a file. Give --out a folder.")
+    _require_folder(path)
     if taken := [name for name in _OURS if (path / name).exists()]:
         raise InputError(
             f"{path} already has its own {taken[0]}, which this command would write to. "

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from weber_mi.analyses.tables import Tables
 from weber_mi.figures.style import Sheet
+from weber_mi.files.csv_text import csv_bytes
 from weber_mi.runs.cache import replacing
-from weber_mi.runs.folder import refuse_if_taken
+from weber_mi.runs.folder import locked, refuse_if_taken
 
 
 def render(
@@ -16,7 +17,7 @@ def render(
 ) -> dict[str, bytes]:
     """Each file's path in the output folder, and its content. `typeset` tables get LaTeX too."""
     files = {
-        f"tables/{name}.csv": table.to_csv(index=False, lineterminator="\n").encode()
+        f"tables/{name}.csv": csv_bytes(table)
         for name, table in {**tables, **(typeset or {})}.items()
     }
     for name, table in (typeset or {}).items():
@@ -29,9 +30,10 @@ def render(
 
 def write(folder: Path, files: Mapping[str, bytes], *, replaces: Iterable[str] = ()) -> list[str]:
     """Write the files, and remove earlier outputs that they don't replace, which would be stale."""
-    for name, content in files.items():
-        with replacing(folder / name) as temporary:
-            temporary.write_bytes(content)
+    # None takes its place until all are written, so a full disk leaves the old ones whole.
+    with ExitStack() as stack:
+        for name, content in reversed(list(files.items())):
+            stack.enter_context(replacing(folder / name)).write_bytes(content)
     for name in set(replaces) - set(files):
         # The names come from a manifest, which may have come from anyone.
         if (folder / name).resolve().is_relative_to(folder.resolve()):
@@ -54,4 +56,5 @@ class OutputFolder:
     def publish(self, files: Mapping[str, bytes]) -> None:
         # The index comes first, so that an interrupted write leaves a folder that we know as ours.
         index = {self.index: json.dumps(sorted(files), indent=2).encode()}
-        write(self.path, {**index, **files}, replaces=self.earlier)
+        with locked(self.path):
+            write(self.path, {**index, **files}, replaces=self.earlier)

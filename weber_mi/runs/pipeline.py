@@ -12,7 +12,7 @@ from weber_mi.core.errors import WeberError
 from weber_mi.core.progress import Step
 from weber_mi.hooks.sources import Source, resolve
 from weber_mi.runs import cache
-from weber_mi.runs.folder import MANIFEST, Manifest, ModelRecord, Run, earlier_run, versions
+from weber_mi.runs.folder import MANIFEST, Manifest, ModelRecord, Run, earlier_run, locked, versions
 from weber_mi.runs.measurement import Measurement
 from weber_mi.runs.plan import plan
 from weber_mi.runs.settings import Settings
@@ -40,6 +40,11 @@ def measure(settings: Settings, out: Path | None = None, step: Step = nullcontex
     source = resolve(settings.model, settings.revision)
     label = source.label + ("-untrained" if settings.untrained else "")
     out = out or Path("runs") / (label + ("-quick" if settings.quick else ""))
+    with locked(out):
+        return _measure(settings, source, label, out, step)
+
+
+def _measure(settings: Settings, source: Source, label: str, out: Path, step: Step) -> Run:
     earlier = earlier_run(out, source.id, source.revision, settings.untrained)
     record = _record(source, label, settings, earlier)
     subject = settings.seed if settings.untrained else None
@@ -52,7 +57,7 @@ def measure(settings: Settings, out: Path | None = None, step: Step = nullcontex
         seed = subject if measurement.twin is None else measurement.twin
         weights = _Weights(dtype, seed, settings.quantise if seed is None else None)
         file = out / "cache" / _file_name(measurement, source, weights, record.device)
-        if not file.exists():
+        if not cache.is_whole(file):
             if not set(measurement.stages) & set(settings.stages):
                 continue
             try:
@@ -131,7 +136,6 @@ def _file_name(measurement: Measurement, source: Source, weights: _Weights, devi
         measurement.name,
         *measurement.inputs,
     ):
-        text = part.to_json(double_precision=15) if isinstance(part, pd.DataFrame) else repr(part)
+        text = part.to_csv() if isinstance(part, pd.DataFrame) else repr(part)
         key.update(text.encode() + b"\0")
-    kind = measurement.name.split("/")[0]
-    return f"{measurement.name.replace('/', '.')}.{key.hexdigest()[:12]}{cache.suffix(kind)}"
+    return cache.file_name(measurement.name, key.hexdigest()[:12])

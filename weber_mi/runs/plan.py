@@ -38,7 +38,7 @@ PATCHED_PAIRS, QUICK_PATCHED_PAIRS = 96, 24
 def plan(run: Run) -> Iterator[Measurement]:
     """In order of need. It is lazy, since what is steered depends on what has been captured."""
     settings = run.manifest.settings
-    domains = [get_domain(name) for name in settings.domains]
+    domains = settings.specs.values()
     for domain in domains:
         yield capture(domain.name, probes(domain), ("geometry", "precision", "controls", "causal"))
     yield from dense_measurements(settings)
@@ -90,7 +90,7 @@ def _steering(
     counts = STEERED_PROMPTS, SWEPT_PROMPTS
     if settings.quick:
         swept &= set(np.multiply(QUICK_SWEPT_DEPTHS, activations.n_blocks).astype(int))
-        count = QUICK_STEERED_PROMPTS["continuation" if domain.pairs is None else "pairs"]
+        count = QUICK_STEERED_PROMPTS[_kind(domain)]
         counts = count, count
 
     def steer(task: Comparisons, direction: Direction, doses: Sequence[float]) -> Measurement:
@@ -115,7 +115,7 @@ def _steering(
 def _shifts(run: Run, domain: Domain, activations: Activations, layer: int) -> Measurement:
     """For the causal verdict: the domain's first task, pushed both ways at the probe layer."""
     source, settings = f"activations/{domain.name}", run.manifest.settings
-    kind = "continuation" if domain.pairs is None else "pairs"
+    kind = _kind(domain)
     direction = fit_direction(activations, layer=layer, seed=settings.seed)
     count = SHIFTED_PROMPTS[kind if settings.quick else "full"]
     controls = CONTROLS // 2 if settings.quick and kind == "pairs" else CONTROLS
@@ -128,9 +128,14 @@ def _shifts(run: Run, domain: Domain, activations: Activations, layer: int) -> M
     )
 
 
+def _kind(domain: Domain) -> str:
+    return "continuation" if domain.task(None)[1].continuation else "pairs"
+
+
 def _heads(settings: Settings) -> Measurement:
     """On the first domain whose first task the model can do. Failing that, on the year task."""
-    tasks = [comparisons(name, seed=settings.seed) for name in (*settings.domains, "years")]
+    asking = [domain for domain in settings.specs.values() if domain.tasks]
+    tasks = [comparisons(each, seed=settings.seed) for each in (*asking, get_domain("years"))]
     tasks = [task.sample(PATCHED_PAIRS, seed=settings.seed) for task in tasks]
     count = QUICK_PATCHED_PAIRS if settings.quick else PATCHED_PAIRS
 

@@ -1,11 +1,16 @@
 """What a run was asked to do."""
 
+from pathlib import Path
+from typing import Any
+
 from pydantic import BaseModel, ConfigDict
 
 from weber_mi.analyses.behaviour import RESAMPLES
 from weber_mi.analyses.geometry import PERMUTATIONS
 from weber_mi.core.errors import InputError, unknown
-from weber_mi.stimuli.domain import DEFAULT_DOMAINS, PAPER_SEED, get_domain
+from weber_mi.stimuli.comparisons import comparisons
+from weber_mi.stimuli.domain import DEFAULT_DOMAINS, PAPER_SEED, Domain, get_domain
+from weber_mi.stimuli.probes import probes
 
 DEFAULT_STAGES = ("geometry", "behaviour", "precision", "causal", "controls")
 STAGES = (*DEFAULT_STAGES, "heads")
@@ -19,24 +24,52 @@ class Settings(BaseModel):
     device: str | None = None
     dtype: str | None = None
     quantise: int | None = None
+    trust_remote_code: bool = False
     quick: bool = False
     untrained: bool = False
     counts: str | None = None
     """A table of corpus counts, for the frequency account of numbers."""
     stages: tuple[str, ...] = DEFAULT_STAGES
-    domains: tuple[str, ...] = DEFAULT_DOMAINS
+    domains: tuple[str | Domain, ...] = DEFAULT_DOMAINS
     seed: int = PAPER_SEED
     permutations: int = PERMUTATIONS
     resamples: int = RESAMPLES
+
+    def __init__(self, /, **given: Any) -> None:
+        """A file is read at once, so that the manifest holds the domain and not its path."""
+        named = given.get("domains", DEFAULT_DOMAINS)
+        super().__init__(**given | {"domains": tuple(map(_kept, named))})
+
+    # A manifest's settings are taken as they are.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @property
+    def specs(self) -> dict[str, Domain]:
+        return {domain.name: domain for domain in map(get_domain, self.domains)}
 
     def check(self) -> None:
         """Refuse what can't work, before any time is spent."""
         for stage in self.stages:
             if stage not in STAGES:
                 raise unknown("stage", stage, STAGES)
-        for domain in self.domains:
-            get_domain(domain)
-        if self.untrained and self.quantise:
-            raise InputError("An untrained model can't be quantised. Drop --quantise.")
+        if len({name.casefold() for name in self.specs}) < len(self.domains):
+            raise InputError("Two of the domains have the same name. Rename one of the files.")
         if not 0 <= self.seed < 2**31:
             raise InputError(f"The seed must be between 0 and {2**31 - 1}.")
+        for domain in (each for each in self.domains if isinstance(each, Domain)):
+            probes(domain, dense=bool(domain.dense), seed=self.seed)
+            for task in domain.tasks:
+                comparisons(domain, task, seed=self.seed)
+
+
+def _kept(given: str | Path | Domain) -> str | Domain:
+    """A built-in domain goes by its name, which no other may take: the paper's rules read it."""
+    domain = get_domain(given)
+    if domain.name not in DEFAULT_DOMAINS:
+        return domain
+    if domain != get_domain(domain.name):
+        raise InputError(
+            f"{domain.name!r} is the name of a built-in domain. Rename yours, say to "
+            f"my_{domain.name}."
+        )
+    return domain.name

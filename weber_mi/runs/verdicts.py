@@ -10,6 +10,7 @@ import pandas as pd
 
 from weber_mi.analyses.code_questions import TWINS
 from weber_mi.analyses.rivals import rivals
+from weber_mi.analyses.summaries import FEWEST_ITEMS
 from weber_mi.analyses.tables import Tables
 from weber_mi.analyses.verdicts import verdicts
 from weber_mi.core.activations import Activations, Distances
@@ -18,7 +19,6 @@ from weber_mi.runs.corpus_counts import read_counts
 from weber_mi.runs.folder import Run
 from weber_mi.runs.measurement import Measurement, capture
 from weber_mi.runs.settings import Settings
-from weber_mi.stimuli.domain import get_domain
 from weber_mi.stimuli.probes import Probes, probes
 
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ _FREQUENCY_PREFIX = "It was about"
 
 def dense_measurements(settings: Settings) -> Iterator[Measurement]:
     for design in _designs(settings):
-        yield capture(f"{design.domain}/dense", design, STAGE)
+        if settings.specs[design.domain].dense:
+            yield capture(f"{design.domain}/dense", design, STAGE)
         yield _frequencies(design, settings.counts)
 
 
@@ -52,24 +53,30 @@ def twin_measurements(settings: Settings) -> Iterator[Measurement]:
 
 
 def verdict_tables(run: Run, domain: str) -> Tables:
-    """Without the dense design, as in the paper's data, the paper's probes have to do."""
-    data = judged(run, domain)
-    tasks = (f"trials/{domain}/{task}" for task in get_domain(domain).tasks)
-    trials = [run[name] for name in tasks if name in run]
+    """Without a dense design, as in the paper's data, the listed items have to do."""
+    data, spec = judged(run, domain), run.manifest.settings.specs.get(domain)
+    taken = run.names(f"trials/{domain}")
+    tasks = [f"trials/{domain}/{task}" for task in (spec.tasks if spec else ())]
+    trials = [run[name] for name in [name for name in tasks if name in taken] or taken]
     shifts = next((run[name] for name in run.names(f"shifts/{domain}")), None)
     if not (data or trials or shifts):
         return {}
-    dense = f"activations/{domain}/dense" in run
-    twins = (run[name] for name in run.names(f"distances/{domain}/twins") if dense)
+    alike = f"activations/{domain}/dense" in run or not (spec and spec.dense)
+    twins = (run[name] for name in run.names(f"distances/{domain}/twins") if alike)
     found = verdicts(data, twins=twins, trials=trials, shifts=shifts).tables()
-    return found | (rivals(data).tables() if data else {})
+    return found | (rivals(data).tables() if data and enough(data) else {})
+
+
+def enough(data: Activations | Distances) -> bool:
+    """Whether there are enough magnitudes to hold some out."""
+    return len(set(data.values)) >= FEWEST_ITEMS
 
 
 def judged(run: Run, domain: str) -> Activations | Distances | None:
     """What the verdicts are about, with each item's frequency if that is known."""
-    if f"activations/{domain}/dense" not in run:
-        return run.representations(domain) if run.has_representations(domain) else None
-    data = run[f"activations/{domain}/dense"]
+    if not (found := list(filter(run.has_representations, (f"{domain}/dense", domain)))):
+        return None
+    data = run.representations(found[0])
     if (name := f"scores/{domain}/dense_frequency") in run:
         known = run[name].table.set_index("value")["frequency"]
         data = replace(data, items=data.items.assign(frequency=data.items["value"].map(known)))
@@ -77,14 +84,17 @@ def judged(run: Run, domain: str) -> Activations | Distances | None:
 
 
 def _designs(settings: Settings) -> list[Probes]:
-    names = (name for name in settings.domains if get_domain(name).dense)
-    return [probes(name, dense=True, quick=settings.quick, seed=settings.seed) for name in names]
+    """The dense design, or else the listed items."""
+    return [
+        probes(domain, dense=bool(domain.dense), quick=settings.quick, seed=settings.seed)
+        for domain in settings.specs.values()
+    ]
 
 
 def _frequencies(design: Probes, counts: str | None) -> Measurement:
     """Log counts from a corpus if they are given, or else the model's own log-probability."""
     name = f"scores/{design.domain}/dense_frequency"
-    items: pd.DataFrame = design.items.query("format == 'digits'")[["text", "value"]]
+    items: pd.DataFrame = design.items.drop_duplicates("value")[["text", "value"]]
     if counts and design.domain == "numerical":
         mentions = read_counts(Path(counts))[items["value"].astype(int) - 1]
         table = items.assign(frequency=np.log(mentions + 0.5))

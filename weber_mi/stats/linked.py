@@ -7,6 +7,7 @@ statistic comes as the samples of a jackknife over stimuli, so that differences 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.interpolate import CubicSpline
+from scipy.spatial.distance import num_obs_y
 from scipy.special import boxcox
 from scipy.stats import gmean
 
@@ -35,6 +36,12 @@ class Beyond:
 
     def __init__(self, covariates: Float[np.ndarray, "term pair"]) -> None:
         self._basis = span(without_offsets(covariates).round(9))
+
+    def spare(self, predicted: Pairs) -> int:
+        """The degrees of freedom left to test a prediction: none, if nothing is left of it."""
+        left = self._residuals(predicted[None])[0]
+        free = len(left) - num_obs_y(left) - self._basis.shape[1]
+        return int(free) if left @ left > 1e-12 * (predicted @ predicted) else 0
 
     def order(
         self, observed: Pairs, predicted: Pairs, strata: Int[np.ndarray, " item"] | None = None

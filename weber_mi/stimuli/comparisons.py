@@ -3,16 +3,18 @@
 import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from weber_mi.core.errors import InputError, unknown
+from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Tabular
-from weber_mi.stimuli.domain import PAPER_SEED, Domain, SteeringDesign, Task, get_domain
-from weber_mi.stimuli.pairs import draw_pairs
-from weber_mi.stimuli.wording import WORDINGS, Expression
+from weber_mi.stimuli.designs import SteeringDesign, Task
+from weber_mi.stimuli.domain import PAPER_SEED, Domain, get_domain
+from weber_mi.stimuli.pairs import worded_pairs
+from weber_mi.stimuli.wording import Expression
 
 Row = dict[str, Any]
 
@@ -55,7 +57,7 @@ class Comparisons(Tabular):
 
 
 def comparisons(
-    domain: str | Domain, task: str | None = None, *, seed: int = PAPER_SEED
+    domain: str | Path | Domain, task: str | None = None, *, seed: int = PAPER_SEED
 ) -> Comparisons:
     """Every prompt of a task, each pair in both orders. The default seed gives the paper's."""
     spec = get_domain(domain)
@@ -63,7 +65,11 @@ def comparisons(
 
 
 def steering_prompts(
-    domain: str | Domain, task: str | None = None, *, prompts: int = 200, seed: int = PAPER_SEED
+    domain: str | Path | Domain,
+    task: str | None = None,
+    *,
+    prompts: int = 200,
+    seed: int = PAPER_SEED,
 ) -> Comparisons:
     """A task's prompts for steering: as many from each baseline, in the order drawn."""
     spec = get_domain(domain)
@@ -80,37 +86,32 @@ def steering_prompts(
 
 
 def _build(domain: Domain, name: str, task: Task, seed: int) -> Comparisons:
-    continuation = task.answer == "later_year"
-    rows = _year_rows(domain, task, seed) if continuation else _pair_rows(domain, task, seed)
+    rows = (_year_rows if task.continuation else _pair_rows)(domain, task, seed)
     table = pd.DataFrame({"domain": domain.name, "task": name, **row} for row in rows)
     towards = (task.steering or SteeringDesign()).towards
     operands = table[["text_a", "value_a", "format_a"]].set_axis(Expression._fields, axis=1)
     stem = ""
-    if continuation:
+    if task.continuation:
         # The century's first years serve as corruptions, though no prompt starts from them.
         century = int(operands["value"].min()) // 100 * 100
         operands = pd.DataFrame(Expression(str(y), y) for y in range(century + 1, century + 100))
         stem = f" {century // 100}"
-    units = {word: unit.size for unit in domain.units for word in (unit.one, unit.many)}
+    units = {word: unit.size for unit in domain.units for word in (unit.name, unit.many)}
     return Comparisons(
-        table, domain.name, name, operands.drop_duplicates(), units, stem, continuation, towards
+        table,
+        domain.name,
+        name,
+        operands.drop_duplicates(),
+        units,
+        stem,
+        task.continuation,
+        towards,
     )
 
 
 def _pair_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
-    design = task.pairs or domain.pairs
-    if design is None:
-        raise InputError(f"The domain {domain.name!r} has tasks but no pairs. Give it `pairs`.")
-    if task.wording not in WORDINGS:
-        raise unknown("wording", task.wording, WORDINGS)
     rng, favours = random.Random(seed + task.seed_offset), 1 if task.asks == "larger" else -1
-    for index, pair in enumerate(draw_pairs(design, seed)):
-        first, second = WORDINGS[task.wording](pair.first, pair.second, domain, rng)
-        if first.value == second.value:
-            raise InputError(
-                f"{first.text!r} and {second.text!r} are equal as displayed, so the pair has no "
-                "right answer. Use larger ratios or baselines."
-            )
+    for index, (pair, first, second) in enumerate(worded_pairs(domain, task, seed, rng)):
         question = rng.choice(task.questions) if len(task.questions) > 1 else task.questions[0]
         for order, (a, b) in enumerate([(first, second), (second, first)]):
             answer_a, answer_b = ("A", "B") if task.answer == "letter" else (a.text, b.text)
@@ -138,6 +139,8 @@ def _year_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
     therefore has a foil, with another start year and the same options, that measures chance.
     """
     values = [int(item.value) for item in domain.items]
+    if min(values) // 100 != max(values) // 100 or min(values) < 100 or max(values) % 100 == 99:
+        raise InputError(f"{domain.name}: a later_year task needs years 00 to 98 of one century.")
     starts = list(range(min(values), max(values) + 1))
     rng = random.Random(seed + task.seed_offset)
     for index, question in enumerate(task.questions):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from weber_mi.stimuli.domain import Domain
-from weber_mi.stimuli.probes import Probes, cross, item_table
+from weber_mi.stimuli.probes import Probes, cross
 from weber_mi.stimuli.wording import in_unit, spell
 
 _DATA = tomllib.loads((files("weber_mi.stimuli") / "controls.toml").read_text("utf-8"))
@@ -42,13 +42,13 @@ def equivalents(domain: Domain) -> Probes:
 
 
 def for_dtypes(domain: Domain) -> Probes:
-    items = item_table(domain)
+    items = domain.table()
     return cross(domain.name, items[items["value"].isin(_DATA["dtype_values"])], domain.carriers)
 
 
 def shuffled(domain: Domain, seed: int) -> Probes:
     """Each magnitude in another one's slot, in carriers of its own."""
-    items, rng = item_table(domain), random.Random(seed)
+    items, rng = domain.table(), random.Random(seed)
     logs = np.log(items["value"].to_numpy())
     # Slots that happened to resemble their magnitudes could not tell the two apart.
     while True:
@@ -66,4 +66,4 @@ def nouns(domain: Domain, matches: pd.DataFrame) -> Probes:
 
 
 def _respelt(domain: Domain, texts: Sequence[str]) -> Probes:
-    return cross(domain.name, item_table(domain).assign(text=texts, unit=""), domain.carriers)
+    return cross(domain.name, domain.table().assign(text=texts, unit=""), domain.carriers)

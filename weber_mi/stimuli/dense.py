@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 
 from weber_mi.core.errors import InputError, unknown
-from weber_mi.stimuli.domain import PAPER_SEED, DenseDesign, Domain, Unit
+from weber_mi.stimuli.designs import DenseDesign, Unit
+from weber_mi.stimuli.domain import PAPER_SEED, Domain
+from weber_mi.stimuli.items import bare
 from weber_mi.stimuli.wording import spell
 
-_BARE = Unit(size=1, one="", many="")
+_BARE = Unit(many="")
 
 
 def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) -> pd.DataFrame:
@@ -38,15 +40,20 @@ def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) 
         grid, drawn = grid[::2], drawn[::2]
     rows = []
     for index, (numeral, unit) in enumerate([*grid, *drawn]):
-        name = unit.one if numeral == 1 else unit.many
-        words = {"words": f"{spell(numeral)} {name}".strip()} if design.words else {}
-        item = {"text": f"{numeral} {name}".strip(), "value": numeral * unit.size, "unit": unit.one}
+        text = unit.written(str(numeral))
+        words = {"words": text.replace(str(numeral), spell(numeral), 1)} if design.words else {}
+        item = {"text": text, "value": numeral * unit.size, "unit": unit.name}
         part = "grid" if index < len(grid) else "crowd" if (numeral, unit) in crowd else "spread"
         rows.append(item | {"part": part} | words)
-    return pd.DataFrame(rows).astype({"value": float}).sort_values("value", ignore_index=True)
+    table = pd.DataFrame(rows).astype({"value": float}).sort_values("value", ignore_index=True)
+    if domain.ends and not table["value"].between(*domain.ends, inclusive="neither").all():
+        raise InputError(f"{domain.name}: the dense design leaves the bounds. Narrow its range.")
+    return domain.on_scales(table)
 
 
 def _units(domain: Domain, design: DenseDesign) -> list[Unit]:
+    if not (design.units or bare(domain.items)):
+        raise InputError(f"{domain.name}: the dense design needs `units`, to look like the items.")
     known = {unit.many: unit for unit in domain.units}
     for name in design.units:
         if name not in known:

@@ -1,102 +1,75 @@
 """A domain: one continuous variable, with the sentences and questions that measure it."""
 
-import tomllib
+import re
+from collections.abc import Sequence
 from functools import cache
-from importlib.resources import files
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+import numpy as np
+import pandas as pd
+import tomli_w
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from weber_mi.core.errors import unknown
+from weber_mi.core.errors import InputError, unknown
+from weber_mi.files.specs import Spec, explained, read_toml
+from weber_mi.stimuli.designs import (
+    DenseDesign,
+    Item,
+    PairDesign,
+    Sentences,
+    Task,
+    Unit,
+    plain,
+    with_slots,
+)
+from weber_mi.stimuli.items import as_items, check_items, evident_bounds, read_items, unit_of
 
 PAPER_SEED = 42
 PAPER_DOMAINS = ("numerical", "temporal", "spatial")
 DEFAULT_DOMAINS = (*PAPER_DOMAINS, "years")
+_BUILT_IN = Path(__file__).parent / "domains"
+_CARRIERS = (
+    "The value is {x}.",
+    "It came to {x} in the end.",
+    "The report gives {x} as the figure.",
+    "They recorded {x}.",
+    "The answer was {x}.",
+)
+_QUESTION = "Which is {}: A) {{a}} or B) {{b}}? Answer with only A or B."
 
 
-class _Spec(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class Domain(Spec):
+    """`{x}` in a carrier sentence is the magnitude. Only `name` and `items` are needed.
 
-
-class Item(_Spec):
-    """A magnitude as it is written, and its value in the domain's base unit."""
-
-    text: str
-    value: float
-    unit: str = ""
-
-
-class Unit(_Spec):
-    size: float
-    one: str
-    many: str
-
-
-class PairDesign(_Spec):
-    """`per_cell` pairs for each baseline and ratio, of which the first `jittered` vary by 15%."""
-
-    baselines: tuple[float, ...]
-    ratios: tuple[float, ...]
-    per_cell: int
-    jittered: int
-    whole_numbers: bool = False
-    seed_offset: int = 0
-
-
-class DenseDesign(_Spec):
-    """`count` magnitudes whose numerals lie from `low` to `high`, for the verdicts.
-
-    Those on the grid are `step` apart, in the first of `units`. A quarter crowd together
-    in that unit. The others are drawn evenly on a log scale, in any unit. With `words`, each is
-    also spelt out.
+    `items` may be a DataFrame with the columns text and value, a mapping of texts to values, or
+    bare numbers. Without `tasks`, there is one that asks the `questions` and is steered. The first
+    task is the default one. Tasks compare the items themselves, unless `pairs`, or `ratios` for
+    short, says how to draw other values.
     """
-
-    low: int = 1
-    high: int = 999
-    step: int
-    count: int
-    units: tuple[str, ...] = ()
-    words: bool = True
-
-
-class SteeringDesign(_Spec):
-    """How a task is steered: the anchor, a question to use instead, and whether at all layers."""
-
-    towards: Literal["largest", "smallest"] = "largest"
-    question: str | None = None
-    by_layer: bool = False
-
-
-class Task(_Spec):
-    """A way of asking. `{a}` and `{b}` in a question are the operands.
-
-    `answer` is what the model should reply with: a letter, the larger operand, or, in a sentence
-    that it continues, a later year than `{a}`. `wording` names how the operands are written.
-    A task that `asks` for the smaller operand checks that the model heeds the question.
-    """
-
-    questions: tuple[str, ...]
-    answer: Literal["letter", "operand", "later_year"] = "letter"
-    asks: Literal["larger", "smaller"] = "larger"
-    wording: str = "digits"
-    seed_offset: int = 0
-    pairs: PairDesign | None = None
-    """Replaces the domain's pairs."""
-    steering: SteeringDesign | None = None
-
-
-class Domain(_Spec):
-    """`{x}` in a carrier sentence is the magnitude. The first task is the default one."""
 
     name: str
-    items: tuple[Item, ...]
-    carriers: tuple[str, ...]
+    items: Annotated[tuple[Item, ...], BeforeValidator(as_items)]
+    carriers: Sentences = _CARRIERS
+    scales: tuple[Literal["linear", "log", "logit"], ...] | None = None
+    """By default, all that the values have. Linear is always tested."""
+    bounds: tuple[float, float] | None = None
+    """The ends of a bounded variable, for the logit."""
     units: tuple[Unit, ...] = ()
     equivalents: tuple[tuple[str, str], ...] = ()
     """The same magnitude in the base unit and in another, for the unit control."""
     dense: DenseDesign | None = None
+    questions: Sentences | None = None
+    ratios: tuple[float, ...] | None = None
     pairs: PairDesign | None = None
-    tasks: dict[str, Task] = {}
+    tasks: dict[str, Task] = Field({}, max_length=20)
+
+    def __init__(self, /, **given: Any) -> None:
+        with explained(f"The domain {given.get('name', '')!r}"):
+            super().__init__(**given)
+
+    # Otherwise pydantic would send a file's content through __init__ too, and explain it twice.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
     def task(self, name: str | None) -> tuple[str, Task]:
         name = name or next(iter(self.tasks), "")
@@ -104,16 +77,103 @@ class Domain(_Spec):
             raise unknown(f"{self.name} task", name, self.tasks)
         return name, self.tasks[name]
 
+    def save(self, path: str | Path) -> None:
+        """As a TOML file. Its name is the domain's when it is read again."""
+        content = self.model_dump(exclude={"name"}, exclude_none=True)
+        Path(path).write_text(tomli_w.dumps(content), "utf-8")
 
-def get_domain(domain: str | Domain) -> Domain:
-    """The built-in domain of that name. A `Domain` passes through."""
-    return domain if isinstance(domain, Domain) else _built_in(domain)
+    @property
+    def tested(self) -> tuple[str, ...]:
+        if self.scales is not None:
+            return tuple(dict.fromkeys(("linear", *self.scales)))
+        return ("linear", *(name for name in ("log", "logit") if not self._outside(name)))
+
+    @property
+    def ends(self) -> tuple[float, float] | None:
+        return self.bounds or evident_bounds(self.items)
+
+    def table(self) -> pd.DataFrame:
+        """The items from small to large. Where none has a unit, each takes it from its text."""
+        table = pd.DataFrame(item.model_dump() for item in self.items)
+        if not any(table["unit"]):
+            table["unit"] = table["text"].map(unit_of)
+        return self.on_scales(table.sort_values("value", ignore_index=True))
+
+    def on_scales(self, items: pd.DataFrame) -> pd.DataFrame:
+        """With the columns by which `core.scales` knows what is tested."""
+        if "logit" in self.tested and (ends := self.ends):
+            items = items.assign(
+                logit=np.log((items["value"] - ends[0]) / (ends[1] - items["value"]))
+            )
+        return items if "log" in self.tested else items.assign(log=np.nan)
+
+    def _outside(self, scale: str) -> str:
+        """Why the values lack that scale, if they do."""
+        if not (ends := (0, np.inf) if scale == "log" else self.ends):
+            return "it needs the variable's two ends. Add, say, bounds = [0, 1]"
+        strays = [item.text for item in self.items if not ends[0] < item.value < ends[1]]
+        where = "above zero" if scale == "log" else f"between {ends[0]:g} and {ends[1]:g}"
+        return "".join(f"{x!r} is not {where}. Drop such items, or that scale" for x in strays[:1])
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        given = dict(given)
+        for short, full in (("questions", "tasks"), ("ratios", "pairs")):
+            if given.get(short) is not None and full in given:
+                raise ValueError(f"There are both `{short}` and `{full}`. Move it into the latter.")
+        if (ratios := given.pop("ratios", None)) is not None:
+            given["pairs"] = {"ratios": ratios}
+        own = given.pop("questions", None)
+        asked = {"questions": own or _QUESTION.format("larger"), "steering": {"by_layer": True}}
+        mirror = {"smaller": {"questions": _QUESTION.format("smaller"), "asks": "smaller"}}
+        return {"tasks": {"comparison": asked, **({} if own else mirror)}} | given
+
+    @field_validator("carriers")
+    @classmethod
+    def _one_slot(cls, carriers: Sequence[str]) -> Sequence[str]:
+        if len(set(carriers)) < len(carriers):
+            raise ValueError("A carrier is listed twice. Remove one.")
+        return tuple(with_slots(carrier, "{x}") for carrier in carriers)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in (self.name, *self.tasks):
+            if not name.strip() or re.search(r"[/\\]", plain(name, 60)):
+                raise ValueError(f"{name!r} is no name. Give one without slashes.")
+        check_items(self.items, [f"Item {i + 1}" for i in range(len(self.items))])
+        for scale in self.tested[1:]:
+            if why := self._outside(scale):
+                raise ValueError(f"The {scale} scale can't be tested: {why}.")
+        if self.bounds and not all(self.bounds[0] <= i.value <= self.bounds[1] for i in self.items):
+            raise ValueError("Some values lie outside `bounds`. Give the bounds in the same unit.")
+        return self
+
+
+def get_domain(domain: str | Path | Domain) -> Domain:
+    """A built-in domain by name, or that of a CSV, .xlsx or TOML file, or a `Domain` itself."""
+    if isinstance(domain, Domain):
+        return domain
+    if domain in DEFAULT_DOMAINS:
+        return _built_in(domain)
+    path = Path(domain).expanduser()
+    if not (path.suffix or path.is_file()):
+        error = unknown("domain", str(domain), DEFAULT_DOMAINS)
+        raise InputError(f"{error} Or give a CSV, .xlsx or TOML file.")
+    return _read(path)
 
 
 @cache
 def _built_in(name: str) -> Domain:
-    folder = files("weber_mi.stimuli") / "domains"
-    known = sorted(entry.name.removesuffix(".toml") for entry in folder.iterdir())
-    if name not in known:
-        raise unknown("domain", name, known)
-    return Domain(name=name, **tomllib.loads((folder / f"{name}.toml").read_text("utf-8")))
+    return _read(_BUILT_IN / f"{name}.toml")
+
+
+def _read(path: Path) -> Domain:
+    is_toml = path.suffix.lower() == ".toml"
+    content: dict[str, Any] = read_toml(path) if is_toml else {"items": path.name}
+    if isinstance(content.get("items"), str):
+        content["items"] = read_items(path.parent / content["items"])
+    with explained(path):
+        return Domain.model_validate({"name": path.stem} | content)

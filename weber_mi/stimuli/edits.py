@@ -42,7 +42,7 @@ class Dose:
 
     def applied(self, text: str, value: float) -> Expression | None:
         """In the same unit and to as many decimals. None if rounding alters the dose by a tenth."""
-        if not (found := _NUMERAL.fullmatch(text)):
+        if not (value and (found := _NUMERAL.fullmatch(text))):
             return None
         numeral, decimals = float(found[1]), len(found[1].partition(".")[2])
         exact = numeral * (self.factor + self.offset / value)
@@ -70,17 +70,18 @@ def with_operand(row: Any, operand: Expression) -> Any:
 def corruptions(task: Comparisons, row: Any) -> Iterator[Any]:
     """The row with each operand A that would change its answer, the most fitting first.
 
-    Against an operand B, that is the same ratio on its other side, in the same format. For a
-    sentence to continue, it is the smallest operand there is.
+    Against an operand B, that is the same ratio or, without ratios, the same difference on its
+    other side, in the same format. For a sentence to continue, it is the smallest operand there is.
     """
     pool = task.operands
     values = pool["value"].to_numpy()
     if np.isnan(row.value_b):
         usable, misfit = values < row.value_a, values
     else:
-        side = np.log(values / row.value_b)
-        usable = side * np.log(row.value_a / row.value_b) < 0
+        gap = np.subtract if np.isnan(row.ratio) else lambda x, y: np.log(x / y)
+        side, own = gap(values, row.value_b), gap(row.value_a, row.value_b)
+        usable = side * own < 0
         same_format = pool["format"].to_numpy() == row.format_a
-        misfit = np.abs(side + np.log(row.value_a / row.value_b)) + 100 * ~same_format
+        misfit = np.abs(side + own) + 100 * ~same_format
     ranked = pool[usable].iloc[np.argsort(misfit[usable], kind="stable")]
     return (with_operand(row, Expression(*each)) for each in ranked.itertuples(index=False))

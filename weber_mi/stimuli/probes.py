@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pandas as pd
 
@@ -19,16 +20,16 @@ class Probes(Tabular):
 
 
 def probes(
-    domain: str | Domain, *, dense: bool = False, quick: bool = False, seed: int = PAPER_SEED
+    domain: str | Path | Domain, *, dense: bool = False, quick: bool = False, seed: int = PAPER_SEED
 ) -> Probes:
-    """The probe sentences of a domain: "numerical", "temporal", "spatial" or "years".
+    """The probe sentences of a domain: "numerical", "temporal", "spatial", "years" or a file.
 
     They are the paper's, unless they are `dense`. Those are drawn from the seed and, where the
     domain has number words, follow again in those. `quick` keeps every second item and carrier.
     """
     spec = get_domain(domain)
     if not dense:
-        return cross(spec.name, item_table(spec), spec.carriers)
+        return cross(spec.name, spec.table(), spec.carriers)
     items = dense_items(spec, quick=quick, seed=seed).assign(format="digits")
     if "words" in items:
         words = items.pop("words")
@@ -36,16 +37,12 @@ def probes(
     return cross(spec.name, items, spec.carriers[:: 2 if quick else 1])
 
 
-def item_table(domain: Domain) -> pd.DataFrame:
-    return pd.DataFrame(item.model_dump() for item in domain.items)
-
-
 def cross(name: str, items: pd.DataFrame, carriers: Sequence[str]) -> Probes:
     """Put each item's text at each carrier's `{x}`, and its slot, if it has one, at `{slot}`."""
     rows = []
     for i, item in enumerate(items.to_dict("records")):
         for c, carrier in enumerate(carriers):
-            before, after = carrier.replace("{slot}", str(item.get("slot"))).split("{x}")
+            before, after = carrier.replace("{slot}", item.get("slot", "{slot}")).split("{x}")
             rows.append(
                 {
                     "item": i,

@@ -1,10 +1,12 @@
 """The ways in which a pair of values is written out. A task names one in `WORDINGS`."""
 
+import re
 from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
 
-from weber_mi.stimuli.domain import Domain, Unit
+from weber_mi.stimuli.designs import Unit
+from weber_mi.stimuli.domain import Domain
 
 
 class Expression(NamedTuple):
@@ -45,10 +47,9 @@ def digits(value: float) -> Expression:
 
 
 def in_unit(value: float, unit: Unit) -> Expression:
-    """To one decimal, without a trailing ".0"."""
-    count = f"{value / unit.size:.1f}".removesuffix(".0")
-    name = unit.one if count == "1" else unit.many
-    return Expression(f"{count} {name}", float(count) * unit.size, "units")
+    """To the unit's decimals, unless they are all zeros."""
+    count = re.sub(r"\.0+$", "", f"{value / unit.size:.{unit.decimals}f}")
+    return Expression(unit.written(count), float(count) * unit.size, "units")
 
 
 def largest_unit(value: float, domain: Domain) -> Unit:

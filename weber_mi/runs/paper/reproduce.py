@@ -17,7 +17,6 @@ from weber_mi.core.progress import Step
 from weber_mi.figures import corpus as corpus_figure
 from weber_mi.figures.report import Section, page
 from weber_mi.hooks.sources import ALIASES
-from weber_mi.runs import cache
 from weber_mi.runs.analysis import analyse
 from weber_mi.runs.compare import side_by_side
 from weber_mi.runs.corpus_counts import read_counts
@@ -48,7 +47,7 @@ def reproduce(repo: Path, out: Path, step: Step = nullcontext, **resampling: int
     analysed = {}
     for model, run in runs.items():
         with step(model.folder):
-            _fill(run, found[model])
+            run.fill(found[model])
             analysed[model.folder] = (run, analyse(run))
     with step("comparison and claims"):
         _, files, sections = side_by_side(analysed, PRIMARY)
@@ -96,14 +95,6 @@ def _empty_run(
         outputs=earlier.manifest.outputs if earlier else [],
     )
     return Run(path, manifest)
-
-
-def _fill(run: Run, data: dict[str, Any]) -> None:
-    run.save_manifest()
-    for name, measurement in data.items():
-        file = name.replace("/", ".") + cache.suffix(name.split("/")[0])
-        cache.save(measurement, run.path / "cache" / file)
-        run.manifest.measurements[name] = file
 
 
 def _qwen_h3(repo: Path) -> Tables:

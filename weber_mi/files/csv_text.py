@@ -1,0 +1,33 @@
+"""Our own CSV files, in which a stimulus stays text when a spreadsheet opens them."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+# What a spreadsheet would run, and whatever looks as if it had been guarded already.
+_FORMULA = re.compile(r"'*(?![-+][\d.]+$|--$)[-+=@\t\r]")
+_TEXT = ("domain", "task", "model", "text", "text_a", "text_b")
+
+
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    """A cell such as "=1+1" or "-5 °C" gets an apostrophe before it."""
+    return _on_texts(table, _guarded).to_csv(index=False, lineterminator="\n").encode()
+
+
+def read_csv(path: Path) -> pd.DataFrame:
+    """Without those apostrophes. A domain called "NA" or "2024" stays a name."""
+    table = pd.read_csv(path, dtype=dict.fromkeys(_TEXT, str), keep_default_na=False, na_values="")
+    return _on_texts(table, lambda x: x[1:] if x[:1] == "'" and _FORMULA.match(x) else x)
+
+
+def _guarded(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _on_texts(table: pd.DataFrame, change: Any) -> pd.DataFrame:
+    table = table.copy(deep=False)
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        table[name] = table[name].map(lambda x: change(x) if isinstance(x, str) else x)
+    return table

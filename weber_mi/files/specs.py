@@ -1,0 +1,48 @@
+"""Settings that a user writes, in TOML or in Python, with errors that name the key."""
+
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from weber_mi.core.errors import InputError, unknown
+from weber_mi.files.text import MIB, decoded, read_bytes
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise unknown("key", str(key), cls.model_fields)
+        return given
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(decoded(read_bytes(path, MIB), path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Correct that line: text goes in straight quotes, "
+            "and a number has a decimal point and no separators."
+        ) from error
+
+
+@contextmanager
+def explained(source: object) -> Iterator[None]:
+    """Turn pydantic's report into one sentence, on its first fault."""
+    try:
+        yield
+    except ValidationError as error:
+        fault = error.errors()[0]
+        keys = "".join(f"[{k + 1}]" if isinstance(k, int) else f".{k}" for k in fault["loc"])
+        ours = fault.get("ctx", {}).get("error")
+        advice = "Add it" if fault["type"] == "missing" else "Correct it"
+        place = f"{source}, `{keys[1:]}`" if keys else source
+        raise InputError(f"{place}: {ours or fault['msg'] + f'. {advice}.'}") from error

@@ -1,0 +1,157 @@
+"""The parts of a domain, as its file gives them."""
+
+import unicodedata
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from weber_mi.core.errors import InputError
+from weber_mi.files.specs import Spec
+
+FEWEST_ITEMS, MOST_ITEMS = 5, 1000
+MOST_SENTENCES, MOST_PAIRS = 50, 20_000
+LONGEST_TEXT, LONGEST_SENTENCE = 200, 2000
+EXTREME = 1e60
+"""No value is larger than this, or smaller than its inverse: its powers would overflow."""
+
+
+def plain(text: str, longest: int = LONGEST_TEXT, allowed: str = "") -> str:
+    """Refuse what would not stay text in a terminal or a table."""
+    if len(text) > longest:
+        raise InputError(f"{text[:30]!r}... has over {longest} characters. Shorten it.")
+    if any(unicodedata.category(c) in ("Cc", "Cs") and c not in allowed for c in text):
+        raise InputError(f"{text!r} holds a line break or a control character. Remove it.")
+    return text
+
+
+def with_slots(text: str, *slots: str) -> str:
+    for slot in slots:
+        if (count := plain(text, LONGEST_SENTENCE, "\n").count(slot)) != 1:
+            raise ValueError(
+                f"{text!r} has {count or 'no'} {slot}. Put exactly one where the magnitude goes."
+            )
+    return text
+
+
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+Text = Annotated[str, AfterValidator(plain)]
+Sentences = Annotated[
+    tuple[str, ...], BeforeValidator(_listed), Field(min_length=1, max_length=MOST_SENTENCES)
+]
+Size = Annotated[float, Field(gt=1 / EXTREME, lt=EXTREME)]
+
+
+class Item(Spec):
+    """A magnitude as it is written, and its value in the domain's base unit."""
+
+    text: Text = Field(coerce_numbers_to_str=True)
+    value: float
+    unit: Text = ""
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if not self.text.strip() or "{a}" in self.text or "{b}" in self.text:
+            raise ValueError(f"The text {self.text!r} is empty or holds a slot. Write it out.")
+        if self.value and not 1 / EXTREME < abs(self.value) < EXTREME:
+            raise ValueError(f"{self.value:g} is beyond 1e60 or 1e-60. Use another base unit.")
+        return self
+
+
+class Unit(Spec):
+    """`one` and `many` follow the numeral after a space, unless they place it: "${n}", "{n}%"."""
+
+    size: Size = 1
+    many: Text
+    one: Text = ""
+    decimals: int = Field(default=2, ge=0, le=9)
+
+    def written(self, numeral: str) -> str:
+        name = self.one if numeral == "1" and self.one else self.many
+        return name.replace("{n}", numeral) if "{n}" in name else f"{numeral} {name}".strip()
+
+    @property
+    def name(self) -> str:
+        return (self.one or self.many).replace("{n}", "").strip()
+
+
+class PairDesign(Spec):
+    """`per_cell` pairs for each baseline and ratio, of which the first `jittered` vary by 15%.
+
+    Without `baselines`, five are spread over the items' range.
+    """
+
+    baselines: tuple[Size, ...] = ()
+    ratios: tuple[Annotated[float, Field(gt=1, le=1e6)], ...] = Field(min_length=1)
+    per_cell: int = Field(30, ge=1)
+    jittered: int = MOST_PAIRS
+    whole_numbers: bool = False
+    seed_offset: int = 0
+
+    @model_validator(mode="after")
+    def _not_too_many(self) -> Self:
+        if (len(self.baselines) or 5) * len(self.ratios) * self.per_cell > MOST_PAIRS:
+            raise ValueError(f"That makes over {MOST_PAIRS:,} pairs. Lower `per_cell`.")
+        return self
+
+
+class DenseDesign(Spec):
+    """`count` magnitudes whose numerals lie from `low` to `high`, for the verdicts.
+
+    Those on the grid are `step` apart, in the first of `units`. A quarter crowd together
+    in that unit. The others are drawn evenly on a log scale, in any unit. With `words`, each is
+    also spelt out in English.
+    """
+
+    low: int = Field(1, ge=1)
+    high: int = Field(999, lt=10**6)
+    step: int = Field(ge=1)
+    count: int = Field(ge=20, le=MOST_ITEMS)
+    units: tuple[str, ...] = ()
+    words: bool = True
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        span = self.high - self.low
+        if span < 20 or not 1 <= span // self.step <= self.count:
+            raise ValueError("From `low` to `high` must be 20 or more, and 1 to `count` steps.")
+        return self
+
+
+class SteeringDesign(Spec):
+    """How a task is steered: the anchor, a question to use instead, and whether at all layers."""
+
+    towards: Literal["largest", "smallest"] = "largest"
+    question: Annotated[str, AfterValidator(lambda q: with_slots(q, "{a}", "{b}"))] | None = None
+    by_layer: bool = False
+
+
+class Task(Spec):
+    """A way of asking. `{a}` and `{b}` in a question are the operands.
+
+    `answer` is what the model should reply with: a letter, the larger operand, or, in a sentence
+    that it continues, a later year than `{a}`. `wording` names how drawn values are written: by
+    default in the domain's units, if it has any. A task that `asks` for the smaller operand checks
+    that the model heeds the question.
+    """
+
+    questions: Sentences
+    answer: Literal["letter", "operand", "later_year"] = "letter"
+    asks: Literal["larger", "smaller"] = "larger"
+    wording: str | None = None
+    seed_offset: int = 0
+    pairs: PairDesign | None = None
+    """Replaces the domain's pairs."""
+    steering: SteeringDesign | None = None
+
+    @property
+    def continuation(self) -> bool:
+        return self.answer == "later_year"
+
+    @model_validator(mode="after")
+    def _has_slots(self) -> Self:
+        for question in self.questions:
+            with_slots(question, *("{a}", "{b}")[: 1 if self.continuation else 2])
+        return self
