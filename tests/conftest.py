@@ -23,6 +23,12 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(group))
 
 
+def fuzzed(examples):
+    """With FUZZ=50000 in the environment, a property gets that many fresh examples instead."""
+    many = int(os.environ.get("FUZZ", 0))
+    return settings(max_examples=many or examples, derandomize=not many)
+
+
 def unavailable(reason):
     """Skip for a user, but fail in CI, where a skipped test would be a silent gap."""
     if os.environ.get("CI"):

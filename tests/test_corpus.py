@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import weber_mi as wm
+from conftest import fuzzed
 from weber_mi.analyses.corpus import corpus
 from weber_mi.runs import corpus_text
 from weber_mi.runs.corpus import count_streams
@@ -56,8 +57,8 @@ def test_integers_are_counted_as_people_write_them(text, expected):
     assert mentions(text) == expected
 
 
-@settings(max_examples=400)
-@given(st.lists(st.sampled_from(["1", "0", "000", "25", "370", ",", ".", " ", "a"]), max_size=9))
+@fuzzed(400)
+@given(st.lists(st.sampled_from([*"1079,. a-\né", "000", "25", "370"]), max_size=12))
 def test_the_scanner_agrees_with_a_regular_expression(parts):
     text, expected = "".join(parts), []
     for match in re.finditer(r"(?<!\d)\d{1,3}(?:,\d{3}(?!\d))+|\d+", text):

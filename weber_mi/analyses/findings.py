@@ -7,6 +7,7 @@ import pandas as pd
 
 from weber_mi.analyses.answer import QUESTIONS, shown
 from weber_mi.analyses.hypotheses import at_probe_layer, h1_layers, h3_layers
+from weber_mi.analyses.rivals import joint_winners
 from weber_mi.analyses.tables import Tables, rows, task_name
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.scales import NARROW_RANGE
@@ -92,8 +93,7 @@ def _accounts(tables: Tables) -> Iterator[Finding]:
         )
         short, detail = "none", "No account clearly predicts the held-out distances."
         for _, row in table[table["winner"]].iterrows():
-            equals = table["tied"] & (table["parameters"] == row["parameters"])
-            short = " or ".join(table["name"][equals])
+            short = " or ".join(table["name"][joint_winners(table)])
             detail = f"The R² of {row['name']} is {shown(Estimate.of(row, 'r2'))}"
             detail += (
                 f", of a possible {row['noise_ceiling']:.2f}." if row["noise_ceiling"] > 0 else "."

@@ -1,5 +1,6 @@
 """Activations and RDMs that were made elsewhere, as ordinary measurements."""
 
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +46,9 @@ def read_activations(
 def read_rdms(rdms: Any, domain: str | Path | Domain, *, model: str = "imported") -> Distances:
     """From one RDM or one for each layer, square or condensed, in the domain's order of items.
 
-    They may be an array, rsatoolbox's RDMs, an array's file, or a square table whose header is the
-    items' texts. Whatever they measure, they stand in for both the cosine and the Euclidean RDMs.
+    They may be an array, rsatoolbox's RDMs, an array's file, or a square table whose rows and
+    columns are headed by the items' texts. Whatever they measure, they stand in for both the cosine
+    and the Euclidean RDMs.
     """
     spec = get_domain(domain)
     if isinstance(rdms, str | Path) and Path(rdms).suffix not in (".npy", ".safetensors"):
@@ -81,12 +83,12 @@ def _order(domain: Domain) -> np.ndarray:
 
 
 def _square_table(path: Path, texts: list[str]) -> np.ndarray:
-    """Its rows are in the order of its columns, whatever that is."""
     table = read_table(path, dict.fromkeys(texts, ()), {})
-    listed = list(table.columns)
-    square = np.array([table.numbers(text) for text in listed])
-    places = [listed.index(text) for text in texts]
-    return square[np.ix_(places, places)] if square.shape[1] == len(texts) else square
+    columns = np.reshape(table.numbers(*texts), (len(texts), -1))
+    for labels in zip_longest(*table.rows, fillvalue=""):
+        if sorted(labels) == sorted(texts):
+            return columns[:, [labels.index(text) for text in texts]]
+    raise InputError(f"{path} needs a row for each item and no other, with its text in one column.")
 
 
 def _array(given: Any) -> np.ndarray:

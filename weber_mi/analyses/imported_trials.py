@@ -1,6 +1,7 @@
 """Trials that were run elsewhere: through an API, say, or on people."""
 
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -35,15 +36,16 @@ def read_trials(
         if isinstance(source, pd.DataFrame)
         else read_table(Path(source), _NEEDED, _OPTIONAL)
     )
-    table = pd.DataFrame({name: given.numbers(name) for name in _NEEDED} | _scores(given))
-    for place in np.array(given.places)[table["value_a"] == table["value_b"]][:1]:
+    a, b = np.reshape(given.numbers(*_NEEDED), (2, -1))
+    table = pd.DataFrame({"value_a": a, "value_b": b, **_scores(given)})
+    for place in np.array(given.places)[a == b][:1]:
         raise InputError(f"{place}: the two values are equal, so no answer is right. Drop it.")
     for side in "ab":
         shown = table[f"value_{side}"].map("{:.15g}".format)
         table[f"text_{side}"] = given.texts(f"text_{side}") if f"text_{side}" in given else shown
-    labels = [given.texts(name) for name in ("task", "observer") if name in given]
+    labels = [_labels(given, name) for name in ("task", "observer") if name in given]
     names = [" ".join(each).strip().replace("/", "-") for each in zip(*labels, strict=True)]
-    table["task"] = [plain(name) or "comparison" for name in names] or "comparison"
+    table["task"] = [name or "comparison" for name in names] or "comparison"
     table["favours"] = _coded(given, "asks", {"larger": 1, "smaller": -1}) if "asks" in given else 1
     table["task"] += np.where((table["favours"] < 0) & (table["favours"] > 0).any(), " smaller", "")
     tasks = table.assign(domain=domain).groupby("task", sort=False)
@@ -63,6 +65,17 @@ def _scores(given: Table) -> dict[str, object]:
         raise InputError("The trials have no answers. Add a column choice, or logp_a and logp_b.")
     first = np.array(_coded(given, "choice", _CHOICES)) == "A"
     return {"logp_a": _NEVER * ~first, "logp_b": _NEVER * first}
+
+
+def _labels(given: Table, column: str) -> list[str]:
+    """A slip such as "Ann" for "ann" would split one observer's trials in two."""
+    spelt: dict[str, str] = {}
+    for text, place in zip(given.texts(column), given.places, strict=True):
+        first = spelt.setdefault(normalize("NFKC", plain(text)).casefold().rstrip("."), text)
+        if first != text or ("" in spelt and len(spelt) > 1):
+            fault = f"{text!r} is nearly {first!r}" if first != text else "some rows have none"
+            raise InputError(f"{place}, {column}: {fault}. Write each in one way, in every row.")
+    return given.texts(column)
 
 
 def _coded(given: Table, column: str, codes: dict) -> list:

@@ -77,6 +77,12 @@ def score_accounts(summary: Summary, accounts: Mapping[str, Account]) -> pd.Data
     return table.assign(winner=table.index.isin(simplest.index), joint_r2=joint[0, 0])
 
 
+def joint_winners(accounts: pd.DataFrame) -> pd.Series:
+    """The winner, and the accounts that are as simple, explain something and tie with it."""
+    simple = accounts["parameters"].isin(accounts["parameters"][accounts["winner"]])
+    return simple & accounts["tied"] & (accounts["r2_low"] > 0)
+
+
 def fitted_gaps(distances: Distances) -> dict[str, Pairs]:
     """How far apart each built-in account puts the pairs, with its weights fitted to them all."""
     summary = summarise(distances)

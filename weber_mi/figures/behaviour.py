@@ -34,7 +34,7 @@ def accuracy_by_ratio(ax: Axes, points: pd.DataFrame, fit: pd.DataFrame, **look:
     for ratio in points["ratio"]:
         if np.log(ratio / ticks[-1]) > np.ptp(np.log(points["ratio"])) / 7:
             ticks.append(ratio)
-    style.log_axis(ax, "x", ticks)
+    style.log_axis(ax, "x", [float(f"{tick:.3g}") for tick in ticks])
     ax.set(xlabel="ratio", ylabel="accuracy", ylim=(-0.02, 1.02))
     return ax
 

@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from weber_mi.analyses.code_questions import TOLERANCE
+from weber_mi.analyses.rivals import joint_winners
 from weber_mi.analyses.tables import Tables, rows
 from weber_mi.core.layers import primary_layers
 from weber_mi.figures import style
@@ -49,9 +50,7 @@ def verdicts_figure(tables: Tables) -> style.Sheet:
 
 
 def account_scores(ax: Axes, accounts: pd.DataFrame) -> Axes:
-    best = accounts["tied"] & accounts["parameters"].isin(
-        accounts["parameters"][accounts["winner"]]
-    )
+    best = joint_winners(accounts)
     mark = np.where(best, " (wins)" if best.sum() == 1 else " (tied)", "")
     names = accounts["account"].str.replace("_", " ") + mark
     forest(ax, accounts, "r2", list(names))

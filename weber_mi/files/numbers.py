@@ -77,11 +77,11 @@ def _decimal_mark(
     in_order = [mark for mark, values in columns.items() if _ordered(values)]
     if len(unclear) > 1 and len(in_order) == 1:
         return in_order[0]
-    if whole and used == ",":
-        return "."
     # A program that writes 1.250 also writes 5.000, so beside a bare 5 that zero means thousands.
     padded = any(re.search(r"0\D*$", cell.text) for cell in unclear)
     plausible = not padded or len(unclear) == len(columns["."])
+    if whole and (used == "," or not plausible):
+        return "." if used == "," else ","
     if used == "." and delimiter != ";" and plausible and not whole and in_order != [","]:
         return "."
     raise InputError(

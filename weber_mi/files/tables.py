@@ -29,8 +29,9 @@ Rows = list[list[Cell]]
 @dataclass(frozen=True)
 class Table:
     columns: dict[str, list[Cell]]
-    """In the file's order."""
     delimiter: str
+    rows: Sequence[Sequence[str]] = ()
+    """With the cells of the other columns too."""
 
     def __contains__(self, name: str) -> bool:
         return name in self.columns
@@ -44,8 +45,10 @@ class Table:
                 )
         return [cell.text for cell in self.columns[name]]
 
-    def numbers(self, name: str, *, whole: bool = False) -> list[float]:
-        return numbers(self.columns[name], delimiter=self.delimiter, whole=whole)
+    def numbers(self, *names: str, whole: bool = False) -> list[float]:
+        """Those columns, one after another. They must share their decimal mark."""
+        cells = [cell for name in names for cell in self.columns[name]]
+        return numbers(cells, delimiter=self.delimiter, whole=whole)
 
     @property
     def places(self) -> list[str]:
@@ -113,7 +116,8 @@ def _table(source: str, delimiter: str, rows: Rows, start: int, names: Names) ->
     chosen = {name: at for name, others in names.items() if (at := _places(header, name, others))}
     for name in (name for name, at in chosen.items() if len(at) > 1):
         raise InputError(f"{source} has two columns that could be {name!r}. Rename one of them.")
-    columns: dict[str, list[Cell]] = {name: [] for name in sorted(chosen, key=chosen.__getitem__)}
+    columns: dict[str, list[Cell]] = {name: [] for name in chosen}
+    kept = []
     usual = Counter(map(len, filter(None, rows[start:]))).most_common(1)[0][0]
     for number, row in enumerate(rows[start + 1 :], start + 2):
         texts = [unicodedata.normalize("NFC", cell.text).strip() for cell in row]
@@ -125,12 +129,13 @@ def _table(source: str, delimiter: str, rows: Rows, start: int, names: Names) ->
                 f"{source}, row {number}, has more than the header's {len(header)} cells. Put "
                 f"quotes around a cell that holds a {delimiter!r}, and drop thousands separators."
             )
+        kept.append(texts)
         for name, (i,) in chosen.items():
             text, held = (texts[i], row[i].number) if i < len(row) else ("", None)
             columns[name].append(Cell(text, f"{source}, row {number}", held))
     if not any(columns.values()):
         raise InputError(f"{source} has no rows under its header. Add some.")
-    return Table(columns, delimiter)
+    return Table(columns, delimiter, kept)
 
 
 def _places(header: Sequence[str], name: str, others: Collection[str]) -> list[int]:

@@ -23,7 +23,9 @@ def read_counts(path: Path) -> Counts:
     Integers outside 1 to 1000 are ignored, and those that aren't listed count as zero.
     """
     data = read_bytes(path, 64 * MIB)
-    is_json = data[:200].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
+    is_json = path.suffix.lower() == ".json" or data[:200].lstrip(
+        b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
+    ).startswith(b"{")
     table = _json(decoded(data, path), path) if is_json else read_table(path, _COLUMNS, {})
     counts, seen = np.zeros(LARGEST, np.int64), set()
     columns = (map(int, table.numbers(name, whole=True)) for name in _COLUMNS)

@@ -1,0 +1,184 @@
+"""Your own variable, and your own data, against planted truths."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import rsatoolbox
+from scipy.spatial.distance import pdist, squareform
+from scipy.special import logit, ndtr
+
+import planted
+import weber_mi as wm
+from conftest import ROOT, without_torch
+from weber_mi.stimuli.domain import get_domain
+
+STIMULI = ROOT / "stimuli"
+FAST = ["--permutations", "99", "--resamples", "99"]
+ODD = ["=1+1", "$5 to $10", "<img src=x>", "五十円", "[red]@100 & 5%", r"$\frac{$"]
+
+
+def answers(activations):
+    twins = [planted.activations(np.sin, wm.probes(activations[1]), 9, seed=s) for s in (1, 2, 3)]
+    return wm.verdicts(activations[0], twins=twins).table.set_index("question")
+
+
+def plant(code, domain):
+    return planted.activations(code, wm.probes(domain), noise=0.1), domain
+
+
+@pytest.mark.parametrize("file", sorted(STIMULI.iterdir()), ids=lambda file: file.name)
+def test_each_shipped_domain_is_shown_as_read_and_survives_saving(command, file, tmp_path):
+    status, printed = command("check", "--domain", file)
+    domain = get_domain(file)
+    assert status == 0 and all(item.text in printed for item in domain.items)
+    domain.save(tmp_path / f"{file.stem}.toml")
+    assert get_domain(tmp_path / f"{file.stem}.toml") == domain
+    for name, task in domain.tasks.items():
+        table = wm.comparisons(domain, name).table
+        larger = table.value_a > table.value_b
+        assert ((table.key == "A") == (larger if task.asks == "larger" else ~larger)).all()
+        assert all(r.prompt[r.start : r.end] == r.text_a for r in table.itertuples())
+
+
+def test_a_domain_in_python_is_the_domain_of_the_file():
+    frame = pd.read_csv(STIMULI / "prices.csv")
+    for items in (frame, dict(zip(frame.text, frame.value, strict=True))):
+        assert wm.Domain(name="prices", items=items) == get_domain(STIMULI / "prices.csv")
+    with pytest.raises(wm.InputError, match="Did you mean 'carriers'"):
+        wm.Domain(name="n", items=range(1, 9), carrier=["{x}"])
+    with pytest.raises(wm.InputError, match="Give `units`"):
+        wm.comparisons(wm.Domain(name="n", items=frame, ratios=[2]))
+
+
+def test_drawn_prices_are_written_as_prices_at_their_ratios():
+    table = wm.comparisons(STIMULI / "prices.toml").table.query("value_a > value_b")
+    assert (table.text_a.str.removeprefix("$").astype(float) == table.value_a).all()
+    np.testing.assert_allclose(table.value_a / table.value_b, table.ratio, rtol=0.015)
+
+
+@pytest.mark.parametrize(("code", "winner"), [(logit, "logit"), (np.log, "log")])
+def test_the_logit_is_told_from_the_log(code, winner):
+    made = plant(code, STIMULI / "probabilities.toml")
+    assert list(wm.rivals(made[0]).table.query("winner").account) == [winner]
+    assert answers(made).answer["logarithmic"] == ("yes" if winner == "log" else "no")
+
+
+def test_values_that_cross_zero_get_a_linear_scale_and_no_log_verdict():
+    made = plant(lambda values: values, STIMULI / "temperatures.csv")
+    shape = wm.geometry(made[0], permutations=99).table
+    assert not {"log", "power"} & set(shape.account)
+    assert shape.query("account == 'linear'").rho.min() > 0.9
+    assert list(answers(made).answer[:3]) == ["yes", "cannot_tell", "cannot_tell"]
+    assert list(wm.rivals(made[0]).table.query("winner").account) == ["linear"]
+    step = wm.fit_direction(made[0], layer=2).move(np.array([-10]), np.array([10]), None)
+    assert step.item() == pytest.approx(20 / made[0].values.std(), rel=0.05)
+
+
+def test_an_order_that_the_units_explain_is_not_called_absent():
+    domain = wm.Domain(name="n", items={f"1 {chr(97 + i)}": 2**i for i in range(12)})
+    found = answers(plant(np.log, domain))
+    assert found.answer["learned"] == "cannot_tell" and "units alone" in found.evidence["learned"]
+
+
+def test_pairs_of_the_items_themselves_recover_a_weber_fraction():
+    trials = planted.observer(planted.weber(0.4), wm.comparisons(STIMULI / "prices.csv"))
+    found = wm.behaviour(trials, resamples=999).weber_fraction
+    assert found.low < 0.4 < found.high < 0.55
+    assert wm.verdicts(trials=trials).table.answer[3] == "yes"
+
+
+def test_a_file_goes_through_everything_and_its_text_stays_text(
+    command, tiny_folder, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    odd, cold = tmp_path / "odd_&_<b>.csv", shutil.copy(STIMULI / "temperatures.csv", tmp_path)
+    pd.DataFrame({"text": ODD, "value": range(1, 7)}).to_csv(odd, index=False)
+    given = ["--domain", odd, "--domain", cold, "--out", tmp_path / "run", "--quick", *FAST]
+    status, printed = command("run", "--model", tiny_folder, *given)
+    assert status == 0 and odd.stem in printed
+    assert "[red]@100" in command("check", "--domain", odd)[1]
+    run = wm.open_run(tmp_path / "run")
+    for table in ("geometry", "behaviour", "precision", "steering", "verdicts"):
+        assert set(run.table(table).domain) == {odd.stem, "temperatures"}
+    assert len(run.names("distances/temperatures/twins")) == 3
+    assert set(ODD[:-1]) <= set(run.table("rdm").text_a)
+    assert ",=1+1" not in (run.path / "tables/rdm.csv").read_text("utf-8")
+    assert r"odd\_\&\_" in (run.path / "tables/table_3_behaviour.tex").read_text("utf-8")
+    assert "_<b>" not in (run.path / "report.html").read_text("utf-8")
+    manifest = (run.path / "manifest.json").read_text("utf-8")
+    assert "hf_secret" not in manifest
+    assert json.loads(manifest)["settings"]["domains"][0]["items"][1]["text"] == ODD[1]
+
+
+def test_a_file_may_not_pass_for_a_built_in_domain(command, tmp_path):
+    file = shutil.copy(STIMULI / "prices.csv", tmp_path / "numerical.csv")
+    status, printed = command("run", "--domain", file)
+    assert status == 2 and "Rename yours" in printed
+
+
+@pytest.fixture
+def shuffled():
+    """A domain that lists its items out of order, and log-coded states in that order."""
+    values = np.random.default_rng(0).permutation(np.unique(np.geomspace(2, 900, 24).round()))
+    noise = 0.02 * np.random.default_rng(1).standard_normal((len(values), 8))
+    return wm.Domain(name="mine", items=values), noise + np.log(values)[:, None] * np.eye(8)[0] + 9
+
+
+def test_activations_and_rdms_from_elsewhere_keep_their_items(shuffled, tmp_path):
+    domain, states = shuffled
+    expected = wm.read_activations(states, domain).distances()
+    shape = wm.geometry(expected, permutations=99).table.query("metric == 'euclidean'")
+    assert shape.set_index("account").r2["log"] > 0.99
+    texts = [item.text for item in domain.items]
+    square = pd.DataFrame(squareform(pdist(states)), texts, texts)
+    square.iloc[::-1].to_csv(tmp_path / "rdm.csv")
+    theirs = rsatoolbox.rdm.RDMs(pdist(states)[None])
+    for given in (pdist(states), square.to_numpy(), theirs, tmp_path / "rdm.csv"):
+        np.testing.assert_allclose(wm.read_rdms(given, domain).euclidean, expected.euclidean)
+    with pytest.raises(wm.InputError, match="similarities"):
+        wm.read_rdms(np.corrcoef(states), domain)
+    with pytest.raises(wm.InputError, match="Give the axes"):
+        wm.read_activations(states.T, domain)
+
+
+def test_rsatoolbox_finds_our_distances_in_our_export():
+    activations = planted.activations(np.log)
+    theirs = rsatoolbox.rdm.calc_rdm(activations.to_rsatoolbox(2), "euclidean", "value")
+    ours = activations.distances().to_rsatoolbox("euclidean").subset("layer", 2)
+    assert list(theirs.pattern_descriptors["value"]) == list(ours.pattern_descriptors["value"])
+    np.testing.assert_allclose(np.sqrt(theirs.dissimilarities * 48), ours.dissimilarities)
+
+
+def human_trials(fractions):
+    """Each observer sees the same 24 pairs, forty times in each order."""
+    pairs = [(b, b * r) for b in (10, 30, 90, 270) for r in (1.05, 1.1, 1.2, 1.4, 1.8, 2.5)]
+    table = pd.DataFrame([*pairs, *(p[::-1] for p in pairs)] * 40, columns=["value_a", "value_b"])
+    rng, parts = np.random.default_rng(0), []
+    for name, fraction in fractions.items():
+        first = rng.random(len(table)) < ndtr(planted.weber(fraction)(table.value_a, table.value_b))
+        parts.append(table.assign(Subject=name, Response=np.where(first, "a", "B")))
+    return pd.concat(parts)
+
+
+def test_repeats_are_evidence_only_from_an_observer_who_varies():
+    table = human_trials({"ann": 0.15})
+    steady = table.assign(Response=np.where(table.value_a > 1.15 * table.value_b, "A", "B"))
+    assert [wm.read_trials(t)["ann"].table.cluster.nunique() for t in (table, steady)] == [1920, 24]
+    with pytest.raises(wm.InputError, match="'Ann' is nearly 'ann'"):
+        wm.read_trials(pd.concat([table, table[:1].assign(Subject="Ann")]))
+
+
+def test_import_makes_a_run_without_torch(shuffled, tmp_path):
+    shuffled[0].save(tmp_path / "mine.toml")
+    np.save(tmp_path / "states.npy", shuffled[1])
+    fractions = {"ann": 0.15, "bo": 0.4}
+    human_trials(fractions).to_csv(tmp_path / "trials.csv", sep=";", decimal=",")
+    given = {"domain": "mine.toml", "activations": "states.npy", "trials": "trials.csv", "out": "r"}
+    without_torch("import", *(f"--{name}={tmp_path / file}" for name, file in given.items()))
+    run = wm.open_run(tmp_path / "r")
+    for row in run.table("behaviour").itertuples():
+        assert row.weber_fraction == pytest.approx(fractions.pop(row.task), rel=0.2)
+    assert not fractions and run.table("verdicts").answer[3] == "yes"

@@ -1,0 +1,202 @@
+"""Files as people save them: each gives the clean file's result, or a message that says why not."""
+
+import csv
+import io
+
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import weber_mi as wm
+from conftest import fuzzed
+from weber_mi.files.csv_text import csv_bytes, read_csv
+from weber_mi.files.numbers import Cell, numbers
+from weber_mi.stimuli.domain import get_domain
+
+ITEMS = {"5 µg": 0.005, "£2.50": 2.5, "-3 °C": -3, "big, hot": 1500, "sun": 2_000_000}
+CLEAN = 'text,value\n5 µg,0.005\n£2.50,2.5\n-3 °C,-3\n"big, hot",1500\nsun,2000000\n'
+EUROPEAN = "Text;Value\n5 µg;0,005\n£2.50;2,5\n-3 °C;-3\nbig, hot;1.500\nsun;2.000.000\n"
+FIVE = "text,value\na,1\nb,2\nc,3\nd,4\ne,5\n"
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+
+    def items(content, name="mine.csv"):
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return {item.text: item.value for item in get_domain(folder / name).items}
+
+    return items
+
+
+def workbook(rows, formats=()):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes come first"])
+    sheet = book.create_sheet()
+    for row in rows:
+        sheet.append(row)
+    for place, code in dict(formats).items():
+        sheet[place].number_format = code
+    book.save(data := io.BytesIO())
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        EUROPEAN.encode("cp1252"),
+        EUROPEAN.replace(";", "\t").encode("utf-16"),
+        CLEAN.encode("utf-16-le"),
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        "My items, 2026\n\n" + CLEAN.replace("text,value", " TEXT , Value (g)") + ",\n\n",
+        "sep=;\n" + EUROPEAN.replace("2.000.000", "2\N{NO-BREAK SPACE}000\N{NO-BREAK SPACE}000"),
+        CLEAN.replace("1500", '"1,500"').replace(",-3", ",\N{MINUS SIGN}3"),
+        workbook([["A title"], [], ["text", "value"], *ITEMS.items()]),
+    ],
+    ids=range(9),
+)
+def test_an_ordinary_file_gives_the_clean_result(read, content):
+    assert read(content) == ITEMS
+
+
+def test_a_workbook_gives_the_text_that_it_shows(read):
+    shown = {"A2": "0%", "A3": '"$"#,##0.00', "A4": "#,##0\\ [$€-407]", "A5": '0.0" kg"'}
+    rows = [["text", "value"], *([x, x] for x in (0.05, 1200, 7, 2.5, 9))]
+    assert list(read(workbook(rows, shown))) == ["5%", "$1,200.00", "7 €", "2.5 kg", "9"]
+    with pytest.raises(wm.InputError, match=r"row 2.*Format the column as Text"):
+        read(workbook(rows, {"A2": "# ?/?"}))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (FIVE + 'f,"1,000"', "row 7: '1,000' could be thousands or a decimal"),
+        (FIVE + "f,2.500", "row 7: '2.500' could be thousands or a decimal"),
+        (FIVE + "f,1,000", "row 7, has more than the header's 2 cells"),
+        (FIVE.replace("value", "value,unit") + "f,7,000", "row 7: a comma split a number"),
+        (FIVE + 'f,6.5\ng,"7,5"', "row 8: '7,5' has another decimal mark"),
+        (FIVE + "f,about 6", "row 7: 'about 6' is not a number"),
+        (FIVE + "f,nan", "row 7: 'nan' is not a number"),
+        (FIVE + "f,1e200", "row 7: 1e\\+200 is beyond"),
+        (FIVE + "Total,15", "row 7: 'Total' looks like a summary"),
+        (FIVE + "five,5", "row 7: 'five' = 5 has the same value as 'e'"),
+        (FIVE + "e,6", "row 7: 'e' = 6 has the same text"),
+        (FIVE + "\x1b[2Jf,6", "row 7.*control character"),
+        (FIVE + "f" * 201 + ",6", "row 7.*over 200 characters"),
+        (FIVE.replace("value", "vaule"), "Should 'vaule' be 'value'"),
+        (FIVE.removesuffix("e,5\n"), "4 magnitudes, which is too few"),
+        ("text,value\n" + "".join(f"n{i},{i}\n" for i in range(1001)), "too many"),
+        (b" " * (2**22 + 1), "over the limit of 4 MiB"),
+        (FIVE.replace("a,", "5 км,").encode("cp1251"), "Save it as UTF-8"),
+        (workbook([["text", "value"]])[:-40], "can't be read as an .xlsx"),
+        ("text,value,unit\n1 g,1,g\n5 g,5,g\n2 kg,2,kg\n7 kg,7,kg\n9 kg,9,kg", "one base unit"),
+    ],
+    ids=range(20),
+)
+def test_an_unclear_file_is_refused_with_its_row_and_the_cause(read, content, cause):
+    with pytest.raises(wm.InputError, match=cause):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('carrier = ["It is {x}."]', "Unknown key 'carrier'. Did you mean 'carriers'"),
+        ("[pairs]\nratio = [2]", "`pairs`: Unknown key 'ratio'. Did you mean 'ratios'"),
+        ('carriers = ["It is {X}."]', "has no {x}. Put exactly one"),
+        ('carriers = ["{x} or {x}"]', "has 2 {x}. Put exactly one"),
+        ('questions = ["Is {a} large?"]', "has no {b}"),
+        ('scales = ["log"]', "'0' is not above zero"),
+        ('scales = ["logit"]', "bounds = "),
+        ('scales = ["logit"]\nbounds = [0, 9]', "'0' is not between 0 and 9"),
+        ("ratios = [1,5]", "greater than 1"),
+        ("scales = log", "not valid TOML"),
+    ],
+)
+def test_a_mistake_in_toml_is_named(read, line, cause):
+    with pytest.raises(wm.InputError, match=cause):
+        read(f"items = [0, 1, 2, 3, 4]\n{line}", "mine.toml")
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [
+        (["5", "1,000", "20,000"], [5, 1000, 20_000]),
+        (["5", "1.000", "20.000"], [5, 1000, 20_000]),
+        (["0,5", "1,000"], [0.5, 1]),
+        (["1.125", "5", "2.375"], [1.125, 5, 2.375]),
+        (["$1,200.50", "(3)", "1,00,000", "1'000", "5E-3"], [1200.5, -3, 1e5, 1000, 0.005]),
+        (["7%", "12,5 %"], [0.07, 0.125]),
+    ],
+)
+def test_a_column_settles_its_own_marks(column, values):
+    assert numbers(list(map(Cell, column))) == values
+
+
+TEXTS = st.text(st.characters(categories=("L", "P", "S", "Nd")), min_size=1, max_size=8)
+
+
+@fuzzed(40)
+@given(
+    st.lists(st.tuples(TEXTS, st.integers(-(10**9), 10**9)), min_size=5, unique_by=lambda x: x[1]),
+    st.sampled_from([",.", ";,", "\t,", "\t.", ",,"]),
+    st.sampled_from(["", " ", "'", "mark"]),
+    st.integers(0, 4),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_a_table_is_never_misread(read, rows, marks, group, decimals, encoding):
+    (delimiter, mark), text = marks, io.StringIO()
+    style = str.maketrans({".": mark, ",": group.replace("mark", ".,".replace(mark, ""))})
+    items = {f"{i}:{name}": n / 10**decimals for i, (name, n) in enumerate(rows)}
+    written = [(name, f"{x:,.{decimals}f}".translate(style)) for name, x in items.items()]
+    csv.writer(text, delimiter=delimiter).writerows([("text", "value"), *written])
+    try:
+        found = read(text.getvalue().encode(encoding))
+    except wm.InputError as error:
+        assert "thousands or a decimal" in str(error) or "holds a slot" in str(error)
+    else:
+        assert list(found.values()) == list(items.values())
+
+
+@fuzzed(40)
+@given(
+    st.sampled_from(["csv", "toml", "xlsx"]),
+    st.lists(
+        st.tuples(
+            st.floats(0, 1),
+            st.integers(0, 6),
+            st.binary(max_size=4)
+            | st.text(max_size=3).map(str.encode)
+            | st.sampled_from([b"[]", b"{}", b'""', b"0", b"nan", b"-1", b"\n", b",", b"true"]),
+        ),
+        max_size=4,
+    ),
+)
+def test_a_damaged_file_is_read_or_refused_but_never_crashes(read, kind, edits):
+    toml = (
+        'items = [1, 2, 3, 4, { text = "five", value = 5 }]\nscales = ["log"]\nbounds = [0, 9]\n'
+        'units = [{ many = "kg", size = 1 }]\n[pairs]\nratios = [2]\n'
+        '[dense]\nstep = 50\ncount = 30\n[tasks.mine]\nquestions = "{a} {b}"'
+    )
+    data = bytearray(BOOK if kind == "xlsx" else {"csv": CLEAN, "toml": toml}[kind].encode())
+    for place, length, new in edits:
+        data[int(place * len(data)) : int(place * len(data)) + length] = new
+    try:
+        assert len(read(bytes(data), f"mine.{kind}")) >= 5
+    except wm.InputError as error:
+        assert edits and "mine" in str(error)
+
+
+BOOK = workbook([["text", "value"], *ITEMS.items()])
+
+
+def test_no_cell_of_ours_is_a_formula_and_each_reads_back(tmp_path):
+    texts = ["=1+1", "+A1", "-5 °C", "@sum", "'=kept", "-5", "NA", "007", "$5 to $10"]
+    (tmp_path / "t.csv").write_bytes(csv_bytes(pd.DataFrame({"text": texts, "value": -1.5})))
+    cells = [row[0] for row in csv.reader((tmp_path / "t.csv").read_text("utf-8").splitlines())]
+    assert [cell for cell in cells if cell[0] in "=+-@"] == ["-5"]
+    assert read_csv(tmp_path / "t.csv").to_dict("list") == {"text": texts, "value": [-1.5] * 9}
