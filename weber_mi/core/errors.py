@@ -13,6 +13,10 @@ class InputError(WeberError, ValueError):
     """Something that the user gave us can't be used. The command exits with status 2."""
 
 
+class NotApplicable(InputError):
+    """A measurement that means nothing for this model, such as a choice made by an encoder."""
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     """The error for a name that is not among `choices`, with the nearest one as a hint."""
     known = list(choices)

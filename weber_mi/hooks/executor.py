@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from weber_mi.core import progress
+from weber_mi.core import journal, progress
 from weber_mi.core.errors import InputError, WeberError
 from weber_mi.core.layers import site
 from weber_mi.hooks.batch import Batch, Cells, Trunk
@@ -82,7 +83,9 @@ class Executor:
         """The residual stream at each job's last token, on the CPU in the model's dtype."""
         states = torch.empty(len(layers), len(jobs), self.model.cfg.d_model, dtype=self.dtype)
         sites = [site(layer, self.n_blocks) for layer in layers]
-        self._read(jobs, sites, dict(zip(sites, states, strict=True)))
+        # As bytes, since NumPy has no BF16.
+        kept = journal.entry((jobs, sites), states.view(torch.uint8).numpy(), np.concatenate)
+        self._read(jobs, sites, dict(zip(sites, states, strict=True)), kept)
         return states
 
     def record(self, jobs: Sequence[Job], names: Sequence[str]) -> Recording:
@@ -101,8 +104,12 @@ class Executor:
         intervention: Intervention | None = None,
         *,
         gradients: bool = False,
+        kept: journal.Entry | None = None,
     ) -> None:
-        """Give `use`, batch by batch, the jobs that end at each read and its log-probabilities."""
+        """Give `use`, batch by batch, the jobs that end at each read and its log-probabilities.
+
+        `kept` holds what `use` makes of them.
+        """
         sharing, keys = self._sharing(jobs, hooks), _longest(jobs)
         edits = intervention.edits if intervention else {}
         skipped = intervention.layer if intervention and sharing == "tree" else 0
@@ -133,10 +140,15 @@ class Executor:
                     )
                 use(batch.jobs, logp)
 
-        self._each_batch(jobs, sharing, run, unembeds=True, held=self.n_blocks if gradients else 1)
+        held = self.n_blocks if gradients else 1
+        self._each_batch(jobs, sharing, run, kept, unembeds=True, held=held)
 
     def _read(
-        self, jobs: Sequence[Job], names: Sequence[str], found: dict[str, Tensor]
+        self,
+        jobs: Sequence[Job],
+        names: Sequence[str],
+        found: dict[str, Tensor],
+        kept: journal.Entry | None = None,
     ) -> dict[str, Tensor]:
         """Fill `found` with each hook point at each job's last token. It stops after the last."""
         sharing, keys = self._sharing(jobs, ()), _longest(jobs)
@@ -165,7 +177,7 @@ class Executor:
                     f"This model never computes {min(waiting)}. Use another component."
                 )
 
-        self._each_batch(jobs, sharing, run, unembeds=False, held=1)
+        self._each_batch(jobs, sharing, run, kept, unembeds=False, held=1)
         return found
 
     def _sharing(self, jobs: Sequence[Job], hooks: Sequence[Hook]) -> Sharing:
@@ -188,6 +200,7 @@ class Executor:
         jobs: Sequence[Job],
         sharing: Sharing,
         run: Callable[[Batch], None],
+        kept: journal.Entry | None,
         *,
         unembeds: bool,
         held: int,
@@ -210,7 +223,12 @@ class Executor:
             )
             size = sum(len(row.cells) - trunk for row in group)
             try:
-                run(Batch(group, before))
+                batch = Batch(group, before)
+                # A user's hook may do anything, such as collect values, so it always runs.
+                if kept and sharing != "none":
+                    kept.once(batch.jobs, partial(run, batch))
+                else:
+                    run(batch)
             except (RuntimeError, MemoryError) as error:
                 if not out_of_memory(error):
                     raise

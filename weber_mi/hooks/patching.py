@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from weber_mi.core import journal
 from weber_mi.core.layers import site
 from weber_mi.core.nodes import Node
 from weber_mi.hooks.batch import Cells
@@ -106,9 +107,12 @@ class Patcher:
             return found.logit.reshape(len(self.pairs), len(patches))
 
         names = {*chosen, *(name for name, at in self.frozen.items() if at >= layer), receiver}
-        logits = run(layer, {name: partial(first, name) for name in names if name})
+        edits: dict[str, Edit] = {name: partial(first, name) for name in names if name}
         if not (isinstance(self.to, Node) and receiver):
-            return logits
+            return run(layer, edits)
+        # This pass is run for what the receiver computes, which no journal holds.
+        with journal.keeping(None):
+            run(layer, edits)
         head = self.to.head
 
         def second(values: Tensor, cells: Cells) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from weber_mi.core import journal
 from weber_mi.core.errors import InputError
 from weber_mi.hooks.encoding import Encoded, Encoder, Tokens
 from weber_mi.hooks.executor import Executor, Intervention
@@ -125,7 +126,9 @@ def score(
 ) -> Scores:
     """Entropy and validity need more passes over the vocabulary, so they are `details`."""
     asked = Reads(questions)
-    logp, entropy, greedy = np.full((3, len(asked.tokens)), np.nan)
+    logp, entropy, greedy = results = np.full((3, len(asked.tokens)), np.nan)
+    about = (asked.jobs, asked.tokens.tobytes(), details, intervention and intervention.layer)
+    kept = journal.entry(about, results, lambda groups: asked.within(groups)[0])
 
     def keep(groups: list[list[int]], table: Float[Tensor, "read vocab"]) -> None:
         steps, reads = asked.within(groups)
@@ -134,7 +137,7 @@ def score(
             entropy[steps] = -table.exp().mul_(table).nansum(dim=-1).cpu().numpy()[reads]
             greedy[steps] = table.argmax(dim=-1).cpu().numpy()[reads]
 
-    executor.next_tokens(asked.jobs, keep, hooks, intervention)
+    executor.next_tokens(asked.jobs, keep, hooks, intervention, kept=kept)
     each = [(question.options, span) for question, span in zip(questions, asked.spans, strict=True)]
     strays = greedy != asked.tokens
     return Scores(
