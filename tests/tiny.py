@@ -1,5 +1,6 @@
 """Tiny random models and their tokenizers. Nothing here needs the network."""
 
+import string
 import sys
 import zipfile
 from functools import cache
@@ -7,16 +8,36 @@ from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, LlamaTokenizer, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoModelForSeq2SeqLM,
+    LlamaTokenizer,
+    PreTrainedTokenizerFast,
+)
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
 import weber_mi as wm
 from conftest import unavailable
+from weber_mi.hooks.kinds import TWO_WAY
 from weber_mi.stimuli.domain import DEFAULT_DOMAINS, get_domain
 
 BLOCKS = 3
 WHEELS = Path(sys.prefix) / "tokenizer-wheels"
 TURN = "{{ messages[0]['content'] | trim }}"
+# The caps and the windows are low enough to change every result.
+_PECULIAR = {
+    "gemma2": {
+        "head_dim": 16,
+        "query_pre_attn_scalar": 4,
+        "sliding_window": 4,
+        "attn_logit_softcapping": 2.0,
+        "final_logit_softcapping": 2.0,
+    },
+    "phi3": {"pad_token_id": None, "sliding_window": 20},
+    "mixtral": {"num_local_experts": 4, "num_experts_per_tok": 2},
+}
 
 
 @cache
@@ -57,8 +78,35 @@ def tokenizer(chat=False):
     return made
 
 
+def two_way_tokenizer(kind):
+    """One token for each ASCII character, none for spaces, and BERT's or T5's special tokens."""
+    tokens = ["<pad>", "</s>", "<unk>", "<cls>", *string.printable.strip()]
+    backend = Tokenizer(models.BPE({t: i for i, t in enumerate(tokens)}, [], unk_token="<unk>"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    backend.post_processor = processors.TemplateProcessing(
+        single="<cls> $A </s>" if kind == "bert" else "$A </s>",
+        special_tokens=[("</s>", 1), ("<cls>", 3)],
+    )
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, pad_token="<pad>", eos_token="</s>", unk_token="<unk>"
+    )
+
+
+def _t5(kind, tok, changes):
+    """Like flan-t5 it is gated. Its decoder has fewer blocks, so that the two can't be confused."""
+    shape = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_heads": 4, "num_decoder_layers": 2}
+    config = AutoConfig.for_model(
+        kind, vocab_size=len(tok), num_layers=BLOCKS, feed_forward_proj="gated-gelu",
+        decoder_start_token_id=tok.pad_token_id, **shape | changes,
+    )  # fmt: skip
+    return AutoModelForSeq2SeqLM.from_config(config, attn_implementation="eager").eval()
+
+
 def network(kind="llama", tok=None, seed=0, **changes):
-    tok = tok or tokenizer()
+    tok = tok or (two_way_tokenizer(kind) if kind in TWO_WAY else tokenizer())
+    torch.manual_seed(seed)
+    if kind in ("t5", "mt5"):
+        return _t5(kind, tok, changes)
     shape = {
         "vocab_size": len(tok),
         "hidden_size": 32,
@@ -71,15 +119,15 @@ def network(kind="llama", tok=None, seed=0, **changes):
     }
     if kind != "gpt2":
         shape["intermediate_size"] = 48
-    if kind in ("llama", "mistral", "qwen2"):
+    if kind in ("llama", "mistral", "qwen2", *_PECULIAR):
         shape["num_key_value_heads"] = 2
-    torch.manual_seed(seed)
-    config = AutoConfig.for_model(kind, **shape | changes)
-    return AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    config = AutoConfig.for_model(kind, **shape | _PECULIAR.get(kind, {}) | changes)
+    auto = AutoModelForMaskedLM if kind == "bert" else AutoModelForCausalLM
+    return auto.from_config(config, attn_implementation="eager").eval()
 
 
 def save(folder, kind="llama", tok=None, **changes):
-    tok = tok or tokenizer(chat=True)
+    tok = tok or (two_way_tokenizer(kind) if kind in TWO_WAY else tokenizer(chat=True))
     network(kind, tok, **changes).save_pretrained(folder)
     tok.save_pretrained(folder)
     return folder

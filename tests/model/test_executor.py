@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 import tiny
 import weber_mi as wm
 from weber_mi.core.layers import site
-from weber_mi.hooks.executor import TREE_ARCHITECTURES, Intervention
+from weber_mi.hooks.executor import Intervention
 from weber_mi.hooks.packing import NO_EDIT, Job, pack
+from weber_mi.hooks.passes import TREE_ARCHITECTURES
 
 sequences = st.lists(st.lists(st.integers(4, 6), min_size=1, max_size=9).map(tuple), min_size=1)
 

@@ -1,6 +1,7 @@
 """Each kind of model that `wrap` takes must give what plain transformers gives."""
 
 import copy
+from functools import cache
 from importlib.metadata import version
 
 import numpy as np
@@ -29,11 +30,16 @@ def wrapped(kind, hf, tok):
     return wm.wrap(hf, tok)
 
 
-@pytest.fixture(scope="module", params=KINDS)
-def pair(request):
+@cache
+def built(kind):
     tok = tiny.tokenizer(chat=True)
-    hf = tiny.network("llama" if request.param in ("bridge", "hooked") else request.param, tok)
-    return wrapped(request.param, hf, tok), hf
+    hf = tiny.network("llama" if kind in ("bridge", "hooked") else kind, tok)
+    return wrapped(kind, hf, tok), hf
+
+
+@pytest.fixture(params=KINDS)
+def pair(request):
+    return built(request.param)
 
 
 def plain(lm, text):
@@ -90,6 +96,21 @@ def test_steering_equals_a_torch_hook_on_transformers(pair, layer):
         assert row.position == position
         assert row.logit == pytest.approx(a - b, abs=3e-4)
     assert (table.logit - table.logit_before).abs().max() > 0.01
+
+
+@pytest.mark.parametrize("kind", ["gemma2", "phi3", "mixtral"])
+def test_other_architectures_equal_transformers(kind):
+    test_activations_equal_hidden_states(built(kind))
+    test_choices_equal_one_prompt_at_a_time(built(kind), "symbolic", chat=True)
+    test_steering_equals_a_torch_hook_on_transformers(built(kind), layer=1)
+
+
+@pytest.mark.parametrize("kind", ["gemma2", "phi3", "mixtral"])
+def test_other_architectures_run_in_half_precision(kind):
+    exact, hf = built(kind)
+    half = wm.wrap(copy.deepcopy(hf).half(), exact.tokenizer)
+    ours, theirs = (lm.score("It was 5 km away", ["A", "B"]) for lm in (half, exact))
+    np.testing.assert_allclose(ours, theirs, atol=0.02)
 
 
 def test_dose_zero_changes_nothing(pair):

@@ -6,6 +6,7 @@ from typing import Any
 
 from weber_mi.core.errors import InputError, require
 from weber_mi.hooks.encoding import Encoded, Encoder
+from weber_mi.hooks.kinds import require_answers, require_decoder
 from weber_mi.hooks.scoring import Question
 from weber_mi.stimuli.comparisons import Comparisons
 
@@ -29,6 +30,9 @@ class Asker:
         require(task, Comparisons, 'a task, such as wm.comparisons("years")')
         if task.table.empty:
             raise InputError("The task has no prompts. Sample at least one pair.")
+        require_answers(encoder.kind)
+        if task.continuation:
+            require_decoder(encoder.kind, "A sentence to continue")
         self.encoder, self.task = encoder, task
         self.chat = encoder.has_chat_template and not task.continuation if chat is None else chat
         self.cue = "" if self.chat or task.continuation else ANSWER_CUE

@@ -39,7 +39,7 @@ class Batch:
     """
 
     def __init__(self, rows: list[Row], before: Trunk | None = None) -> None:
-        self.rows, self.before = rows, before
+        self.rows, self.before, self.text_length = rows, before, rows[0].text_length
         self.trunk = trunk = before.length if before is not None else 0
         shape = (len(rows), max(len(row.cells) for row in rows))
         # Padding repeats a first token, so it can't overflow unless a real token does.
@@ -57,6 +57,16 @@ class Batch:
         self.jobs = [jobs for row in rows for jobs in row.reads.values()]
         self.every = Cells(self, *real.nonzero())
         self.edited = Cells(self, *(self.edits != NO_EDIT).nonzero())
+
+    @property
+    def answers(self) -> "Cells":
+        """The reads among the logits. An encoder-decoder's begin where its text ends."""
+        return Cells(self, self.reads.rows, self.reads.columns - max(self.text_length - 1, 0))
+
+    def decoder_inputs(self, start: int) -> dict[str, Tensor]:
+        """The token that starts every answer, and then what follows the text."""
+        ids = np.insert(self.ids[:, self.text_length :], 0, start, axis=1)
+        return {"decoder_input_ids": torch.from_numpy(ids)}
 
     @cached_property
     def visible(self) -> Bool[np.ndarray, "row query key"]:

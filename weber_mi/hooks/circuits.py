@@ -14,6 +14,7 @@ from weber_mi.core.nodes import Node, all_nodes, matching
 from weber_mi.core.tabular import Patching
 from weber_mi.hooks.asking import Asked, Asker
 from weber_mi.hooks.executor import Executor
+from weber_mi.hooks.kinds import require_decoder
 from weber_mi.hooks.patching import Pair, Patch, Patcher, Receiver
 from weber_mi.hooks.scoring import Question, score
 from weber_mi.stats import intervals
@@ -31,6 +32,7 @@ class Experiment:
     """With `restore`, corrupt prompts get clean activations. Without, it is the other way round."""
 
     def __init__(self, executor: Executor, asker: Asker, restore: bool, metric: str) -> None:
+        require_decoder(executor.kind, "Patching")
         checked_metric(metric)
         self.executor, self.asker, self.restore, self.metric = executor, asker, restore, metric
         cfg = executor.model.cfg

@@ -5,7 +5,8 @@ from typing import Any
 import psutil
 import torch
 
-from weber_mi.core.errors import InputError, unknown
+from weber_mi.core.errors import InputError, NotApplicable, unknown
+from weber_mi.hooks.kinds import Kind
 
 DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32}
 _SHORT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
@@ -37,15 +38,24 @@ def choose_device(requested: str | torch.device | None) -> torch.device:
     return torch.device(requested)
 
 
-def choose_dtype(requested: str | torch.dtype | None, device: torch.device) -> str:
-    """The name of the dtype: by default FP16 on a GPU and FP32 on a CPU."""
+def choose_dtype(
+    requested: str | torch.dtype | None, device: torch.device, kind: Kind = "decoder"
+) -> str:
+    """The name of the dtype: by default FP16 on a GPU, and FP32 on a CPU or for T5."""
     if requested is None:
-        return "float32" if device.type == "cpu" else "float16"
+        return "float32" if device.type == "cpu" or kind == "encoder-decoder" else "float16"
     name = str(requested).removeprefix("torch.")
     name = _SHORT_NAMES.get(name, name)
     if name not in DTYPES:
         raise unknown("dtype", name, DTYPES)
+    check_range(DTYPES[name], kind)
     return name
+
+
+def check_range(dtype: torch.dtype, kind: Kind) -> None:
+    """T5 clips its stream where it overflows, so the result would be finite but wrong."""
+    if dtype == torch.float16 and kind == "encoder-decoder":
+        raise NotApplicable("T5's stream outgrows float16, so use --dtype float32 or bfloat16.")
 
 
 def free_bytes(device: torch.device) -> int:

@@ -1,14 +1,19 @@
-"""The one tokenisation: exactly one BOS, and positions found in the very ids that are run."""
+"""The one tokenisation: each special token once, and positions in the very ids that are run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import pandas as pd
 
-from weber_mi.core.errors import InputError
+from weber_mi.core.errors import InputError, NotApplicable
+from weber_mi.hooks.kinds import kind_of
 
 Tokens = tuple[int, ...]
+Offsets = tuple[tuple[int, int], ...]
+_TODAY = datetime(2024, 7, 26)
+"""What a chat template is told, so that results don't change overnight. It is Llama 3's default."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,7 @@ class Encoded:
     text: str
     shift: int
     ids: Tokens
-    offsets: tuple[tuple[int, int], ...]
+    offsets: Offsets
 
     def tokens_of(self, start: int, end: int) -> range:
         """The positions of the tokens that overlap characters `start:end` of the caller's text."""
@@ -34,34 +39,37 @@ class Encoded:
 
 
 class Encoder:
-    """Turns text into ids without changing the tokenizer or letting it add special tokens."""
+    """Turns text into ids without changing the tokenizer. `config` is the model's, or None."""
 
-    def __init__(self, tokenizer: Any, config_bos: int | None) -> None:
+    def __init__(self, tokenizer: Any, config: Any) -> None:
         if not getattr(tokenizer, "is_fast", False):
             raise InputError(
                 "This tokenizer gives no character offsets, which are needed to find a magnitude's "
                 "token. Pass a fast one, as AutoTokenizer.from_pretrained returns."
             )
-        self.tokenizer = tokenizer
-        self.bos = _document_start(tokenizer, config_bos)
+        self.tokenizer, self.kind = tokenizer, kind_of(config)
+        self.bos = _document_start(tokenizer, config) if self.kind == "decoder" else None
 
     @property
     def has_chat_template(self) -> bool:
-        return bool(self.tokenizer.chat_template)
+        return self.kind == "decoder" and bool(self.tokenizer.chat_template)
 
     def encode(self, text: str, *, chat: bool = False) -> Encoded:
-        """Plain text after one BOS, or one user turn exactly as the chat template renders it."""
+        """Plain text after one BOS, or one user turn exactly as the chat template renders it.
+
+        An encoder gets its tokenizer's own special tokens instead of the BOS.
+        """
         full, shift = self._as_chat(text) if chat else (text, 0)
-        found = self.tokenizer(full, add_special_tokens=False, return_offsets_mapping=True)
-        ids, offsets = tuple(found["input_ids"]), tuple(found["offset_mapping"])
-        if not chat and ids[:1] != (self.bos,):
+        ((ids, offsets),) = self._tokenise([full], special=self.bos is None)
+        if self.bos is not None and not chat and ids[:1] != (self.bos,):
             ids, offsets = (self.bos, *ids), ((0, 0), *offsets)
         return Encoded(full, shift, ids, offsets)
 
     def continuations(self, prompt: Encoded, texts: Sequence[str]) -> list[Tokens]:
         """The tokens of each text as it follows the prompt, since tokens depend on context."""
-        found = []
-        for text, tail in zip(texts, self._tails(prompt.text, texts), strict=True):
+        # An encoder-decoder's answer is a text of its own.
+        found, context = [], prompt.text if self.kind == "decoder" else ""
+        for text, tail in zip(texts, self._tails(context, texts), strict=True):
             # Where a text would merge into the prompt's last token, it must start a token instead.
             tokens = tail or self._tails("\n", [text])[0] or self._tails("", [text])[0]
             if not tokens:
@@ -71,35 +79,58 @@ class Encoder:
 
     def _tails(self, context: str, texts: Sequence[str]) -> list[Tokens]:
         """What each text adds to the context's tokens; nothing if it would change them."""
-        batch = [context, *(context + text for text in texts)]
-        head, *whole = self.tokenizer(batch, add_special_tokens=False)["input_ids"]
-        return [tuple(ids[len(head) :]) if ids[: len(head)] == head else () for ids in whole]
+        (head, _), *whole = self._tokenise([context, *(context + text for text in texts)])
+        return [ids[len(head) :] if ids[: len(head)] == head else () for ids, _ in whole]
+
+    def _tokenise(self, texts: list[str], *, special: bool = False) -> list[tuple[Tokens, Offsets]]:
+        """All that a tokenizer can't write becomes the same token, so any measure of it is void."""
+        found = self.tokenizer(texts, add_special_tokens=special, return_offsets_mapping=True)
+        both = zip(found["input_ids"], found["offset_mapping"], strict=True)
+        each, unknown = [(tuple(i), tuple(o)) for i, o in both], self.tokenizer.unk_token_id
+        for text, (ids, offsets) in zip(texts, each, strict=True):
+            parts = (text[a:b] for i, (a, b) in zip(ids, offsets, strict=True) if i == unknown)
+            # GPT-2's unknown token is also its BOS, which a text may spell out.
+            if lost := [part for part in parts if part.strip() != self.tokenizer.unk_token]:
+                raise NotApplicable(
+                    f"The tokenizer turns {lost[0]!r} in {text!r} into its unknown token, so the "
+                    "model can't read it: reword it, or use a model that knows this script."
+                )
+        return each
 
     def _as_chat(self, text: str) -> tuple[str, int]:
         if not self.has_chat_template:
             raise InputError("This model has no chat template. Pass chat=False.")
-        turn = [{"role": "user", "content": text}]
-        full = self.tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
+        # A template ignores the variables that it doesn't know.
+        full = self.tokenizer.apply_chat_template(
+            [{"role": "user", "content": text}],
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=False,
+            strftime_now=_TODAY.strftime,
+        )
         # Templates may trim the turn.
         at = full.rfind(text.strip())
         if at < 0:
             raise InputError(f"The chat template rewrites the prompt {text!r}. Pass chat=False.")
+        # In an open block, the next token would begin a thought rather than the answer.
+        if full.rstrip().endswith("<think>"):
+            full = full.rstrip() + "\n\n</think>\n\n"
         return full, at - (len(text) - len(text.lstrip()))
 
 
 def read_probes(encoder: Encoder, probes: pd.DataFrame) -> tuple[list[Tokens], pd.DataFrame]:
-    """Each sentence up to its magnitude's last token, and the table with what is read there."""
+    """Each sentence's tokens, and the table with what is read: the magnitude's last token."""
     encoded = [encoder.encode(sentence) for sentence in probes["sentence"]]
     spans = list(map(Encoded.tokens_of, encoded, probes["start"], probes["end"]))
-    prefixes = [each.ids[: span.stop] for each, span in zip(encoded, spans, strict=True)]
-    return prefixes, probes.assign(
-        token=[encoder.tokenizer.decode(prefix[-1:]) for prefix in prefixes],
+    texts = [each.ids for each in encoded]
+    return texts, probes.assign(
+        token=[encoder.tokenizer.decode([t[s[-1]]]) for t, s in zip(texts, spans, strict=True)],
         position=[span[-1] for span in spans],
         n_tokens=[len(span) for span in spans],
     )
 
 
-def _document_start(tokenizer: Any, config_bos: int | None) -> int:
+def _document_start(tokenizer: Any, config: Any) -> int:
     """The token that opens plain text.
 
     Position 0 has a norm of up to a hundred times the usual, so no magnitude may sit there, even
@@ -107,6 +138,7 @@ def _document_start(tokenizer: Any, config_bos: int | None) -> int:
     the model's config then knows better.
     """
     bos, eos = tokenizer.bos_token_id, tokenizer.eos_token_id
+    config_bos = getattr(config, "bos_token_id", None)
     if bos in (None, eos) and config_bos in tokenizer.added_tokens_decoder:
         bos = config_bos
     if bos is None and eos is None:

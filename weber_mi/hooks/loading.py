@@ -15,16 +15,32 @@ from transformers import (
     MODEL_FOR_MASKED_LM_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoModelForSeq2SeqLM,
     AutoTokenizer,
     BitsAndBytesConfig,
     PreTrainedModel,
 )
 
 from weber_mi.core.errors import InputError, WeberError
-from weber_mi.hooks.devices import DTYPES, SPREAD, check_fits, choose_device, choose_dtype
+from weber_mi.hooks.devices import (
+    DTYPES,
+    SPREAD,
+    check_fits,
+    check_range,
+    choose_device,
+    choose_dtype,
+)
 from weber_mi.hooks.encoding import Encoder
+from weber_mi.hooks.kinds import TWO_WAY, Kind, kind_of
 from weber_mi.hooks.model import LanguageModel
-from weber_mi.hooks.sources import Source, explained_hub_errors, resolve
+from weber_mi.hooks.sources import Source, explained_hub_errors, resolve, without_secrets
+
+_AUTO: dict[Kind, Any] = {
+    "decoder": AutoModelForCausalLM,
+    "encoder": AutoModelForMaskedLM,
+    "encoder-decoder": AutoModelForSeq2SeqLM,
+}
 
 
 def load(
@@ -35,12 +51,14 @@ def load(
     dtype: str | torch.dtype | None = None,
     quantise: int | None = None,
     untrained: int | None = None,
+    trust_remote_code: bool = False,
 ) -> LanguageModel:
     """Load an alias, a Hugging Face id or a folder as a TransformerBridge.
 
     The default is FP16 on the GPU if there is one, and FP32 on the CPU otherwise. The device "auto"
     spreads a model over all the GPUs, and `quantise` keeps its blocks in 4 or 8 bits. `untrained`
     is a seed: the model then has the same architecture and tokenizer, but freshly drawn weights.
+    Code that comes with a model runs only with `trust_remote_code`.
     """
     if quantise not in (None, 4, 8) or (quantise and untrained is not None):
         raise InputError(
@@ -51,14 +69,13 @@ def load(
             'Quantising needs bitsandbytes. In the checkout: pip install ".[quantise]"'
         )
     place = choose_device(device)
-    precision = choose_dtype(dtype, place)
     source = model if isinstance(model, Source) else resolve(model, revision)
-    pinned = _pinned(source)
+    pinned = _pinned(source, trust_remote_code)
     with _explained_load_errors(source):
         config = AutoConfig.from_pretrained(source.id, **pinned)
-        _require_decoder(config, source.id)
-        with torch.device("meta"):
-            empty = AutoModelForCausalLM.from_config(copy.deepcopy(config))
+        kind = _known_kind(config, source.id)
+        precision = choose_dtype(dtype, place, kind)
+        empty = _without_weights(config, kind, pinned)
         check_fits(
             source.id, _bytes(empty, precision, quantise), precision, place, device == SPREAD
         )
@@ -68,36 +85,28 @@ def load(
             "device_map": SPREAD if device == SPREAD else place,
             "attn_implementation": "eager",
         }
-        if untrained is not None:
+        if untrained is None:
+            network = _trained(source, kind, options | _quantisation(quantise, precision) | pinned)
+            how = f", in {quantise} bits" if quantise else ""
+        else:
             with torch.random.fork_rng(range(torch.cuda.device_count())):
                 torch.manual_seed(untrained)
                 # Weights that a checkpoint lacks are drawn as at the start of training.
-                twin = type(empty).from_pretrained(None, config=config, state_dict={}, **options)
+                network = type(empty).from_pretrained(
+                    None, config=empty.config, state_dict={}, **options
+                )
             # Each kind of device, and each dtype, draws other weights from the same seed.
-            drawn = f"untrained from seed {untrained} on {place.type} in {precision}"
-            return _assemble(
-                _bridge(twin), tokenizer, f"{source.name}, {drawn}", empty.num_parameters()
-            )
-        options |= _quantisation(quantise, precision) | pinned
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            source.id, output_loading_info=True, **options
-        )
-    network, report = loaded
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(
-            f"{source.id} lacks {len(missing)} weights, among them {missing[0]}, which would be "
-            "random. Give a complete causal language model."
-        )
-    name = source.name + (f", in {quantise} bits" if quantise else "")
-    return _assemble(_bridge(network), tokenizer, name, empty.num_parameters())
+            how = f", untrained from seed {untrained} on {place.type} in {precision}"
+    return _assemble(_bridge(network), tokenizer, source.name + how, empty.num_parameters())
 
 
-def load_encoder(source: Source) -> Encoder:
+def load_encoder(source: Source, trust_remote_code: bool = False) -> Encoder:
     """The tokenizer as `load` uses it, without the weights."""
+    pinned = _pinned(source, trust_remote_code)
     with _explained_load_errors(source):
-        config = AutoConfig.from_pretrained(source.id, **_pinned(source))
-        tokenizer = AutoTokenizer.from_pretrained(source.id, **_pinned(source))
-    return Encoder(tokenizer, getattr(config, "bos_token_id", None))
+        config = AutoConfig.from_pretrained(source.id, **pinned)
+        _known_kind(config, source.id)
+        return Encoder(AutoTokenizer.from_pretrained(source.id, **pinned), config)
 
 
 def wrap(model: Any, tokenizer: Any = None, *, name: str | None = None) -> LanguageModel:
@@ -106,11 +115,11 @@ def wrap(model: Any, tokenizer: Any = None, *, name: str | None = None) -> Langu
     `tokenizer` defaults to the model's own. A direction applies only to the model of its `name`.
     """
     if isinstance(model, PreTrainedModel):
-        _require_decoder(model.config, type(model).__name__)
+        _known_kind(model.config, type(model).__name__)
         origin = model.name_or_path
         if tokenizer is None and origin:
             with _explained_load_errors(Source(origin, "main", local=False)):
-                tokenizer = AutoTokenizer.from_pretrained(origin)
+                tokenizer = AutoTokenizer.from_pretrained(origin, trust_remote_code=False)
         # A bridge rewrites the modules that it is given, so it gets a copy that shares the weights.
         weights = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
         model = _bridge(copy.deepcopy(model, weights))
@@ -118,7 +127,9 @@ def wrap(model: Any, tokenizer: Any = None, *, name: str | None = None) -> Langu
         origin = model.cfg.model_name
         tokenizer = model.tokenizer if tokenizer is None else tokenizer
         if hasattr(model, "original_model"):
-            _require_decoder(model.original_model.config, origin)
+            _known_kind(model.original_model.config, origin)
+        elif model.cfg.attention_dir != "causal" or hasattr(model, "decoder"):
+            raise InputError(f"Can't wrap a {type(model).__name__}. Load it with weber_mi.load.")
     else:
         raise InputError(
             f"Can't wrap a {type(model).__name__}. Pass a TransformerBridge, a HookedTransformer "
@@ -132,8 +143,32 @@ def wrap(model: Any, tokenizer: Any = None, *, name: str | None = None) -> Langu
     return _assemble(model, tokenizer, name or f"{origin or 'model'}@{digest[:12]}")
 
 
-def _pinned(source: Source) -> dict[str, Any]:
-    return {"revision": None if source.local else source.revision, "trust_remote_code": False}
+def _pinned(source: Source, trust: bool) -> dict[str, Any]:
+    """Every Auto class must be told about remote code: by default it asks on the terminal."""
+    return {"revision": None if source.local else source.revision, "trust_remote_code": trust}
+
+
+def _without_weights(config: Any, kind: Kind, pinned: dict[str, Any]) -> Any:
+    auto, trust = _AUTO[kind], pinned["trust_remote_code"]
+    remote = trust and auto.__name__ in getattr(config, "auto_map", ())
+    code = {"code_revision": pinned["revision"]} if remote else {}
+    with torch.device("meta"):
+        return auto.from_config(copy.deepcopy(config), trust_remote_code=trust, **code)
+
+
+def _trained(source: Source, kind: Kind, options: dict[str, Any]) -> Any:
+    network, report = _AUTO[kind].from_pretrained(
+        source.id, output_loading_info=True, ignore_mismatched_sizes=True, **options
+    )
+    lacking = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+    # An encoder's head is never run, and a checkpoint for embeddings has none.
+    body = f"{network.base_model_prefix}." if kind == "encoder" else ""
+    if random := sorted(name for name in lacking if name.startswith(body)):
+        raise InputError(
+            f"{source.id} lacks {len(random)} weights of the shape that its config gives, among "
+            f"them {random[0]}, which would be random. Give a complete language model."
+        )
+    return network
 
 
 def _bytes(empty: Any, dtype: str, bits: int | None) -> float:
@@ -166,7 +201,9 @@ def _assemble(
             f"The tokenizer of {name} is missing or belongs to another model. Save the model's "
             "own tokenizer in its folder with tokenizer.save_pretrained."
         )
-    return LanguageModel(model, tokenizer, name, parameters)
+    lm = LanguageModel(model, tokenizer, name, parameters)
+    check_range(lm.executor.dtype, lm.kind)
+    return lm
 
 
 def _bridge(network: Any) -> Any:
@@ -181,13 +218,15 @@ def _bridge(network: Any) -> Any:
         ) from error
 
 
-def _require_decoder(config: Any, name: str) -> None:
-    # transformers would load BERT as a causal model, with attention that still looks both ways.
+def _known_kind(config: Any, name: str) -> Kind:
+    # transformers would load any encoder as a causal model, with attention that looks both ways.
     encoder = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", 0)
-    if encoder or config.is_encoder_decoder:
+    if (encoder or config.is_encoder_decoder) and config.model_type not in TWO_WAY:
         raise InputError(
-            f"{name} is an encoder or an encoder-decoder. Use a decoder-only model, such as gpt2."
+            f"{name} is an encoder or an encoder-decoder of the family {config.model_type}, which "
+            f"weber_mi can't read. Use a decoder-only model, or one of: {', '.join(TWO_WAY)}."
         )
+    return kind_of(config)
 
 
 @contextmanager
@@ -201,8 +240,15 @@ def _explained_load_errors(source: Source) -> Iterator[None]:
         raise InputError(
             f"{source.id} does not fit in memory. Use another --device or a smaller model."
         ) from error
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
+        # transformers has no error of its own for this.
+        if "trust_remote_code=True" in str(error):
+            raise InputError(
+                f"{source.id} needs code of its own, which was not run. If you trust its makers, "
+                "pass --trust-remote-code or, in Python, trust_remote_code=True."
+            ) from None
+        cause = without_secrets(str(error).strip().partition("\n")[0])
         raise InputError(
-            f"{source.id} could not be loaded: {str(error).strip().splitlines()[0]} Check that it "
-            "is a complete causal language model with its tokenizer."
-        ) from error
+            f"{source.id} could not be loaded: {cause} Check that it is a complete language model "
+            "with its tokenizer."
+        ) from None

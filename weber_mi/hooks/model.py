@@ -19,6 +19,7 @@ from weber_mi.hooks.encoding import Encoder, read_probes
 from weber_mi.hooks.executor import Executor
 from weber_mi.hooks.half_precision import Hook
 from weber_mi.hooks.inspection import Inspection, inspect
+from weber_mi.hooks.kinds import require_answers, require_decoder
 from weber_mi.hooks.packing import Job
 from weber_mi.hooks.scoring import Question
 from weber_mi.stimuli.comparisons import Comparisons
@@ -28,14 +29,18 @@ from weber_mi.stimuli.probes import Probes, probes
 
 
 class LanguageModel:
-    """A model and its tokenizer, from `load` or `wrap`. `model` is the TransformerLens object."""
+    """A model and its tokenizer, from `load` or `wrap`. `model` is the TransformerLens object.
+
+    `kind` is "decoder", "encoder" or "encoder-decoder". What a kind can't do raises NotApplicable.
+    """
 
     def __init__(
         self, model: Any, tokenizer: Any, name: str, parameters: int | None = None
     ) -> None:
         self.model, self.tokenizer, self.name, self.parameters = model, tokenizer, name, parameters
         self.executor = Executor(model)
-        self.encoder = Encoder(tokenizer, getattr(self.executor.config, "bos_token_id", None))
+        self.kind = self.executor.kind
+        self.encoder = Encoder(tokenizer, self.executor.config)
 
     def __repr__(self) -> str:
         run = self.executor
@@ -44,8 +49,8 @@ class LanguageModel:
     def capture(self, probes: Probes) -> Activations:
         """The residual stream at the last token of each magnitude, at every layer."""
         require(probes, Probes, 'probes, such as wm.probes("numerical")')
-        prefixes, read = read_probes(self.encoder, probes.table)
-        jobs = [Job(prefix) for prefix in prefixes]
+        texts, read = read_probes(self.encoder, probes.table)
+        jobs = [Job(t[: at + 1], text=t) for t, at in zip(texts, read["position"], strict=True)]
         states = self.executor.states(jobs, range(self.executor.n_blocks + 1))
         # NumPy has no BF16, and FP16 can't hold its range.
         array = (states.float() if states.dtype == torch.bfloat16 else states).numpy()
@@ -64,8 +69,10 @@ class LanguageModel:
 
         "A" counts both "A" and " A"; " A" counts only itself; a list counts exactly its members.
         `hooks` are TransformerLens `(name, function)` pairs. They see unpadded batches in which
-        the last position is the one being read.
+        the last position is the one being read. An encoder-decoder does not continue the prompt:
+        the option is the beginning of its answer.
         """
+        require_answers(self.kind)
         if isinstance(options, str):
             raise InputError(f"`options` must be a list, such as [{options!r}].")
         spellings = [_spellings(option) for option in options]
@@ -218,6 +225,7 @@ class LanguageModel:
         `read` is the magnitude whose token is marked: by default the first numeral, with its unit.
         `blocks` are those whose attention is drawn: by default all, or as many as a page can hold.
         """
+        require_decoder(self.kind, "Inspection")
         probed = along if isinstance(along, Activations) else self.capture(probes(along))
         if probed.model != self.name:
             raise InputError(

@@ -16,26 +16,41 @@ Cell = tuple[int, int]
 
 
 class Job(NamedTuple):
-    """A sequence that is read at its last token. Edit `edit` reaches it from `position` on."""
+    """A sequence that is read at its last token. Edit `edit` reaches it from `position` on.
+
+    `text` is all that an encoder reads. `tokens` are a prefix of it, or else the whole of it and
+    then the beginning of an answer, which goes to the decoder.
+    """
 
     tokens: Tokens
     position: int = 0
     edit: int = NO_EDIT
+    text: Tokens = ()
+
+    @property
+    def sequence(self) -> Tokens:
+        return max(self.tokens, self.text, key=len)
 
     def cells(self) -> tuple[Cell, ...]:
         """An edited token differs from the plain one, so it is shared only within its edit."""
-        at = self.position
-        return tuple((t, self.edit if i >= at else NO_EDIT) for i, t in enumerate(self.tokens))
+        edit, reach = self.edit, range(self.position, len(self.text or self.tokens))
+        return tuple((t, edit if i in reach else NO_EDIT) for i, t in enumerate(self.sequence))
 
 
 @dataclass
 class Row:
     """A prefix tree in depth-first order. `paths[column]` lists the columns that it attends to."""
 
+    text_length: int
+    """How many of the cells go to an encoder."""
     cells: list[Cell] = field(default_factory=list)
     paths: list[list[int]] = field(default_factory=list)
     reads: dict[int, list[int]] = field(default_factory=dict)
     """The jobs that end at each column."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.cells), self.text_length
 
     def prefix(self, column: int) -> Tokens:
         return tuple(self.cells[i][0] for i in self.paths[column])
@@ -47,22 +62,25 @@ def pack(jobs: Sequence[Job], sharing: Sharing, width: int) -> list[Row]:
     previous: tuple[Cell, ...] = ()
     path: list[int] = []
     # In sorted order, each sequence shares the most with the one before it.
-    for cells, index in sorted((job.cells(), i) for i, job in enumerate(jobs)):
+    for text_length, cells, index in sorted(
+        (len(job.text), job.cells(), i) for i, job in enumerate(jobs)
+    ):
         shared = _common_length(previous, cells)
-        fits = bool(rows) and (
+        alike = bool(rows) and rows[-1].text_length == text_length
+        fits = alike and (
             cells == previous
             or (sharing == "chain" and shared == len(previous))
             or (sharing == "tree" and len(rows[-1].cells) + len(cells) - shared <= width)
         )
         if not fits:
-            rows.append(Row())
+            rows.append(Row(text_length))
             shared = 0
         row, path = rows[-1], path[:shared]
         for cell in cells[shared:]:
             path = [*path, len(row.cells)]
             row.cells.append(cell)
             row.paths.append(path)
-        row.reads.setdefault(path[-1], []).append(index)
+        row.reads.setdefault(path[len(jobs[index].tokens) - 1], []).append(index)
         previous = cells
     return rows
 
@@ -77,15 +95,15 @@ def trunk_length(jobs: Sequence[Job]) -> int:
 
 
 def next_batch(rows: list[Row], pad: bool, tokens: int, reads: int, trunk: int) -> list[Row]:
-    """The last of rows that are sorted by length, as many as both budgets allow and at least one.
+    """The last of rows that are sorted by shape, as many as both budgets allow and at least one.
 
-    Without `pad`, only equal lengths mix.
+    Without `pad`, only equal shapes mix.
     """
     batch, width = [rows[-1]], len(rows[-1].cells)
     reads -= len(rows[-1].reads)
     for row in reversed(rows[-max(1, tokens // (width - trunk)) : -1]):
         reads -= len(row.reads)
-        if reads < 0 or not (pad or len(row.cells) == width):
+        if reads < 0 or not (pad or row.shape == rows[-1].shape):
             break
         batch.append(row)
     return batch

@@ -80,7 +80,8 @@ class Question:
 
     def jobs(self) -> list[Job]:
         """One read for each stem. The first is the bare prompt."""
-        return [Job(self.prompt + stem, self.position, self.edit) for stem in self.options.stems]
+        text = self.prompt
+        return [Job(text + stem, self.position, self.edit, text) for stem in self.options.stems]
 
 
 class Scores(NamedTuple):

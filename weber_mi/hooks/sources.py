@@ -1,6 +1,7 @@
 """Find the model that a name means, and pin it to exact weights, without importing torch."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +20,9 @@ ALIASES: dict[str, tuple[str, str | None]] = {
     "gpt2": ("openai-community/gpt2", None),
     "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", None),
 }
-_MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt")
+_MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".py")
+_SECRETS = re.compile(r"\bhf_[A-Za-z0-9]{30,}|(?<=://)[^/\s]+(?=@)|(?<=\?)\S+=\S+")
+"""A hub token, and an address's password or query, which may sign it."""
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,13 @@ def explained_hub_errors(name: str, revision: str | None) -> Iterator[None]:
             chain.append(cause)
         for kinds, advice in _advice(name, revision):
             if any(isinstance(link, kinds) for link in chain):
-                raise InputError(advice) from error
+                # The client's own words may quote a request, with its token.
+                raise InputError(without_secrets(advice)) from None
         raise
+
+
+def without_secrets(text: str) -> str:
+    return _SECRETS.sub("***", text)
 
 
 def _advice(name: str, revision: str | None) -> list[tuple[tuple[type[Exception], ...], str]]:
@@ -95,12 +103,19 @@ def _advice(name: str, revision: str | None) -> list[tuple[tuple[type[Exception]
         ),
         (
             (errors.HfHubHTTPError,),
-            f"The hub did not serve {name!r}. {choices} If the model is gated, {access}.",
+            f"The hub did not serve {name!r}. If it is busy, try again later. {choices} If the "
+            f"model is gated, {access}.",
         ),
         (
             (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled),
             f"{name} is not downloaded, and huggingface.co can't be reached. Connect to the "
             "network (and unset HF_HUB_OFFLINE), or give a folder that holds the model.",
+        ),
+        (
+            # The client passes on a proxy's refusal, and a download that broke off after retries.
+            (errors.HTTPError,),
+            f"The request for {name} failed. Check the network, any proxy and HF_TOKEN, and try "
+            "again.",
         ),
     ]
 

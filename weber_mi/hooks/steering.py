@@ -11,7 +11,6 @@ from torch import Tensor
 from weber_mi.core import progress
 from weber_mi.core.codes import Code, Direction
 from weber_mi.core.errors import InputError
-from weber_mi.core.layers import site
 from weber_mi.hooks.asking import Asked, Asker
 from weber_mi.hooks.batch import Cells
 from weber_mi.hooks.executor import Executor, Intervention
@@ -113,7 +112,7 @@ def _held_out(code: Code, value: float) -> bool:
 def _states(
     executor: Executor, asked: Sequence[Asked], code: Code
 ) -> Float[np.ndarray, "question width"]:
-    jobs = [Job(each.question.prompt[: each.operand.stop]) for each in asked]
+    jobs = [Job(a.question.prompt[: a.operand.stop], text=a.question.prompt) for a in asked]
     with progress.listening(None):
         return executor.states(jobs, [code.layer])[0].float().numpy()
 
@@ -161,7 +160,7 @@ def _add(
 
     plain = [each.question for each in asked]
     steered = [plain[i].edited(int(position[edit]), edit) for edit, i in enumerate(question)]
-    intervention = Intervention(code.layer, {site(code.layer, executor.n_blocks): add})
+    intervention = Intervention(code.layer, {executor.site(code.layer): add})
     logits = score(executor, [*plain, *steered], (), intervention).logit
     rows = pd.DataFrame([each.row for each in asked])[_KEPT].iloc[question].reset_index(drop=True)
     rows = rows.assign(position=position, layer=code.layer, direction=code.method)

@@ -1,0 +1,145 @@
+"""The forward passes that some jobs take: what they share, their batches, and the inputs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from weber_mi.core import journal, progress
+from weber_mi.core.errors import InputError, WeberError
+from weber_mi.core.layers import site
+from weber_mi.hooks.batch import Batch, Trunk
+from weber_mi.hooks.cpu_matmul import quick_products
+from weber_mi.hooks.devices import batch_budget, out_of_memory
+from weber_mi.hooks.half_precision import Hook, attention_in_fp32
+from weber_mi.hooks.kinds import kind_of
+from weber_mi.hooks.packing import Job, Sharing, next_batch, pack, trunk_length
+
+# Architectures that tests show to honour a tree mask. Others get plain batches.
+TREE_ARCHITECTURES = ("gpt2", "llama", "mistral", "qwen2")
+_ROW_TOKENS = 80
+_SHORTEST_TRUNK = 6
+"""A shorter one saves less than its own pass costs."""
+
+
+class Captured(Exception):
+    """Ends a forward pass early. `stop_at_layer` differs between TransformerLens versions."""
+
+
+class Passes:
+    """`config` is the transformers config, if the model has one. `hooks` are the user's."""
+
+    def __init__(self, model: Any, config: Any, jobs: Sequence[Job], hooks: Sequence[Hook]) -> None:
+        self.model, self.config, self.kind = model, config, kind_of(config)
+        self.device = next(model.parameters()).device
+        # In a decoder, no token depends on the text after it.
+        self.jobs = [job._replace(text=()) for job in jobs] if self.kind == "decoder" else jobs
+        self.longest = max((len(job.sequence) for job in self.jobs), default=0)
+        if self.longest > model.cfg.n_ctx:
+            raise InputError(
+                f"A prompt has {self.longest} tokens, but the model reads at most "
+                f"{model.cfg.n_ctx}. Shorten it."
+            )
+        self.sharing = self._sharing(hooks)
+
+    def each(
+        self, run: Callable[[Batch], None], kept: journal.Entry | None, *, unembeds: bool, held: int
+    ) -> None:
+        """Run each batch that isn't `kept`. Batches are halved once one runs out of memory.
+
+        `held` is the number of blocks whose activations are in memory at once.
+        """
+        tree = self.sharing == "tree"
+        before = self._trunk() if tree else None
+        trunk = 0 if before is None else before.length
+        rows = pack(self.jobs, self.sharing, min(trunk + _ROW_TOKENS, self.model.cfg.n_ctx))
+        rows.sort(key=lambda row: row.shape)
+        done, total = 0, sum(len(row.cells) - trunk for row in rows)
+        tokens, reads = batch_budget(self.model.cfg, self.device, self.longest + _ROW_TOKENS)
+        tokens //= held
+        while rows:
+            progress.advance(done, total)
+            group = next_batch(rows, tree, tokens, reads if unembeds else tokens, trunk)
+            size = sum(len(row.cells) - trunk for row in group)
+            try:
+                batch = Batch(group, before)
+                # A user's hook may do anything, such as collect values, so it always runs.
+                if kept and self.sharing != "none":
+                    kept.once(batch.jobs, partial(run, batch))
+                else:
+                    run(batch)
+            except (RuntimeError, MemoryError) as error:
+                if not out_of_memory(error):
+                    raise
+                if len(group) == 1:
+                    raise WeberError(
+                        f"{self.device} ran out of memory even for the smallest batch. Free it of "
+                        "other programs, or use another --device."
+                    ) from error
+                tokens = size // 2
+            else:
+                del rows[-len(group) :]
+                done += size
+        progress.advance(total, total)
+
+    def forward(
+        self, batch: Batch, hooks: Sequence[Hook], skipped: int = 0
+    ) -> Float[Tensor, "1 read vocab"]:
+        model, dtype = self.model, self.model.cfg.dtype
+        if model.training and self.config is not None:
+            raise InputError("The model is in training mode, with dropout on. Call model.eval().")
+        inputs = batch.tree_inputs(dtype) if self.sharing == "tree" else {}
+        if self.kind == "encoder-decoder":
+            inputs = batch.decoder_inputs(self.config.decoder_start_token_id)
+        options: dict[str, Any] = {name: value.to(self.device) for name, value in inputs.items()}
+        if self.config is not None:
+            options |= {"use_cache": False, "past_key_values": batch.before}
+        guards = attention_in_fp32(model, skipped) if dtype.itemsize < 4 else []
+        ids = torch.from_numpy(batch.ids[:, : batch.text_length or None]).to(self.device)
+        with _skipping(model, skipped), quick_products(self.device):
+            return model.run_with_hooks(ids.contiguous(), fwd_hooks=[*hooks, *guards], **options)
+
+    def _sharing(self, hooks: Sequence[Hook]) -> Sharing:
+        # A user's hook may index positions, so it must see each sequence alone and unpadded.
+        if hooks or any(point.fwd_hooks for point in self.model.hook_dict.values()):
+            return "none"
+        window = getattr(self.config, "sliding_window", None)
+        if window and window < self.longest + _ROW_TOKENS:
+            return "chain"
+        return "tree" if getattr(self.config, "model_type", "") in TREE_ARCHITECTURES else "chain"
+
+    def _trunk(self) -> Trunk | None:
+        """Run what all the jobs begin with, such as a system prompt, once."""
+        trunk, n_blocks = Trunk(trunk_length(self.jobs)), self.model.cfg.n_layers
+        if trunk.length < _SHORTEST_TRUNK or len(self.jobs) < 2:
+            return None
+
+        def stop(tensor: Tensor, hook: Any) -> None:
+            raise Captured
+
+        batch = Batch(pack([Job(self.jobs[0].tokens[: trunk.length])], "tree", trunk.length))
+        batch.before = trunk
+        with suppress(Captured), torch.no_grad():
+            self.forward(batch, [(site(n_blocks, n_blocks), stop)])
+        return trunk
+
+
+@contextmanager
+def _skipping(model: Any, count: int) -> Iterator[None]:
+    """Make the first blocks pass their input on. The bridge's `start_at_layer` still runs them."""
+    skipped = [model.blocks[i] for i in range(count)]
+
+    def pass_on(block: Any, stream: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return block.hook_out(stream)
+
+    for block in skipped:
+        vars(block)["forward"] = partial(pass_on, block)
+    try:
+        yield
+    finally:
+        for block in skipped:
+            del vars(block)["forward"]
