@@ -11,7 +11,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import torch
-from transformers import BertConfig, T5Config
 
 from conftest import ROOT
 from weber_mi.hooks import devices
@@ -126,12 +125,6 @@ def test_weights_that_would_be_left_random(refused, tiny_folder, tmp_path):
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 4}))
     assert "would be random" in refused("--model", folder)
-
-
-@pytest.mark.parametrize("config", [BertConfig, T5Config])
-def test_a_model_that_is_not_a_decoder(refused, tmp_path, config):
-    config().save_pretrained(tmp_path / "m")
-    assert "decoder-only" in refused("--model", tmp_path / "m")
 
 
 @pytest.mark.parametrize(

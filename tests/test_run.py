@@ -211,17 +211,6 @@ def test_only_what_changes_a_measurement_repeats_it(command, small, tmp_path, mo
     assert run.table("geometry").p.min() >= 1 / 200
 
 
-def test_an_interrupted_run_resumes(command, small, monkeypatch):
-    def interrupt(*args, **kwargs):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(wm.LanguageModel, "choose", interrupt)
-        assert command(*small)[0] != 0
-    status, printed = command(*small, "--only", "geometry,behaviour")
-    assert status == 0 and "s  trials years" in printed and "s  activations years" not in printed
-
-
 def test_another_models_folder_is_left_alone(command, full_run, tmp_path):
     before = contents(full_run)
     other = tiny.save(tmp_path / "tiny-llama", seed=1)

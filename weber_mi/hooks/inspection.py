@@ -13,6 +13,7 @@ from jaxtyping import Float
 from weber_mi.core.activations import Activations
 from weber_mi.core.errors import InputError, require
 from weber_mi.core.layers import site
+from weber_mi.core.scales import axis
 from weber_mi.hooks.encoding import Encoder
 from weber_mi.hooks.executor import Executor
 from weber_mi.hooks.packing import Job
@@ -99,7 +100,7 @@ def inspect(
     streams = [site(layer, n_blocks) for layer in range(n_blocks + 1)]
     patterns = [f"blocks.{block}.attn.hook_pattern" for block in range(n_blocks)]
     values = executor.record([Job(encoded.ids)], [*streams, *patterns]).values
-    targets, columns = np.log(probed.values), []
+    targets, columns = axis(probed.items), []
     for layer, name in enumerate(streams):
         weights, intercept = ridge(probed.centroids(layer), targets)
         columns.append(values[name].double().numpy() @ weights + intercept - targets.mean())

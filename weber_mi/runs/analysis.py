@@ -67,6 +67,8 @@ def _outputs(run: Run, tables: Tables) -> dict[str, bytes]:
 
 def require_measurements(run: Run) -> None:
     if not run.manifest.measurements:
+        for why in run.manifest.failed.values():
+            raise InputError(f"Nothing could be measured. {why}")
         raise InputError(
             f"{run.path} has no measurements to analyse. If its run was interrupted, repeat that "
             "command; otherwise choose stages and domains that go together."
@@ -96,7 +98,7 @@ def tabulate(run: Run, kept: Journal | None = None) -> dict[str, pd.DataFrame]:
 
 
 def warnings(run: Run, tables: Tables) -> list[str]:
-    return [*run.manifest.notes, *dict.fromkeys(_about_the_run(run, tables)), *cautions(tables)]
+    return [*run.manifest.notes, *_about_the_run(run, tables), *cautions(tables)]
 
 
 def _about_the_run(run: Run, tables: Tables) -> Iterator[str]:
@@ -114,12 +116,10 @@ def _about_the_run(run: Run, tables: Tables) -> Iterator[str]:
                 f"The verdicts on {name} rest on its {len(domain.items)} listed magnitudes, which "
                 "may confound the accounts. `weber-mi check --simulations 20` shows how far."
             )
-    # A control gives its own reason.
-    yield from (
-        why
-        for name, why in run.manifest.failed.items()
-        if name.count("/") < 2 or not name.startswith(("activations/", "scores/"))
-    )
+    left_out: dict[str, set[str]] = {}
+    for name, why in run.manifest.failed.items():
+        left_out.setdefault(why, set()).add(" of ".join(name.split("/")[:2]))
+    yield from (f"{why} Left out: {', '.join(sorted(names))}." for why, names in left_out.items())
 
 
 def _geometry_tables(run: Run, domain: str) -> Tables:
@@ -145,9 +145,11 @@ def _facts(run: Run) -> dict[str, str]:
     model, settings = run.manifest.model, run.manifest.settings
     form = {True: "the model's chat template", False: 'plain text, ending in "Answer:"'}
     measured_here = {
+        "Layers": model.kind != "decoder" and "those of the encoder, which reads whole sentences",
         "Probes begin with": model.bos,
-        "Questions are asked in": form[bool(model.chat_template)],
-        "The frequency account uses": "the model's own probabilities"
+        "Questions are asked in": bool(run.names("trials")) and form[bool(model.chat_template)],
+        "The frequency account uses": bool(run.names("scores"))
+        and "the model's own probabilities"
         + (f", and for numbers {settings.counts}" if settings.counts else ""),
         "Design": "quick" if settings.quick else "full",
     }
@@ -163,4 +165,4 @@ def _facts(run: Run) -> dict[str, str]:
         "Resampling": f"{settings.permutations:,} permutations, {settings.resamples:,} resamples",
         "Software": ", ".join(f"{name} {v}" for name, v in run.manifest.versions.items()),
     }
-    return {name: value for name, value in facts.items() if value}
+    return {name: str(value) for name, value in facts.items() if value}

@@ -28,6 +28,6 @@ def with_tokens(design: Probes, model: str, trust_remote_code: bool) -> pd.DataF
     source = resolve(model)
     from weber_mi.hooks.loading import load_encoder
 
-    by_item = read_probes(load_encoder(source), design.table)[1].groupby("item")
+    by_item = read_probes(load_encoder(source, trust_remote_code), design.table)[1].groupby("item")
     read = by_item["token"].unique().map(lambda tokens: " or ".join(map(repr, tokens)))
     return design.items.assign(n_tokens=by_item["n_tokens"].max(), read=read)

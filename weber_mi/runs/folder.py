@@ -31,6 +31,7 @@ class ModelRecord(BaseModel):
     label: str
     dtype: str
     device: str
+    kind: str = "decoder"
     bos: str | None = None
     """The token that opens a probe sentence."""
     chat_template: bool | None = None
@@ -47,7 +48,7 @@ class Manifest(BaseModel):
     measurements: dict[str, str] = {}
     """Each measurement's name and its file in cache/."""
     failed: dict[str, str] = {}
-    """Why a control's or a twin's measurement could not be taken."""
+    """Why a measurement could not be taken, or doesn't apply to this model."""
     imported_from: str | None = None
     notes: list[str] = []
     """What a reader must know about imported data."""

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
-from weber_mi.core.errors import WeberError
+from weber_mi.core.errors import NotApplicable, WeberError
+from weber_mi.core.journal import Store, keeping
 from weber_mi.core.progress import Step
 from weber_mi.hooks.sources import Source, resolve
 from weber_mi.runs import cache
-from weber_mi.runs.folder import MANIFEST, Manifest, ModelRecord, Run, earlier_run, locked, versions
+from weber_mi.runs.folder import Manifest, ModelRecord, Run, earlier_run, locked, versions
+from weber_mi.runs.journal import journal
 from weber_mi.runs.measurement import Measurement
 from weber_mi.runs.plan import plan
 from weber_mi.runs.settings import Settings
@@ -34,7 +36,7 @@ def measure(settings: Settings, out: Path | None = None, step: Step = nullcontex
     """The model is loaded only if something is missing, and nothing is written before it loads.
 
     The manifest is replaced only at the end, so an interrupted run leaves the folder's earlier
-    results whole, and its own finished measurements in the cache.
+    results whole, and its own work in the cache.
     """
     settings.check()
     source = resolve(settings.model, settings.revision)
@@ -49,35 +51,46 @@ def _measure(settings: Settings, source: Source, label: str, out: Path, step: St
     record = _record(source, label, settings, earlier)
     subject = settings.seed if settings.untrained else None
     run = Run(out, Manifest(settings=settings, model=record, versions=versions()))
-    manifest, models = run.manifest, _OneModel(source, record, step)
+    manifest, models = run.manifest, _OneModel(source, settings, record, step)
     manifest.outputs = earlier.manifest.outputs if earlier else []
 
+    def weights_for(dtype: str | None, twin: int | None) -> _Weights:
+        seed = subject if twin is None else twin
+        return _Weights(dtype or record.dtype, seed, settings.quantise if seed is None else None)
+
+    if not earlier:
+        # The plan depends on what kind of model this turns out to be.
+        models.get(weights_for(None, None))
+        run.save_manifest()
     for measurement in plan(run):
-        dtype = measurement.dtype or record.dtype
-        seed = subject if measurement.twin is None else measurement.twin
-        weights = _Weights(dtype, seed, settings.quantise if seed is None else None)
+        weights = weights_for(measurement.dtype, measurement.twin)
         file = out / "cache" / _file_name(measurement, source, weights, record.device)
         if not cache.is_whole(file):
             if not set(measurement.stages) & set(settings.stages):
                 continue
-            try:
-                result = models.take(measurement, weights)
-            except (WeberError, RuntimeError, TypeError) as error:
-                # The last two are how torch says that a device lacks a dtype.
-                if measurement.dtype is None and measurement.twin is None:
-                    raise
-                who = "The model" if measurement.twin is None else "An untrained twin"
-                manifest.failed[measurement.name] = f"{who} can't run in {dtype}: {error}"
-                continue
-            if not (out / MANIFEST).exists():
-                run.save_manifest()
-            cache.save(result, file)
+            with journal(out, file.stem) as kept:
+                try:
+                    cache.save(models.take(measurement, weights, kept), file)
+                except (WeberError, RuntimeError, TypeError) as error:
+                    manifest.failed[measurement.name] = _excuse(error, measurement, weights.dtype)
+                    continue
         manifest.measurements[measurement.name] = file.name
 
     if earlier and not models.used:
         # Nothing was measured now, so the record of how it was measured still holds.
         record.device, manifest.versions = earlier.manifest.model.device, earlier.manifest.versions
     return run
+
+
+def _excuse(error: Exception, measurement: Measurement, dtype: str) -> str:
+    """Why the run goes on without a measurement. Any other error ends it."""
+    if isinstance(error, NotApplicable):
+        return str(error)
+    if measurement.dtype is None and measurement.twin is None:
+        raise error
+    # A RuntimeError or a TypeError is how torch says that a device lacks a dtype.
+    who = "The model" if measurement.twin is None else "An untrained twin"
+    return f"{who} can't run in {dtype}: {error}"
 
 
 def _record(source: Source, label: str, settings: Settings, earlier: Run | None) -> ModelRecord:
@@ -97,29 +110,35 @@ def _record(source: Source, label: str, settings: Settings, earlier: Run | None)
 class _OneModel:
     """Loads the model when it is first needed, and never holds two versions of it."""
 
-    def __init__(self, source: Source, record: ModelRecord, step: Step) -> None:
-        self.source, self.record, self.step = source, record, step
+    def __init__(self, source: Source, settings: Settings, record: ModelRecord, step: Step) -> None:
+        self.source, self.settings, self.record, self.step = source, settings, record, step
         self.held: dict[_Weights, LanguageModel] = {}
         self.used = False
 
-    def take(self, measurement: Measurement, weights: _Weights) -> Any:
+    def take(self, measurement: Measurement, weights: _Weights, kept: Store) -> Any:
+        lm = self.get(weights)
+        with self.step(measurement.name.replace("/", " ")), keeping(kept):
+            return measurement.take(lm)
+
+    def get(self, weights: _Weights) -> "LanguageModel":
         if weights not in self.held:
             self.held.clear()
             gc.collect()
             how = "loading" if weights.untrained is None else "drawing an untrained"
             with self.step(f"{how} {self.source.label} in {weights.dtype}"):
                 self.held[weights] = self._load(weights)
-        with self.step(measurement.name.replace("/", " ")):
-            return measurement.take(self.held[weights])
+        return self.held[weights]
 
     def _load(self, weights: _Weights) -> "LanguageModel":
         from weber_mi.hooks.loading import load
 
-        lm, record = load(self.source, device=self.record.device, **weights._asdict()), self.record
+        record, trust = self.record, self.settings.trust_remote_code
+        lm = load(self.source, device=record.device, trust_remote_code=trust, **weights._asdict())
         shape = f"{lm.executor.n_blocks}x{lm.model.cfg.d_model}"
         record.architecture = f"{lm.executor.config.model_type} {shape}"
         record.parameters = lm.parameters
-        record.bos = lm.tokenizer.convert_ids_to_tokens(lm.encoder.bos)
+        record.kind, bos = lm.kind, lm.encoder.bos
+        record.bos = None if bos is None else lm.tokenizer.convert_ids_to_tokens(bos)
         record.chat_template = lm.encoder.has_chat_template
         self.used = True
         return lm
