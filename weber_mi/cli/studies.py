@@ -1,0 +1,135 @@
+"""The commands that concern several runs, the paper's data, or no model at all."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from weber_mi.cli import terminal
+from weber_mi.cli.options import Out, Permutations, Resamples, given
+from weber_mi.core.errors import InputError, WeberError
+
+
+def compare(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")],
+    out: Out,
+    exploratory: Annotated[
+        list[Path] | None, Option(help="A run that is shown but decides no hypothesis.")
+    ] = None,
+) -> None:
+    """Set runs side by side: programme-level verdicts, and the paper's figures and tables."""
+    from weber_mi.runs import compare
+
+    with terminal.step("comparing"):
+        tables = compare.compare(runs, exploratory or [], out)
+    terminal.table(tables["programme"][["hypothesis", "verdict", "evidence"]])
+    terminal.report(out)
+
+
+def sweep(
+    file: Annotated[Path, Argument(help="A TOML file that lists models, revisions and seeds.")],
+    out: Annotated[Path | None, Option(show_default="runs/FILE", help="For all the runs.")] = None,
+) -> None:
+    """Run a grid of models here or on Slurm, and compare them. Running it again resumes."""
+    import pandas as pd
+
+    from weber_mi.runs import sweep
+
+    out = out or Path("runs") / file.stem
+    outcomes = sweep.sweep(sweep.read_sweep(file), out, terminal.step)
+    terminal.table(pd.DataFrame(outcomes).drop(columns="note"))
+    failed = [f"{each.run}: {each.note}" for each in outcomes if each.status == "failed"]
+    if len(failed) < len(outcomes):
+        terminal.report(out / "compared")
+    if failed:
+        summary = (
+            f"{len(failed)} of {len(outcomes)} runs failed. Mend them, and repeat the command."
+        )
+        raise WeberError("\n".join([summary, *failed]))
+
+
+def reproduce(
+    repo: Annotated[
+        Path, Argument(metavar="PAPER_REPO", help="A clone of github.com/synthiumjp/weber.")
+    ],
+    out: Out,
+    permutations: Permutations = None,
+    resamples: Resamples = None,
+) -> None:
+    """Reanalyse the paper's published raw data, and check its printed numbers against it."""
+    from weber_mi.runs.paper import reproduce
+
+    resampling = given(permutations=permutations, resamples=resamples)
+    claims = reproduce.reproduce(repo, out, terminal.step, **resampling)
+    differing = claims[claims["status"] == "differs"]
+    terminal.table(differing[["model", "claim", "published", "recomputed"]])
+    counts = claims["status"].value_counts().get
+    terminal.say(
+        f"Of {len(claims)} printed numbers, {counts('agrees', 0)} agree, these {len(differing)} "
+        f"differ, and {counts('not_checked', 0)} could not be checked. tables/claims.csv says why."
+    )
+    terminal.report(out)
+
+
+def corpus(
+    paths: Annotated[
+        list[Path] | None,
+        Argument(metavar="[PATH]...", help="Text, JSONL or Parquet files, or folders of them."),
+    ] = None,
+    out: Annotated[Path, Option(help="The folder for the results.")] = Path("runs/corpus"),
+    counts: Annotated[Path | None, Option(help="A table of value and count instead.")] = None,
+    dataset: Annotated[str | None, Option(help="A Hugging Face data set instead.")] = None,
+    config: Annotated[str | None, Option(help="The data set's configuration.")] = None,
+    split: Annotated[str, Option(help="The data set's split.")] = "train",
+    documents: Annotated[
+        int | None, Option(min=1, help="Read only the data set's first documents.")
+    ] = None,
+    field: Annotated[str, Option(help="The column or JSON key that holds the text.")] = "text",
+) -> None:
+    """Count the integers 1-1000 in text, fit their distribution and test Benford's law."""
+    from weber_mi.analyses.corpus import corpus as analyse_counts
+    from weber_mi.runs import corpus_text
+    from weber_mi.runs.corpus import corpus_files, count_streams
+    from weber_mi.runs.corpus_counts import read_counts
+    from weber_mi.runs.outputs import OutputFolder
+
+    if sum(map(bool, (paths, counts, dataset))) != 1:
+        raise InputError("Give exactly one source: files, --counts or --dataset.")
+    if not dataset and (config or documents or split != "train"):
+        raise InputError("--config, --split and --documents go with --dataset. Drop them.")
+    folder = OutputFolder(out, "corpus")
+    with terminal.step("counting"):
+        if counts:
+            found = read_counts(counts)
+        elif dataset:
+            streams = corpus_text.dataset_streams(dataset, config, split, field, documents)
+            found = count_streams(streams)
+        else:
+            found = count_streams(corpus_text.file_streams(paths or [], field))
+    result = analyse_counts(found)
+    folder.publish(corpus_files(result, str(counts or dataset or ", ".join(map(str, paths or [])))))
+    terminal.say(*result.summary())
+    terminal.report(out)
+
+
+def power(
+    out: Annotated[Path | None, Option(help="A folder for tables/power.csv.")] = None,
+    simulations: Annotated[int, Option(min=1, help="For each effect size.")] = 5000,
+    seed: Annotated[int, Option(min=0)] = 42,
+) -> None:
+    """Simulate the power of H1, H2, H3 and H7."""
+    from weber_mi.analyses import power
+    from weber_mi.figures.cells import with_interval
+    from weber_mi.runs.outputs import OutputFolder, render
+
+    folder = OutputFolder(out, "power") if out else None
+    with terminal.step("simulating"):
+        table = power.power(simulations=simulations, seed=seed)
+    if folder:
+        folder.publish(render({"power": table}, []))
+    table = table.assign(power=with_interval(table.round(3), "power")).round(3)
+    terminal.table(table.drop(columns=["power_low", "power_high"]))
+    terminal.say(
+        "power: by the criterion of the paper's power analysis. formula: its closed form.",
+        "rule power: by the rule that decides the hypothesis, at one layer and domain.",
+    )
