@@ -104,11 +104,11 @@ def check(
 ) -> None:
     """Show a domain as it was read: items, tokens and prompts, and what they can tell apart."""
     from weber_mi.runs import check
-    from weber_mi.stimuli.domain import DEFAULTDOMAINS, get_domain
+    from weber_mi.stimuli.domain import DEFAULT_DOMAINS, get_domain
 
     spec = get_domain(domain)
     tasks, designs = check.tasks(spec, seed), check.designs(spec, quick=quick, seed=seed)
-    simulations = 20 * (domain in DEFAULTDOMAINS) if simulations is None else simulations
+    simulations = 20 * (domain in DEFAULT_DOMAINS) if simulations is None else simulations
     for name, design in designs.items():
         items = check.with_tokens(design, model, trust_remote_code) if model else design.items
         terminal.heading(f"The {name} design: {items['value'].nunique()} magnitudes")
