@@ -134,7 +134,7 @@ def test_a_mistake_in_toml_is_named(read, line, cause):
     ],
 )
 def test_a_column_settles_its_own_marks(column, values):
-    assert numbers(list(map(Cell, column))) == values
+    assert numbers(list(map(Cell, column)), delimiter=",") == values
 
 
 TEXTS = st.text(st.characters(categories=("L", "P", "S", "Nd")), min_size=1, max_size=8)
@@ -143,7 +143,7 @@ TEXTS = st.text(st.characters(categories=("L", "P", "S", "Nd")), min_size=1, max
 @fuzzed(40)
 @given(
     st.lists(st.tuples(TEXTS, st.integers(-(10**9), 10**9)), min_size=5, unique_by=lambda x: x[1]),
-    st.sampled_from([",.", ";,", "\t,", "\t.", ",,"]),
+    st.sampled_from([",.", ";,", "\t,", "\t.", ";."]),
     st.sampled_from(["", " ", "'", "mark"]),
     st.integers(0, 4),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),

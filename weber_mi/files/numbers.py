@@ -74,15 +74,15 @@ def _decimal_mark(
 ) -> str:
     """For a column whose only marks come before three digits, as in 1,000 and 1.125."""
     used = "," if "," in unclear[0].text else "."
+    as_thousands = "." if used == "," else ","
+    # A program that writes 1.250 also writes 5.000, so beside a bare 5 that zero hints at thousands.
+    hinted = len(unclear) < len(columns["."]) and any(re.search(r"0\D*$", c.text) for c in unclear)
     in_order = [mark for mark, values in columns.items() if _ordered(values)]
-    if len(unclear) > 1 and len(in_order) == 1:
+    if whole and (used == "," or hinted):
+        return as_thousands
+    if len(unclear) > 1 and in_order == [as_thousands if hinted else used]:
         return in_order[0]
-    # A program that writes 1.250 also writes 5.000, so beside a bare 5 that zero means thousands.
-    padded = any(re.search(r"0\D*$", cell.text) for cell in unclear)
-    plausible = not padded or len(unclear) == len(columns["."])
-    if whole and (used == "," or not plausible):
-        return "." if used == "," else ","
-    if used == "." and delimiter != ";" and plausible and not whole and in_order != [","]:
+    if (used, delimiter) == (".", ",") and not (whole or hinted or in_order == [","]):
         return "."
     raise InputError(
         f"{unclear[0].place}: {unclear[0].text!r} could be thousands or a decimal. Write it "
