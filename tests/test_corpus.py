@@ -67,7 +67,7 @@ def test_the_scanner_agrees_with_a_regular_expression(parts):
             text[match.end() :],
             int(match[0].replace(",", "")),
         )
-        stuck = re.search(r"a$|(?<![a.])\.$", before) or re.match(r"a|\.\d", after)
+        stuck = re.search(r"a\Z|(?<![a.])\.\Z", before) or re.match(r"a|\.\d", after)
         if not stuck and match[0][0] != "0" and value <= 1000:
             expected.append(value)
     assert mentions(text) == sorted(expected)

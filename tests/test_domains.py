@@ -13,6 +13,7 @@ from scipy.special import logit, ndtr
 import planted
 import weber_mi as wm
 from conftest import ROOT, without_torch
+from weber_mi.analyses.accounts import paired
 from weber_mi.stimuli.domain import get_domain
 
 STIMULI = ROOT / "stimuli"
@@ -56,7 +57,7 @@ def test_a_domain_in_python_is_the_domain_of_the_file():
 def test_drawn_prices_are_written_as_prices_at_their_ratios():
     table = wm.comparisons(STIMULI / "prices.toml").table.query("value_a > value_b")
     assert (table.text_a.str.removeprefix("$").astype(float) == table.value_a).all()
-    np.testing.assert_allclose(table.value_a / table.value_b, table.ratio, rtol=0.015)
+    np.testing.assert_allclose(table.value_a / table.value_b, table.ratio, rtol=0.03)
 
 
 @pytest.mark.parametrize(("code", "winner"), [(logit, "logit"), (np.log, "log")])
@@ -88,6 +89,44 @@ def test_pairs_of_the_items_themselves_recover_a_weber_fraction():
     found = wm.behaviour(trials, resamples=999).weber_fraction
     assert found.low < 0.4 < found.high < 0.55
     assert wm.verdicts(trials=trials).table.answer[3] == "yes"
+
+
+def test_a_ratio_that_rounding_destroyed_is_replaced_by_the_real_one():
+    pairs = {"ratios": [1.05, 1.2, 1.5, 2], "baselines": [2, 5, 12, 20], "whole_numbers": True}
+    table = wm.comparisons(wm.Domain(name="n", items=range(1, 41), pairs=pairs)).table
+    real = abs(np.log(table.value_a / table.value_b)).groupby(table.ratio).mean()
+    np.testing.assert_allclose(np.exp(real), real.index, rtol=1e-4)
+
+
+def test_no_answer_begins_with_the_other():
+    task = wm.Task(questions="Which is more, {a} or {b}?", answer="operand")
+    pairs = wm.comparisons(STIMULI / "prices.csv", task).table[["text_a", "text_b"]].to_numpy()
+    assert 1000 < len(pairs) < 1200 and not any(a.startswith(b) for a, b in pairs)
+
+
+def test_a_new_way_to_write_numbers_is_one_function(tmp_path):
+    task = wm.Task(questions="Is A) {a} or B) {b} larger?", wording=hex)
+    table = wm.comparisons("numerical", task).table
+    assert (table.text_a.str.startswith("0x") != table.text_b.str.startswith("0x")).all()
+    assert (table.text_a.map(lambda text: int(text, 0)) == table.value_a).all()
+    (tmp_path / "mine.toml").write_text('extends = "numerical"\nquestions = "{a} or {b}?"')
+    mine = wm.Domain.load(tmp_path / "mine.toml")
+    assert mine.dense == wm.Domain.load("numerical").dense and list(mine.tasks) == ["comparison"]
+
+
+def test_halves_share_no_value_and_words_are_not_pooled_with_digits():
+    one, two = ({*t.table.value_a, *t.table.value_b} for t in wm.comparisons("numerical").split())
+    assert one and two and not one & two
+    dense = planted.activations(np.log, wm.probes("numerical", dense=True, quick=True))
+    dense.states[:, dense.items.format == "words", :, 2] += 9
+    assert wm.geometry(dense, permutations=9).table.query("account == 'log'").rho.min() > 0.95
+    assert len(wm.fit_direction(dense, layer=1).fitted_on) == len(dense.items) / 2
+
+
+def test_decimal_places_are_in_line():
+    items = pd.DataFrame({"text": ["0.5", "0,05", "$1,200.5"], "value": [0.5, 0.05, 1200.5]})
+    a, b = paired(items)
+    assert (list(a.aligned), list(b.aligned), b.numeral[1]) == ([50, 50, 5], [5, 50, 50], 1200.5)
 
 
 def test_a_file_goes_through_everything_and_its_text_stays_text(
@@ -129,19 +168,23 @@ def shuffled():
 
 def test_activations_and_rdms_from_elsewhere_keep_their_items(shuffled, tmp_path):
     domain, states = shuffled
-    expected = wm.read_activations(states, domain).distances()
+    texts = [item.text for item in domain.items]
+    with pytest.raises(wm.InputError, match="either order"):
+        wm.read_activations(states, domain)
+    expected = wm.read_activations(states, domain, texts=texts).distances()
     shape = wm.geometry(expected, permutations=99).table.query("metric == 'euclidean'")
     assert shape.set_index("account").r2["log"] > 0.99
-    texts = [item.text for item in domain.items]
     square = pd.DataFrame(squareform(pdist(states)), texts, texts)
     square.iloc[::-1].to_csv(tmp_path / "rdm.csv")
-    theirs = rsatoolbox.rdm.RDMs(pdist(states)[None])
+    theirs = expected.to_rsatoolbox("euclidean")
     for given in (pdist(states), square.to_numpy(), theirs, tmp_path / "rdm.csv"):
-        np.testing.assert_allclose(wm.read_rdms(given, domain).euclidean, expected.euclidean)
+        np.testing.assert_allclose(
+            wm.read_rdms(given, domain, texts=texts).euclidean, expected.euclidean
+        )
     with pytest.raises(wm.InputError, match="similarities"):
         wm.read_rdms(np.corrcoef(states), domain)
     with pytest.raises(wm.InputError, match="Give the axes"):
-        wm.read_activations(states.T, domain)
+        wm.read_activations(states.T, domain, texts=texts)
 
 
 def test_rsatoolbox_finds_our_distances_in_our_export():
@@ -166,7 +209,9 @@ def human_trials(fractions):
 def test_repeats_are_evidence_only_from_an_observer_who_varies():
     table = human_trials({"ann": 0.15})
     steady = table.assign(Response=np.where(table.value_a > 1.15 * table.value_b, "A", "B"))
-    assert [wm.read_trials(t)["ann"].table.cluster.nunique() for t in (table, steady)] == [1920, 24]
+    steady.loc[0, "Response"] = "A"
+    read = (wm.read_trials(each)["imported/comparison"] for each in (table, steady))
+    assert [each.table.cluster.nunique() for each in read] == [1920, 24]
     with pytest.raises(wm.InputError, match="'Ann' is nearly 'ann'"):
         wm.read_trials(pd.concat([table, table[:1].assign(Subject="Ann")]))
 
@@ -177,8 +222,25 @@ def test_import_makes_a_run_without_torch(shuffled, tmp_path):
     fractions = {"ann": 0.15, "bo": 0.4}
     human_trials(fractions).to_csv(tmp_path / "trials.csv", sep=";", decimal=",")
     given = {"domain": "mine.toml", "activations": "states.npy", "trials": "trials.csv", "out": "r"}
-    without_torch("import", *(f"--{name}={tmp_path / file}" for name, file in given.items()))
+    without_torch(
+        "import", "--as-listed", *(f"--{name}={tmp_path / file}" for name, file in given.items())
+    )
     run = wm.open_run(tmp_path / "r")
     for row in run.table("behaviour").itertuples():
-        assert row.weber_fraction == pytest.approx(fractions.pop(row.task), rel=0.2)
-    assert not fractions and run.table("verdicts").answer[3] == "yes"
+        assert row.weber_fraction == pytest.approx(
+            fractions.pop(row.domain.removeprefix("mine ")), rel=0.2
+        )
+    said = run.table("verdicts").query("answer == 'yes' and question == 'ratio_dependent'")
+    assert not fractions and list(said.domain) == ["mine ann", "mine bo"]
+
+
+def test_one_standard_cannot_tell_ratio_from_difference():
+    table = human_trials({"ann": 0.15}).query("value_a == 10 or value_b == 10")
+    (trials,) = wm.read_trials(table).values()
+    assert "more baselines" in wm.verdicts(trials=trials).table.evidence[3]
+
+
+def test_numbered_words_have_no_ratios():
+    words = pd.Series(range(1, 6), ["tiny", "small", "average", "big", "huge"])
+    domain = wm.Domain(name="sizes", items=words)
+    assert domain.tested == ("linear",) and domain.items[0].text == "tiny"

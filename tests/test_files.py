@@ -65,8 +65,8 @@ def test_an_ordinary_file_gives_the_clean_result(read, content):
 
 def test_a_workbook_gives_the_text_that_it_shows(read):
     shown = {"A2": "0%", "A3": '"$"#,##0.00', "A4": "#,##0\\ [$€-407]", "A5": '0.0" kg"'}
-    rows = [["text", "value"], *([x, x] for x in (0.05, 1200, 7, 2.5, 9))]
-    assert list(read(workbook(rows, shown))) == ["5%", "$1,200.00", "7 €", "2.5 kg", "9"]
+    rows = [["text", "value"], *([x, x] for x in (0.125, 1200, 7, 2.5, 9))]
+    assert list(read(workbook(rows, shown))) == ["13%", "$1,200.00", "7 €", "2.5 kg", "9"]
     with pytest.raises(wm.InputError, match=r"row 2.*Format the column as Text"):
         read(workbook(rows, {"A2": "# ?/?"}))
 
@@ -93,9 +93,12 @@ def test_a_workbook_gives_the_text_that_it_shows(read):
         (b" " * (2**22 + 1), "over the limit of 4 MiB"),
         (FIVE.replace("a,", "5 км,").encode("cp1251"), "Save it as UTF-8"),
         (workbook([["text", "value"]])[:-40], "can't be read as an .xlsx"),
-        ("text,value,unit\n1 g,1,g\n5 g,5,g\n2 kg,2,kg\n7 kg,7,kg\n9 kg,9,kg", "one base unit"),
+        ("text,value\n1 g,1\n5 g,5\n2 kg,2\n7 kg,7\nhalf a kilo,0.5", "one base unit"),
+        (FIVE + "f,10\N{SUPERSCRIPT TWO}", "row 7: .* is not a number"),
+        (FIVE + "f,20%", "row 7: '20%' is not in the unit of '1'"),
+        (FIVE.replace("a,", "5 °C,").encode("mac_roman"), "Save it as UTF-8"),
     ],
-    ids=range(20),
+    ids=range(23),
 )
 def test_an_unclear_file_is_refused_with_its_row_and_the_cause(read, content, cause):
     with pytest.raises(wm.InputError, match=cause):
@@ -113,6 +116,7 @@ def test_an_unclear_file_is_refused_with_its_row_and_the_cause(read, content, ca
         ('scales = ["log"]', "'0' is not above zero"),
         ('scales = ["logit"]', "bounds = "),
         ('scales = ["logit"]\nbounds = [0, 9]', "'0' is not between 0 and 9"),
+        ('questions = "Is {a} or {b} cheaper?"', 'Say asks = "smaller"'),
         ("ratios = [1,5]", "greater than 1"),
         ("scales = log", "not valid TOML"),
     ],
@@ -151,7 +155,7 @@ TEXTS = st.text(st.characters(categories=("L", "P", "S", "Nd")), min_size=1, max
 def test_a_table_is_never_misread(read, rows, marks, group, decimals, encoding):
     (delimiter, mark), text = marks, io.StringIO()
     style = str.maketrans({".": mark, ",": group.replace("mark", ".,".replace(mark, ""))})
-    items = {f"{i}:{name}": n / 10**decimals for i, (name, n) in enumerate(rows)}
+    items = {f"{i}.5:{name}": n / 10**decimals for i, (name, n) in enumerate(rows)}
     written = [(name, f"{x:,.{decimals}f}".translate(style)) for name, x in items.items()]
     csv.writer(text, delimiter=delimiter).writerows([("text", "value"), *written])
     try:

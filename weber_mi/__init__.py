@@ -1,46 +1,23 @@
 """Psychophysics of magnitude in language models.
 
-Names are imported on first use, so that only `load` and `wrap` pay for torch.
+__init__.pyi lists the public names. Each is imported on first use,
+so that only `load` and `wrap` pay for torch.
 """
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-_HOMES = {
-    "load": "hooks.loading",
-    "wrap": "hooks.loading",
-    "LanguageModel": "hooks.model",
-    "Domain": "stimuli.domain",
-    "probes": "stimuli.probes",
-    "comparisons": "stimuli.comparisons",
-    "Activations": "core.activations",
-    "Direction": "core.codes",
-    "Estimate": "core.estimate",
-    "InputError": "core.errors",
-    "WeberError": "core.errors",
-    "geometry": "analyses.geometry",
-    "behaviour": "analyses.behaviour",
-    "precision": "analyses.precision",
-    "fit_direction": "analyses.directions",
-    "fit_subspace": "analyses.directions",
-    "fit_curve": "analyses.directions",
-    "causal": "analyses.causal",
-    "effects": "analyses.effects",
-    "rivals": "analyses.rivals",
-    "verdicts": "analyses.verdicts",
-    "read_activations": "analyses.imported_states",
-    "read_rdms": "analyses.imported_states",
-    "read_trials": "analyses.imported_trials",
-    "plot": "figures.plot",
-    "open_run": "runs.folder",
-}
+_STUB = ast.parse(Path(__file__).with_suffix(".pyi").read_bytes()).body
+_HOMES = {each.name: line.module for line in _STUB for each in line.names}
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'weber_mi' has no attribute {name!r}")
-    return getattr(import_module(f"weber_mi.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,7 @@
 """Rival accounts of the distances between magnitudes. Each is a small function of two tables.
 
 Row by row, `a` and `b` hold the two items of each pair, with the columns text, value, unit,
-n_tokens, numeral (the digits of the text's first number), position (in the sorted list) and, where
+n_tokens, numeral (the text's first number), position (in the sorted list) and, where
 they are known or tested, frequency (as a log), log and logit. An account returns how far apart it
 puts each pair, as
 
@@ -23,6 +23,7 @@ from scipy.interpolate import BSpline
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.scales import axis, scales
+from weber_mi.files.numbers import readings
 from weber_mi.stimuli.items import NUMERAL
 
 Items: TypeAlias = pd.DataFrame
@@ -76,7 +77,7 @@ ACCOUNTS: dict[str, Account] = {
     "spline": spline,
     "position": lambda a, b: abs(a["position"] - b["position"]),
     "frequency": lambda a, b: abs(a["frequency"] - b["frequency"]),
-    "digit_count": lambda a, b: abs(_digit_count(a) - _digit_count(b)),
+    "digit_count": lambda a, b: abs(a["digit_count"] - b["digit_count"]),
     "token_count": lambda a, b: abs(a["n_tokens"] - b["n_tokens"]),
     "edit_distance": lambda a, b: cpdist(
         list(a["text"]), list(b["text"]), scorer=Levenshtein.distance
@@ -92,8 +93,13 @@ def paired(items: Items) -> tuple[Items, Items]:
     """The first and the second item of every pair, in the order of an RDM."""
     absent = {name: np.nan for name in ("n_tokens", "frequency") if name not in items}
     absent |= {} if "unit" in items else {"unit": 0}
+    written = items["text"].map(_numeral)
+    decimals = min(9, written.str.partition(".")[2].str.len().max())
     items = items.assign(
-        numeral=items["text"].map(_numeral),
+        numeral=written.astype(float),
+        digit_count=written.str.count(r"\d"),
+        # All the numerals with their decimal points in line, so that their places correspond.
+        aligned=(written.astype(float) * 10.0**decimals).round() % 10**_PLACES,
         position=items["value"].rank(),
         **absent,
         **{name: scales(items).get(name, np.nan) for name in ("log", "logit")},
@@ -125,7 +131,7 @@ def surface(items: Items) -> Terms:
     """What the spelling alone predicts. Each pairing of digit counts, or of units, has a level."""
     a, b = paired(items)
     terms = digits(a, b) + [ACCOUNTS[name](a, b) for name in ("token_count", "edit_distance")]
-    for kinds in ([_digit_count(a), _digit_count(b)], [a["unit"], b["unit"]]):
+    for kinds in ([a["digit_count"], b["digit_count"]], [a["unit"], b["unit"]]):
         codes = pd.factorize(np.concatenate(kinds), use_na_sentinel=False)[0].reshape(2, -1)
         pairing = codes.min(axis=0) * (codes.max() + 1) + codes.max(axis=0)
         terms += [pairing == level for level in np.unique(pairing)[1:]]
@@ -147,18 +153,18 @@ def _broken(terms: Terms) -> bool:
     return bool(np.isinf(terms).any() or np.ptp(1 * np.isnan(terms), axis=1).any())
 
 
-def _numeral(text: str) -> float:
-    found = re.search(NUMERAL, text)
-    return float(re.sub(r"\D", "", found[0])[:18]) if found else 0.0
-
-
-def _digit_count(items: Items) -> Float[np.ndarray, " pair"]:
-    return np.floor(np.log10(items["numeral"].to_numpy().clip(1))) + 1
+def _numeral(text: str) -> str:
+    """The first number, with a decimal point and no separators."""
+    if not (found := re.search(NUMERAL, text)):
+        return "0"
+    marks = readings(found[0]) or {".": 0}
+    digits = re.sub(r"[^\d.]" if "." in marks else r"[^\d,]", "", found[0]).replace(",", ".")
+    return ".".join(digits.split(".")[:2])
 
 
 def _digits(items: Items) -> Terms:
     """From the units up, with leading zeros."""
-    return items["numeral"].to_numpy(np.int64) // 10 ** np.arange(_PLACES)[:, None] % 10
+    return items["aligned"].to_numpy(np.int64) // 10 ** np.arange(_PLACES)[:, None] % 10
 
 
 def _around(gap: Any, period: int) -> Any:

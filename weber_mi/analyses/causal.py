@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from weber_mi.analyses.trials import one_option
+from weber_mi.analyses import trials
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tabular import Result, Steering
 from weber_mi.stats import intervals
@@ -55,8 +55,9 @@ def causal(steering: Steering) -> Causal:
 def _doses(condition: pd.DataFrame) -> Iterator[dict[str, Any]]:
     random = condition[condition["control"] >= 0]
     for dose, part in condition[condition["control"] < 0].groupby("dose"):
-        # A prompt that the design repeats is one observation.
-        clusters, size = pd.factorize(part["prompt"])[0], part["size"].to_numpy()
+        # A pair is one observation, however it is asked. The paper's records have only prompts.
+        clusters = trials.clusters(part) if "text_b" in part else pd.factorize(part["prompt"])[0]
+        size = part["size"].to_numpy()
         specificity, null_size, exceeding = Estimate(np.nan), np.nan, np.nan
         if dose in random["dose"].to_numpy():
             null = random.pivot(columns="control", values="size").loc[part.index].to_numpy()
@@ -69,7 +70,7 @@ def _doses(condition: pd.DataFrame) -> Iterator[dict[str, Any]]:
             "dose": dose,
             "n": len(part),
             "p_before": part["p_before"].mean(),
-            "one_option": one_option(part["logit_before"] > 0, part["key"]),
+            "one_option": trials.one_option(part["logit_before"] > 0, part["key"]),
             **intervals.mean(part["delta_p"].to_numpy(), clusters).columns("delta_p"),
             **pushed.columns("delta_p_pushed"),
             "abs_delta_p": size.mean(),

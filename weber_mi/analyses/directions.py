@@ -41,6 +41,7 @@ def fit_direction(
     """The direction of log magnitude among the centroids, by "ridge" (alpha 1) or "pc1"."""
     if method not in METHODS:
         raise unknown("method", method, METHODS)
+    activations = activations.in_digits()
     centroids, origin = _centroids(activations, layer, method)
     targets, rng = axis(activations.items), np.random.default_rng(seed)
     fits = [METHODS[method][0](centroids, targets)]
@@ -63,6 +64,7 @@ def fit_direction(
 
 def fit_subspace(activations: Activations, *, layer: int, rank: int = 4) -> Subspace:
     """The first `rank` principal components of the centroids."""
+    activations = activations.in_digits()
     centroids, origin = _centroids(activations, layer, "subspace")
     _, sizes, axes = np.linalg.svd(centroids - origin["centre"], full_matrices=False)
     if not 1 <= rank <= (most := int((sizes > 1e-9 * sizes[0]).sum())):
@@ -77,6 +79,7 @@ def fit_curve(activations: Activations, *, layer: int, degree: int | None = None
     The degree that best predicts a state left out is too stiff to steer with, since the model also
     reads detail that looks like noise. Choose it by steering instead, on half of `task.split()`.
     """
+    activations = activations.in_digits()
     centroids, origin = _centroids(activations, layer, "curve")
     count = len(set(activations.values))
     degree = int(np.clip(count // 4, 1, _HIGHEST_DEGREE)) if degree is None else degree

@@ -44,7 +44,7 @@ def effects(shifts: Shifts) -> Effects:
     # proper score shows the loss.
     lost = log_expit(-before) - log_expit(-after)
     table = table.assign(
-        change=lost.where(table["dose"] == "ablated", after - before),
+        change=lost.where(table["dose"].isin(["ablated", "worse"]), after - before),
         delta_p=table["expected"] * (expit(table["logit"]) - expit(table["logit_before"])),
     )
     keys = [*CONDITION, "dose"]

@@ -47,8 +47,10 @@ def geometry(
 ) -> Geometry:
     """RSA with Mantel tests, and the linear, log and power fits, at every layer.
 
-    So too for those of the `rivals` that have no weights to fit. `wm.rivals` scores them all.
+    So too for those of the `rivals` that have no weights to fit: by default the built-in accounts.
+    `wm.rivals` scores them all. A dense design's number words are left out.
     """
+    data = data.in_digits()
     distances = data.distances()
     values, layers = distances.values, np.arange(distances.n_blocks + 1)
     if len(np.unique(values)) < 4:

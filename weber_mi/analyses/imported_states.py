@@ -1,5 +1,6 @@
 """Activations and RDMs that were made elsewhere, as ordinary measurements."""
 
+from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -18,15 +19,21 @@ STAND_IN = "One set of RDMs was given. It stands in for both the cosine and the 
 
 
 def read_activations(
-    states: Any, domain: str | Path | Domain, *, model: str = "imported"
+    states: Any,
+    domain: str | Path | Domain,
+    *,
+    texts: Sequence[str] | None = None,
+    model: str = "imported",
 ) -> Activations:
-    """From an array, a tensor or a file, with the items in the order in which the domain has them.
+    """From an array, a tensor or a file. `texts` gives the order of its items.
 
     The axes are layer, item, carrier and width; or layer, item and width; or item and width. Layer
-    0 should be the embedding.
+    0 should be the embedding. Without `texts`, the items run from small to large.
     """
     spec, given = get_domain(domain), _array(states)
-    order, count = _order(spec), len(spec.items)
+    if hasattr(states, "columns") and all(isinstance(label, str) for label in states.index):
+        texts = list(states.index)
+    order, count = _order(spec, texts), len(spec.items)
     array = given[None] if given.ndim == 2 else given
     array = array[:, :, None] if array.ndim == 3 else array
     if array.ndim != 4 or array.shape[1] != count or array.shape[-1] < 2:
@@ -43,8 +50,14 @@ def read_activations(
     return Activations(array[:, order], items, probes.assign(**unknown), spec.name, model)
 
 
-def read_rdms(rdms: Any, domain: str | Path | Domain, *, model: str = "imported") -> Distances:
-    """From one RDM or one for each layer, square or condensed, in the domain's order of items.
+def read_rdms(
+    rdms: Any,
+    domain: str | Path | Domain,
+    *,
+    texts: Sequence[str] | None = None,
+    model: str = "imported",
+) -> Distances:
+    """From one RDM or one for each layer, square or condensed. `texts` is as for activations.
 
     They may be an array, rsatoolbox's RDMs, an array's file, or a square table whose rows and
     columns are headed by the items' texts. Whatever they measure, they stand in for both the cosine
@@ -52,7 +65,12 @@ def read_rdms(rdms: Any, domain: str | Path | Domain, *, model: str = "imported"
     """
     spec = get_domain(domain)
     if isinstance(rdms, str | Path) and Path(rdms).suffix not in (".npy", ".safetensors"):
-        rdms = _square_table(Path(rdms), [item.text for item in spec.items])
+        texts = [item.text for item in spec.items]
+        rdms = _square_table(Path(rdms), texts)
+    if hasattr(rdms, "columns") and all(isinstance(label, str) for label in rdms.columns):
+        texts = list(rdms.columns)
+        rdms = rdms.loc[texts] if set(rdms.index) == set(texts) else rdms
+    texts = getattr(rdms, "pattern_descriptors", {}).get("text", texts)
     array, n = _array(getattr(rdms, "dissimilarities", rdms)).astype(float), len(spec.items)
     first, second = np.triu_indices(n, 1)
     if array.shape[-1:] == first.shape and array.ndim <= 2:
@@ -70,16 +88,26 @@ def read_rdms(rdms: Any, domain: str | Path | Domain, *, model: str = "imported"
     if not rounding or any(np.abs(fault).max() > rounding for fault in faults):
         raise InputError(
             "Distances are symmetric, zero on the diagonal, and not negative. If these are "
-            "similarities, subtract them from their maximum."
+            "similarities, subtract them from their maximum. If they are cross-validated, and "
+            "dip below zero, clip them there."
         )
-    order = _order(spec)
+    order = _order(spec, texts)
     distances = squares[:, order[first], order[second]].clip(0)
     return Distances(distances, distances, spec.table(), spec.name, model)
 
 
-def _order(domain: Domain) -> np.ndarray:
-    """Where each item, from small to large, is listed."""
-    return np.argsort([item.value for item in domain.items])
+def _order(domain: Domain, texts: Sequence[str] | None) -> np.ndarray:
+    """Where each item, from small to large, lies in the array."""
+    rising, listed = list(domain.table()["text"]), [item.text for item in domain.items]
+    if texts is None and listed != rising:
+        raise InputError(
+            f"{domain.name} doesn't list its items from small to large, as wm.probes does, so the "
+            "array could be in either order. Say which, with --as-listed or texts=, or sort both."
+        )
+    given = rising if texts is None else list(texts)
+    if sorted(given) != sorted(rising):
+        raise InputError(f"The texts must be those of {domain.name}, each once.")
+    return np.array([given.index(text) for text in rising])
 
 
 def _square_table(path: Path, texts: list[str]) -> np.ndarray:

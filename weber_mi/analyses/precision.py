@@ -33,7 +33,7 @@ class Precision(Result):
 
 def precision(data: Activations | Distances) -> Precision:
     """Raw and normalised precision, with their gradients and exponents, at every layer."""
-    distances = data.distances()
+    distances = data.in_digits().distances()
     order = np.argsort(distances.values)
     values = distances.values[order]
     if len(values) < 4 or not np.diff(values).all():

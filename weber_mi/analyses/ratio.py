@@ -13,9 +13,12 @@ from weber_mi.core.tabular import Trials
 from weber_mi.stats import intervals
 from weber_mi.stats.choices import ChoiceFit, auc, fit_choices
 from weber_mi.stats.intervals import Clusters
+from weber_mi.stats.mantel import spearman
 
 FEWEST_PAIRS = 30
 """For a format's Weber fraction, and for a test of the whole task."""
+_ALIKE = 0.95
+"""Above this `overlap`, Spearman's rho of ratio with difference, only a curve's shape is tested."""
 _NEGLIGIBLE = 1e-3
 """Fits to choices that are nearly all right differ by this many nats a trial for no reason."""
 
@@ -47,11 +50,12 @@ def ratio_tables(trials: Trials) -> Tables:
         for i, rival in enumerate((by_difference, by_sign)):
             lead[i, part.index] = by_ratio.log_likelihoods - rival.log_likelihoods
         formats.append({**index, "format": name, **_format_row(part, by_ratio)})
-    pairs = clusters(table)
+    pairs, a_all, b_all = clusters(table), table["value_a"], table["value_b"]
     row = {
         **index,
         "asks": "larger" if table["favours"].iloc[0] > 0 else "smaller",
         "pairs": pairs.max() + 1,
+        "overlap": spearman(*(abs(x.to_numpy()) for x in (np.log(a_all / b_all), a_all - b_all))),
         "one_option": one_option(table["says_a"], table["key"]),
         **_skill(table, pairs),
         **intervals.mean(lead[0], pairs).columns("lead"),
@@ -72,6 +76,9 @@ def ratio_answer(ratio: pd.DataFrame) -> Answer:
         return Answer("cannot_tell", f"The choices can't be told from guesses ({area}).")
     if task["pairs"] < FEWEST_PAIRS:
         return Answer("cannot_tell", f"There are fewer than {FEWEST_PAIRS} pairs ({area}).")
+    if not task["overlap"] < _ALIKE:
+        why = "Ratio and difference rank these pairs alike, so it takes more baselines"
+        return Answer("cannot_tell", f"{why} ({area}).")
     if not task["graded_low"] > _NEGLIGIBLE:
         return Answer(
             "cannot_tell", f"Errors are not shown to be likelier on close pairs ({area})."

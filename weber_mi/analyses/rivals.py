@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from weber_mi.analyses.accounts import ACCOUNTS, Account, predictions
-from weber_mi.analyses.summaries import Summary, in_digits, mean_rdm, summarise
+from weber_mi.analyses.summaries import Summary, mean_rdm, summarise
 from weber_mi.core.activations import Activations, Distances, rdm
-from weber_mi.core.errors import require
+from weber_mi.core.errors import InputError, require
 from weber_mi.core.layers import primary_layers
 from weber_mi.core.scales import axis, scales
 from weber_mi.core.tabular import Result
@@ -45,7 +45,9 @@ def rivals(data: Activations | Distances, accounts: Mapping[str, Account] | None
     """
     require(data, Activations | Distances, "the result of lm.capture")
     require(accounts or {}, Mapping, 'the accounts by name, as {"mine": function}')
-    distances = in_digits(data.distances())
+    for name in set(accounts or {}) & set(ACCOUNTS):
+        raise InputError(f"There is a built-in account called {name!r}. Give yours another name.")
+    distances = data.distances().in_digits()
     table = score_accounts(summarise(distances), {**ACCOUNTS, **(accounts or {})})
     table.insert(0, "domain", data.domain)
     ceiling = (

@@ -10,7 +10,6 @@ from scipy.spatial.distance import squareform
 from weber_mi.core.activations import Distances
 from weber_mi.core.errors import InputError
 from weber_mi.core.layers import primary_layers
-from weber_mi.stats.jackknife import pairs_among
 
 FEWEST_ITEMS = 10
 
@@ -26,23 +25,13 @@ class Summary:
 
 
 def summarise(distances: Distances) -> Summary:
-    layers, digits = primary_layers(distances.n_blocks), in_digits(distances)
+    layers, digits = primary_layers(distances.n_blocks), distances.in_digits()
     if len(np.unique(digits.values)) < FEWEST_ITEMS:
         raise InputError(f"This needs at least {FEWEST_ITEMS} different magnitudes.")
     within = across = mean_rdm(digits.cosine[layers])
     if has_words := len(digits.items) < len(distances.items):
         across = mean_rdm(np.stack([_across_formats(distances, layer) for layer in layers]))
     return Summary(digits.items, within, across, has_words)
-
-
-def in_digits(distances: Distances) -> Distances:
-    """Without the dense design's number words."""
-    if "format" not in distances.items:
-        return distances
-    kept = (distances.items["format"] == "digits").to_numpy()
-    pairs, items = pairs_among(kept), distances.items[kept].reset_index(drop=True)
-    cosine, euclidean = distances.cosine[:, pairs], distances.euclidean[:, pairs]
-    return Distances(cosine, euclidean, items, distances.domain, distances.model)
 
 
 def mean_rdm(rdms: Float[np.ndarray, "layer pair"]) -> Float[np.ndarray, " pair"]:

@@ -50,6 +50,9 @@ def verdicts(
     domains = {*([data.domain] if data else []), *(d for t in tables for d in set(t["domain"]))}
     if len(domains) != 1:
         raise InputError(f"Verdicts need measurements of one domain, and got {sorted(domains)}.")
+    models = {m for t in tables for m in t.get("model", ())} | ({data.model} if data else set())
+    if len(models) > 1:
+        raise InputError(f"Verdicts need measurements of one model, and got {sorted(models)}.")
     (domain,), answers = domains, dict.fromkeys(QUESTIONS, _UNMEASURED)
     support = stack([*map(ratio_tables, trials), effects(shifts).tables() if shifts else {}])
     if data and len(set(data.values)) < FEWEST_ITEMS:

@@ -117,15 +117,15 @@ def check(
         f"Scales: {', '.join(spec.tested)}", "Carriers:", *(f"  {c}" for c in spec.carriers)
     )
     terminal.table(tasks)
+    if "log" in spec.tested and domain not in DEFAULT_DOMAINS:
+        terminal.say('Logs and ratios need a true zero. Without one, set scales = ["linear"].')
     if not simulations:
         terminal.say("--simulations 20 shows what these items can tell apart.")
 
 
 def import_(
     out: Out,
-    domain: Annotated[
-        str | None, Option(help="The magnitudes, in the arrays' order. A file or a built-in name.")
-    ] = None,
+    domain: Annotated[str | None, Option(help="The magnitudes. A file or a built-in name.")] = None,
     activations: Annotated[
         Path | None, Option(help=".npy or .safetensors: (layer,) item, (carrier,) width.")
     ] = None,
@@ -136,11 +136,17 @@ def import_(
         Path | None, Option(help="A table of value_a, value_b and choice, or logp_a and logp_b.")
     ] = None,
     name: Annotated[str | None, Option(help="Of the model or the observers.")] = None,
+    as_listed: Annotated[
+        bool,
+        Option("--as-listed", help="The array follows the domain's file, which is not sorted."),
+    ] = False,
 ) -> None:
     """Analyse activations, RDMs or trials that were made elsewhere."""
     from weber_mi.runs.imported import imported_run
 
-    terminal.analyse_and_summarise(imported_run(out, domain, activations, rdms, trials, name))
+    terminal.analyse_and_summarise(
+        imported_run(out, domain, activations, rdms, trials, name, as_listed)
+    )
 
 
 def selftest(

@@ -53,6 +53,13 @@ class Distances:
         """Itself, so that an analysis takes activations and distances alike."""
         return self
 
+    def in_digits(self) -> Self:
+        """Without the dense design's number words, which must not be pooled with the digits."""
+        count = _digit_items(self.items)
+        pairs = np.triu_indices(len(self.items), 1)[1] < count
+        cosine, euclidean = self.cosine[:, pairs], self.euclidean[:, pairs]
+        return replace(self, cosine=cosine, euclidean=euclidean, items=self.items[:count])
+
     def to_rsatoolbox(self, metric: Metric = "cosine") -> Any:
         """An RDM for each layer, with the items' texts and values as its patterns."""
         return _rsatoolbox().rdm.RDMs(
@@ -126,6 +133,13 @@ class Activations:
             else self._layers[layers].tolist(),
         )
 
+    def in_digits(self) -> Self:
+        """Without the dense design's number words, which must not be pooled with the digits."""
+        if (count := _digit_items(self.items)) == len(self.items):
+            return self
+        probes = self.probes[self.probes["item"] < count]
+        return replace(self, states=self.states[:, :count], items=self.items[:count], probes=probes)
+
     def to_numpy(self) -> Float[np.ndarray, "layer item carrier width"]:
         """A copy, in FP32 at least."""
         return self.states.astype(np.result_type(self.states, np.float32))
@@ -168,6 +182,11 @@ class Activations:
         )
         items = self.items.assign(n_tokens=self.probes.groupby("item")["n_tokens"].max().to_numpy())
         return Distances(cosine, euclidean, items, self.domain, self.model)
+
+
+def _digit_items(items: pd.DataFrame) -> int:
+    """They come first."""
+    return int((items["format"] == "digits").sum()) if "format" in items else len(items)
 
 
 def _rsatoolbox() -> Any:

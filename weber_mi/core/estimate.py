@@ -25,6 +25,8 @@ class Estimate:
     @classmethod
     def of(cls, row: Any, name: str) -> Self:
         """From a row with the `columns` of that name."""
+        if isnan(row[name]):
+            return cls.refused("the table has no value for it")
         return cls(row[name], row[f"{name}_low"], row[f"{name}_high"])
 
     def columns(self, name: str) -> dict[str, float]:

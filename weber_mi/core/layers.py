@@ -19,5 +19,8 @@ def site(layer: int, n_blocks: int) -> str:
 
 
 def primary_layers(n_blocks: int) -> range:
-    """The layers that decide hypotheses: the upper half without the last, 16-31 of 32."""
-    return range(n_blocks // 2, max(n_blocks, 1))
+    """The layers that decide hypotheses: the upper half without the last, 16-31 of 32.
+
+    Where that would leave only the embedding, it is the last.
+    """
+    return range(n_blocks // 2, n_blocks) if n_blocks > 1 else range(n_blocks, n_blocks + 1)

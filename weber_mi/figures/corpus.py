@@ -4,7 +4,6 @@ from weber_mi.analyses.tables import Tables
 from weber_mi.figures import style
 
 NAME = "figure_6_corpus"
-CAPTION = "How often each integer is mentioned, and its leading digit."
 _CURVES = (
     ("power", "likelihood", style.BLUE, "-"),
     ("power", "least_squares", style.GREEN, "--"),

@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import Float
 
 from weber_mi.analyses.rivals import fitted_gaps
-from weber_mi.analyses.summaries import in_digits
 from weber_mi.analyses.tables import Tables, rows
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.layers import primary_layers
@@ -15,7 +14,7 @@ from weber_mi.core.layers import primary_layers
 
 def explored(data: Activations | Distances, tables: Tables) -> dict[str, Any]:
     """One domain. Distances are rounded to a byte, which is all that a picture needs."""
-    distances = in_digits(data.distances())
+    distances = data.in_digits().distances()
     line = rows(tables, "number_line", domain=data.domain)
     steering = rows(tables, "steering", domain=data.domain, direction="ridge", dose=1)
     effect = ["layer", "delta_p_pushed", "delta_p_pushed_low", "delta_p_pushed_high"]

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from weber_mi.core.errors import InputError
 
+UNKNOWN_FORMAT = "\0"
+"""Begins the text of a workbook's cell whose look we can't reproduce, such as a date."""
 _MINUS = dict.fromkeys(map(ord, "\N{MINUS SIGN}\N{EN DASH}"), "-")
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}"
 _PARTS = re.compile(r"([-+]?) ?(\D??) ?([-+]?)([\d.,][\d.,'’ ]*?)(e[-+]?\d{1,3})? ?(\D?)")  # noqa: RUF001
@@ -25,6 +27,9 @@ class Cell(NamedTuple):
 
 def readings(text: str) -> dict[str, float]:
     """The number under each decimal mark with which the text makes sense."""
+    if any(unicodedata.category(each) == "No" for each in text):
+        # Normalising would turn a superscript into a digit.
+        return {}
     text = unicodedata.normalize("NFKC", text).translate(_MINUS).strip().lstrip("'").lower()
     text = f"-{text[1:-1]}" if text[:1] + text[-1:] == "()" else text
     if len(text) > 60 or not (parts := _PARTS.fullmatch(text)):
@@ -53,13 +58,15 @@ def numbers(cells: Sequence[Cell], *, delimiter: str = "", whole: bool = False) 
     marks = {".", ","}
     for cell, option in zip(cells, options, strict=True):
         if not option:
-            what = f"{cell.text!r} is not a number" if cell.text else "A number is missing"
+            shown = cell.text.replace(UNKNOWN_FORMAT, "the date ")
+            what = f"{shown!r} is not a number" if cell.text else "A number is missing"
             raise InputError(f"{cell.place}: {what}. Give a plain number, or remove the row.")
         if not (marks := marks & option.keys()):
             raise InputError(
                 f"{cell.place}: {cell.text!r} has another decimal mark than the rows above it. "
                 "Write them all in the same way."
             )
+    _require_one_unit([cell for cell in cells if cell.number is None])
     columns = {mark: [option[mark] for option in options] for mark in marks}
     unclear = [c for c, o in zip(cells, options, strict=True) if len({o[m] for m in marks}) > 1]
     mark = _decimal_mark(columns, unclear, delimiter, whole) if unclear else min(marks)
@@ -69,19 +76,33 @@ def numbers(cells: Sequence[Cell], *, delimiter: str = "", whole: bool = False) 
     return columns[mark]
 
 
+def _require_one_unit(cells: Sequence[Cell]) -> None:
+    """Some amounts may lack the currency sign, but a lacking % sign changes a number."""
+    first: dict[str, Cell] = {}
+    for cell in (each for each in cells if each.text.strip("0.,")):
+        sign = "".join(c for c in cell.text if c == "%" or unicodedata.category(c) == "Sc")
+        first.setdefault(sign, cell)
+        if len(first.keys() - {""}) > 1 or first.keys() >= {"", "%"}:
+            other = next(iter(first.values())).text
+            raise InputError(
+                f"{cell.place}: {cell.text!r} is not in the unit of {other!r}. Give plain "
+                "numbers, all in one unit."
+            )
+
+
 def _decimal_mark(
     columns: dict[str, list[float]], unclear: Sequence[Cell], delimiter: str, whole: bool
 ) -> str:
     """For a column whose only marks come before three digits, as in 1,000 and 1.125."""
     used = "," if "," in unclear[0].text else "."
     as_thousands = "." if used == "," else ","
-    # A program that writes 1.250 also writes 5.000, so beside a bare 5 that zero hints at thousands.
+    # A program that writes 1.250 also writes 5.000, so beside a bare 5 the zero means thousands.
     hinted = len(unclear) < len(columns["."]) and any(re.search(r"0\D*$", c.text) for c in unclear)
     in_order = [mark for mark, values in columns.items() if _ordered(values)]
     if whole and (used == "," or hinted):
         return as_thousands
-    if len(unclear) > 1 and in_order == [as_thousands if hinted else used]:
-        return in_order[0]
+    if hinted and len(unclear) > 1 and in_order == [as_thousands]:
+        return as_thousands
     if (used, delimiter) == (".", ",") and not (whole or hinted or in_order == [","]):
         return "."
     raise InputError(

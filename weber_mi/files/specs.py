@@ -15,6 +15,13 @@ from weber_mi.files.text import MIB, decoded, read_bytes
 class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
+    def __init__(self, /, **given: Any) -> None:
+        with explained(type(self).__name__):
+            super().__init__(**given)
+
+    # Otherwise pydantic would send a file's content through __init__ too, and explain it twice.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: Any) -> Any:

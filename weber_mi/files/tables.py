@@ -16,7 +16,7 @@ from typing import Any
 
 from weber_mi.core.errors import InputError
 from weber_mi.files import workbook
-from weber_mi.files.numbers import Cell, numbers
+from weber_mi.files.numbers import UNKNOWN_FORMAT, Cell, numbers, readings
 from weber_mi.files.text import MIB, decoded, read_bytes
 
 MOST_ROWS = 500_000
@@ -38,7 +38,7 @@ class Table:
 
     def texts(self, name: str) -> list[str]:
         for cell in self.columns[name]:
-            if cell.text.startswith(workbook.UNKNOWN_FORMAT):
+            if cell.text.startswith(UNKNOWN_FORMAT):
                 raise InputError(
                     f"{cell.place}: the {name} is stored as {cell.text[1:]}, a date or a specially "
                     "formatted number. Format the column as Text, and type it again."
@@ -90,7 +90,7 @@ def frame_table(frame: Any, needed: Names, optional: Names) -> Table:
             Cell(str(x), number=float(x) if isinstance(x, Real) and isfinite(x) else None)
             for x in row
         ]
-        for row in frame.itertuples(index=False)
+        for row in frame.astype(object).where(frame.notna(), "").itertuples(index=False)
     ]
     return _table("The table", "", [header, *rows], 0, {**needed, **optional})
 
@@ -121,7 +121,7 @@ def _table(source: str, delimiter: str, rows: Rows, start: int, names: Names) ->
     usual = Counter(map(len, filter(None, rows[start:]))).most_common(1)[0][0]
     for number, row in enumerate(rows[start + 1 :], start + 2):
         texts = [unicodedata.normalize("NFC", cell.text).strip() for cell in row]
-        comment = texts[:1] and texts[0].startswith("# ")
+        comment = texts[:1] and texts[0].startswith("#") and not any(map(readings, texts[1:]))
         if comment or not any(texts) or (texts[0] and list(map(_key, texts)) == header):
             continue
         if delimiter and (any(texts[len(header) :]) or len(row) > max(usual, len(header))):
@@ -129,6 +129,8 @@ def _table(source: str, delimiter: str, rows: Rows, start: int, names: Names) ->
                 f"{source}, row {number}, has more than the header's {len(header)} cells. Put "
                 f"quotes around a cell that holds a {delimiter!r}, and drop thousands separators."
             )
+        if delimiter == "," and any(texts[i + 1 : i + 2] == ["000"] for (i,) in chosen.values()):
+            raise InputError(f"{source}, row {number}: a comma split a number. Drop that comma.")
         kept.append(texts)
         for name, (i,) in chosen.items():
             text, held = (texts[i], row[i].number) if i < len(row) else ("", None)

@@ -7,9 +7,10 @@ from pathlib import Path
 from weber_mi.core.errors import InputError
 
 MIB = 2**20
-# Text in another legacy encoding, read as Windows-1252, has whole words of accented letters.
+# Another legacy encoding, read as Windows-1252, gives rare signs or words of only accented letters.
 _NOT_WESTERN = re.compile(
-    r"(?<![A-Za-z\xc0-\xff])[\xc0-\xff]{2,}(?![A-Za-z\xc0-\xff])|Ã[\x80-\xbf]"
+    r"[^\0-\x7f\xc0-\xffŒœ€£¥¢°µ±²³¼½¾§«»ºª·\xa0\u2013\u2014\u2018-\u201e…]|Ã[\x80-\xbf]"
+    r"|(?<![A-Za-z\xc0-\xff])(?![àèé\xd7][^\xc0-\xff])[\xc0-\xff]+(?![A-Za-z\xc0-\xff])"
 )
 
 

@@ -4,16 +4,15 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 from itertools import islice
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
 from weber_mi.core.errors import InputError
-from weber_mi.files.numbers import Cell
+from weber_mi.files.numbers import UNKNOWN_FORMAT, Cell
 
-UNKNOWN_FORMAT = "\0"
-"""Begins the text of a cell whose look we can't reproduce, such as a date."""
 _COLUMNS = 2000
 _FORMAT = re.compile(r'((?:"[^"]*"|[^#0?"])*)(#,##)?0(?:\.(0+))?((?:"[^"]*"|[^#0?",.])*)')
 
@@ -59,9 +58,12 @@ def _shown(value: float, code: str) -> str:
     first, *others = code.split(";")
     first = re.sub(r"\[\$([^-\]]*)[^\]]*\]", r'"\1"', first)
     found = _FORMAT.fullmatch(re.sub(r"[_*].|\[[^\]]*\]|\\", "", first))
-    if not found or (others and value <= 0):
+    if not found or (others and value < 0) or (len(others) > 1 and value == 0):
         return f"{UNKNOWN_FORMAT}{value}"
     before, grouped, decimals, after = found.groups("")
-    size = abs(value) * (100 if "%" in re.sub(r'"[^"]*"', "", before + after) else 1)
-    digits = format(size, f"{',' if grouped else ''}.{len(decimals)}f")
+    size = Decimal(f"{abs(value):.15g}") * (
+        100 if "%" in re.sub(r'"[^"]*"', "", before + after) else 1
+    )
+    with localcontext(rounding=ROUND_HALF_UP):
+        digits = format(size, f"{',' if grouped else ''}.{len(decimals)}f")
     return f"{'-' * (value < 0)}{before}{digits}{after}".replace('"', "")

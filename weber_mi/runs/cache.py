@@ -59,7 +59,9 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     except SafetensorError as error:
         code = re.search(r"os error (\d+)", str(error))
-        raise OSError(int(code[1]) if code else 0, f"{path} can't be written: {error}") from error
+        number = int(code[1]) if code else 0
+        # The fourth argument is for Windows, whose codes are not errno's.
+        raise OSError(number, str(error), str(path), number) from error
     finally:
         temporary.unlink(missing_ok=True)
 

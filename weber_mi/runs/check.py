@@ -13,10 +13,10 @@ def designs(domain: Domain, *, quick: bool, seed: int) -> dict[str, Probes]:
 
 
 def tasks(domain: Domain, seed: int) -> pd.DataFrame:
-    """A row for each task, with one of its prompts."""
+    """A row for each task, with one of its prompts and the right answer."""
     made = (comparisons(domain, name, seed=seed) for name in domain.tasks)
-    rows = [(t.task, len(t), t.table["prompt"].iloc[len(t) // 2]) for t in made]
-    return pd.DataFrame(rows, columns=["task", "prompts", "such as"])
+    rows = [(t.task, len(t), *t.table[["prompt", "key"]].iloc[len(t) // 2]) for t in made]
+    return pd.DataFrame(rows, columns=["task", "prompts", "such as", "its key"])
 
 
 def with_tokens(design: Probes, model: str, trust_remote_code: bool) -> pd.DataFrame:

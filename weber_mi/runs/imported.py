@@ -1,5 +1,6 @@
 """`weber-mi import`: a run folder of measurements that were made elsewhere."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ def imported_run(
     rdms: Path | None,
     trials: Path | None,
     name: str | None,
+    as_listed: bool = False,
 ) -> Run:
     """An earlier import in the folder is replaced."""
     files = [file for file in (activations, rdms, trials) if file]
@@ -30,13 +32,17 @@ def imported_run(
         raise InputError("Say which magnitudes these are, with --domain FILE.")
     name, spec = plain(name or files[0].stem), get_domain(domain) if domain else None
     subject = spec.name if spec else "imported"
+    texts = [item.text for item in spec.items] if spec and as_listed else None
     found: dict[str, Any] = {}
     if spec and activations:
-        found[f"activations/{subject}"] = read_activations(activations, spec, model=name)
+        found[f"activations/{subject}"] = read_activations(
+            activations, spec, texts=texts, model=name
+        )
     if spec and rdms:
-        found[f"distances/{subject}"] = read_rdms(rdms, spec, model=name)
-    for task, each in read_trials(trials, domain=subject).items() if trials else ():
-        found[f"trials/{subject}/{task}"] = each
+        found[f"distances/{subject}"] = read_rdms(rdms, spec, texts=texts, model=name)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        for task, each in read_trials(trials, domain=spec or subject).items() if trials else ():
+            found[f"trials/{task}"] = each
     with locked(out):
         earlier = earlier_run(out, name, _REVISION)
         manifest = Manifest(
@@ -44,7 +50,7 @@ def imported_run(
             model=ModelRecord(id=name, revision=_REVISION, label=name, dtype="", device=""),
             versions=versions(),
             imported_from=", ".join(file.name for file in files),
-            notes=[STAND_IN] if rdms else [],
+            notes=[STAND_IN] * bool(rdms) + [str(each.message) for each in caught],
             outputs=earlier.manifest.outputs if earlier else [],
             finished=False,
         )

@@ -155,6 +155,6 @@ def _file_name(measurement: Measurement, source: Source, weights: _Weights, devi
         measurement.name,
         *measurement.inputs,
     ):
-        text = part.to_csv() if isinstance(part, pd.DataFrame) else repr(part)
+        text = part.to_csv(lineterminator="\n") if isinstance(part, pd.DataFrame) else repr(part)
         key.update(text.encode() + b"\0")
     return cache.file_name(measurement.name, key.hexdigest()[:12])

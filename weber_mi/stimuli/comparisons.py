@@ -12,8 +12,8 @@ import pandas as pd
 from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Tabular
 from weber_mi.stimuli.designs import SteeringDesign, Task
-from weber_mi.stimuli.domain import PAPER_SEED, Domain, get_domain
-from weber_mi.stimuli.pairs import worded_pairs
+from weber_mi.stimuli.domain import PAPER_DOMAINS, PAPER_SEED, Domain, get_domain
+from weber_mi.stimuli.pairs import cells, worded_pairs
 from weber_mi.stimuli.wording import Expression
 
 Row = dict[str, Any]
@@ -49,18 +49,25 @@ class Comparisons(Tabular):
         return replace(self, table=self.table[self.table["pair"].isin(kept)].reset_index(drop=True))
 
     def split(self, *, seed: int = PAPER_SEED) -> tuple[Self, Self]:
-        """Two halves, one to tune on and one to test on. No operand A has a value in both."""
-        values = self.table["value_a"]
-        first = values.isin(values.drop_duplicates().sample(frac=0.5, random_state=seed))
-        a, b = (self.table[half].reset_index(drop=True) for half in (first, ~first))
+        """Two halves, one to tune on and one to test on. No value is in both."""
+        values, other = self.table["value_a"], self.table["value_b"]
+        chosen = values.drop_duplicates().sample(frac=0.5, random_state=seed)
+        first = values.isin(chosen)
+        kept = other.isna() | (other.isin(chosen) == first)
+        a, b = (self.table[half & kept].reset_index(drop=True) for half in (first, ~first))
         return replace(self, table=a), replace(self, table=b)
 
 
 def comparisons(
-    domain: str | Path | Domain, task: str | None = None, *, seed: int = PAPER_SEED
+    domain: str | Path | Domain, task: str | Task | None = None, *, seed: int = PAPER_SEED
 ) -> Comparisons:
-    """Every prompt of a task, each pair in both orders. The default seed gives the paper's."""
+    """Every prompt of a task, each pair in both orders. The default seed gives the paper's.
+
+    `task` names one of the domain's, or is a `Task` of your own.
+    """
     spec = get_domain(domain)
+    if isinstance(task, Task):
+        return _build(spec, "own", task, seed)
     return _build(spec, *spec.task(task), seed)
 
 
@@ -88,6 +95,11 @@ def steering_prompts(
 def _build(domain: Domain, name: str, task: Task, seed: int) -> Comparisons:
     rows = (_year_rows if task.continuation else _pair_rows)(domain, task, seed)
     table = pd.DataFrame({"domain": domain.name, "task": name, **row} for row in rows)
+    if domain.name not in PAPER_DOMAINS and table["ratio"].notna().all():
+        # Where rounding has moved the pairs far from their nominal ratios, the real ones count.
+        real = np.abs(np.log(table["value_a"] / table["value_b"]))
+        if (abs(real / np.log(table["ratio"]) - 1) > 0.25).mean() > 0.05:
+            table["ratio"] = cells(table["value_a"], table["value_b"])["ratio"]
     towards = (task.steering or SteeringDesign()).towards
     operands = table[["text_a", "value_a", "format_a"]].set_axis(Expression._fields, axis=1)
     stem = ""
@@ -113,6 +125,11 @@ def _pair_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
     rng, favours = random.Random(seed + task.seed_offset), 1 if task.asks == "larger" else -1
     for index, (pair, first, second) in enumerate(worded_pairs(domain, task, seed, rng)):
         question = rng.choice(task.questions) if len(task.questions) > 1 else task.questions[0]
+        # "2" is always likelier than "28", which begins with it, so that can't be scored.
+        if task.answer == "operand" and max(first.text, second.text).startswith(
+            min(first.text, second.text)
+        ):
+            continue
         for order, (a, b) in enumerate([(first, second), (second, first)]):
             answer_a, answer_b = ("A", "B") if task.answer == "letter" else (a.text, b.text)
             yield {

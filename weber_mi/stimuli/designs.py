@@ -1,6 +1,8 @@
 """The parts of a domain, as its file gives them."""
 
+import re
 import unicodedata
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -13,6 +15,10 @@ MOST_SENTENCES, MOST_PAIRS = 50, 20_000
 LONGEST_TEXT, LONGEST_SENTENCE = 200, 2000
 EXTREME = 1e60
 """No value is larger than this, or smaller than its inverse: its powers would overflow."""
+
+_DOWNWARDS = re.compile(
+    r"\b(less|least|(small|few|short|cheap|low|light|slow|cold|young|earli|clos|near)e(r|st))\b"
+)
 
 
 def plain(text: str, longest: int = LONGEST_TEXT, allowed: str = "") -> str:
@@ -133,14 +139,15 @@ class Task(Spec):
 
     `answer` is what the model should reply with: a letter, the larger operand, or, in a sentence
     that it continues, a later year than `{a}`. `wording` names how drawn values are written: by
-    default in the domain's units, if it has any. A task that `asks` for the smaller operand checks
+    default in the domain's units, if it has any. It may be a function from a value to its text,
+    which one operand of each pair then gets. A task that `asks` for the smaller operand checks
     that the model heeds the question.
     """
 
     questions: Sentences
     answer: Literal["letter", "operand", "later_year"] = "letter"
     asks: Literal["larger", "smaller"] = "larger"
-    wording: str | None = None
+    wording: str | Callable[[float], str] | None = None
     seed_offset: int = 0
     pairs: PairDesign | None = None
     """Replaces the domain's pairs."""
@@ -152,6 +159,12 @@ class Task(Spec):
 
     @model_validator(mode="after")
     def _has_slots(self) -> Self:
+        if "asks" not in self.model_fields_set and _DOWNWARDS.search(" ".join(self.questions)):
+            raise ValueError(
+                'A question seems to ask for the smaller value. Say asks = "smaller", or "larger".'
+            )
+        if self.continuation and self.asks == "smaller":
+            raise ValueError("A later_year task can't ask for the smaller. Drop `asks`.")
         for question in self.questions:
             with_slots(question, *("{a}", "{b}")[: 1 if self.continuation else 2])
         return self

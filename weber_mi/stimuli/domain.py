@@ -36,6 +36,7 @@ _CARRIERS = (
     "They recorded {x}.",
     "The answer was {x}.",
 )
+_SHORT = {"questions": "tasks", "ratios": "pairs"}
 _QUESTION = "Which is {}: A) {{a}} or B) {{b}}? Answer with only A or B."
 
 
@@ -60,16 +61,15 @@ class Domain(Spec):
     """The same magnitude in the base unit and in another, for the unit control."""
     dense: DenseDesign | None = None
     questions: Sentences | None = None
+    asks: Literal["larger", "smaller"] | None = None
     ratios: tuple[float, ...] | None = None
     pairs: PairDesign | None = None
     tasks: dict[str, Task] = Field({}, max_length=20)
 
-    def __init__(self, /, **given: Any) -> None:
-        with explained(f"The domain {given.get('name', '')!r}"):
-            super().__init__(**given)
-
-    # Otherwise pydantic would send a file's content through __init__ too, and explain it twice.
-    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+    @staticmethod
+    def load(source: str | Path) -> "Domain":
+        """A built-in domain by its name, or that of a CSV, .xlsx or TOML file."""
+        return get_domain(source)
 
     def task(self, name: str | None) -> tuple[str, Task]:
         name = name or next(iter(self.tasks), "")
@@ -86,6 +86,12 @@ class Domain(Spec):
     def tested(self) -> tuple[str, ...]:
         if self.scales is not None:
             return tuple(dict.fromkeys(("linear", *self.scales)))
+        values = sorted(item.value for item in self.items)
+        if set(np.diff(values)) == {1} and not re.search(
+            r"\d", "".join(i.text for i in self.items)
+        ):
+            # Words that are merely numbered in turn have no true zero, and so no ratios.
+            return ("linear",)
         return ("linear", *(name for name in ("log", "logit") if not self._outside(name)))
 
     @property
@@ -121,13 +127,16 @@ class Domain(Spec):
         if not isinstance(given, dict):
             return given
         given = dict(given)
-        for short, full in (("questions", "tasks"), ("ratios", "pairs")):
+        for short, full in _SHORT.items():
             if given.get(short) is not None and full in given:
                 raise ValueError(f"There are both `{short}` and `{full}`. Move it into the latter.")
         if (ratios := given.pop("ratios", None)) is not None:
             given["pairs"] = {"ratios": ratios}
-        own = given.pop("questions", None)
+        own, asks = given.pop("questions", None), given.pop("asks", None)
+        if asks and not own:
+            raise ValueError("`asks` goes with `questions`. Give those, or put it in a task.")
         asked = {"questions": own or _QUESTION.format("larger"), "steering": {"by_layer": True}}
+        asked |= {"asks": asks} if asks else {}
         mirror = {"smaller": {"questions": _QUESTION.format("smaller"), "asks": "smaller"}}
         return {"tasks": {"comparison": asked, **({} if own else mirror)}} | given
 
@@ -143,6 +152,8 @@ class Domain(Spec):
         for name in (self.name, *self.tasks):
             if not name.strip() or re.search(r"[/\\]", plain(name, 60)):
                 raise ValueError(f"{name!r} is no name. Give one without slashes.")
+        if any(callable(task.wording) for task in self.tasks.values()):
+            raise ValueError("A function can't be saved with a domain. Give it to wm.comparisons.")
         check_items(self.items, [f"Item {i + 1}" for i in range(len(self.items))])
         for scale in self.tested[1:]:
             if why := self._outside(scale):
@@ -175,5 +186,10 @@ def _read(path: Path) -> Domain:
     content: dict[str, Any] = read_toml(path) if is_toml else {"items": path.name}
     if isinstance(content.get("items"), str):
         content["items"] = read_items(path.parent / content["items"])
+    if (base := content.pop("extends", None)) is not None:
+        if base not in DEFAULT_DOMAINS:
+            raise unknown(f"domain for {path} to extend:", str(base), DEFAULT_DOMAINS)
+        replaced = {"name", *(full for short, full in _SHORT.items() if short in content)}
+        content = _built_in(base).model_dump(exclude=replaced, exclude_none=True) | content
     with explained(path):
         return Domain.model_validate({"name": path.stem} | content)

@@ -13,7 +13,7 @@ from weber_mi.stimuli.wording import Expression
 
 _NUMBER = r"\d+(?:\.\d+)?"
 _DOSE = re.compile(rf"(x|\*|\N{{MULTIPLICATION SIGN}}|times|/|divided by|\+|-) ?({_NUMBER}) ?(\w*)")
-_NUMERAL = re.compile(rf"({_NUMBER})( [^\W\d]+)?")
+_NUMERAL = re.compile(rf"(?P<before>[^\w\s.+\u2212-]?)(?P<numeral>{_NUMBER})(?P<after>\D*)")
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,24 @@ class Dose:
         """In the same unit and to as many decimals. None if rounding alters the dose by a tenth."""
         if not (value and (found := _NUMERAL.fullmatch(text))):
             return None
-        numeral, decimals = float(found[1]), len(found[1].partition(".")[2])
+        numeral, decimals = float(found["numeral"]), len(found["numeral"].partition(".")[2])
         exact = numeral * (self.factor + self.offset / value)
         new = round(exact, decimals)
         if new <= 0 or abs(new - exact) > abs(exact - numeral) / 10:
             return None
         # "1 hour" and "2 hours" differ in more than the numeral.
-        if found[2] and 1 in (new, numeral):
+        if found["after"][-1:].isalpha() and 1 in (new, numeral):
             return None
-        return Expression(f"{new:.{decimals}f}{found[2] or ''}", value * new / numeral)
+        text = f"{found['before']}{new:.{decimals}f}{found['after']}"
+        return Expression(text, value * new / numeral)
+
+
+def require_proportional(task: Comparisons) -> None:
+    """A dose edits a numeral, which works only if values go with their numerals."""
+    parts = task.operands["text"].str.extract(f"^{_NUMERAL.pattern}$")
+    sizes = (task.operands["value"] / parts["numeral"].astype(float)).groupby(parts["after"])
+    if (sizes.max() > 1.01 * sizes.min()).any():
+        raise InputError("These values are not multiples of their numerals. Give no dose.")
 
 
 def with_operand(row: Any, operand: Expression) -> Any:

@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Real
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from weber_mi.core.errors import InputError
 from weber_mi.files.numbers import readings
@@ -28,12 +29,12 @@ def read_items(path: Path) -> list[Item]:
     for text, value, unit, place in zip(
         texts, table.numbers("value"), units, table.places, strict=True
     ):
-        if text.lower().rstrip(":") in _SUMMARIES:
+        if text.lower().rstrip(":") in _SUMMARIES and (text == texts[-1] or unit_of(texts[0])):
             raise InputError(f"{place}: {text!r} looks like a summary of the table. Remove it.")
         if unit.isdigit():
             raise InputError(f"{place}: a comma split a number, leaving {unit!r} as its unit.")
         with explained(place):
-            items.append(Item(text=text, value=value, unit=unit))
+            items.append(Item.model_validate({"text": text, "value": value, "unit": unit}))
     check_items(items, table.places)
     return items
 
@@ -42,17 +43,25 @@ def as_items(given: Any) -> Any:
     """From a DataFrame, a mapping of texts to values, or a list of pairs or of bare numbers."""
     if hasattr(given, "columns"):
         known = given.rename(columns=lambda name: str(name).strip().lower())
+        if known.filter(["text"]).isna().any(axis=None):
+            raise InputError("A text is missing. Fill it in, or drop its row.")
         known = known.filter(Item.model_fields).fillna({"unit": ""})
         return known.to_dict("records")
-    if isinstance(given, str) or not isinstance(given, Iterable):
+    if isinstance(given, str | Path):
+        return read_items(Path(given))
+    if not isinstance(given, Iterable):
         return given
-    listed = given.items() if isinstance(given, Mapping) else given
+    labelled = hasattr(given, "iloc") and all(isinstance(x, str) for x in dict(given))
+    listed = dict(given).items() if labelled or isinstance(given, Mapping) else given
     return [_as_item(each) for each in listed]
 
 
 def _as_item(given: Any) -> Any:
-    if isinstance(given, Real):
-        return {"text": f"{given:.15g}", "value": given}
+    if isinstance(given, int | float | np.integer | np.floating):
+        text = str(given) if isinstance(given, int) else np.format_float_positional(given, trim="-")
+        return {"text": text, "value": float(text)}
+    if isinstance(given, str):
+        raise InputError(f"The item {given!r} has no value. Give each text with its value.")
     short = isinstance(given, tuple | list) and len(given) <= len(Item.model_fields)
     return dict(zip(Item.model_fields, given, strict=False)) if short else given
 
@@ -69,12 +78,16 @@ def check_items(items: Sequence[Item], places: Sequence[str]) -> None:
                     "convert every value to one base unit."
                 )
     # "5 g" and "7 kg" with the values 5 and 7 would be analysed as if they were close.
-    units = {(item.unit or unit_of(item.text)).lower().removesuffix("s") for item in items} - {""}
-    if len(units) > 1 and all(_same(item, 1) for item in items) and any(i.unit for i in items):
+    counted = [item for item in items if re.search(r"\d", item.text)]
+    units = sorted({(i.unit or unit_of(i.text)).lower() for i in counted if i.value != 1} - {""})
+    # Other endings of one word, as in "metre" and "metres", are one unit.
+    stem = max([3, *(len(unit) - 2 for unit in units)])
+    differ = len({unit[:stem] for unit in units}) > 1
+    if differ and all(_same(item, 1) for item in counted):
         raise InputError(
             f"{places[0]} and on: each value is just its text's numeral, though the units differ "
-            f"({', '.join(sorted(units)[:5])}). Convert the values to one base unit or, if they "
-            "are in one already, drop the units."
+            f"({', '.join(units[:5])}). Convert the values to one base unit or, if they are in one "
+            "already, give every item the same `unit`."
         )
 
 

@@ -12,11 +12,13 @@ from weber_mi.core.errors import InputError, unknown
 from weber_mi.stimuli.designs import PairDesign, Task
 from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.items import bare
-from weber_mi.stimuli.wording import WORDINGS, Expression
+from weber_mi.stimuli.wording import WORDINGS, Expression, rewriting
 
 JITTER = (0.85, 1.15)
 ITEM_PAIRS = 600
-_BASELINES, _RATIOS = 5, 8
+_BASELINES, _FEWEST = 5, 5
+# Quantiles. The bands are narrow among the hard pairs, where a threshold is likely to lie.
+_BASELINE_CUTS, _RATIO_CUTS = (0.2, 0.4, 0.6, 0.8), (0.02, 0.05, 0.1, 0.18, 0.3, 0.45, 0.6, 0.8)
 
 
 class Pair(NamedTuple):
@@ -38,9 +40,13 @@ def worded_pairs(domain: Domain, task: Task, seed: int, rng: random.Random) -> I
             raise InputError(f"{domain.name}: a `wording` is for drawn values. Give `pairs` too.")
         yield from _of_items(domain, seed)
         return
-    if (wording := task.wording or ("units" if domain.units else "digits")) not in WORDINGS:
+    named = task.wording if isinstance(task.wording, str) else None
+    if (wording := named or ("units" if domain.units else "digits")) not in WORDINGS:
         raise unknown("wording", wording, WORDINGS)
-    if not domain.units and ("units" in wording or not (task.wording or bare(domain.items))):
+    write = (
+        rewriting(WORDINGS[wording], task.wording) if callable(task.wording) else WORDINGS[wording]
+    )
+    if not domain.units and ("units" in wording or not (named or bare(domain.items))):
         raise InputError(
             f"{domain.name}: drawn values must be written as the items are. Give `units`, such "
             'as [{ many = "${n}" }], or drop the ratios to compare the items themselves.'
@@ -49,7 +55,7 @@ def worded_pairs(domain: Domain, task: Task, seed: int, rng: random.Random) -> I
         raise InputError(f"{domain.name}: without a log scale there are no ratios. Drop them.")
     low, high = domain.ends or (0, np.inf)
     for pair in draw_pairs(_with_baselines(design, domain), seed):
-        a, b = WORDINGS[wording](pair.first, pair.second, domain, rng)
+        a, b = write(pair.first, pair.second, domain, rng)
         if a.value == b.value or not all(low < each.value <= high for each in (a, b)):
             fault = "are equal as displayed" if a.value == b.value else "leave the variable's range"
             raise InputError(
@@ -79,15 +85,18 @@ def draw_pairs(design: PairDesign, seed: int) -> list[Pair]:
 def cells(a: pd.Series, b: pd.Series) -> pd.DataFrame:
     """A nominal baseline and ratio for pairs that were not drawn by design.
 
-    Each is the geometric mean of a band of about equal count, or the very value if there are few.
+    Each is the geometric mean of a band, or the very value if there are few.
     """
     small = np.minimum(a, b)
-    found = {"baseline": (small, _BASELINES), "ratio": (np.maximum(a, b) / small, _RATIOS)}
+    found = {"baseline": (small, _BASELINE_CUTS), "ratio": (np.maximum(a, b) / small, _RATIO_CUTS)}
     banded = {}
-    for name, (values, count) in found.items():
+    for name, (values, cuts) in found.items():
         logs = np.log(values).round(9)
-        bands = logs if logs.nunique() <= 2 * count else pd.qcut(logs, count, duplicates="drop")
-        means = np.exp(logs.groupby(bands, observed=True).transform("mean"))
+        sizes = logs.value_counts()
+        edges = np.quantile(logs, [q for q in cuts if q * len(logs) >= _FEWEST], method="lower")
+        exact = len(sizes) <= 16 and sizes.min() >= _FEWEST
+        bands = logs if exact else np.searchsorted(edges[edges < logs.max()], logs)
+        means = np.exp(logs.groupby(bands).transform("mean"))
         banded[name] = means.map(lambda value: float(f"{value:.6g}"))
     return pd.DataFrame(banded)
 
@@ -97,8 +106,12 @@ def _with_baselines(design: PairDesign, domain: Domain) -> PairDesign:
         return design
     values = [item.value for item in domain.items]
     top = max(values) / max(design.ratios) / JITTER[1]
-    # Below one unit, too few digits would show.
-    bottom = min(top, max(min(values), min((unit.size for unit in domain.units), default=0)))
+    if top < min(values):
+        raise InputError(f"{domain.name}: the items span too little for such ratios. Lower them.")
+    # Lower than this, rounding would blur the smallest ratio.
+    steps = [unit.size / 10**unit.decimals for unit in domain.units] or [0.01]
+    step = 1 if design.whole_numbers else min(steps)
+    bottom = min(top, max(min(values), 2 * step / (min(design.ratios) - 1)))
     spread = (float(f"{value:.2g}") for value in np.geomspace(bottom, 0.95 * top, _BASELINES))
     return design.model_copy(update={"baselines": tuple(dict.fromkeys(spread))})
 

@@ -105,6 +105,18 @@ def _crossed_units(a: float, b: float, domain: Domain, rng: Random) -> Operands:
     return (whole(a), in_unit(b, coarse)) if rng.random() < 0.5 else (in_unit(a, coarse), whole(b))
 
 
+def rewriting(plain: Wording, write: Callable[[float], str]) -> Wording:
+    """A coin decides which operand is written in the user's way."""
+
+    def rewrite(a: float, b: float, domain: Domain, rng: Random) -> Operands:
+        operands, side = list(plain(a, b, domain, rng)), rng.randrange(2)
+        value = operands[side].value
+        operands[side] = Expression(str(write(value)), value, "rewritten")
+        return operands[0], operands[1]
+
+    return rewrite
+
+
 WORDINGS: dict[str, Wording] = {
     "digits": lambda a, b, domain, rng: (digits(a), digits(b)),
     "mixed_formats": _mixed_formats,
