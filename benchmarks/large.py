@@ -10,9 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import nullcontext
 from pathlib import Path
-from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -71,14 +69,10 @@ def gpu(folder: Path) -> None:
     )
 
 
-def status(field: str) -> float:
-    """One of this process's memory figures, in GiB."""
-    text = Path("/proc/self/status").read_text()
-    return int(re.findall(rf"{field}:\s+(\d+)", text)[0]) / 2**20
-
-
 def peak() -> float:
-    return status("VmHWM")
+    """The most memory that this process has held, in GiB."""
+    text = Path("/proc/self/status").read_text()
+    return int(re.findall(r"VmHWM:\s+(\d+)", text)[0]) / 2**20
 
 
 def memory(folder: Path) -> None:
@@ -90,7 +84,7 @@ def _run(folder: Path) -> None:
     """In a process of its own, so that making the model doesn't count."""
     assert wm.load
     libraries, model = peak(), str(folder / "model")
-    stages = ("geometry", "behaviour", "controls")
+    stages = ("geometry", "behaviour", "causal", "controls")
     settings = Settings(
         model=model,
         dtype="bfloat16",
@@ -99,19 +93,10 @@ def _run(folder: Path) -> None:
         domains=("numerical",),
         stages=stages,
     )
-    steps, held = [""], [0.0]
-
-    def watch() -> None:
-        # While a model loads, its file's pages are cache, which the system takes back at need.
-        while True:
-            held.append(status("RssAnon" if "loading" in steps[-1] else "VmRSS"))
-            time.sleep(0.02)
-
-    Thread(target=watch, daemon=True).start()
-    run = measure(settings, folder / "run", lambda name: nullcontext(steps.append(name)))
+    run = measure(settings, folder / "run")
     assert not run.manifest.failed and len(run.names("distances/numerical/twins")) == 3
-    print(f"Beyond the libraries, with twins and both dtypes: {max(held) - libraries:.2f} GiB")
-    print(f"With the file's cached pages while it is converted: {peak() - libraries:.2f} GiB")
+    assert run.names("steering/numerical")
+    print(f"Beyond the libraries, with twins and both dtypes: {peak() - libraries:.2f} GiB")
 
 
 def scaling(folder: Path) -> None:

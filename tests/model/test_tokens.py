@@ -120,3 +120,20 @@ def test_options_that_share_a_first_token_are_scored_whole():
 def test_options_with_the_same_tokens_are_refused():
     with pytest.raises(wm.InputError, match="same tokens"):
         wm.wrap(tiny.network(), tiny.tokenizer()).score("It was", ["A", " A"])
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [
+        ("{% if enable_thinking is false %}/no_think{% else %}<think>{% endif %}", "/no_think"),
+        ("{{ '<think>\n' }}", "<think>\n\n</think>\n\n"),
+        ("<think></think>", "<think></think>"),
+        ("{{ strftime_now('%d %b %Y') }}", "26 Jul 2024"),
+    ],
+)
+def test_a_template_neither_starts_a_thought_nor_tells_the_date(ending, expected):
+    tok = tiny.tokenizer(chat=True)
+    tok.chat_template += ending
+    encoded = Encoder(tok, None).encode("It was 25 km", chat=True)
+    assert tok.decode(encoded.ids) == f"<s><user>It was 25 km<reply>{expected}"
+    assert tok.decode([encoded.ids[i] for i in encoded.tokens_of(7, 9)]) == "25"

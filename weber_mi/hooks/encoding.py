@@ -1,5 +1,6 @@
 """The one tokenisation: each special token once, and positions in the very ids that are run."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,6 +15,7 @@ Tokens = tuple[int, ...]
 Offsets = tuple[tuple[int, int], ...]
 _TODAY = datetime(2024, 7, 26)
 """What a chat template is told, so that results don't change overnight. It is Llama 3's default."""
+_CLOCK = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 
 
 @dataclass(frozen=True)
@@ -100,13 +102,14 @@ class Encoder:
     def _as_chat(self, text: str) -> tuple[str, int]:
         if not self.has_chat_template:
             raise InputError("This model has no chat template. Pass chat=False.")
-        # A template ignores the variables that it doesn't know.
+        template = self.tokenizer.get_chat_template()
+        # A template that can't think ignores `enable_thinking`.
         full = self.tokenizer.apply_chat_template(
             [{"role": "user", "content": text}],
+            chat_template=_CLOCK.sub(lambda call: repr(_TODAY.strftime(call[2])), template),
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,
-            strftime_now=_TODAY.strftime,
         )
         # Templates may trim the turn.
         at = full.rfind(text.strip())

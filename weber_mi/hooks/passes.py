@@ -16,7 +16,7 @@ from weber_mi.hooks.batch import Batch, Trunk
 from weber_mi.hooks.cpu_matmul import quick_products
 from weber_mi.hooks.devices import batch_budget, out_of_memory
 from weber_mi.hooks.half_precision import Hook, attention_in_fp32
-from weber_mi.hooks.kinds import kind_of
+from weber_mi.hooks.kinds import is_stock, kind_of
 from weber_mi.hooks.packing import Job, Sharing, next_batch, pack, trunk_length
 
 # Architectures that tests show to honour a tree mask. Others get plain batches.
@@ -110,7 +110,8 @@ class Passes:
         window = getattr(self.config, "sliding_window", None)
         if window and window < self.longest + _ROW_TOKENS:
             return "chain"
-        return "tree" if getattr(self.config, "model_type", "") in TREE_ARCHITECTURES else "chain"
+        tested = getattr(self.config, "model_type", "") in TREE_ARCHITECTURES
+        return "tree" if tested and is_stock(self.model.original_model) else "chain"
 
     def _trunk(self) -> Trunk | None:
         """Run what all the jobs begin with, such as a system prompt, once."""

@@ -1,0 +1,141 @@
+"""What `load` runs, reads and says."""
+
+import json
+import shutil
+import traceback
+
+import pytest
+import transformers
+from huggingface_hub import errors
+
+import tiny
+import weber_mi as wm
+from weber_mi.hooks import checkpoints, loading
+from weber_mi.hooks.sources import resolve
+
+TOKEN = "hf_" + "aB3" * 12
+CODE = """
+from pathlib import Path
+import transformers
+
+Path({marker!r}).touch()
+
+class OwnConfig(transformers.LlamaConfig):
+    model_type = "own"
+
+class LlamaForCausalLM(transformers.LlamaForCausalLM):
+    config_class = OwnConfig
+"""
+
+
+def changed(original, folder, **changes):
+    shutil.copytree(original, folder)
+    config = folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | changes))
+    return folder
+
+
+@pytest.fixture
+def with_code(tiny_folder, tmp_path, monkeypatch):
+    """Makes a model that brings its own code, which leaves the file "ran" when it is imported."""
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "hf"))
+    monkeypatch.setattr("builtins.input", lambda prompt: "y")
+
+    def make(model_type, **classes):
+        folder = changed(tiny_folder, tmp_path / "m", model_type=model_type, auto_map=classes)
+        (folder / "own.py").write_text(CODE.format(marker=str(tmp_path / "ran")))
+        return folder
+
+    return make
+
+
+def test_remote_code_runs_only_on_request(with_code, tiny_folder, tmp_path):
+    folder = with_code(
+        "own", AutoConfig="own.OwnConfig", AutoModelForCausalLM="own.LlamaForCausalLM"
+    )
+    for call in (wm.load, loading.load_encoder):
+        with pytest.raises(wm.InputError, match="--trust-remote-code"):
+            call(resolve(folder))
+    assert not (tmp_path / "ran").exists()
+    lm, plain = (wm.load(f, device="cpu", trust_remote_code=True) for f in (folder, tiny_folder))
+    assert (tmp_path / "ran").exists()
+    assert lm.score("It was 5", ["A"]) == pytest.approx(plain.score("It was 5", ["A"]), abs=1e-4)
+    twin = wm.load(folder, device="cpu", untrained=1, trust_remote_code=True)
+    assert twin.executor.config.model_type == "own"
+    assert loading.load_encoder(resolve(folder), trust_remote_code=True).bos == lm.encoder.bos
+
+
+def test_own_code_that_the_bridge_would_ignore_is_refused():
+    class Attention(transformers.models.llama.modeling_llama.LlamaAttention):
+        def forward(self, *args, **options):
+            output, pattern = super().forward(*args, **options)
+            return 2 * output, pattern
+
+    hf = tiny.network()
+    hf.__class__ = type("LlamaForCausalLM", (type(hf),), {"__module__": "own"})
+    hf.model.layers[0].self_attn.__class__ = Attention
+    with pytest.raises(wm.InputError, match="does not reproduce"):
+        wm.wrap(hf, tiny.tokenizer())
+
+
+def test_nobody_is_asked_on_the_terminal(with_code, tmp_path):
+    """transformers knows this config, but has no language model for it."""
+    with pytest.raises(wm.InputError, match="--trust-remote-code"):
+        wm.load(with_code("vit", AutoModelForCausalLM="own.LlamaForCausalLM"))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_changed_code_is_another_model(with_code):
+    before = resolve(folder := with_code("own"))
+    (folder / "own.py").write_text("")
+    assert resolve(folder).name != before.name
+
+
+def test_weights_of_another_shape_are_refused(tiny_folder, tmp_path):
+    with pytest.raises(wm.InputError, match="would be random"):
+        wm.load(changed(tiny_folder, tmp_path / "m", intermediate_size=40), device="cpu")
+
+
+@pytest.mark.parametrize("family", ["bart", "distilbert"])
+def test_an_untested_family_is_refused(tmp_path, family):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": family}))
+    with pytest.raises(wm.InputError, match=f"{family}.*bert, t5"):
+        wm.load(tmp_path)
+
+
+def test_a_checkpoint_that_is_converted_is_not_mapped(tiny_folder, monkeypatch):
+    backends, safe_open = [], checkpoints.safe_open
+
+    def spy(*args, **options):
+        backends.append(options.get("backend"))
+        return safe_open(*args, **options)
+
+    monkeypatch.setattr(checkpoints, "safe_open", spy)
+    half = wm.load(tiny_folder, device="cpu", dtype="float16")
+    assert backends == ["pread"]
+    assert (tiny.network().get_input_embeddings().weight.half() == half.model.W_E).all()
+
+
+@pytest.mark.parametrize(
+    ("where", "error"),
+    [
+        ("sources.hf_hub_download", errors.HTTPError(f"Illegal header value b'Bearer {TOKEN} '")),
+        ("loading.AutoConfig.from_pretrained", OSError(f"Can't load with {TOKEN}")),
+        ("loading.AutoConfig.from_pretrained", OSError("Lost https://me:aB3aB3@host/file")),
+        ("loading.AutoConfig.from_pretrained", OSError("Lost https://host/file?Signature=aB3aB3")),
+    ],
+)
+def test_no_secret_reaches_a_message_or_a_traceback(tiny_folder, monkeypatch, where, error):
+    def fail(*args, **options):
+        raise error
+
+    monkeypatch.setattr(f"weber_mi.hooks.{where}", fail)
+    with pytest.raises(wm.InputError) as caught:
+        wm.load("gpt2" if "hub" in where else tiny_folder)
+    assert "aB3aB3" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_an_address_with_a_password_is_not_echoed():
+    name = f"https://me:{TOKEN}@localhost/some/model"
+    with pytest.raises(wm.InputError, match=r"No model named 'https://\*\*\*@localhost"):
+        resolve(name)
