@@ -50,6 +50,7 @@ class Encoder:
                 "token. Pass a fast one, as AutoTokenizer.from_pretrained returns."
             )
         self.tokenizer, self.kind = tokenizer, kind_of(config)
+        self._unknown = tokenizer.unk_token_id
         self.bos = _document_start(tokenizer, config) if self.kind == "decoder" else None
 
     @property
@@ -62,7 +63,7 @@ class Encoder:
         An encoder gets its tokenizer's own special tokens instead of the BOS.
         """
         full, shift = self._as_chat(text) if chat else (text, 0)
-        ((ids, offsets),) = self._tokenise([full], special=self.bos is None)
+        ids, offsets = self._located(full, special=self.bos is None)
         if self.bos is not None and not chat and ids[:1] != (self.bos,):
             ids, offsets = (self.bos, *ids), ((0, 0), *offsets)
         return Encoded(full, shift, ids, offsets)
@@ -81,23 +82,25 @@ class Encoder:
 
     def _tails(self, context: str, texts: Sequence[str]) -> list[Tokens]:
         """What each text adds to the context's tokens; nothing if it would change them."""
-        (head, _), *whole = self._tokenise([context, *(context + text for text in texts)])
-        return [ids[len(head) :] if ids[: len(head)] == head else () for ids, _ in whole]
+        batch = [context, *(context + text for text in texts)]
+        head, *whole = self.tokenizer(batch, add_special_tokens=False)["input_ids"]
+        for text, ids in zip(texts, whole, strict=True):
+            if self._unknown in ids[len(head) :]:
+                self._located(text, special=False)
+        return [tuple(ids[len(head) :]) if ids[: len(head)] == head else () for ids in whole]
 
-    def _tokenise(self, texts: list[str], *, special: bool = False) -> list[tuple[Tokens, Offsets]]:
-        """All that a tokenizer can't write becomes the same token, so any measure of it is void."""
-        found = self.tokenizer(texts, add_special_tokens=special, return_offsets_mapping=True)
-        both = zip(found["input_ids"], found["offset_mapping"], strict=True)
-        each, unknown = [(tuple(i), tuple(o)) for i, o in both], self.tokenizer.unk_token_id
-        for text, (ids, offsets) in zip(texts, each, strict=True):
-            parts = (text[a:b] for i, (a, b) in zip(ids, offsets, strict=True) if i == unknown)
+    def _located(self, text: str, *, special: bool) -> tuple[Tokens, Offsets]:
+        """Refuses what the tokenizer can't write: all of that would look the same to the model."""
+        found = self.tokenizer(text, add_special_tokens=special, return_offsets_mapping=True)
+        ids, offsets = tuple(found["input_ids"]), tuple(found["offset_mapping"])
+        for token, (start, end) in zip(ids, offsets, strict=True):
             # GPT-2's unknown token is also its BOS, which a text may spell out.
-            if lost := [part for part in parts if part.strip() != self.tokenizer.unk_token]:
+            if token == self._unknown and text[start:end].strip() != self.tokenizer.unk_token:
                 raise NotApplicable(
-                    f"The tokenizer turns {lost[0]!r} in {text!r} into its unknown token, so the "
-                    "model can't read it: reword it, or use a model that knows this script."
+                    f"The tokenizer turns {text[start:end]!r} in {text!r} into its unknown token, "
+                    "so reword it or use a model that can read it."
                 )
-        return each
+        return ids, offsets
 
     def _as_chat(self, text: str) -> tuple[str, int]:
         if not self.has_chat_template:
