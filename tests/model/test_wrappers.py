@@ -105,7 +105,7 @@ def test_other_architectures_equal_transformers(kind):
     test_steering_equals_a_torch_hook_on_transformers(built(kind), layer=1)
 
 
-@pytest.mark.parametrize("kind", ["gemma2", "phi3", "mixtral"])
+@pytest.mark.parametrize("kind", ["gpt_neox", "gemma2", "phi3", "mixtral"])
 def test_other_architectures_run_in_half_precision(kind):
     exact, hf = built(kind)
     half = wm.wrap(copy.deepcopy(hf).half(), exact.tokenizer)

@@ -17,7 +17,9 @@ def attention_in_fp32(model: Any, first_block: int) -> list[Hook]:
     hooks: list[Hook] = []
     for block in range(first_block, model.cfg.n_layers):
         attention = f"blocks.{block}.attn.hook_"
-        inputs = ("rot_q", "rot_k", "v") if attention + "rot_q" in names else ("q", "k", "v")
+        products = ("rot_q", "rot_k") if attention + "rot_q" in names else ("q", "k")
+        # For Phi-3, version 3.9 rounds the pattern before it meets the values.
+        inputs = (*products, "v", "pattern")
         if all(attention + name in names for name in (*inputs, "z")):
             hooks += [(attention + name, lambda t, hook: t.float()) for name in inputs]
             hooks.append((attention + "z", lambda t, hook: t.to(model.cfg.dtype)))

@@ -164,6 +164,9 @@ def _bridge(network: Any) -> Any:
         raise InputError(
             f"TransformerLens can't wrap {architecture}. Use a model that it supports."
         ) from error
+    # TransformerLens 3.9 adds attention weights to a T5 block's outputs. transformers takes 3.
+    for block in network.decoder.block if network.config.is_encoder_decoder else ():
+        block.register_forward_hook(lambda m, _, out: (*out[:2], out[3]) if len(out) == 5 else out)
     # The bridge goes by the class's name and computes attention itself, whatever the code says.
     if expected is not None:
         gap = (_logits(bridge, network.config, network.device) - expected).norm()
