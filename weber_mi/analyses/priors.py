@@ -5,6 +5,7 @@ density to some `power`. For a power law, the code's exponent is then 1 - power 
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,6 @@ from weber_mi.analyses.accounts import surface
 from weber_mi.analyses.ratio import ratio_tables
 from weber_mi.core.activations import Distances
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.layers import primary_layers
 from weber_mi.core.tabular import Trials
 from weber_mi.stats.jackknife import pairs_among
 from weber_mi.stats.linked import Beyond, Pairs
@@ -28,7 +28,7 @@ from weber_mi.stimuli.priors import NUMBERS, Prior
 PREDICTIONS = {"efficient coding": 1.0, "square root": 0.5, "no dependence": 0.0}
 FEWEST_SIGHTINGS = 10
 """A number that training is expected to show less often is still mostly its random start."""
-WEAKEST_ORDER = 0.2
+WEAKEST_ORDER = 0.1
 _POWERS = (-1.0, 2.0)
 _KNOTS = 9
 
@@ -46,7 +46,8 @@ class Code:
         kept = seen(distances.values, prior, examples)
         self.prior, self.values = prior, distances.values[kept]
         self.cosine = distances.cosine[:, pairs_among(kept)]
-        self.primary = primary_layers(distances.n_blocks)[0]
+        self.headline = int(distances.items["n_tokens"].max() > 1)
+        """The first layer that can hold the whole number: digits need a block to be joined."""
         self.beyond = Beyond(surface(distances.items[kept]))
 
     def table(self, layers: Iterable[int] | None = None) -> pd.DataFrame:
@@ -60,7 +61,7 @@ class Code:
                 exponent, power = self.beyond.exponent(observed, self.values), self._power(observed)
             straight = fit_power(observed[None], self.values, FREE_BOUNDS).exponent[0]
             rows.append(
-                {"layer": layer, "primary": layer == self.primary, "items": len(self.values)}
+                {"layer": layer, "headline": layer == self.headline, "items": len(self.values)}
                 | order.columns("order")
                 | {"ordered": ordered}
                 | {"exponent": exponent.value, "exponent_status": exponent.status}
@@ -75,7 +76,7 @@ class Code:
 
     def line(self) -> pd.DataFrame:
         """The rising line of straight pieces that fits best, which knows nothing of the prior."""
-        knots, observed = np.linspace(*self.values[[0, -1]], _KNOTS), self.cosine[self.primary]
+        knots, observed = np.linspace(*self.values[[0, -1]], _KNOTS), self.cosine[self.headline]
 
         def places(log_rises: Float[np.ndarray, " piece"]) -> Float[np.ndarray, " knot"]:
             return np.r_[0, np.exp(log_rises).cumsum()] / np.exp(log_rises).sum()
@@ -104,19 +105,13 @@ class Code:
         return Estimate(best, status="at_bound" if best in _POWERS else "ok")
 
 
-def thresholds(trials: Trials, prior: Prior) -> pd.DataFrame:
-    """The Weber fraction near each baseline, and the difference that it stands for there."""
-    rows = []
-    for baseline, part in trials.table.groupby("baseline"):
-        fit = ratio_tables(Trials(part))["formats"].iloc[0]
-        low, high = np.multiply(JITTER, baseline)
-        rows.append(
-            {
-                "baseline": baseline,
-                "density": prior.density[(low <= NUMBERS) & (high >= NUMBERS)].mean(),
-            }
-            | {"threshold": fit["weber_fraction"] * baseline}
-            | Estimate.of(fit, "weber_fraction").columns("weber_fraction")
-            | fit[["accuracy", "status", "note"]].to_dict()
-        )
-    return pd.DataFrame(rows)
+def threshold(trials: Trials, prior: Prior) -> dict[str, Any]:
+    """The Weber fraction of a task with one baseline, and the difference that it stands for."""
+    fit, baseline = ratio_tables(trials)["formats"].iloc[0], trials.table["baseline"].iloc[0]
+    near = pd.Series(NUMBERS / baseline).between(*JITTER)
+    return (
+        {"baseline": baseline, "density": prior.density[near].mean()}
+        | {"threshold": fit["weber_fraction"] * baseline}
+        | Estimate.of(fit, "weber_fraction").columns("weber_fraction")
+        | fit[["accuracy", "status", "note"]].to_dict()
+    )

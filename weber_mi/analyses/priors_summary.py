@@ -15,7 +15,11 @@ from weber_mi.stats.scaling import FREE_BOUNDS
 
 LEARNED = 0.5
 """The skill that counts as having learned. Reading one operand of a comparison gives 0.28."""
-CELL = ["task", "tokens", "prior"]
+_CELL = ["task", "tokens", "prior", "layer"]
+_PREDICTED = [
+    "task", "tokens", "measure", "at", "headline",
+    "power", "power_low", "power_high", "seeds", "basis", "verdict",
+]  # fmt: skip
 _MOST_HIDDEN = 0.25
 
 
@@ -39,12 +43,12 @@ def means(table: pd.DataFrame, by: list[str], *columns: str) -> pd.DataFrame:
 
 
 def summary(priors: pd.DataFrame) -> pd.DataFrame:
-    """The primary layer of each task, tokenisation and prior. Every seed counts, able or not.
+    """Each task, tokenisation, prior and layer. Every seed counts, able or not.
 
     A mean that takes in a fit at the end of its search is only a limit, and gets no interval.
     """
-    final = priors[priors["primary"]]
-    counts = final.groupby(CELL, sort=False).agg(
+    counts = priors.groupby(_CELL, sort=False).agg(
+        headline=("headline", "first"),
         alpha=("alpha", "first"),
         seeds=("seed", "size"),
         learned=("learned", "sum"),
@@ -52,7 +56,7 @@ def summary(priors: pd.DataFrame) -> pd.DataFrame:
         exponent_at_bound=("exponent_status", lambda status: (status == "at_bound").sum()),
         power_at_bound=("power_status", lambda status: (status == "at_bound").sum()),
     )
-    table = counts.reset_index().merge(means(final, CELL, "skill", "order", "exponent", "power"))
+    table = counts.reset_index().merge(means(priors, _CELL, "skill", "order", "exponent", "power"))
     for name in ("exponent", "power"):
         table.loc[table[f"{name}_at_bound"] > 0, [f"{name}_low", f"{name}_high"]] = np.nan
     return table
@@ -60,30 +64,33 @@ def summary(priors: pd.DataFrame) -> pd.DataFrame:
 
 def predictions(tables: Tables) -> pd.DataFrame:
     """Three estimates of the density's power, each made for one seed at a time."""
-    final = tables["priors"].query("primary")
+    codes, rows = tables["priors"], []
     # A prediction on the edge of the search could be missed on one side only.
-    laws = final[1 - final["alpha"] > FREE_BOUNDS[0]]
-    measures: dict[str, tuple[pd.DataFrame, Callable]] = {
-        "exponent": (laws, partial(_of_code, "exponent", _fall_with_alpha)),
-        "number line": (final.query("alpha != 0"), partial(_of_code, "power", _mean_power)),
-    }
+    laws = codes[1 - codes["alpha"] > FREE_BOUNDS[0]]
+    measures: list[tuple[str, pd.DataFrame, str, Callable]] = [
+        ("exponent", laws, "layer", partial(_of_code, "exponent", _fall_with_alpha)),
+        (
+            "number line",
+            codes.query("alpha != 0"),
+            "layer",
+            partial(_of_code, "power", _mean_power),
+        ),
+    ]
     if "thresholds" in tables:
-        measures["thresholds"] = tables["thresholds"], _of_thresholds
-    rows = []
-    for measure, (table, estimator) in measures.items():
-        for (task, tokens), part in table.groupby(["task", "tokens"], sort=False):
+        measures.append(("thresholds", tables["thresholds"], "step", _of_thresholds))
+    for measure, table, where, estimator in measures:
+        for (task, tokens, place), part in table.groupby(["task", "tokens", where], sort=False):
             powers, basis = estimator(part)
-            power = over_seeds(powers)
-            rows.append(
-                {"task": task, "tokens": tokens, "measure": measure, **power.columns("power")}
-                | {"seeds": powers.count(), "basis": basis, "verdict": _verdict(power)}
-            )
-    columns = [*CELL[:2], "measure", *Estimate(0).columns("power"), "seeds", "basis", "verdict"]
-    return pd.DataFrame(rows, columns=columns).sort_values(CELL[:2], kind="stable")
+            power, headline = over_seeds(powers), where == "step" or part["headline"].all()
+            found = power.value, power.low, power.high, powers.count(), basis, _verdict(power)
+            rows.append((task, tokens, measure, f"{where} {place}", headline, *found))
+    return pd.DataFrame(rows, columns=_PREDICTED).sort_values(
+        ["task", "tokens"], ascending=[True, False], kind="stable"
+    )
 
 
 def cautions(tables: Tables) -> Iterator[str]:
-    final = tables["priors"].query("primary")
+    final = tables["priors"].query("headline")
     if len(failed := final[~final["learned"]]):
         names = (f"{row.model} (skill {shown(Estimate(row.skill))})" for row in failed.itertuples())
         yield (

@@ -11,19 +11,20 @@ from jaxtyping import Float, Int
 from scipy.special import entr
 
 from weber_mi.core.errors import InputError
-from weber_mi.stimuli.domain import DenseDesign, Domain, Item, PairDesign, Task
+from weber_mi.stimuli.domain import Domain, Item, PairDesign, Task
 
 NUMBERS = np.arange(100, 1000)
 """All have three digits, and even 1/n² shows the rarest of them over ten times in training."""
 PROBED = NUMBERS[::7]
 """Even steps favour no prior, and a step of 7 runs through every last digit."""
 ALPHAS = (0.0, 0.5, 1.0, 1.5, 2.0)
-NEARBY_SD = 20
+NEARBY_SD = 60
 BATCH = 128
 Lesson = Literal["compare", "nearby", "identity"]
 Tokens = Literal["number", "digit"]
 Weights = Float[np.ndarray, " number"]
 _PAIR = "{a} or {b}"
+_BASELINES, _GAPS = (120, 180, 280, 380, 500, 720), 2 ** np.arange(8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,19 +109,16 @@ def examples(prior: Prior, task: Lesson, count: int, rng: np.random.Generator) -
 
 
 def domain(task: Lesson) -> Domain:
-    """The same probes for every prior. Only a model that was taught to compare is asked to."""
-    pairs = PairDesign(
-        baselines=(120, 180, 280, 380, 500, 720),
-        ratios=(1.002, 1.005, 1.01, 1.02, 1.04, 1.08, 1.2),
-        per_cell=24,
-        jittered=24,
-        whole_numbers=True,
-    )
-    return Domain(
-        name=task,
-        items=tuple(Item(text=str(n), value=n) for n in PROBED),
-        carriers=("{x}",),
-        dense=DenseDesign(low=NUMBERS[0], high=NUMBERS[-1], step=21, count=120, words=False),
-        pairs=pairs if task == "compare" else None,
-        tasks={"larger": Task(questions=(_PAIR,))} if task == "compare" else {},
-    )
+    """The same probes for every prior. Only a model that was taught to compare is asked to.
+
+    Each baseline is a task, so that all can have the same differences, from 1 to 128.
+    """
+    tasks = {}
+    for baseline in _BASELINES if task == "compare" else ():
+        ratios = tuple(1 + _GAPS / baseline)
+        pairs = PairDesign(
+            baselines=(baseline,), ratios=ratios, per_cell=20, jittered=20, whole_numbers=True
+        )
+        tasks[f"near_{baseline}"] = Task(questions=(_PAIR,), pairs=pairs)
+    items = tuple(Item(text=str(n), value=n) for n in PROBED)
+    return Domain(name=task, items=items, carriers=("{x}",), tasks=tasks)
