@@ -5,8 +5,9 @@ import re
 import shutil
 import tomllib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -21,12 +22,15 @@ from weber_mi.runs.compare import compare
 from weber_mi.runs.folder import MANIFEST, open_run
 from weber_mi.runs.outputs import OutputFolder
 from weber_mi.runs.pipeline import measure
+from weber_mi.runs.priors import Pupil, Study, is_done, prepare, teach
+from weber_mi.runs.priors_report import conclude
 from weber_mi.runs.settings import DEFAULT_STAGES, Settings
 from weber_mi.stimuli.domain import DEFAULT_DOMAINS, PAPER_SEED
 
 MOST_RUNS = 1000
 _SLURM = {"gpus_per_node": 1, "cpus_per_task": 4, "time": 240}
 _LOCAL_MINUTES = 60 * 24 * 30
+Work = Callable[[], object]
 
 
 class Sweep(BaseModel):
@@ -34,7 +38,7 @@ class Sweep(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    models: list[str] = Field(min_length=1)
+    models: list[str] = []
     revisions: list[str] = []
     seeds: list[int] = Field([PAPER_SEED], min_length=1)
     domains: list[str] = Field(list(DEFAULT_DOMAINS), min_length=1)
@@ -43,12 +47,15 @@ class Sweep(BaseModel):
     device: str | None = None
     dtype: str | None = None
     quantise: Literal[4, 8] | None = None
+    priors: Study | None = None
+    """A study of `weber-mi priors`, which brings its own models."""
     slurm: dict[str, Any] | None = None
     """Options of submitit's SlurmExecutor. Without this table, the jobs run here, one by one."""
 
     def runs(self) -> dict[str, Settings]:
         """Each run's folder name and settings."""
-        models = list(dict.fromkeys(self.models))
+        if not (models := list(dict.fromkeys(self.models))):
+            raise InputError('The sweep has no models. Write, say, models = ["gpt2"].')
         short = Counter(Path(model).name for model in models)
         shared = self.model_dump(include={"quick", "device", "dtype", "quantise", "domains"})
         grid = product(models, dict.fromkeys(self.revisions or [""]), dict.fromkeys(self.seeds))
@@ -97,17 +104,56 @@ def read_sweep(path: Path) -> Sweep:
 
 def sweep(grid: Sweep, out: Path, step: Step = nullcontext) -> list[Outcome]:
     """Run what is missing, and compare every run that is done in `out`/compared."""
+    if grid.priors:
+        return _sweep_priors(grid, grid.priors.pupils(), out, step)
     runs = grid.runs()
     OutputFolder(out / "compared", "compare")
-    missing = {name: each for name, each in runs.items() if not _is_done(out / name, each)}
-    outcomes = {name: Outcome(name, "already_done") for name in runs}
-    for name, job in _submitted(grid, missing, out.absolute()) if missing else ():
-        with step(name):
-            outcomes[name] = _outcome(name, job, local=grid.slurm is None)
-    if done := [out / name for name, each in outcomes.items() if each.status != "failed"]:
+    work = {
+        name: None if _is_done(out / name, each) else partial(_run, each, out.absolute() / name)
+        for name, each in runs.items()
+    }
+    outcomes = _carry_out(work, grid.slurm, out, step)
+    if done := [out / each.run for each in outcomes if each.status != "failed"]:
         with step("comparing"):
             compare(done, [], out / "compared")
+    return outcomes
+
+
+def _sweep_priors(grid: Sweep, pupils: list[Pupil], out: Path, step: Step) -> list[Outcome]:
+    """A job for each prior and task, since one model trains in about the time that torch loads."""
+    for key in sorted(grid.model_fields_set - {"priors", "slurm"}):
+        raise InputError(f"`{key}` can't stand beside [priors]. Move it there, or remove it.")
+    folder = OutputFolder(out / "compared", "priors")
+    groups: dict[str, list[Pupil]] = {}
+    for pupil in pupils:
+        groups.setdefault(f"{pupil.prior.name}_{pupil.task}", []).append(pupil)
+    prepare(out)
+    work = {
+        name: None if all(is_done(p, out) for p in each) else partial(teach, each, out.absolute())
+        for name, each in groups.items()
+    }
+    slurm = None if grid.slurm is None else {"gpus_per_node": 0} | grid.slurm
+    outcomes = _carry_out(work, slurm, out, step)
+    if done := [p for each in outcomes if each.status != "failed" for p in groups[each.run]]:
+        with step("comparing"):
+            conclude(done, out, folder)
+    return outcomes
+
+
+def _carry_out(
+    work: Mapping[str, Work | None], slurm: dict[str, Any] | None, out: Path, step: Step
+) -> list[Outcome]:
+    """None stands for work that is already done."""
+    missing = {name: each for name, each in work.items() if each}
+    outcomes = {name: Outcome(name, "already_done") for name in work}
+    for name, job in _submitted(missing, slurm, out.absolute()) if missing else ():
+        with step(name):
+            outcomes[name] = _outcome(name, job, local=slurm is None)
     return list(outcomes.values())
+
+
+def _run(settings: Settings, out: Path) -> None:
+    analyse(measure(settings, out))
 
 
 def _is_done(folder: Path, settings: Settings) -> bool:
@@ -121,7 +167,9 @@ def _is_done(folder: Path, settings: Settings) -> bool:
     return all((folder / file).exists() for file in files)
 
 
-def _submitted(grid: Sweep, runs: dict[str, Settings], out: Path) -> Iterator[tuple[str, Any]]:
+def _submitted(
+    work: dict[str, Work], slurm: dict[str, Any] | None, out: Path
+) -> Iterator[tuple[str, Any]]:
     """Slurm gets all the jobs at once. A local job starts only when the one before it has ended."""
     try:
         import submitit
@@ -129,34 +177,34 @@ def _submitted(grid: Sweep, runs: dict[str, Settings], out: Path) -> Iterator[tu
         raise InputError(
             'A sweep needs submitit. In the checkout: pip install ".[sweep]"'
         ) from error
-    if grid.slurm is None:
+    if slurm is None:
         local = submitit.LocalExecutor(out / "logs")
         local.update_parameters(timeout_min=_LOCAL_MINUTES)
         visible = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
-        for name, settings in runs.items():
-            yield name, local.submit(_job, settings, out / name, visible)
+        for name, each in work.items():
+            yield name, local.submit(_job, each, visible)
         return
     if not shutil.which("sbatch"):
         raise InputError("There is no sbatch here. Remove [slurm] to run the jobs on this machine.")
     try:
-        slurm = submitit.SlurmExecutor(out / "logs")
-        options = {name: value for name, value in (_SLURM | grid.slurm).items() if value != 0}
-        slurm.update_parameters(**{"job_name": "weber-mi"} | options)
-        jobs = slurm.map_array(_job, runs.values(), [out / n for n in runs], [{}] * len(runs))
+        cluster = submitit.SlurmExecutor(out / "logs")
+        options = {name: value for name, value in (_SLURM | slurm).items() if value != 0}
+        cluster.update_parameters(**{"job_name": "weber-mi"} | options)
+        jobs = cluster.map_array(_job, work.values(), [{}] * len(work))
     except (ValueError, RuntimeError) as error:
         raise InputError(
             f"Slurm did not take the jobs. Check the [slurm] table. {error}"
         ) from error
-    yield from zip(runs, jobs, strict=True)
+    yield from zip(work, jobs, strict=True)
 
 
-def _job(settings: Settings, out: Path, environment: dict[str, str | None]) -> str | None:
+def _job(work: Work, environment: dict[str, str | None]) -> str | None:
     """Returns why it failed. submitit hides the GPUs from a local job, so they are put back."""
     for name, value in environment.items():
         os.environ.pop(name, None)
         os.environ.update({} if value is None else {name: value})
     try:
-        analyse(measure(settings, out))
+        work()
     except WeberError as error:
         return str(error)
     return None

@@ -1,0 +1,56 @@
+"""`weber-mi priors`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from weber_mi.cli import terminal
+
+
+def priors(
+    out: Annotated[
+        Path | None, Option(show_default="runs/priors", help="For the models and the results.")
+    ] = None,
+    quick: Annotated[
+        bool, Option("--quick", help="Three priors, two seeds and half the steps.")
+    ] = False,
+    prior: Annotated[
+        list[str] | None,
+        Option(help="power-0, power-0.5 ... power-2, mirrored or two-peaked. May be repeated."),
+    ] = None,
+    counts: Annotated[
+        list[Path] | None, Option(help="A table of corpus counts, as one more prior.")
+    ] = None,
+    task: Annotated[list[str] | None, Option(help="compare, nearby or identity.")] = None,
+    tokens: Annotated[list[str] | None, Option(help="One per number or per digit.")] = None,
+    seeds: Annotated[int | None, Option(min=1, max=100, show_default="4", help="How many.")] = None,
+    steps: Annotated[
+        int | None, Option(min=100, max=100_000, show_default="1000", help="Of each training.")
+    ] = None,
+    workers: Annotated[
+        int | None, Option(min=1, show_default="one for each core", help="Models at a time.")
+    ] = None,
+) -> None:
+    """Train small models on chosen number distributions, and see if the code follows. Resumes."""
+    from weber_mi.figures.priors import digest
+    from weber_mi.runs.outputs import OutputFolder
+    from weber_mi.runs.priors import Study, prepare, teach
+    from weber_mi.runs.priors_report import conclude
+
+    chosen = {"priors": prior, "tasks": task, "tokens": tokens, "seeds": seeds, "steps": steps}
+    chosen |= {"quick": quick, "counts": list(map(str, counts or ()))}
+    pupils = Study.model_validate({name: each for name, each in chosen.items() if each}).pupils()
+    out = out or Path("runs/priors-quick" if quick else "runs/priors")
+    folder = OutputFolder(out, "priors")
+    prepare(out)
+    with terminal.step(f"training and measuring {len(pupils)} models"):
+        teach(pupils, out, workers)
+    with terminal.step("statistics, figures and report"):
+        tables, warnings = conclude(pupils, out, folder, workers)
+    terminal.table(digest(tables))
+    terminal.say(
+        "power: of the density. Efficient coding says 1, the square root 0.5, no dependence 0.",
+        *warnings,
+    )
+    terminal.report(out)
