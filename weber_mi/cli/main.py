@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from weber_mi.cli import terminal
+from weber_mi.cli.priors import priors
 from weber_mi.core.errors import InputError, WeberError
 
 app = typer.Typer(
@@ -314,6 +315,9 @@ def power(
         "power: by the criterion of the paper's power analysis. formula: its closed form.",
         "rule power: by the rule that decides the hypothesis, at one layer and domain.",
     )
+
+
+app.command()(priors)
 
 
 def _given(**options: Any) -> dict[str, Any]:
