@@ -76,7 +76,10 @@ class Code:
 
     def line(self) -> pd.DataFrame:
         """The rising line of straight pieces that fits best, which knows nothing of the prior."""
-        knots, observed = np.linspace(*self.values[[0, -1]], _KNOTS), self.cosine[self.headline]
+        knots, observed = (
+            np.linspace(self.values[0], self.values[-1], _KNOTS),
+            self.cosine[self.headline],
+        )
 
         def places(log_rises: Float[np.ndarray, " piece"]) -> Float[np.ndarray, " knot"]:
             return np.r_[0, np.exp(log_rises).cumsum()] / np.exp(log_rises).sum()

@@ -23,7 +23,7 @@ def priors(
         list[Path] | None, Option(help="A table of corpus counts, as one more prior.")
     ] = None,
     task: Annotated[list[str] | None, Option(help="compare, nearby or identity.")] = None,
-    tokens: Annotated[list[str] | None, Option(help="One per number or per digit.")] = None,
+    tokens: Annotated[list[str] | None, Option(help="number or digit: what gets a token.")] = None,
     seeds: Annotated[int | None, Option(min=1, max=100, show_default="4", help="How many.")] = None,
     steps: Annotated[
         int | None, Option(min=100, max=100_000, show_default="1000", help="Of each training.")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
+import psutil
 from filelock import FileLock
 from joblib import Parallel, cpu_count, delayed
 from pydantic import BaseModel, ConfigDict, Field
@@ -17,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from weber_mi.analyses.priors import FEWEST_SIGHTINGS, seen
 from weber_mi.core import progress
 from weber_mi.core.errors import InputError, unknown
-from weber_mi.runs.cache import replacing
+from weber_mi.runs.cache import is_whole, replacing
 from weber_mi.runs.corpus_counts import read_counts
 from weber_mi.runs.folder import MANIFEST, open_run
 from weber_mi.runs.outputs import write
@@ -31,8 +32,9 @@ TRAINING_VERSION = 1
 SKILL = "skill.json"
 _STAMP = "study.json"
 _FULL: dict[str, Any] = {"priors": list(PRIORS), "seeds": 4, "steps": 1000}
-_QUICK: dict[str, Any] = {"priors": ["power-0", "power-1", "two-peaked"], "seeds": 2, "steps": 500}
+_QUICK: dict[str, Any] = {"priors": ["power-0", "power-1", "power-1.5"], "seeds": 2, "steps": 500}
 _FEWEST_PROBES = 30
+_WORKER_BYTES = 2**30
 
 
 class Pupil(NamedTuple):
@@ -117,7 +119,7 @@ def is_done(pupil: Pupil, out: Path) -> bool:
     for step in pupil.saves:
         folder = out / "runs" / pupil.at(step)
         files = open_run(folder).manifest.measurements if (folder / MANIFEST).exists() else {}
-        if not (files and all((folder / "cache" / file).exists() for file in files.values())):
+        if not (files and all(is_whole(folder / "cache" / file) for file in files.values())):
             return False
     return (out / "models" / pupil.name / SKILL).exists()
 
@@ -131,7 +133,8 @@ def side_by_side(
     work: Callable[[Pupil, Path], Any], pupils: Sequence[Pupil], out: Path, workers: int | None
 ) -> list[Any]:
     """A process with one thread for each core: these models are too small to share out."""
-    count = max(1, min(workers or cpu_count(), len(pupils)))
+    room = psutil.virtual_memory().available // _WORKER_BYTES
+    count = max(1, min(workers or min(cpu_count(), room), len(pupils)))
     found, pool = [], Parallel(count, return_as="generator", batch_size=1)
     for result in pool(delayed(work)(pupil, out.absolute()) for pupil in pupils):
         found.append(result)
