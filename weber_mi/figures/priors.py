@@ -78,9 +78,9 @@ def sections(tables: Tables, files: Mapping[str, bytes]) -> list[Section]:
         Section(
             "How the code forms",
             "Skill is the held-out loss, from 0 for ignoring the numbers to 1 for the best "
-            f"possible; {LEARNED} counts as learned. Order is the partial correlation of distance "
-            "with difference, beyond spelling. Both are averaged over the priors. An exponent is "
-            "drawn once every seed has an ordered code.",
+            f"possible; {LEARNED} counts as learned, and less than 0 is drawn as 0. Order is the "
+            "partial correlation of distance with difference, beyond spelling. Both are averaged "
+            "over the priors. An exponent is drawn once every seed has an ordered code.",
             "formation",
         ),
         Section(
@@ -181,16 +181,15 @@ def _thresholds(thresholds: pd.DataFrame) -> style.Sheet:
     sheet, panels = _panels("Discrimination thresholds", thresholds)
     last = thresholds["step"].max()
     for ax, part in panels:
+        density = part.groupby("baseline")["density"].first()
         whole = part.groupby(["step", "baseline"]).filter(
             lambda each: each["threshold"].notna().all()
         )
         for step, each in whole.assign(threshold=np.log(whole["threshold"])).groupby("step"):
             found = np.exp(means(each, ["baseline"], "threshold").set_index("baseline"))
             look = {"color": style.BLUE if step == last else style.SKY, "marker": "o"}
-            style.band(
-                ax, found.reset_index(), "baseline", "threshold", label=f"step {step}", **look
-            )
-        density = part.groupby("baseline")["density"].first()
+            broken = found.reindex(density.index).reset_index()
+            style.band(ax, broken, "baseline", "threshold", label=f"step {step}", **look)
         for name, power in PREDICTIONS.items() if len(whole) else ():
             shape = density**-power
             level = gmean(found["threshold"]) / gmean(shape[found.index])
@@ -203,7 +202,9 @@ def _thresholds(thresholds: pd.DataFrame) -> style.Sheet:
 @style.applied()
 def _formation(formation: pd.DataFrame) -> style.Sheet:
     kinds, steps = formation["tokens"].unique(), sorted(formation["step"].unique())
-    formation = formation.assign(turn=formation["step"].map(steps.index))
+    formation = formation.assign(
+        turn=formation["step"].map(steps.index), skill=formation["skill"].clip(0)
+    )
     tasks = [task for task in ("compare", "nearby") if task in set(formation["task"])]
     alphas = sorted(formation["alpha"].dropna().unique())
     tasks = tasks if alphas else []
