@@ -100,7 +100,11 @@ def steering() -> Iterator[Line]:
 
     def forward(row: Any) -> np.ndarray:
         axis, ids = axes[row.layer], lm.encoder.encode(row.prompt, chat=True).ids
-        vector = axis.vector if row.control < 0 else random_bases(10, axis, 0)[row.control, 0]
+        vector = (
+            axis.vector
+            if row.control < 0
+            else random_bases(10, *axis.basis.shape, 0)[row.control, 0]
+        )
         shift = torch.zeros(len(ids), len(vector))
         shift[row.position] = torch.tensor(row.push * vector)
         block = plain.model.layers[row.layer]

@@ -139,3 +139,7 @@ def test_an_address_with_a_password_is_not_echoed():
     name = f"https://me:{TOKEN}@localhost/some/model"
     with pytest.raises(wm.InputError, match=r"No model named 'https://\*\*\*@localhost"):
         resolve(name)
+
+
+def test_untrained_false_is_the_trained_model(tiny_folder):
+    assert wm.load(tiny_folder, untrained=False).name == wm.load(tiny_folder).name

@@ -224,9 +224,38 @@ def test_a_dose_is_a_step_along_the_code_beside_a_real_edit(lm):
             edited = row.prompt.replace(f"{row.value_a:g}", f"{2 * row.value_a:g}", 1)
             expected = run(lm, ids(lm, edited))
         else:
-            vector = axis.vector if row.kind == "fitted" else random_bases(1, axis, 3)[0, 0]
+            vector = (
+                axis.vector if row.kind == "fitted" else random_bases(1, *axis.basis.shape, 3)[0, 0]
+            )
             expected = adding(lm, row, axis.slope * np.log(2) * vector)
         assert row.logit == pytest.approx(expected, abs=2e-4) and row.expected == 1
+
+
+def test_an_intervention_of_your_own_equals_an_ordinary_hook(lm):
+    table = lm.intervene(TASK, lambda states, rows: 2 * states, layer=1, expect="up").table
+    own = table.query("kind == 'fitted'")
+    assert len(own) == len(TASK) and set(table.expected) == {1}
+    for row in own.itertuples():
+        tokens, scale = ids(lm, row.prompt), torch.ones(1, 99, 1)
+        assert row.text_a.endswith(lm.tokenizer.decode(tokens[0, row.position]))
+        scale[0, row.position] = 2
+        hook = ("blocks.1.hook_resid_pre", lambda t, hook, s=scale: t * s[:, : t.shape[1]])
+        assert row.logit == pytest.approx(run(lm, tokens, [hook]), abs=1e-4)
+    still = lm.intervene(TASK, lambda states, rows: states, layer=1, controls=2)
+    assert abs(wm.effects(still).table[["effect", "random_bound"]].to_numpy()).max() < 1e-4
+
+
+def test_a_dose_is_refused_in_another_domain_and_taken_in_prices(lm):
+    prices = wm.Domain(
+        name="prices",
+        items={f"${n}": n for n in (1, 9, 50, 400, 990)},
+        ratios=[2],
+        units=[{"many": "${n}", "decimals": 0}],
+    )
+    axis = wm.fit_direction(lm.capture(wm.probes(prices)), layer=1)
+    assert len(lm.shift(wm.comparisons(prices).sample(3), axis, "+20", controls=0))
+    with pytest.raises(wm.InputError, match="means nothing to a code of prices"):
+        lm.shift(TASK, axis, "times 2")
 
 
 def test_ablation_sets_the_subspace_to_its_mean(lm):

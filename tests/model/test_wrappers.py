@@ -85,7 +85,7 @@ def test_steering_equals_a_torch_hook_on_transformers(pair, layer):
         position = len(plain(lm, "<s><user>" + row.prompt.split(" or B)")[0])) - 1
         state = tiny.hidden_states(hf, ids)[layer, position]
         gap = (acts.states[layer, -1].mean(axis=0) - state) @ axis.vector
-        vector = axis.vector if row.control < 0 else random_bases(1, axis, 3)[0, 0]
+        vector = axis.vector if row.control < 0 else random_bases(1, *axis.basis.shape, 3)[0, 0]
         shift = torch.zeros(len(ids) + 1, 32)
         shift[position] = torch.tensor(row.dose * gap * vector)
         with block.register_forward_pre_hook(lambda m, args, s=shift: (args[0] + s, *args[1:])):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from weber_mi.cli import single, studies, terminal
+from weber_mi.cli import priors, single, studies, terminal
 from weber_mi.core.errors import InputError, WeberError
 
 app = typer.Typer(
@@ -28,6 +28,7 @@ for command in (
     studies.reproduce,
     studies.corpus,
     studies.power,
+    priors.priors,
 ):
     app.command(command.__name__.rstrip("_"))(command)
 

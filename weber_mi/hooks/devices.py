@@ -91,7 +91,7 @@ def batch_budget(cfg: Any, device: torch.device, row_tokens: int) -> tuple[int, 
 
 def out_of_memory(error: BaseException) -> bool:
     """Only CUDA has an exception of its own for this."""
-    words = ("out of memory", "can't allocate memory")
+    words = ("out of memory", "can't allocate memory", "not enough memory")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
         each in str(error) for each in words
     )

@@ -28,9 +28,10 @@ from weber_mi.hooks.devices import (
     choose_dtype,
 )
 from weber_mi.hooks.encoding import Encoder
-from weber_mi.hooks.kinds import is_stock
+from weber_mi.hooks.kinds import Kind, is_stock
 from weber_mi.hooks.model import LanguageModel
 from weber_mi.hooks.sources import Source, resolve
+from weber_mi.stimuli.domain import PAPER_SEED
 
 
 def load(
@@ -50,6 +51,9 @@ def load(
     bits. `untrained` is a seed: the model then has the same architecture and tokenizer, but freshly
     drawn weights. Code that comes with a model runs only with `trust_remote_code`.
     """
+    if isinstance(untrained, bool):
+        # False must not pass for the seed 0.
+        untrained = PAPER_SEED if untrained else None
     if quantise not in (None, 4, 8) or (quantise and untrained is not None):
         raise InputError(
             "Only a trained model can be quantised, to 4 or 8 bits. Give one of those."
@@ -93,6 +97,12 @@ def load(
     # Only the checkpoint shows that flan-t5's unembedding is a matrix of its own.
     parameters = (empty if quantise else network).num_parameters()
     return _assemble(_bridge(network), tokenizer, source.name + how, parameters)
+
+
+def load_kind(source: Source, trust_remote_code: bool = False) -> Kind:
+    with checkpoints.explained_errors(source):
+        pinned = checkpoints.pin(source, trust_remote_code)
+        return checkpoints.known_kind(AutoConfig.from_pretrained(source.id, **pinned), source.id)
 
 
 def load_encoder(source: Source, trust_remote_code: bool = False) -> Encoder:

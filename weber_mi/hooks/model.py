@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from functools import partialmethod
+from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 import torch
 from jaxtyping import Float
 
 from weber_mi.core.activations import Activations
 from weber_mi.core.codes import CONTROLS, DOSES, Code, Direction
-from weber_mi.core.errors import InputError, require
+from weber_mi.core.errors import InputError, require, unknown
 from weber_mi.core.tabular import Patching, Shifts, Steering, Trials
 from weber_mi.hooks import scoring, steering
 from weber_mi.hooks.asking import Asker
@@ -24,7 +26,7 @@ from weber_mi.hooks.packing import Job
 from weber_mi.hooks.scoring import Question
 from weber_mi.stimuli.comparisons import Comparisons
 from weber_mi.stimuli.domain import PAPER_SEED, Domain
-from weber_mi.stimuli.edits import Dose
+from weber_mi.stimuli.edits import Dose, require_proportional
 from weber_mi.stimuli.probes import Probes, probes
 
 
@@ -95,6 +97,7 @@ class LanguageModel:
         chance = foil_says_a == (task.table["key"] == "A") if len(foil_says_a) else 0.5
         return Trials(
             task.table.assign(
+                model=self.name,
                 chat=asker.chat,
                 logp_a=logp[:n, 0],
                 logp_b=logp[:n, 1],
@@ -119,7 +122,8 @@ class LanguageModel:
 
         Dose 1 reaches the projection of the largest probe (for years, the smallest).
         """
-        random = self._controls(direction, controls, seed, Direction)
+        self._require_own(direction, Direction)
+        random = self._controls(len(direction.basis), controls, seed)
         anchor = direction.largest if task.towards == "largest" else direction.smallest
         asked = Asker(self.encoder, task, chat).ask_all()
         return Steering(steering.to_anchor(self.executor, asked, direction, anchor, doses, random))
@@ -139,17 +143,24 @@ class LanguageModel:
         A dose is in stimulus units, such as "times 2" or "-20 years", and is set beside a real edit
         of the text. It uses only prompts whose operand, before and after, is a numeral within the
         code's range that the code was not fitted on. Without doses, a direction is pushed by half
-        the span of its probes, and set against shuffled-label directions too.
+        the span of its probes, and set against up to ten shuffled-label directions too.
         """
         require(doses, Sequence, 'a dose in words, such as "times 2" or "-20"')
         asker, doses = Asker(self.encoder, task, chat), [doses] if isinstance(doses, str) else doses
-        random = self._controls(code, controls, seed, Code)
+        self._require_own(code, Code)
+        random = self._controls(len(code.basis), controls, seed)
         if doses:
+            if code.domain != task.domain:
+                raise InputError(
+                    f"A dose in {task.domain} means nothing to a code of {code.domain}. Fit the "
+                    "code to this domain's probes."
+                )
+            require_proportional(task)
             both = dict.fromkeys(d for text in doses for d in Dose.both_signs(text, task.units))
-            return Shifts(steering.by_doses(self.executor, asker, code, list(both), random))
+            return self._shifts(steering.by_doses(self.executor, asker, code, list(both), random))
         if not isinstance(code, Direction):
             raise InputError(f'A {code.method} needs a dose, such as "times 2" or "-20".')
-        return Shifts(steering.both_ways(self.executor, asker.ask_all(), code, random))
+        return self._shifts(steering.both_ways(self.executor, asker.ask_all(), code, random))
 
     def ablate(
         self,
@@ -161,9 +172,33 @@ class LanguageModel:
         seed: int = PAPER_SEED,
     ) -> Shifts:
         """Remove a code from operand A's last token. Controls match its rank and the length."""
-        random = self._controls(code, controls, seed, Code)
+        self._require_own(code, Code)
+        random = self._controls(len(code.basis), controls, seed)
         asked = Asker(self.encoder, task, chat).ask_all()
-        return Shifts(steering.ablated(self.executor, asked, code, random))
+        return self._shifts(steering.ablated(self.executor, asked, code, random))
+
+    def intervene(
+        self,
+        task: Comparisons,
+        edit: steering.OwnEdit,
+        *,
+        layer: int,
+        expect: Literal["up", "down", "worse"] = "worse",
+        controls: int = CONTROLS,
+        chat: bool | None = None,
+        seed: int = PAPER_SEED,
+    ) -> Shifts:
+        """Replace the states of operand A's last token by `edit(states, task.table)`.
+
+        `states` has a row for each prompt. The effect is positive if the edit does what you
+        `expect`: makes the operand seem larger ("up") or smaller ("down"), or the answers "worse".
+        Each control moves every state as far, in a random direction.
+        """
+        if expect not in ("up", "down", "worse"):
+            raise unknown("expectation", expect, ("up", "down", "worse"))
+        random = self._controls(1, controls, seed)
+        asked = Asker(self.encoder, task, chat).ask_all()
+        return self._shifts(steering.by_function(self.executor, asked, edit, layer, expect, random))
 
     def patch(
         self,
@@ -195,9 +230,8 @@ class LanguageModel:
             raise InputError("A screen takes a count of 0 or more, and no `to` or `random_sets`.")
         return experiment.screen(targets, at, screen)
 
-    def patch_heads(self, task: Comparisons, **options: Any) -> Patching:
-        """`patch` for the output of each attention head, with the same options."""
-        return self.patch(task, "head*", **options)
+    patch_heads = partialmethod(patch, targets="head*")
+    """`patch` for the output of each attention head, with the same options."""
 
     def sweep(
         self,
@@ -241,11 +275,13 @@ class LanguageModel:
         span = found.span() if found else None
         return inspect(self.executor, self.encoder, text, probed, span, blocks, chat)
 
-    def _controls(self, code: Code, count: int, seed: int, kind: type) -> steering.Bases:
-        self._require_own(code, kind)
+    def _shifts(self, table: pd.DataFrame) -> Shifts:
+        return Shifts(table.assign(model=self.name))
+
+    def _controls(self, rank: int, count: int, seed: int) -> steering.Bases:
         if count < 0:
             raise InputError("The number of controls can't be negative.")
-        return steering.random_bases(count, code, seed)
+        return steering.random_bases(count, rank, self.model.cfg.d_model, seed)
 
     def _require_own(self, code: Code, kind: type) -> None:
         if not isinstance(code, kind):

@@ -122,7 +122,7 @@ def _advice(name: str, revision: str | None) -> list[tuple[tuple[type[Exception]
 
 def _digest(folder: Path) -> str:
     total = hashlib.sha256()
-    for path in sorted(folder.iterdir()):
+    for path in sorted(folder.iterdir(), key=lambda path: path.name):
         if path.suffix in _MODEL_FILES and path.is_file():
             with path.open("rb") as file:
                 total.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())

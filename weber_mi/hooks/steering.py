@@ -1,6 +1,6 @@
 """Add to the stream at operand A's last token, and the same again in control directions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from weber_mi.hooks.packing import Job
 from weber_mi.hooks.scoring import score
 from weber_mi.stimuli.edits import Dose, with_operand
 
+OwnEdit = Callable[[Float[Tensor, "prompt width"], pd.DataFrame], Float[Tensor, "prompt width"]]
 Bases = Float[np.ndarray, "basis rank width"]
 _KEPT = [
     "domain",
@@ -33,9 +34,9 @@ _KEPT = [
 ]
 
 
-def random_bases(count: int, like: Code, seed: int) -> Bases:
+def random_bases(count: int, rank: int, width: int, seed: int) -> Bases:
     """Orthonormal, so that a step has the same length in each as in the code's own."""
-    drawn = np.random.default_rng(seed).standard_normal((count, *like.basis.shape))
+    drawn = np.random.default_rng(seed).standard_normal((count, rank, width))
     q, r = np.linalg.qr(drawn.swapaxes(1, 2))
     return (q * np.sign(np.diagonal(r, axis1=1, axis2=2))[:, None]).swapaxes(1, 2)
 
@@ -49,7 +50,7 @@ def to_anchor(
     random: Bases,
 ) -> pd.DataFrame:
     """Paradigm D: dose 1 moves the token's projection to `anchor`. Controls get that length."""
-    gaps = anchor - _states(executor, asked, direction) @ direction.vector
+    gaps = anchor - _states(executor, asked, direction.layer) @ direction.vector
     conditions = [(-1, float(dose)) for dose in doses] + [(c, 1.0) for c in range(len(random))]
     table = pd.DataFrame(
         [(i, c, dose, dose * gap) for i, gap in enumerate(gaps) for c, dose in conditions],
@@ -89,7 +90,7 @@ def by_doses(
             )
         asked, real = asker.ask_all(rows), asker.ask_all(edited)
         old, new_values = (np.array([row.value_a for row in each]) for each in (rows, edited))
-        change = _states(executor, real, code) - _states(executor, asked, code)
+        change = _states(executor, real, code.layer) - _states(executor, asked, code.layer)
         step = (np.sign(dose.factor - 1 + dose.offset), code.move(old, new_values, change))
         table = _against_controls(executor, asked, code, {"random": random}, {dose.label: step})
         logit = score(executor, [each.question for each in real]).logit
@@ -99,9 +100,42 @@ def by_doses(
 
 def ablated(executor: Executor, asked: Sequence[Asked], code: Code, random: Bases) -> pd.DataFrame:
     """Within the code, the state is set to the probes' mean. That should cost the right answer."""
-    removed = (code.centre - _states(executor, asked, code)) @ code.basis.T
+    removed = (code.centre - _states(executor, asked, code.layer)) @ code.basis.T
     table = _against_controls(executor, asked, code, {"random": random}, {"ablated": (1, removed)})
     return table.assign(expected=np.where(table["key"] == "A", -1, 1))
+
+
+def by_function(
+    executor: Executor,
+    asked: Sequence[Asked],
+    edit: OwnEdit,
+    layer: int,
+    expect: str,
+    random: Bases,
+) -> pd.DataFrame:
+    rows, before = pd.DataFrame([each.row for each in asked]), _states(executor, asked, layer)
+    after = torch.as_tensor(edit(torch.tensor(before), rows.drop(columns="Index"))).detach().cpu()
+    if after.shape != before.shape or not after.isfinite().all():
+        raise InputError(f"The edit must return finite states of the shape {before.shape}.")
+    change = after.float() - torch.tensor(before)
+    table = pd.DataFrame({"question": range(len(asked)), "dose": expect}).merge(
+        pd.DataFrame({"control": range(-1, len(random))}), how="cross"
+    )
+    question, control = (table[name].to_numpy(copy=True) for name in ("question", "control"))
+    others = torch.tensor(np.vstack([random[:, 0], 0 * before[:1]]), dtype=torch.float32)
+
+    def vectors(edits: np.ndarray) -> Float[Tensor, "edit width"]:
+        own, is_own = change[question[edits]], torch.from_numpy(control[edits] < 0)[:, None]
+        return torch.where(is_own, own, own.norm(dim=1, keepdim=True) * others[control[edits]])
+
+    towards_a = {
+        "up": rows["favours"],
+        "down": -rows["favours"],
+        "worse": 1 - 2 * (rows["key"] == "A"),
+    }
+    table["kind"] = np.where(control < 0, "fitted", "random")
+    table["expected"] = towards_a[expect].to_numpy()[question]
+    return _run(executor, asked, layer, getattr(edit, "__name__", "own"), table, vectors)
 
 
 def _held_out(code: Code, value: float) -> bool:
@@ -110,11 +144,11 @@ def _held_out(code: Code, value: float) -> bool:
 
 
 def _states(
-    executor: Executor, asked: Sequence[Asked], code: Code
+    executor: Executor, asked: Sequence[Asked], layer: int
 ) -> Float[np.ndarray, "question width"]:
     jobs = [Job(a.question.prompt[: a.operand.stop], text=a.question.prompt) for a in asked]
     with progress.listening(None):
-        return executor.states(jobs, [code.layer])[0].float().numpy()
+        return executor.states(jobs, [layer])[0].float().numpy()
 
 
 def _against_controls(
@@ -149,19 +183,34 @@ def _add(
     """Run each row of the table: its coordinates, in the basis of its control or, at -1, ours."""
     bases = torch.tensor(np.concatenate([code.basis[None], controls]), dtype=torch.float32)
     steps, basis = torch.tensor(coordinates, dtype=torch.float32), table["control"].to_numpy() + 1
+
+    def vectors(edits: np.ndarray) -> Float[Tensor, "edit width"]:
+        return (steps[edits, None] @ bases[basis[edits]])[:, 0]
+
+    return _run(executor, asked, code.layer, code.method, table, vectors)
+
+
+def _run(
+    executor: Executor,
+    asked: Sequence[Asked],
+    layer: int,
+    name: str,
+    table: pd.DataFrame,
+    vectors: Callable[[np.ndarray], Float[Tensor, "edit width"]],
+) -> pd.DataFrame:
+    """Ask each row's question, with that row's vector added to operand A's last token."""
     question = table.pop("question").to_numpy()
     position = np.array([each.operand[-1] for each in asked])[question]
 
     def add(stream: Float[Tensor, "cell width"], cells: Cells) -> Float[Tensor, "cell width"]:
         (at,) = (cells.positions == position[cells.edits]).nonzero()
-        edits = cells.edits[at]
-        stream[at] += (steps[edits, None] @ bases[basis[edits]])[:, 0].to(stream)
+        stream[at] += vectors(cells.edits[at]).to(stream)
         return stream
 
     plain = [each.question for each in asked]
     steered = [plain[i].edited(int(position[edit]), edit) for edit, i in enumerate(question)]
-    intervention = Intervention(code.layer, {executor.site(code.layer): add})
+    intervention = Intervention(layer, {executor.site(layer): add})
     logits = score(executor, [*plain, *steered], (), intervention).logit
     rows = pd.DataFrame([each.row for each in asked])[_KEPT].iloc[question].reset_index(drop=True)
-    rows = rows.assign(position=position, layer=code.layer, direction=code.method)
+    rows = rows.assign(position=position, layer=layer, direction=name)
     return rows.join(table).assign(logit_before=logits[question], logit=logits[len(plain) :])

@@ -12,6 +12,7 @@ from weber_mi.analyses.geometry import geometry
 from weber_mi.analyses.tables import Tables, stack
 from weber_mi.core.activations import Distances
 from weber_mi.core.tabular import Tabular
+from weber_mi.hooks.kinds import require_decoder
 from weber_mi.runs.folder import Run
 from weber_mi.runs.measurement import Measurement, capture
 from weber_mi.stimuli import controls as stimuli
@@ -55,6 +56,7 @@ def _frequencies(numbers: Domain) -> Measurement:
     words = pd.concat([numbers.table()[["text", "value"]], nouns], ignore_index=True)
 
     def take(lm: "LanguageModel") -> Tabular:
+        require_decoder(lm.kind, "A frequency estimate")
         logp = lm.score(stimuli.FREQUENCY_PREFIXES, [f" {text}" for text in words["text"]])
         return Tabular(words.assign(logp=logp.mean(axis=0)))
 
@@ -112,4 +114,5 @@ def _why_not(run: Run, name: str) -> str:
         return f"The {domain} domain was not part of this run."
     if manifest.settings.untrained and name.endswith(_HALF):
         return "An untrained model draws other weights in each dtype."
-    return manifest.failed.get(f"activations/{name}", "The controls stage was not run.")
+    needed = "scores/numerical/frequency" if name.endswith("nouns") else f"activations/{name}"
+    return manifest.failed.get(needed, "The controls stage was not run.")

@@ -30,6 +30,7 @@ class _Weights(NamedTuple):
     dtype: str
     untrained: int | None
     quantise: int | None
+    trust_remote_code: bool
 
 
 def measure(settings: Settings, out: Path | None = None, step: Step = nullcontext) -> Run:
@@ -51,12 +52,13 @@ def _measure(settings: Settings, source: Source, label: str, out: Path, step: St
     record = _record(source, label, settings, earlier)
     subject = settings.seed if settings.untrained else None
     run = Run(out, Manifest(settings=settings, model=record, versions=versions()))
-    manifest, models = run.manifest, _OneModel(source, settings, record, step)
+    manifest, models = run.manifest, _OneModel(source, record, step)
     manifest.outputs = earlier.manifest.outputs if earlier else []
 
     def weights_for(dtype: str | None, twin: int | None) -> _Weights:
         seed = subject if twin is None else twin
-        return _Weights(dtype or record.dtype, seed, settings.quantise if seed is None else None)
+        bits = settings.quantise if seed is None else None
+        return _Weights(dtype or record.dtype, seed, bits, settings.trust_remote_code)
 
     if not earlier:
         # The plan depends on what kind of model this turns out to be.
@@ -96,12 +98,14 @@ def _excuse(error: Exception, measurement: Measurement, dtype: str) -> str:
 def _record(source: Source, label: str, settings: Settings, earlier: Run | None) -> ModelRecord:
     # Imported here, so that a wrong name or folder is refused before torch is loaded.
     from weber_mi.hooks.devices import SPREAD, choose_device, choose_dtype
+    from weber_mi.hooks.loading import load_kind
 
     device = choose_device(settings.device)
     known = earlier.manifest.model.model_dump() if earlier else {}
-    now = {"id": source.id, "revision": source.revision, "label": label}
+    kind = load_kind(source, settings.trust_remote_code)
+    now = {"id": source.id, "revision": source.revision, "label": label, "kind": kind}
     how = {
-        "dtype": choose_dtype(settings.dtype, device),
+        "dtype": choose_dtype(settings.dtype, device, kind),
         "device": SPREAD if settings.device == SPREAD else str(device),
     }
     return ModelRecord.model_validate(known | now | how)
@@ -110,8 +114,8 @@ def _record(source: Source, label: str, settings: Settings, earlier: Run | None)
 class _OneModel:
     """Loads the model when it is first needed, and never holds two versions of it."""
 
-    def __init__(self, source: Source, settings: Settings, record: ModelRecord, step: Step) -> None:
-        self.source, self.settings, self.record, self.step = source, settings, record, step
+    def __init__(self, source: Source, record: ModelRecord, step: Step) -> None:
+        self.source, self.record, self.step = source, record, step
         self.held: dict[_Weights, LanguageModel] = {}
         self.used = False
 
@@ -132,12 +136,12 @@ class _OneModel:
     def _load(self, weights: _Weights) -> "LanguageModel":
         from weber_mi.hooks.loading import load
 
-        record, trust = self.record, self.settings.trust_remote_code
-        lm = load(self.source, device=record.device, trust_remote_code=trust, **weights._asdict())
+        lm, record = load(self.source, device=self.record.device, **weights._asdict()), self.record
         shape = f"{lm.executor.n_blocks}x{lm.model.cfg.d_model}"
         record.architecture = f"{lm.executor.config.model_type} {shape}"
-        record.parameters = lm.parameters
-        record.kind, bos = lm.kind, lm.encoder.bos
+        # A twin may tie weights that the checkpoint doesn't, and it never comes first.
+        record.parameters = record.parameters or lm.parameters
+        bos = lm.encoder.bos
         record.bos = None if bos is None else lm.tokenizer.convert_ids_to_tokens(bos)
         record.chat_template = lm.encoder.has_chat_template
         self.used = True

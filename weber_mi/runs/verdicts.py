@@ -15,6 +15,7 @@ from weber_mi.analyses.tables import Tables
 from weber_mi.analyses.verdicts import verdicts
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.tabular import Tabular
+from weber_mi.hooks.kinds import require_decoder
 from weber_mi.runs.corpus_counts import read_counts
 from weber_mi.runs.folder import Run
 from weber_mi.runs.measurement import Measurement, capture
@@ -101,6 +102,7 @@ def _frequencies(design: Probes, counts: str | None) -> Measurement:
         return Measurement(name, STAGE, (table,), lambda lm: Tabular(table))
 
     def take(lm: "LanguageModel") -> Tabular:
+        require_decoder(lm.kind, "A frequency estimate")
         # The full stop keeps "1" from counting every number that begins with it.
         logp = lm.score(_FREQUENCY_PREFIX, [f" {text}." for text in items["text"]])
         return Tabular(items.assign(frequency=logp[0]))

@@ -29,12 +29,13 @@ PAPER_SEED = 42
 PAPER_DOMAINS = ("numerical", "temporal", "spatial")
 DEFAULT_DOMAINS = (*PAPER_DOMAINS, "years")
 _BUILT_IN = Path(__file__).parent / "domains"
+# A space follows each magnitude, since a tokenizer may join a full stop to some numbers only.
 _CARRIERS = (
-    "The value is {x}.",
+    "The value is {x} in this case.",
     "It came to {x} in the end.",
     "The report gives {x} as the figure.",
-    "They recorded {x}.",
-    "The answer was {x}.",
+    "They recorded {x} that day.",
+    "The answer was {x} after all.",
 )
 _SHORT = {"questions": "tasks", "ratios": "pairs"}
 _QUESTION = "Which is {}: A) {{a}} or B) {{b}}? Answer with only A or B."
