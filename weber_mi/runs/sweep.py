@@ -35,8 +35,8 @@ Work = Callable[[], object]
 class Sweep(Spec):
     """One run for each model, revision and seed. Each has all the domains, to load a model once."""
 
-    models: list[str] = []
-    revisions: list[str] = []
+    models: list[str] = Field([])
+    revisions: list[str] = Field([])
     seeds: list[int] = Field([PAPER_SEED], min_length=1)
     domains: list[str] = Field(list(DEFAULT_DOMAINS), min_length=1)
     only: list[str] = Field(list(DEFAULT_STAGES), min_length=1)
