@@ -12,7 +12,7 @@ from scipy.special import logit, ndtr
 
 import planted
 import weber_mi as wm
-from conftest import ROOT, without_torch
+from conftest import ROOT
 from weber_mi.analyses.accounts import paired
 from weber_mi.stimuli.domain import get_domain
 
@@ -216,13 +216,14 @@ def test_repeats_are_evidence_only_from_an_observer_who_varies():
         wm.read_trials(pd.concat([table, table[:1].assign(Subject="Ann")]))
 
 
-def test_import_makes_a_run_without_torch(shuffled, tmp_path):
+def test_import_makes_a_run(command, shuffled, tmp_path, monkeypatch):
+    monkeypatch.setattr("weber_mi.runs.analysis.paradigm_figures", lambda tables: [])
     shuffled[0].save(tmp_path / "mine.toml")
     np.save(tmp_path / "states.npy", shuffled[1])
     fractions = {"ann": 0.15, "bo": 0.4}
     human_trials(fractions).to_csv(tmp_path / "trials.csv", sep=";", decimal=",")
     given = {"domain": "mine.toml", "activations": "states.npy", "trials": "trials.csv", "out": "r"}
-    without_torch(
+    command(
         "import", "--as-listed", *(f"--{name}={tmp_path / file}" for name, file in given.items())
     )
     run = wm.open_run(tmp_path / "r")

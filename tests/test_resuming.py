@@ -13,7 +13,7 @@ import pytest
 
 import tiny
 import weber_mi as wm
-from conftest import ROOT
+from conftest import ROOT, without_torch
 from weber_mi.cli.main import main
 from weber_mi.hooks.passes import Passes
 from weber_mi.runs import analysis, journal
@@ -170,7 +170,7 @@ def test_a_run_of_format_version_1_opens_whole(tmp_path):
     kinds = {name.split("/")[0] for name in run.manifest.measurements if run[name] is not None}
     assert len(kinds) == 7
     then = {Path(file).stem: run.table(Path(file).stem) for file in run.manifest.outputs}
-    analysis.analyse(run)
+    without_torch("analyse", run.path)
     for name, table in then.items():
         pd.testing.assert_frame_equal(run.table(name)[list(table)], table, atol=1e-4)
 

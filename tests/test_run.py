@@ -11,7 +11,7 @@ import pytest
 import planted
 import tiny
 import weber_mi as wm
-from conftest import ROOT, without_torch
+from conftest import ROOT
 from weber_mi.hooks import loading
 from weber_mi.runs import cache
 
@@ -166,14 +166,6 @@ def test_the_report_is_one_offline_file_that_leads_with_answers(full_run):
     )
     assert html.count('src="data:image/png') == html.count("src=") >= 4
     assert "http" not in html.split("<body>")[0] and ">nan" not in html
-
-
-def test_analyse_gives_the_same_tables_without_torch(full_run, tmp_path):
-    copy = shutil.copytree(full_run, tmp_path / "copy")
-    shutil.rmtree(copy / "tables")
-    without_torch("analyse", copy)
-    for table in (full_run / "tables").iterdir():
-        assert (copy / "tables" / table.name).read_bytes() == table.read_bytes()
 
 
 def test_cached_activations_equal_hidden_states(full_run):

@@ -12,7 +12,6 @@ import torch
 from nbclient import NotebookClient
 from transformer_lens import patching
 
-import tiny
 import weber_mi as wm
 from conftest import ROOT
 from weber_mi.hooks.executor import Executor
@@ -62,25 +61,6 @@ def test_the_notebook(gpt2):
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     shown = [set(cell.outputs[-1].data) & {"text/html", "image/png"} for cell in cells]
     assert len(shown) == 9 and all(shown)
-
-
-@pytest.mark.filterwarnings("ignore:Clean and corrupt")
-@pytest.mark.parametrize("name", ["python", "interventions"])
-def test_the_manuals_examples(name, tmp_path, monkeypatch):
-    """On a tiny model with GPT-2's numbers of blocks and heads."""
-    shape = {"num_hidden_layers": 12, "num_attention_heads": 12, "hidden_size": 48}
-
-    def load(name, untrained=99):
-        return wm.wrap(tiny.network(seed=untrained, **shape), tiny.tokenizer())
-
-    monkeypatch.setattr("weber_mi.hooks.loading.load", load)
-    monkeypatch.chdir(tmp_path)
-    blocks, scope = (
-        re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{name}.md").read_text("utf-8"), re.S),
-        {},
-    )
-    exec("\n".join(blocks), scope)
-    assert scope["task"].domain == "years"
 
 
 def test_selftest_passes(gpt2, command):

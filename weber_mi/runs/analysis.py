@@ -27,7 +27,7 @@ from weber_mi.runs.controls import control_tables
 from weber_mi.runs.folder import Run, locked, versions
 from weber_mi.runs.journal import Journal, journal
 from weber_mi.runs.outputs import render, write
-from weber_mi.runs.verdicts import enough, judged, verdict_tables
+from weber_mi.runs.verdicts import judged, verdict_tables
 from weber_mi.stats.patching import shares
 from weber_mi.stimuli.domain import DEFAULT_DOMAINS
 
@@ -59,8 +59,8 @@ def _outputs(run: Run, tables: Tables) -> dict[str, bytes]:
     stacked = by_model({title: tables})
     figures = chain(paradigm_figures(tables), paper_figures(stacked))
     files = render(tables, figures, typeset=paper_tables(stacked))
-    data = (judged(run, domain) for domain in run.manifest.settings.specs)
-    explorer = [explored(each, tables) for each in data if each and enough(each)]
+    data = (judged(run, name) for name in dict.fromkeys(rows(tables, "accounts").get("domain", ())))
+    explorer = [explored(each, tables) for each in data if each]
     report = run_report(title, _facts(run), tables, warnings(run, tables), files, explorer)
     return files | {"report.html": report}
 

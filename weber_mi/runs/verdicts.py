@@ -65,12 +65,9 @@ def verdict_tables(run: Run, domain: str) -> Tables:
     alike = f"activations/{domain}/dense" in run or not (spec and spec.dense)
     twins = (run[name] for name in run.names(f"distances/{domain}/twins") if alike)
     found = verdicts(data, twins=twins, trials=trials, shifts=shifts).tables()
-    return found | (rivals(data).tables() if data and enough(data) else {})
-
-
-def enough(data: Activations | Distances) -> bool:
-    """Whether there are enough magnitudes to hold some out."""
-    return len(set(data.values)) >= FEWEST_ITEMS
+    if data and len(set(data.values)) >= FEWEST_ITEMS:
+        found |= rivals(data).tables()
+    return found
 
 
 def judged(run: Run, domain: str) -> Activations | Distances | None:
