@@ -7,7 +7,7 @@ import pytest
 
 import tiny
 from weber_mi.figures import trends
-from weber_mi.runs.sweep import read_sweep
+from weber_mi.runs.sweep import _is_done, read_sweep
 
 
 def test_a_failure_stops_no_other_run_and_only_it_is_repeated(command, tmp_path):
@@ -30,6 +30,11 @@ def test_a_failure_stops_no_other_run_and_only_it_is_repeated(command, tmp_path)
         tiny.network().num_parameters()
     }
     assert "against training step" in (out / "compared/report.html").read_text("utf-8")
+
+    done = read_sweep(file).runs()["checkpoint-200_seed42"]
+    assert _is_done(out / "checkpoint-200_seed42", done)
+    tiny.save(models[1], seed=2)
+    assert not _is_done(out / "checkpoint-200_seed42", done), "the weights have changed"
 
 
 def test_size_is_the_axis_where_steps_are_unknown():

@@ -73,8 +73,7 @@ def one_tensor_at_a_time() -> Iterator[None]:
     """
 
     def unmapped(*args: Any, **options: Any) -> Any:
-        # Versions that name no backend may have a safetensors that knows none.
-        return safe_open(*args, **options | ({"backend": "pread"} if "backend" in options else {}))
+        return safe_open(*args, **options | {"backend": "pread"})
 
     with (
         patch("transformers.modeling_utils.safe_open", unmapped, create=True),

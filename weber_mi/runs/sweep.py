@@ -16,9 +16,11 @@ from pydantic import Field
 from weber_mi.core.errors import InputError, WeberError
 from weber_mi.core.progress import Step
 from weber_mi.files.specs import Spec, explained, read_toml
+from weber_mi.hooks.sources import resolve
 from weber_mi.runs.analysis import analyse
+from weber_mi.runs.cache import is_whole
 from weber_mi.runs.compare import compare
-from weber_mi.runs.folder import MANIFEST, open_run
+from weber_mi.runs.folder import open_run
 from weber_mi.runs.outputs import OutputFolder
 from weber_mi.runs.pipeline import measure
 from weber_mi.runs.priors import Pupil, Study, is_done, prepare, teach
@@ -146,19 +148,24 @@ def _run(settings: Settings, out: Path) -> None:
 
 def _is_done(folder: Path, settings: Settings) -> bool:
     try:
-        manifest = open_run(folder).manifest if (folder / MANIFEST).exists() else None
+        manifest = open_run(folder).manifest
+        # A folder of weights may have changed under the same name. A hub's branch stays as it was.
+        held = manifest.model.revision
+        same = not Path(settings.model).is_dir() or resolve(settings.model).revision == held
     except InputError:
         return False
-    if not (manifest and manifest.outputs and manifest.settings == settings):
+    if not (same and manifest.outputs and manifest.finished and manifest.settings == settings):
         return False
-    files = [*manifest.outputs, *(f"cache/{name}" for name in manifest.measurements.values())]
-    return all((folder / file).exists() for file in files)
+    whole = all(is_whole(folder / "cache" / name) for name in manifest.measurements.values())
+    return whole and all((folder / name).exists() for name in manifest.outputs)
 
 
 def _submitted(
     work: dict[str, Work], slurm: dict[str, Any] | None, out: Path
 ) -> Iterator[tuple[str, Any]]:
     """Slurm gets all the jobs at once. A local job starts only when the one before it has ended."""
+    if os.name != "posix":
+        raise InputError("submitit needs Linux or macOS. Use `run` for each model, then `compare`.")
     try:
         import submitit
     except ImportError as error:
