@@ -183,7 +183,7 @@ def test_the_command_resumes_and_writes_a_row_for_each_layer(study, command, mon
     table, formation = (pd.read_csv(out / f"tables/{name}.csv") for name in ("priors", "formation"))
     assert table.layer.tolist() == [0, 1, 2] and table.learned.all()
     assert table.loc[1, ["prior", "alpha", "seed", "task"]].tolist() == ["power-1", 1, 0, "compare"]
-    assert abs(table.exponent[0]) < 0.5
+    assert table.ordered[0] and table.power[0] == pytest.approx(1 - table.exponent[0], abs=0.02)
     assert not formation.learned[0] and not formation.ordered[0]
     assert len(list(out.glob("compared/figures/*.png"))) == 4
 

@@ -13,11 +13,12 @@ import numpy as np
 import psutil
 from filelock import FileLock
 from joblib import Parallel, cpu_count, delayed
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from weber_mi.analyses.priors import FEWEST_SIGHTINGS, seen
 from weber_mi.core import progress
 from weber_mi.core.errors import InputError, unknown
+from weber_mi.files.specs import Spec
 from weber_mi.runs.cache import is_whole, replacing
 from weber_mi.runs.corpus_counts import read_counts
 from weber_mi.runs.folder import MANIFEST, open_run
@@ -59,14 +60,12 @@ class Pupil(NamedTuple):
         return self.name if step == self.steps else f"{self.name}/checkpoint-{step}"
 
 
-class Study(BaseModel):
+class Study(Spec):
     """A model for each prior, task, tokenisation and seed. What is unset follows `quick`."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     quick: bool = False
     priors: list[str] | None = None
-    counts: list[str] = []
+    counts: list[str] = Field([])
     """Tables of corpus counts, each of which is one more prior."""
     tasks: list[str] = Field(list(get_args(Lesson)), min_length=1)
     tokens: list[str] = Field(list(get_args(Tokens)), min_length=1)
