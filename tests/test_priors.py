@@ -42,6 +42,14 @@ def test_each_predicted_code_is_recovered(name, power):
     assert min(misses, key=misses.get) == name
 
 
+def test_the_line_of_a_faint_code_is_found_too():
+    found = code(lambda n: 1 / n, PRIORS["power-2"])
+    noise = np.random.default_rng(0).standard_normal(found.cosine.shape[1])
+    found.cosine = found.cosine / found.cosine.std() + 4 * noise
+    line = found.line()
+    assert found.table([0]).order[0] < 0.2 and abs(line.place - line.efficient_coding).mean() < 0.1
+
+
 def test_a_code_without_order_gets_no_exponent():
     row = code(None, PRIORS["power-1"]).table([1]).iloc[0]
     assert np.isnan([row.exponent, row.power]).all() and row.exponent_status == "not_identified"

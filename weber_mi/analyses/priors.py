@@ -89,9 +89,9 @@ class Code:
             return np.log(self.beyond.misfit(observed, scale)[0])
 
         start = np.zeros(_KNOTS - 1)
-        best = minimize(
-            misfit, start, bounds=[(-5, 5)] * len(start), tol=1e-3, options={"eps": 1e-4}
-        )
+        # A faint code changes the misfit so little that a loose search would never leave its start.
+        options = {"eps": 1e-5, "ftol": 1e-7, "gtol": 1e-6}
+        best = minimize(misfit, start, bounds=[(-5, 5)] * len(start), options=options)
         predicted = {}
         for name, power in PREDICTIONS.items():
             line = np.interp(knots, NUMBERS, self.prior.line(power))
