@@ -99,8 +99,10 @@ def cautions(tables: Tables) -> Iterator[str]:
         )
     if len(ordered := final.query("task == 'identity' and ordered")):
         yield (
-            f"{len(ordered)} models of the identity control have an ordered code, which needs no "
-            f"magnitude and so may come from frequency alone: {', '.join(ordered['model'])}."
+            f"{len(ordered)} of {(final['task'] == 'identity').sum()} models of the identity "
+            "control have an ordered code, so frequency alone can give one. Their order is "
+            f"{ordered['order'].mean():.2f} on average. Their priors: "
+            f"{', '.join(ordered['prior'].unique())}."
         )
     if len(thin := final[final["items"] < final["probes"]]):
         yield (

@@ -48,9 +48,12 @@ def priors(
         teach(pupils, out, workers)
     with terminal.step("statistics, figures and report"):
         tables, warnings = conclude(pupils, out, folder, workers)
-    terminal.table(digest(tables))
+    shown = digest(tables).dropna(subset="power")
+    shown = shown.assign(model=shown["task"] + ", " + shown["tokens"])
+    terminal.table(shown[["model", "measure", "at", "power", "verdict"]])
     terminal.say(
         "power: of the density. Efficient coding says 1, the square root 0.5, no dependence 0.",
+        "The report also lists the measures that gave no estimate.",
         *warnings,
     )
     terminal.report(out)

@@ -23,10 +23,11 @@ _TOKENS = {"number": "a token per number", "digit": "a token per digit"}
 
 
 def figures(tables: Tables) -> Iterator[tuple[str, style.Sheet]]:
+    models = tables["priors"].query("headline")
     if len(laws := tables["summary"].query("headline").dropna(subset="alpha")):
-        yield "exponent", _exponent(laws.sort_values("alpha"))
+        yield "exponent", _exponent(laws.sort_values("alpha"), models)
     if "number_lines" in tables:
-        yield "number_lines", _number_lines(tables["number_lines"])
+        yield "number_lines", _number_lines(tables["number_lines"], models["seed"].nunique())
     if "thresholds" in tables and tables["thresholds"]["threshold"].notna().any():
         yield "thresholds", _thresholds(tables["thresholds"])
     yield "formation", _formation(tables["formation"])
@@ -51,21 +52,22 @@ def sections(tables: Tables, files: Mapping[str, bytes]) -> list[Section]:
             "Each says that the code's slope goes as the density to a power: 1 for efficient "
             "coding, 0.5 for the square root and 0 for no dependence. That power is estimated from "
             "how the exponent falls with alpha, from the whole number line, and from the "
-            "thresholds. The identity task needs no magnitude, so it should have no ordered code "
-            "and no estimate. The code is read at the first layer that can hold the whole number.",
+            "thresholds. The identity task needs no magnitude, so any order in it comes from "
+            "frequency. The code is read at the first layer that can hold the whole number.",
             table=digest(tables),
         ),
         Section(
             "The exponent",
-            "The Box-Cox exponent, through a free link and beyond spelling: "
-            "1 is linear and 0 is the log. The search ends at -1 and 2. A mean that takes in a "
-            "fit at either end is hollow, and has no interval.",
+            "The Box-Cox exponent, through a free link and beyond spelling: 1 is linear and 0 is "
+            "the log. Pale marks are single models, and a mean is drawn where every seed has an "
+            "ordered code. The search ends at -1 and 2: a mean that takes in a fit at either end "
+            "is hollow, and has no interval.",
             "exponent",
         ),
         Section(
             "The number line",
-            "The rising line that best explains the distances, fitted without the prior, for each "
-            "model with an ordered code.",
+            "The rising line that best explains the distances, fitted without the prior. It is "
+            "drawn where every seed has an ordered code.",
             "number_lines",
         ),
         Section(
@@ -134,44 +136,44 @@ def _label_rows(sheet: style.Sheet, table: pd.DataFrame, label: str) -> style.Sh
 
 
 @style.applied()
-def _exponent(summary: pd.DataFrame) -> style.Sheet:
+def _exponent(summary: pd.DataFrame, models: pd.DataFrame) -> style.Sheet:
     kinds = [kind for kind in _TOKENS if kind in set(summary["tokens"])]
     sheet, axes = style.flow("The code's exponent against the prior's", len(kinds), sharey=True)
-    sheet.set_size_inches(7.5, 4.2)
+    sheet.set_size_inches(7.5, 4.6)
     for ax, tokens in zip(axes, kinds, strict=True):
         ends, notes = np.array([0, summary["alpha"].max()]), []
         for name, power in PREDICTIONS.items():
             _prediction(ax, name, ends, 1 - power * ends)
         for task, part in summary[summary["tokens"] == tokens].groupby("task"):
-            look, x = _TASKS[task], part["alpha"] + 0.03 * (list(_TASKS).index(task) - 0.5)
-            if part["ordered"].any():
-                ax.errorbar(x, part["exponent"], style.errors(part, "exponent"), label=task, **look)
-                bound = part["exponent_at_bound"] > 0
-                ax.plot(
-                    x[bound], part["exponent"][bound], ls="", mfc="white", ms=6, zorder=3, **look
-                )
-            total = part["seeds"].sum()
-            for column, what in (("learned", "did not learn"), ("ordered", "have no ordered code")):
-                if lacking := total - part[column].sum():
-                    notes.append(f"{task}: {lacking} of {total} {what}")
-        ax.text(0.02, 0.02, "\n".join(notes), transform=ax.transAxes, fontsize=8, color=style.GREY)
-        ax.set(title=_TOKENS[tokens], xlabel="alpha of the prior", ylim=(-1.5, 2.2))
+            look, shift = _TASKS[task], 0.06 * (list(_TASKS).index(task) - 1)
+            own = models[(models["tokens"] == tokens) & (models["task"] == task)]
+            ax.plot(own["alpha"] + shift, own["exponent"], ls="", ms=3, alpha=0.4, mew=0, **look)
+            x, y = part["alpha"] + shift, part["exponent"].where(part["ordered"] == part["seeds"])
+            spans = style.errors(part, "exponent")
+            ax.errorbar(x, y, spans, elinewidth=0.8, ms=5, label=task, **look)
+            ax.plot(
+                x, y.where(part["exponent_at_bound"] > 0), ls="", mfc="w", ms=6, zorder=3, **look
+            )
+            able = part[["learned", "ordered", "seeds"]].sum()
+            notes.append("{}: {} learned and {} ordered, of {}".format(task, *able))
+        ax.text(0.02, 0.01, "\n".join(notes), transform=ax.transAxes, fontsize=8, color=style.GREY)
+        ax.set(title=_TOKENS[tokens], xlabel="alpha of the prior", ylim=(-1.9, 2.3))
         ax.set_xticks(summary["alpha"].unique())
     axes[0].set_ylabel("exponent (1 is linear, 0 the log)")
     return style.legend_below(sheet)
 
 
 @style.applied()
-def _number_lines(lines: pd.DataFrame) -> style.Sheet:
+def _number_lines(lines: pd.DataFrame, seeds: int) -> style.Sheet:
     sheet, panels = _panels("The recovered number line", lines)
     for ax, part in panels:
         for name in PREDICTIONS:
             line = part.drop_duplicates("value")
             _prediction(ax, name, line["value"], line[name.replace(" ", "_")])
         for task, each in part.groupby("task"):
-            style.band(
-                ax, means(each, ["value"], "place"), "value", "place", label=task, **_TASKS[task]
-            )
+            if each["seed"].nunique() == seeds:
+                found = means(each, ["value"], "place")
+                style.band(ax, found, "value", "place", label=task, **_TASKS[task])
         ax.set_ylim(-0.05, 1.05)
     return _label_rows(sheet, lines, "place on the line")
 
@@ -187,9 +189,14 @@ def _thresholds(thresholds: pd.DataFrame) -> style.Sheet:
         )
         for step, each in whole.assign(threshold=np.log(whole["threshold"])).groupby("step"):
             found = np.exp(means(each, ["baseline"], "threshold").set_index("baseline"))
-            look = {"color": style.BLUE if step == last else style.SKY, "marker": "o"}
-            broken = found.reindex(density.index).reset_index()
-            style.band(ax, broken, "baseline", "threshold", label=f"step {step}", **look)
+            look = {
+                "color": style.BLUE if step == last else style.SKY,
+                "marker": "o",
+                "elinewidth": 0.8,
+            }
+            broken = found.reindex(density.index)
+            spans = style.errors(broken, "threshold")
+            ax.errorbar(broken.index, broken["threshold"], spans, label=f"step {step}", **look)
         for name, power in PREDICTIONS.items() if len(whole) else ():
             shape = density**-power
             level = gmean(found["threshold"]) / gmean(shape[found.index])
@@ -221,6 +228,8 @@ def _formation(formation: pd.DataFrame) -> style.Sheet:
                 ax.set(title=f"exponent, {task}", ylim=(-1.1, 2.1))
                 if len(whole):
                     found = means(whole, ["turn"], "exponent")
+                    bound = found["turn"].isin(whole.query("exponent_status != 'ok'")["turn"])
+                    found.loc[bound, ["exponent_low", "exponent_high"]] = np.nan
                     look = {"color": shade, "marker": ".", "label": f"alpha {alpha:g}"}
                     style.band(ax, found, "turn", "exponent", **look)
         skill.set_ylabel(_TOKENS[tokens])
