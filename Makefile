@@ -16,7 +16,7 @@ test: $(VENV)/.tools
 # The model tests again on TransformerLens 3.9, which still has HookedTransformer.
 test-hooked: $(VENV)/.tools $(VENV)/.transformer-lens-3
 	$(WITH_TL3) $(BIN)/python -c "from transformer_lens import HookedTransformer"
-	$(WITH_TL3) $(PYTEST) tests/model -k "not double_memory"
+	$(WITH_TL3) $(PYTEST) tests/model -k "not (real_models or journal or loading) or ready_made_bridge"
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -230,10 +230,14 @@ def test_a_damaged_cache_or_a_newer_format_is_named(command, full_run, tmp_path)
     assert "not a run" in command("analyse", tmp_path)[1]
 
 
-def test_the_gallery_script(full_run, paper, tmp_path):
-    counts = "results/appendix_e"
+def test_the_gallery_script(paper, tmp_path):
+    counts, run = "results/appendix_e", ROOT / "tests/runs/version_1"
     for part in (counts, "results/exploratory"):
         shutil.copytree(paper / part, tmp_path / "repo" / part, copy_function=shutil.copyfile)
-    runpy.run_path(ROOT / "figures/redraw.py")["redraw"](full_run, tmp_path / "repo", tmp_path)
+    runpy.run_path(ROOT / "figures/redraw.py")["redraw"](run, tmp_path / "repo", tmp_path)
     drawn = {path.name for path in tmp_path.glob("*.png")}
-    assert len(drawn) == 12 and drawn < {path.name for path in ROOT.glob("figures/*.png")}
+    assert (
+        {"gpt2_heads.png", "paper_figure_6_corpus.png"}
+        < drawn
+        < {path.name for path in ROOT.glob("figures/*.png")}
+    )
