@@ -189,7 +189,7 @@ def _thresholds(thresholds: pd.DataFrame) -> style.Sheet:
         )
         for step, each in whole.assign(threshold=np.log(whole["threshold"])).groupby("step"):
             found = np.exp(means(each, ["baseline"], "threshold").set_index("baseline"))
-            look = {
+            look: dict[str, Any] = {
                 "color": style.BLUE if step == last else style.SKY,
                 "marker": "o",
                 "elinewidth": 0.8,
