@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup
 WITH_TL3 := PYTHONPATH=$(abspath $(VENV))/transformer-lens-3
+# Modules are compiled as they are first used. Without that cache, every start takes thrice as long.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-hooked lint
 

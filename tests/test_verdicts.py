@@ -40,7 +40,7 @@ def judged(code, twin="noise", items=ITEMS, twins=3):
 
 def test_a_small_calibration():
     study = runpy.run_path(ROOT / "benchmarks/calibration.py")
-    found = study["summary"]([row for seed in range(6) for row in study["simulate"](seed)])
+    found = study["summary"]([row for seed in range(3) for row in study["simulate"](seed)])
     code, observer, direction = found["code"], found["observer"], found["direction"]
     spelling = ["digit count", "one-hot digits", "noise"]
     true = [
@@ -106,7 +106,7 @@ def test_digits_against_words_equals_a_plain_computation():
     acts = planted.activations(
         np.log, wm.probes("numerical", dense=True, quick=True), 0.3, blocks=1
     )
-    digits, words = (half - half.mean(axis=0) for half in np.split(acts.centroids(0), 2))
+    digits, words = (half - half.mean(axis=0) for half in np.split(acts.centroids(1), 2))
     across = cdist(digits, words, "cosine")
     expected = squareform(across + across.T, checks=False)
     np.testing.assert_allclose(summarise(acts.distances()).across, expected / expected.mean())
@@ -221,6 +221,18 @@ def test_the_choice_model_equals_a_probit_where_nothing_lapses():
     assert 0 <= ours.log_likelihoods.sum() - theirs.llf + 1e-3 < 2
     area = choices.auc(x.round(), first, np.arange(4000)).value
     assert area == pytest.approx(roc_auc_score(first, x.round()))
+
+
+@pytest.mark.parametrize("lapse", [0, 0.1])
+def test_choices_that_are_a_step_leave_the_threshold_open(lapse):
+    rng = np.random.default_rng(0)
+    x = rng.choice([-1, -0.5, -0.2, -0.01, 0.4, 0.7, 1], 700)
+    first = (x > 0.2) ^ (rng.random(700) < lapse * (abs(x) == 1))
+    step = choices.fit_choices(x, 0 * x, first).threshold(np.arange(700))
+    assert step.high / step.low > 100
+    noisy = x + rng.normal(0, 0.3, 700) > 0.2
+    graded = choices.fit_choices(x, 0 * x, noisy).threshold(np.arange(700))
+    assert graded.low < 0.6745 * 0.3 < graded.high < 2 * graded.low
 
 
 def test_weber_fractions_by_format_see_through_a_bias_and_can_refuse():

@@ -18,6 +18,8 @@ from weber_mi.stats.intervals import Clusters
 Trialwise = Float[np.ndarray, " trial"]
 _STEEPEST = 1e4
 _BOUNDS = [(0, _STEEPEST), (-50, 50), (-50, 50), (0, 0.9)]
+_LEAST_INFORMATION = 0.01
+"""About the slope's log, whose standard error would be 10."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +40,18 @@ class ChoiceFit:
         of_log = [-1 / self.slope, 0, 0, 0.25 / (1 - self.lapse) ** 2 / norm.pdf(z) / z]
         influence = self.scores @ np.linalg.pinv(self.information, 1e-12, True) @ of_log
         error = intervals.standard_error(influence * len(influence), clusters)
-        half = min(t.ppf(0.975, clusters.max()) * error, 50)
+        half = min(t.ppf(0.975, clusters.max()) * error, 50) if self._slope_is_known() else 50
         return Estimate(*(z / self.slope * np.exp([0, -half, half])).tolist())
+
+    def _slope_is_known(self) -> bool:
+        """Choices that are a step have no residuals, so the sandwich would give them no error."""
+        own, shared, biases = (
+            self.information[0, 0],
+            self.information[0, 1:3],
+            self.information[1:3],
+        )
+        beyond_biases = own - shared @ np.linalg.pinv(biases[:, 1:3], 1e-12, True) @ shared
+        return bool(self.slope**2 * beyond_biases > _LEAST_INFORMATION)
 
 
 def fit_choices(

@@ -31,9 +31,11 @@ def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) 
     crowd = set(drawn)
     taken |= {numeral * unit.size for numeral, unit in drawn}
     for _ in range(100 * design.count):
+        if len(taken) >= design.count:
+            break
         numeral = int(np.exp(rng.uniform(np.log(design.low), np.log(design.high + 1))))
         unit = units[rng.integers(len(units))]
-        if len(taken) < design.count and numeral * unit.size not in taken:
+        if numeral * unit.size not in taken:
             taken.add(numeral * unit.size)
             drawn.append((numeral, unit))
     if quick:
