@@ -15,10 +15,11 @@ run: $(VENV)/.package
 test: $(VENV)/.tools
 	$(PYTEST)
 
-# The model tests again on TransformerLens 3.9, which still has HookedTransformer.
+# On TransformerLens 3.9: the tests of its HookedTransformer, and of its bridges against transformers.
 test-hooked: $(VENV)/.tools $(VENV)/.transformer-lens-3
 	$(WITH_TL3) $(BIN)/python -c "from transformer_lens import HookedTransformer"
-	$(WITH_TL3) $(PYTEST) tests/model -k "not (real_models or journal or loading) or ready_made_bridge"
+	$(WITH_TL3) OMP_NUM_THREADS=1 $(BIN)/python -m pytest tests/model \
+		-k "hooked or test_wrappers or two_way or ready_made_bridge"
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -11,6 +12,8 @@ settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parents[1]
+# Torch's imports make a million objects, which the collector would otherwise keep visiting.
+gc.set_threshold(100_000)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -94,6 +97,13 @@ def full_run(tiny_folder, tmp_path_factory):
     assert done.returncode == 0, done.stderr
     assert str(out / "report.html") in done.stdout
     return out
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Figures are put together but saved empty: drawing takes most of a small run's time."""
+    monkeypatch.setattr("weber_mi.figures.style.Sheet.settle", lambda sheet: None)
+    monkeypatch.setattr("weber_mi.figures.style.Sheet.encoded", lambda sheet, kind: kind.encode())
 
 
 @pytest.fixture

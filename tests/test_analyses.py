@@ -54,6 +54,10 @@ def test_fp16_states_are_upcast_before_any_arithmetic():
     acts = planted.activations(np.log)
     large = replace(acts, states=(acts.states * 3000).astype(np.float16))
     np.testing.assert_allclose(large.distances().euclidean, 3000 * acts.distances().euclidean, 0.1)
+    # FP16 has nothing between 2048 and 2050.
+    uneven = np.full_like(large.states, 2048)
+    uneven[:, :, 0] = 2050
+    assert 2048 < replace(acts, states=uneven).centroids(0).max().item() < 2050
 
 
 @pytest.mark.parametrize(("code", "exponent"), [(np.log, 0), (np.abs, 1)])
@@ -147,13 +151,20 @@ def test_tied_options_are_unscorable():
     assert result.status == "unscorable" and result.table.ties.item() == 3000
 
 
-def test_asking_both_orders_does_not_double_the_deviance():
+def test_a_tie_goes_to_b_as_in_the_paper():
+    tied = planted.answering(wm.comparisons("numerical").table.query("key == 'B'"), 0)
+    row = wm.behaviour(tied).table.iloc[0]
+    assert (row.accuracy, row.first_option_rate) == (1, 0)
+
+
+def test_asking_both_orders_does_not_double_the_evidence():
     table = planted.observer(planted.weber(0.3)).table.query("order == 0")
     swapped = table.assign(
         order=1, key=table.key.map({"A": "B", "B": "A"}), logp_a=table.logp_b, logp_b=table.logp_a
     )
+    swapped = swapped.assign(text_a=table.text_b, text_b=table.text_a)
     once, twice = (
-        wm.behaviour(Trials(t), resamples=99).table.delta_deviance.item()
+        wm.behaviour(Trials(t), resamples=99).table[["delta_deviance", "accuracy_low"]].to_numpy()
         for t in (table, pd.concat([table, swapped], ignore_index=True))
     )
     assert twice == pytest.approx(once)

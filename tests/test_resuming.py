@@ -165,6 +165,21 @@ def test_a_changed_stimulus_file_is_measured_again(tiny_folder, copy, tmp_path, 
     assert "shifts/mine/comparison" not in now
 
 
+def test_new_carriers_renew_the_states_and_the_steering_but_not_the_trials(tiny_folder, tmp_path):
+    def files(carrier):
+        items, tasks = [1, 2, 4, 8, 16], {"t": {"questions": "{a} or {b}?", "steering": {}}}
+        wm.Domain(name="mine", items=items, carriers=[carrier], tasks=tasks).save(path)
+        given = {"domains": [path], "quick": True, "stages": ["behaviour", "causal"]}
+        settings = Settings(model=str(tiny_folder), device="cpu", **given)
+        return measure(settings, tmp_path / "run").manifest.measurements
+
+    path = tmp_path / "mine.toml"
+    first, second = files("It is {x}."), files("It was {x}.")
+    both = set(first) & set(second)
+    assert {name.split("/")[0] for name in both} == {"activations", "trials", "steering", "shifts"}
+    assert [name for name in both if first[name] == second[name]] == ["trials/mine/t"]
+
+
 def test_a_run_of_format_version_1_opens_whole(tmp_path):
     run = wm.open_run(shutil.copytree(ROOT / "tests/runs/version_1", tmp_path / "run"))
     kinds = {name.split("/")[0] for name in run.manifest.measurements if run[name] is not None}

@@ -15,6 +15,7 @@ from conftest import ROOT
 from weber_mi.hooks import loading
 from weber_mi.runs import cache
 
+pytestmark = pytest.mark.usefixtures("undrawn")
 FAST = ["--permutations", "99", "--resamples", "99"]
 COLUMNS = {
     "geometry": "domain metric layer account rho p r2 aic",

@@ -10,12 +10,12 @@ from weber_mi.figures import trends
 from weber_mi.runs.sweep import _is_done, read_sweep
 
 
-def test_a_failure_stops_no_other_run_and_only_it_is_repeated(command, tmp_path):
+def test_a_failure_stops_no_other_run_and_only_it_is_repeated(command, undrawn, tmp_path):
     models = [tmp_path / f"checkpoint-{step}" for step in (10, 200)]
     tiny.save(models[1])
     names = ", ".join(f"'{model}'" for model in models)
     file, out = tmp_path / "grid.toml", tmp_path / "out"
-    file.write_text(f"models = [{names}]\ndomains = ['years']\nonly = ['geometry']\nquick = true")
+    file.write_text(f"models = [{names}]\ndomains = ['years']\nonly = ['precision']\nquick = true")
     status, printed = command("sweep", file, "--out", out)
     assert status == 1 and "1 of 2 runs failed" in printed and "config.json" in printed
     assert (out / "compared/report.html").exists()

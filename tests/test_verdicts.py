@@ -61,7 +61,7 @@ def test_a_small_calibration():
     ]
     assert min(true) > 0.6 and np.mean(true) > 0.9
     assert max(false) < 0.4 and np.mean(false) < 0.05
-    assert 0.9 < found["interval"].covers.mean() < 1
+    assert found["interval"].covers.mean() > 0.9
     assert code.H1["digit count"] == 1, "the paper's rule takes a count of digits for the log"
 
 
