@@ -145,7 +145,7 @@ def _behaviour(tables: Tables) -> Iterator[Finding]:
         }[task.status]
         if task.weber_status == "ok":
             interval = f"[{task.weber_fraction_low:z.2f}, {task.weber_fraction_high:z.2f}]"
-            short += f", Weber fraction {task.weber_fraction:z.2f}"
+            short += f", Weber fraction {task.weber_fraction:z.2f} {interval}"
             detail += f" The Weber fraction is {task.weber_fraction:z.2f} {interval}"
             detail += f"; {task.weber_note}." if task.weber_note else "."
         else:

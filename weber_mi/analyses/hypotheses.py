@@ -85,7 +85,7 @@ def _h4(tables: Tables) -> Ruling:
     tasks = rows(tables, "behaviour", task="cross_format")
     count, q, p = same_weber_fraction(tasks)
     if count < 2:
-        return None, f"It needs a Weber fraction in two domains, and {count or 'none'} has one."
+        return None, f"It needs two cross-format Weber fractions, and there is {count or 'none'}."
     found = tasks.dropna(subset="weber_fraction")
     listed = ", ".join(f"{row.domain} {row.weber_fraction:.2f}" for row in found.itertuples())
     return p < 0.05, f"Weber fractions: {listed}. Cochran's Q = {q:.2f}, p = {p:.2g}."

@@ -12,7 +12,7 @@ def cell(value: Any) -> str:
     if pd.api.types.is_bool(value):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
+        return f"{value:z.3g}" if abs(value) < 1000 else f"{value:,.0f}"
     return str(value)
 
 
