@@ -113,9 +113,11 @@ def _order(domain: Domain, texts: Sequence[str] | None) -> np.ndarray:
 def _square_table(path: Path, texts: list[str]) -> np.ndarray:
     table = read_table(path, dict.fromkeys(texts, ()), {})
     columns = np.reshape(table.numbers(*texts), (len(texts), -1))
-    for labels in zip_longest(*table.rows, fillvalue=""):
-        if sorted(labels) == sorted(texts):
-            return columns[:, [labels.index(text) for text in texts]]
+    # As words, since a label that was copied from a page may have a no-break space.
+    wanted = [text.split() for text in texts]
+    for column in zip_longest(*table.rows, fillvalue=""):
+        if sorted(labels := [text.split() for text in column]) == sorted(wanted):
+            return columns[:, [labels.index(words) for words in wanted]]
     raise InputError(f"{path} needs a row for each item and no other, with its text in one column.")
 
 
