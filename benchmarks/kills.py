@@ -13,6 +13,7 @@ from pathlib import Path
 
 RUN_ALL = Path(__file__).parents[1] / "run_all.py"
 DEFAULT = ["--model", "gpt2", "--quick", "--domain", "years", "--domain", "stimuli/prices.toml"]
+DEFAULT += ["--resamples", "999"]
 
 
 def attempt(arguments: list[str], out: Path, seconds: float | None) -> float | None:
