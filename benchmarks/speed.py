@@ -1,7 +1,8 @@
 """Each piece of work beside the usual way of doing it: python benchmarks/speed.py [NAME...]
 
 The names are choices, steering, heads, mantel, weber and help. A slow baseline is timed on a sample
-and scaled. Every pair of results must agree, or the benchmark stops.
+and scaled. Long pairs take turns, since a shared CPU's speed drifts.
+Every pair of results must agree, or the benchmark stops.
 """
 
 import subprocess
@@ -54,26 +55,13 @@ def smollm2() -> tuple[wm.LanguageModel, Any, Callable[[torch.Tensor], np.ndarra
     return lm, plain, lambda x: (x[:, -1, a].logsumexp(-1) - x[:, -1, b].logsumexp(-1)).numpy()
 
 
-def beside_matmuls(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float, float]:
-    """With the FLOP/s of a large product after each batch: a shared CPU's speed drifts."""
-    x, pauses = torch.randn(2048, 2048), []
-    out = torch.empty_like(x)
-    with progress.listening(lambda *_: pauses.append(timed(lambda: torch.mm(x, x, out=out))[1])):
-        result, seconds = timed(work, *arguments)
-    return result, seconds - sum(pauses), 2 * len(x) ** 3 / np.mean(pauses)
-
-
 def choices() -> Iterator[Line]:
     (lm, plain, log_odds), task = smollm2(), wm.comparisons("numerical")
     task = replace(task, table=task.table.query("order == 0"))
     ids = [each.question.prompt for each in Asker(lm.encoder, task, None).ask_all()]
-    trials, ours, rate = beside_matmuls(lm.choose, task)
-    logits, work = (trials.table["logp_a"] - trials.table["logp_b"]).to_numpy(), "1,500 prompts"
-
-    some = RNG.choice(len(ids), 75, replace=False)
-    found, seconds = timed(lambda: [log_odds(plain(torch.tensor([ids[i]])).logits) for i in some])
-    np.testing.assert_allclose(np.concatenate(found), logits[some], atol=1e-3)
-    yield work, "one at a time in transformers", ours, seconds * len(ids) / len(some)
+    batches = np.array_split(np.argsort([len(each) for each in ids]), len(ids) // 32)
+    alone, batched = "one at a time in transformers", "length-sorted batches of 32"
+    x, out, products, samples = torch.randn(2048, 2048), torch.empty(2048, 2048), [], []
 
     def batch(members: np.ndarray) -> np.ndarray:
         inputs = lm.tokenizer.pad(
@@ -81,14 +69,32 @@ def choices() -> Iterator[Line]:
         )
         return log_odds(plain(**inputs, logits_to_keep=1, use_cache=False).logits)
 
-    batches = np.array_split(np.argsort([len(each) for each in ids]), len(ids) // 32)[4::8]
-    found, seconds = timed(lambda: np.concatenate(list(map(batch, batches))))
-    np.testing.assert_allclose(found, logits[np.concatenate(batches)], atol=1e-3)
-    yield work, "length-sorted batches of 32", ours, seconds * len(ids) / len(found)
+    def singly(members: np.ndarray) -> np.ndarray:
+        return np.concatenate([log_odds(plain(torch.tensor([ids[i]])).logits) for i in members])
+
+    def take_turns(done: int, total: int) -> None:
+        """After each of our batches. Over the run, the sorted batches go from short to long."""
+        products.append(timed(lambda: torch.mm(x, x, out=out))[1])
+        some = RNG.choice(len(ids), 4, replace=False)
+        samples.append((alone, some, *timed(singly, some)))
+        if len(products) % 3 == 0:
+            some = batches[done * (len(batches) - 1) // total]
+            samples.append((batched, some, *timed(batch, some)))
+
+    with progress.listening(take_turns):
+        trials, ours = timed(lm.choose, task)
+    turns = pd.DataFrame(samples, columns=["rival", "members", "found", "seconds"])
+    ours -= sum(products) + turns["seconds"].sum()
+    logits, work = (trials.table["logp_a"] - trials.table["logp_b"]).to_numpy(), "1,500 prompts"
+    for rival, theirs in turns.groupby("rival", sort=False):
+        members, found = (np.concatenate(list(theirs[name])) for name in ("members", "found"))
+        np.testing.assert_allclose(found, logits[members], atol=1e-3)
+        yield work, rival, ours, theirs["seconds"].sum() * len(ids) / len(members)
 
     prefixes = len({each[: i + 1] for each in ids for i in range(len(each))})
     weights = sum(p.numel() for p in plain.model.layers.parameters())
     flops = 2 * (weights * prefixes + plain.lm_head.weight.numel() * len(set(ids)))
+    rate = 2 * len(x) ** 3 / np.mean(products)
     yield work, f"distinct prefixes at {rate / 1e9:.0f} GFLOP/s", ours, flops / rate
 
 
@@ -96,7 +102,6 @@ def steering() -> Iterator[Line]:
     (lm, plain, log_odds), task = smollm2(), steering_prompts("numerical", prompts=15)
     activations = lm.capture(wm.probes("numerical"))
     axes = [wm.fit_direction(activations, layer=k) for k in range(activations.n_blocks)]
-    table, ours = timed(lambda: pd.concat(lm.steer(task, axis, seed=0).table for axis in axes))
 
     def forward(row: Any) -> np.ndarray:
         axis, ids = axes[row.layer], lm.encoder.encode(row.prompt, chat=True).ids
@@ -111,15 +116,15 @@ def steering() -> Iterator[Line]:
         with block.register_forward_pre_hook(lambda _, args: (args[0] + shift, *args[1:])):
             return log_odds(plain(torch.tensor([ids])).logits)
 
-    some = table.sample(75, random_state=0)
-    found, seconds = timed(lambda: np.concatenate(list(map(forward, some.itertuples()))))
-    np.testing.assert_allclose(found, some["logit"], atol=1e-3)
-    yield (
-        "steering 15 prompts, 30 layers, 14 conditions",
-        "a forward pass each",
-        ours,
-        seconds * len(table) / len(some),
-    )
+    def turn(axis: Any) -> tuple[float, float]:
+        table, ours = timed(lambda: lm.steer(task, axis, seed=0).table)
+        some = table.sample(5, random_state=RNG)
+        found, seconds = timed(lambda: np.concatenate(list(map(forward, some.itertuples()))))
+        np.testing.assert_allclose(found, some["logit"], atol=1e-3)
+        return ours, seconds * len(table) / len(some)
+
+    ours, theirs = np.sum(list(map(turn, axes)), axis=0)
+    yield "steering 15 prompts, 30 layers, 14 conditions", "a forward pass each", ours, theirs
 
 
 def heads() -> Iterator[Line]:

@@ -1,3 +1,6 @@
+from contextlib import ExitStack
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +10,7 @@ from hypothesis import strategies as st
 import tiny
 import weber_mi as wm
 from weber_mi.core.layers import site
+from weber_mi.hooks import cpu_matmul
 from weber_mi.hooks.executor import Intervention
 from weber_mi.hooks.packing import NO_EDIT, Job, pack
 from weber_mi.hooks.passes import TREE_ARCHITECTURES
@@ -68,6 +72,50 @@ def test_shared_work_equals_plain_batches(executor, tails, trunk, layer, rng):
 
     plain = run([("blocks.0.hook_resid_pre", lambda t, hook: t)])
     torch.testing.assert_close(run([]), plain, atol=2e-4, rtol=0)
+
+
+def tokens_through_each_block(lm, work):
+    counts = [0] * 3
+
+    def count(block, module, inputs):
+        counts[block] += inputs[0].shape[:2].numel()
+
+    with ExitStack() as stack:
+        for i, block in enumerate(lm.model.blocks):
+            stack.enter_context(block.ln1.register_forward_pre_hook(partial(count, i)))
+        work()
+    return counts
+
+
+def test_a_capture_runs_shared_tokens_once_and_no_block_past_its_layer(lm):
+    jobs = [Job((*range(20, 30), last)) for last in (5, 6)]
+    assert tokens_through_each_block(lm, lambda: lm.executor.states(jobs, [1])) == [12, 0, 0]
+    whole = lm.executor.states(jobs, range(4))
+    for layer in range(4):
+        torch.testing.assert_close(lm.executor.states(jobs, [layer])[0], whole[layer])
+
+
+def test_the_blocks_below_an_edit_do_not_run_again_for_each_condition(lm):
+    def counts(conditions):
+        jobs = [Job((*range(20, 30), 5, 6), 10, edit) for edit in range(conditions)]
+        edit = Intervention(1, {site(1, 3): lambda stream, cells: stream + 1})
+        work = partial(lm.executor.next_tokens, jobs, lambda groups, logp: None, (), edit)
+        return tokens_through_each_block(lm, work)
+
+    assert np.subtract(counts(7), counts(2)).tolist() == [0, 10, 10]
+
+
+@pytest.mark.skipif(not cpu_matmul._works(), reason="this PyTorch has no oneDNN")
+def test_onednn_gives_the_default_products_whichever_this_cpu_uses(executor, monkeypatch):
+    jobs, linear, calls = [Job(tuple(range(20, 60)))], cpu_matmul._linear, []
+    monkeypatch.setattr(cpu_matmul, "_linear", lambda *args: calls.append(1) or linear(*args))
+    monkeypatch.setattr(cpu_matmul, "_FEWEST_PRODUCTS", 0)
+    found = []
+    for faster in (False, True):
+        monkeypatch.setattr(cpu_matmul, "_faster", lambda faster=faster: faster)
+        found.append(executor.states(jobs, range(4)))
+        assert bool(calls) == (faster and executor.config.model_type != "gpt2")
+    torch.testing.assert_close(*found, atol=2e-4, rtol=0)
 
 
 def test_a_batch_that_runs_out_of_memory_is_halved(lm):

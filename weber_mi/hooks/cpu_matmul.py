@@ -1,4 +1,4 @@
-"""Linear layers by oneDNN, which on a CPU is faster than PyTorch's default at a model's shapes."""
+"""Linear layers by oneDNN, on the CPUs where it is faster than PyTorch's default."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -16,7 +16,7 @@ _FEWEST_PRODUCTS = 2**24
 
 def quick_products(device: torch.device) -> AbstractContextManager[object]:
     """It has no gradient, so it applies only where none is recorded."""
-    usable = device.type == "cpu" and torch.backends.mkldnn.enabled and _works()
+    usable = device.type == "cpu" and torch.backends.mkldnn.enabled and _faster() and _works()
     return _OneDnn() if usable and not torch.is_grad_enabled() else nullcontext()
 
 
@@ -46,10 +46,18 @@ def _linear(
 
 
 @cache
+def _faster() -> bool:
+    """It was timed only on x86, where the default, MKL, wins on Intel's CPUs and loses on AMD's.
+
+    A race at run time would let the last digits of a result differ between runs.
+    """
+    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    return torch.backends.cpu.get_cpu_capability().startswith("AVX") and "Intel" not in name
+
+
+@cache
 def _works() -> bool:
-    """The operator is private to PyTorch, so it is tried first. It was timed only on x86."""
-    if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        return False
+    """The operator is private to PyTorch, so it is tried first."""
     x = torch.arange(24, dtype=torch.float32, device="cpu").reshape(4, 6)
     try:
         return torch.equal(_linear(x, x, x[:, 0]), x @ x.T + x[:, 0])

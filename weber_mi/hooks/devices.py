@@ -1,5 +1,6 @@
 """Choose a device and a dtype, and fit a model and its batches into its memory."""
 
+from functools import cache
 from typing import Any
 
 import psutil
@@ -87,6 +88,16 @@ def batch_budget(cfg: Any, device: torch.device, row_tokens: int) -> tuple[int, 
     tokens = allowed // (hidden * cfg.dtype.itemsize + 12 * cfg.n_heads * row_tokens)
     most = _CPU_BATCH_TOKENS if device.type == "cpu" else tokens
     return min(tokens, most), min(allowed // (12 * cfg.d_vocab), most // 3)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Spare a CPU's batches the page faults that cost a tenth of their time.
+
+    glibc hands free memory back to the system once it exceeds twice the largest block that was
+    freed so far, counting blocks of up to 32 MiB. This frees such a block.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 def out_of_memory(error: BaseException) -> bool:

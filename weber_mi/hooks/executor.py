@@ -1,7 +1,6 @@
 """The one way to run the model. Capture, scoring, steering and patching are all lists of jobs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,7 +18,7 @@ from weber_mi.hooks.encoding import Tokens
 from weber_mi.hooks.half_precision import Hook, logits_in_fp32
 from weber_mi.hooks.kinds import kind_of
 from weber_mi.hooks.packing import Job
-from weber_mi.hooks.passes import Captured, Passes
+from weber_mi.hooks.passes import Passes
 
 _NOT_FINITE_REMEDY = "Try --dtype bfloat16 or --dtype float32, and check any hooks of your own."
 
@@ -84,10 +83,10 @@ class Executor:
         self._read(jobs, sites, dict(zip(sites, states, strict=True)), kept)
         return states
 
-    def record(self, jobs: Sequence[Job], names: Sequence[str]) -> Recording:
-        """Those hook points at every token of the jobs, without their edits."""
+    def record(self, jobs: Sequence[Job], names: Sequence[str], start: int = 0) -> Recording:
+        """Those hook points at every token of the jobs from `start` on, without their edits."""
         sequences = {job.tokens for job in jobs}
-        prefixes = sorted({tokens[: i + 1] for tokens in sequences for i in range(len(tokens))})
+        prefixes = sorted({each[: i + 1] for each in sequences for i in range(start, len(each))})
         with progress.listening(None):
             values = self._read([Job(prefix) for prefix in prefixes], names, {})
         return Recording(values, {prefix: i for i, prefix in enumerate(prefixes)})
@@ -112,7 +111,7 @@ class Executor:
         skipped = intervention.layer if intervention and tree else 0
         if intervention and skipped:
             entry = self.site(skipped)
-            clean = intervention.clean or self.record(jobs, [entry])
+            clean = intervention.clean or self.record(jobs, [entry], passes.trunk)
 
         def run(batch: Batch) -> None:
             every: list[Hook] = list(hooks)
@@ -137,7 +136,7 @@ class Executor:
                     )
                 use(batch.jobs, logp)
 
-        passes.each(run, kept, unembeds=True, held=self.n_blocks if gradients else 1)
+        passes.each(run, kept, held=self.n_blocks if gradients else 1)
 
     def _read(
         self,
@@ -152,9 +151,9 @@ class Executor:
 
         def run(batch: Batch) -> None:
             reads = [i for i, group in enumerate(batch.jobs) for _ in group]
-            owners, waiting = [job for group in batch.jobs for job in group], set(names)
+            owners = [job for group in batch.jobs for job in group]
 
-            def keep(tensor: Tensor, hook: Any, *, name: str) -> None:
+            def keep(name: str, tensor: Tensor) -> None:
                 values = batch.reads.take(name, tensor, passes.longest)
                 if not values.isfinite().all():
                     what = f"The stream at layer {layers[name]}" if name in layers else name
@@ -162,18 +161,10 @@ class Executor:
                 if name not in found:
                     found[name] = torch.empty(len(jobs), *values.shape[1:], dtype=values.dtype)
                 found[name][owners] = values[reads].to(found[name])
-                waiting.discard(name)
-                if not waiting:
-                    raise Captured
 
-            with suppress(Captured), torch.no_grad():
-                passes.forward(batch, [(n, partial(keep, name=n)) for n in waiting])
-            if waiting:
-                raise InputError(
-                    f"This model never computes {min(waiting)}. Use another component."
-                )
+            passes.visit(batch, names, keep)
 
-        passes.each(run, kept, unembeds=False, held=1)
+        passes.each(run, kept, until=names)
         return found
 
 

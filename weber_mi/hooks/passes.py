@@ -14,7 +14,7 @@ from weber_mi.core.errors import InputError, WeberError
 from weber_mi.core.layers import site
 from weber_mi.hooks.batch import Batch, Trunk
 from weber_mi.hooks.cpu_matmul import quick_products
-from weber_mi.hooks.devices import batch_budget, out_of_memory
+from weber_mi.hooks.devices import batch_budget, keep_freed_memory, out_of_memory
 from weber_mi.hooks.half_precision import Hook, attention_in_fp32
 from weber_mi.hooks.kinds import is_stock, kind_of
 from weber_mi.hooks.packing import Job, Sharing, next_batch, pack, trunk_length
@@ -26,7 +26,7 @@ _SHORTEST_TRUNK = 6
 """A shorter one saves less than its own pass costs."""
 
 
-class Captured(Exception):
+class _Captured(Exception):
     """Ends a forward pass early. `stop_at_layer` differs between TransformerLens versions."""
 
 
@@ -45,17 +45,26 @@ class Passes:
                 f"{model.cfg.n_ctx}. Shorten it."
             )
         self.sharing = self._sharing(hooks)
+        shared = trunk_length(self.jobs) if self.sharing == "tree" and len(jobs) > 1 else 0
+        self.trunk = shared if shared >= _SHORTEST_TRUNK else 0
+        """How many of the first tokens run once, apart from the batches."""
 
     def each(
-        self, run: Callable[[Batch], None], kept: journal.Entry | None, *, unembeds: bool, held: int
+        self,
+        run: Callable[[Batch], None],
+        kept: journal.Entry | None,
+        *,
+        until: Sequence[str] = (),
+        held: int = 1,
     ) -> None:
         """Run each batch that isn't `kept`. Batches are halved once one runs out of memory.
 
-        `held` is the number of blocks whose activations are in memory at once.
+        `run` unembeds, unless it stops once the hook points of `until` are computed. `held` is the
+        number of blocks whose activations are in memory at once.
         """
-        tree = self.sharing == "tree"
-        before = self._trunk() if tree else None
-        trunk = 0 if before is None else before.length
+        keep_freed_memory()
+        tree, trunk = self.sharing == "tree", self.trunk
+        before = self._run_trunk(until) if trunk else None
         rows = pack(self.jobs, self.sharing, min(trunk + _ROW_TOKENS, self.model.cfg.n_ctx))
         rows.sort(key=lambda row: row.shape)
         done, total = 0, sum(len(row.cells) - trunk for row in rows)
@@ -63,7 +72,7 @@ class Passes:
         tokens //= held
         while rows:
             progress.advance(done, total)
-            group = next_batch(rows, tree, tokens, reads if unembeds else tokens, trunk)
+            group = next_batch(rows, tree, tokens, tokens if until else reads, trunk)
             size = sum(len(row.cells) - trunk for row in group)
             try:
                 batch = Batch(group, before)
@@ -103,6 +112,21 @@ class Passes:
         with _skipping(model, skipped), quick_products(self.device):
             return model.run_with_hooks(ids.contiguous(), fwd_hooks=[*hooks, *guards], **options)
 
+    def visit(self, batch: Batch, names: Sequence[str], use: Callable[[str, Tensor], None]) -> None:
+        """Give `use` the value of each of these hook points, and stop after the last."""
+        waiting = set(names)
+
+        def reach(tensor: Tensor, hook: Any, *, name: str) -> None:
+            use(name, tensor)
+            waiting.discard(name)
+            if not waiting:
+                raise _Captured
+
+        with suppress(_Captured), torch.no_grad():
+            self.forward(batch, [(name, partial(reach, name=name)) for name in waiting])
+        if waiting:
+            raise InputError(f"This model never computes {min(waiting)}. Use another component.")
+
     def _sharing(self, hooks: Sequence[Hook]) -> Sharing:
         # A user's hook may index positions, so it must see each sequence alone and unpadded.
         if hooks or any(point.fwd_hooks for point in self.model.hook_dict.values()):
@@ -113,19 +137,12 @@ class Passes:
         tested = getattr(self.config, "model_type", "") in TREE_ARCHITECTURES
         return "tree" if tested and is_stock(self.model.original_model) else "chain"
 
-    def _trunk(self) -> Trunk | None:
+    def _run_trunk(self, until: Sequence[str]) -> Trunk:
         """Run what all the jobs begin with, such as a system prompt, once."""
-        trunk, n_blocks = Trunk(trunk_length(self.jobs)), self.model.cfg.n_layers
-        if trunk.length < _SHORTEST_TRUNK or len(self.jobs) < 2:
-            return None
-
-        def stop(tensor: Tensor, hook: Any) -> None:
-            raise Captured
-
+        trunk, n_blocks = Trunk(self.trunk), self.model.cfg.n_layers
         batch = Batch(pack([Job(self.jobs[0].tokens[: trunk.length])], "tree", trunk.length))
         batch.before = trunk
-        with suppress(Captured), torch.no_grad():
-            self.forward(batch, [(site(n_blocks, n_blocks), stop)])
+        self.visit(batch, until or [site(n_blocks, n_blocks)], lambda name, tensor: None)
         return trunk
 
 
