@@ -51,8 +51,9 @@ def _faster() -> bool:
 
     A race at run time would let the last digits of a result differ between runs.
     """
-    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
-    return torch.backends.cpu.get_cpu_capability().startswith("AVX") and "Intel" not in name
+    about = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return x86 and "Intel" not in about.get("cpu_name", "")
 
 
 @cache

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from weber_mi.core import journal, progress
-from weber_mi.core.errors import InputError, WeberError
+from weber_mi.core.errors import WeberError
 from weber_mi.core.layers import site
 from weber_mi.hooks.batch import Batch, Cells
 from weber_mi.hooks.encoding import Tokens
