@@ -199,6 +199,15 @@ def test_the_other_accounts_win_their_own_codes(name):
     assert set(table.index) <= {*ACCOUNTS, "modulo_3"} and table.unique.idxmax() == name
 
 
+def test_an_account_that_explains_far_less_does_not_tie():
+    """A steep code is mostly the offsets of a few small items, as in SmolLM2."""
+    steep, digits = saturating(lambda values: values**-0.5), of_account("digits")
+    data = plant(lambda items: steep(items) + 0.2 * digits(items), ITEMS, np.random.default_rng(0))
+    table = wm.rivals(data).table.set_index("account")
+    assert 0 < table.r2_low["digits"] < table.r2_high["digits"] < table.r2_low["power"]
+    assert table.tied["power"] and not table.tied["digits"]
+
+
 @pytest.mark.parametrize("noise", [0.3, 0.8])
 def test_the_true_account_comes_near_the_noise_ceiling_and_stays_below(noise):
     table = wm.rivals(planted.activations(np.log, DENSE, noise, blocks=2)).table

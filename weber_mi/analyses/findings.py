@@ -108,7 +108,7 @@ def _heads(tables: Tables) -> Iterator[Finding]:
     each = [f"{row['patch']} {shown(Estimate.of(row, 'effect'))}" for _, row in top.iterrows()]
     short, detail = ", ".join(top["patch"]), f"Shares of the clean-corrupt gap: {', '.join(each)}."
     if top.empty:
-        short, detail = "can't tell", "Clean and corrupt prompts get nearly the same answers."
+        short, detail = "cannot tell", "Clean and corrupt prompts get nearly the same answers."
     yield Finding(
         "Which heads restore the answer most?", _task(tables["heads"].iloc[0]), short, detail
     )
@@ -122,7 +122,7 @@ def _geometry(tables: Tables) -> Iterator[Finding]:
         short = "closer to log" if count.passing > count.layers / 2 else "not closer to log"
         detail = f"Log beats linear at {count.passing} of {count.layers} primary layers."
         if _narrow(tables, domain):
-            short, detail = "can't tell", "Over so narrow a range, log and linear are alike."
+            short, detail = "cannot tell", "Over so narrow a range, log and linear are alike."
         detail += f" Mean rho is {rho['log']:z.2f} for log and {rho['linear']:z.2f} for linear."
         yield Finding(
             "By the paper's rule, is the geometry closer to log than to linear?",
@@ -141,7 +141,7 @@ def _behaviour(tables: Tables) -> Iterator[Finding]:
             "chance": "no, at chance",
             "below_chance": "no, below chance",
             "one_option": "no, it " + task.summary.removeprefix("the model ").split(",")[0],
-            "unscorable": "can't tell, the options tie",
+            "unscorable": "cannot tell, the options tie",
         }[task.status]
         if task.weber_status == "ok":
             interval = f"[{task.weber_fraction_low:z.2f}, {task.weber_fraction_high:z.2f}]"
@@ -176,8 +176,8 @@ def _steering(tables: Tables) -> Iterator[Finding]:
     for row in (row for task in tasks for row in at_probe_layer(tables, *task).itertuples()):
         detail = (
             f"At layer {row.layer}, the full dose moves the probability by "
-            f"{row.delta_p_pushed:+.3f} [{row.delta_p_pushed_low:+.3f}, "
-            f"{row.delta_p_pushed_high:+.3f}] towards the answer that the push should favour."
+            f"{shown(Estimate.of(row._asdict(), 'delta_p_pushed'), '+z.2g')} towards the answer "
+            "that the push should favour."
         )
         if pd.notna(row.specificity):
             detail += (
@@ -185,7 +185,7 @@ def _steering(tables: Tables) -> Iterator[Finding]:
                 f"{row.specificity_high:.1f}] times the effect of random directions."
             )
         if row.one_option:
-            short = "can't tell, the model isn't comparing"
+            short = "cannot tell, the model isn't comparing"
         elif row.specificity_low > 1 and row.delta_p_pushed_low > 0:
             short = f"yes, {row.specificity:.1f} times random directions"
         elif row.specificity_low > 1:

@@ -148,7 +148,8 @@ def _h7(tables: Tables) -> Ruling:
         f"{result['n']} prompts; the rule needs {H7_SHARE:.0%}."
     )
     if result["one_option"]:
-        return None, f"The model nearly always gives one letter, so it isn't comparing. {evidence}"
+        why = "On the steered prompts the model nearly always gives one letter"
+        return None, f"{why}, so it isn't comparing. {evidence}"
     return result["exceeding"] >= H7_SHARE, evidence
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool, Float
 
 from weber_mi.analyses.accounts import ACCOUNTS, Account, predictions
 from weber_mi.analyses.summaries import Summary, mean_rdm, summarise
@@ -25,8 +26,9 @@ class Rivals(Result):
 
     `r2` is on held-out magnitudes, and `unique` is what the mixture of all accounts loses without
     this one. No account can be expected to pass the `noise_ceiling`. An account is `tied` unless
-    the best one has significantly less error, outlying items aside. The `winner` is the tied one
-    with the fewest `parameters`, if it explains anything.
+    the best one has significantly less error: first as it stands and then, among those left, with
+    each item's offset removed. The `winner` is the tied one with the fewest `parameters`, if it
+    explains anything.
     `readouts` has a row for each layer, method and scale, and `line` one for each layer and item.
     """
 
@@ -65,18 +67,24 @@ def score_accounts(summary: Summary, accounts: Mapping[str, Account]) -> pd.Data
         total += np.vstack([each, held_out.together(each, y, seen)]) * new
         tests += new
     r2, joint, without = np.split(held_out.explained(y, total / tests), [count, count + 1], axis=1)
-    errors = sums_without_each(without_offsets(y - total[:count] / tests) ** 2)
-    excess = errors - errors[:, [errors[0].argmin()]]
+    tied = _unbeaten(errors := y - total[:count] / tests)
+    tied[tied] = _unbeaten(without_offsets(errors[tied]))
     table = pd.DataFrame(
         {"account": name, "parameters": family.parameters}
         | {"form": family.fit(y, tests > 0).label if len(family.options) > 1 else ""}
         | estimate(r2[:, i]).columns("r2")
         | estimate(joint[:, 0] - without[:, i]).columns("unique")
-        | {"tied": not estimate(excess[:, i]).low > 0}
+        | {"tied": tied[i]}
         for i, (name, family) in enumerate(families.items())
     ).sort_values("r2", ascending=False, ignore_index=True)
     simplest = table["parameters"][table["tied"] & (table["r2_low"] > 0)].nsmallest(1)
     return table.assign(winner=table.index.isin(simplest.index), joint_r2=joint[0, 0])
+
+
+def _unbeaten(errors: Float[np.ndarray, "account pair"]) -> Bool[np.ndarray, " account"]:
+    """Whose squared error is not significantly above the least."""
+    sums = sums_without_each(errors**2)
+    return np.array([not estimate(each - sums[:, sums[0].argmin()]).low > 0 for each in sums.T])
 
 
 def joint_winners(accounts: pd.DataFrame) -> pd.Series:
