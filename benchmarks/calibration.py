@@ -21,17 +21,18 @@ from threadpoolctl import threadpool_limits
 import weber_mi as wm
 from weber_mi.analyses import planted
 from weber_mi.analyses.accounts import ACCOUNTS
-from weber_mi.analyses.behaviour import deviance
 from weber_mi.analyses.code_questions import TWINS, code_answers
 from weber_mi.analyses.effects import causal_answer
 from weber_mi.analyses.fixed_step import fixed_step
-from weber_mi.analyses.hypotheses import ALPHA, H7_SHARE
-from weber_mi.analyses.precision import gradient
+from weber_mi.analyses.paper.behaviour import deviance
+from weber_mi.analyses.paper.precision import gradient
 from weber_mi.analyses.ratio import ratio_answer, ratio_tables
 from weber_mi.analyses.rivals import score_accounts
 from weber_mi.analyses.summaries import summarise
 from weber_mi.analyses.trials import scored
 from weber_mi.core.tabular import Shifts, Steering, Trials
+from weber_mi.experiments.paper import ALPHA
+from weber_mi.experiments.paper.hypotheses import H7_SHARE
 from weber_mi.stats.linked import link
 from weber_mi.stats.mantel import mantel, spearman
 from weber_mi.stats.scaling import differences, r_squared, residuals
@@ -44,7 +45,7 @@ WEBER_FRACTION, LAPSE = 0.25, 0.06
 SLOPE = ndtri((0.75 - LAPSE / 2) / (1 - LAPSE)) / np.log1p(WEBER_FRACTION)
 
 # Each code, its own account and, if it has one, its exponent.
-CODES: dict[str, tuple[planted.Code, str | None, float | None]] = {
+CODES: dict[str, tuple[planted.PlantedCode, str | None, float | None]] = {
     "log": (planted.CODES["log"], "log", 0),
     "square root": (planted.CODES["square_root"], "power", 0.5),
     "linear": (planted.CODES["linear"], "linear", 1),

@@ -13,8 +13,8 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet
 
-from weber_mi.runs.corpus import count_streams
-from weber_mi.runs.corpus_text import file_streams
+from weber_mi.corpus.counting import count_streams
+from weber_mi.corpus.text import file_streams
 from weber_mi.stimuli.controls import NOUNS
 
 

@@ -3,7 +3,7 @@
 import pandas as pd
 
 import weber_mi as wm
-from weber_mi.runs.selftest import PUBLISHED_HEADS, probability_difference
+from weber_mi.experiments.selftest import PUBLISHED_HEADS, probability_difference
 from weber_mi.stimuli.comparisons import Comparisons
 
 EFFECT = ["patch", "effect", "effect_low", "effect_high"]

@@ -9,15 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-import weber_mi as wm
-from weber_mi.figures.plot import paradigm_figures
-from weber_mi.runs.analysis import tabulate
-from weber_mi.runs.paper.reproduce import reproduce
+from weber_mi.experiments.paper.reproduce.command import reproduce
 
 
 def redraw(run: Path, paper: Path, gallery: Path = Path(__file__).parent) -> None:
-    for name, figure in paradigm_figures(tabulate(wm.open_run(run))):
-        (gallery / f"gpt2_{name}.png").write_bytes(figure.encoded("png"))
+    for picture in run.glob("figures/*.png"):
+        if not picture.name.startswith("figure_"):
+            shutil.copyfile(picture, gallery / f"gpt2_{picture.name}")
     with tempfile.TemporaryDirectory() as folder:
         reproduce(paper, Path(folder))
         for picture in Path(folder).glob("figures/*.png"):

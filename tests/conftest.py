@@ -102,8 +102,14 @@ def full_run(tiny_folder, tmp_path_factory):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Figures are put together but saved empty: drawing takes most of a small run's time."""
-    monkeypatch.setattr("weber_mi.figures.style.Sheet.settle", lambda sheet: None)
-    monkeypatch.setattr("weber_mi.figures.style.Sheet.encoded", lambda sheet, kind: kind.encode())
+    monkeypatch.setattr("weber_mi.figures.style.settle", lambda figure: None)
+    monkeypatch.setattr("weber_mi.figures.style.encoded", lambda figure, kind: kind.encode())
+
+
+@pytest.fixture
+def without_sections(monkeypatch):
+    """No figure is even put together."""
+    monkeypatch.setattr("weber_mi.runs.report.sections", lambda *given: ([], {}))
 
 
 @pytest.fixture

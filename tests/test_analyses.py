@@ -14,9 +14,10 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 import planted
 import weber_mi as wm
 from weber_mi.analyses.directions import direction_table, probe_layer
-from weber_mi.analyses.hypotheses import hypotheses
 from weber_mi.core.layers import primary_layers
 from weber_mi.core.tabular import Steering, Trials
+from weber_mi.experiments.paper import steering
+from weber_mi.experiments.paper.hypotheses import hypotheses
 from weber_mi.stimuli.domain import PAPER_DOMAINS
 
 
@@ -211,7 +212,8 @@ def test_causal_measures_on_a_planted_effect():
 @pytest.mark.parametrize(("moved", "expected"), [(6, "supported"), (5, "not_supported")])
 def test_h7_needs_three_prompts_in_four(moved, expected):
     directions = direction_table(planted.activations(np.log))
-    assert verdict("H7", steered(moved).tables() | {"directions": directions}) == expected
+    tables = steered(moved).tables() | {"directions": directions}
+    assert verdict("H7", tables | {"steering_summary": steering.summary(tables)}) == expected
 
 
 def test_every_result_can_be_plotted():

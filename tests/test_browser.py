@@ -10,8 +10,9 @@ import planted
 import tiny
 import weber_mi as wm
 from conftest import unavailable
-from weber_mi.figures.explorer import explored
-from weber_mi.figures.report import page
+from weber_mi.analyses.rivals import fitted_gaps
+from weber_mi.figures.explorer import explorer_html, packed_distances
+from weber_mi.figures.page import Block, page
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!--"
 
@@ -79,9 +80,9 @@ def test_the_explorer_of_a_run(visit, full_run):
 def test_the_explorer_shows_the_right_distance_and_text_as_text(visit):
     acts = planted.activations(np.log)
     acts = replace(acts, items=acts.items.assign(text=acts.items.text + HOSTILE), domain=HOSTILE)
-    tab = visit(
-        page(HOSTILE, {}, [], {}, explorer=[explored(acts, wm.rivals(acts).tables())]).decode()
-    )
+    tables = wm.rivals(acts).tables()
+    tables["explorer"] = packed_distances(acts.distances(), fitted_gaps(acts.distances()))
+    tab = visit(page(HOSTILE, {}, [Block("", "", html=explorer_html(tables))], {}).decode())
     assert tab.inner_text("h1") == tab.inner_text("#domain") == HOSTILE
     scale = tab.locator("#rdm").bounding_box()["width"] / 440
     tab.hover("#rdm", position={"x": 419 * scale, "y": 357 * scale})

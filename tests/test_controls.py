@@ -10,7 +10,7 @@ import statsmodels.api as sm
 
 import planted
 import weber_mi as wm
-from weber_mi.analyses import controls
+from weber_mi.experiments.paper import control_statistics as controls
 from weber_mi.stats.scaling import differences
 from weber_mi.stimuli import controls as stimuli
 from weber_mi.stimuli.domain import get_domain

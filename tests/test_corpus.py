@@ -14,11 +14,11 @@ from scipy import optimize, stats
 
 import weber_mi as wm
 from conftest import fuzzed
-from weber_mi.analyses.corpus import corpus
-from weber_mi.runs import corpus_text
-from weber_mi.runs.corpus import count_streams
-from weber_mi.runs.corpus_counts import read_counts
-from weber_mi.stats.mentions import count_mentions
+from weber_mi.corpus import text as corpus_text
+from weber_mi.corpus.counting import count_streams
+from weber_mi.corpus.counts import read_counts
+from weber_mi.corpus.fits import corpus
+from weber_mi.corpus.mentions import count_mentions
 
 VALUES = np.arange(1, 1001)
 DOCUMENTS = ["It cost 2,500 in 47.\n12 came", "3 or 3.14 \u2014 £1,000", "", "7"] * 50

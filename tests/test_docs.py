@@ -3,7 +3,7 @@
 import re
 import shlex
 import shutil
-from itertools import islice
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +14,29 @@ import tiny
 import weber_mi as wm
 from conftest import ROOT
 from weber_mi.cli.main import app
+from weber_mi.experiments import catalogue
+from weber_mi.experiments.paper import hypotheses, precision
 from weber_mi.hooks.sources import resolve
-from weber_mi.runs import analysis, pipeline, plan
+from weber_mi.runs import pipeline
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 # These are slow, or need the network. They are only parsed here, and have tests of their own.
 ELSEWHERE = re.compile(r"sweep|reproduce|priors|--dataset|check.*numerical")
+
+
+SMALL = (
+    replace(
+        hypotheses.EXPERIMENT,
+        needs=(),
+        analyse=lambda *_: {"hypotheses": hypotheses.hypotheses({})},
+        cautions=lambda *_: (),
+    ),
+    precision.EXPERIMENT,
+    *(
+        wm.Experiment(name=stage, stage=stage)
+        for stage in ("geometry", "behaviour", "causal", "heads")
+    ),
+)
 
 
 def blocks(page, language):
@@ -52,13 +69,10 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 
 @having(commands)
-def test_the_commands_run(page, command, tiny_folder, tmp_path, monkeypatch):
-    """Every model is the tiny one, and a run takes only its first measurement and draws nothing."""
+def test_the_commands_run(page, command, without_sections, tiny_folder, tmp_path, monkeypatch):
+    """Every model is the tiny one, and a run has few experiments and draws nothing."""
     monkeypatch.setattr(pipeline, "resolve", lambda *given: resolve(tiny_folder))
-    monkeypatch.setattr(pipeline, "plan", lambda run: islice(plan.plan(run), 1))
-    monkeypatch.setattr(analysis, "verdict_tables", lambda *given: {})
-    for name in ("paradigm_figures", "paper_figures"):
-        monkeypatch.setattr(analysis, name, lambda tables: [])
+    monkeypatch.setattr(catalogue, "EXPERIMENTS", SMALL)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "stimuli", "stimuli")
     Path("shards").mkdir()

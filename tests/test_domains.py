@@ -216,8 +216,8 @@ def test_repeats_are_evidence_only_from_an_observer_who_varies():
         wm.read_trials(pd.concat([table, table[:1].assign(Subject="Ann")]))
 
 
-def test_import_makes_a_run(command, shuffled, tmp_path, monkeypatch):
-    monkeypatch.setattr("weber_mi.runs.analysis.paradigm_figures", lambda tables: [])
+def test_import_makes_a_run(command, shuffled, tmp_path, without_sections):
+
     shuffled[0].save(tmp_path / "mine.toml")
     np.save(tmp_path / "states.npy", shuffled[1])
     fractions = {"ann": 0.15, "bo": 0.4}

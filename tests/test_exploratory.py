@@ -10,10 +10,10 @@ from statsmodels.stats.meta_analysis import combine_effects
 
 import planted
 import weber_mi as wm
-from weber_mi.analyses import exploratory
-from weber_mi.analyses.hypotheses import hypotheses, programme
-from weber_mi.analyses.power import power
-from weber_mi.analyses.tables import stack
+from weber_mi.core.tables import stack
+from weber_mi.experiments.paper import exploratory
+from weber_mi.experiments.paper.hypotheses import hypotheses, programme
+from weber_mi.experiments.paper.power import power
 from weber_mi.stats.heterogeneity import cochrans_q
 from weber_mi.stats.scaling import differences
 
@@ -30,7 +30,7 @@ def with_exponents(exponents, domain="numerical"):
 def choices(evidence, domain="numerical"):
     trials = planted.observer(evidence, wm.comparisons(domain))
     result = wm.behaviour(trials, resamples=199)
-    return {**result.tables(), **exploratory.of_choices(trials, result)}
+    return {**result.tables(), **exploratory.of_choices(trials, result.tables())}
 
 
 def test_the_free_exponent_passes_through_zero():
@@ -56,7 +56,9 @@ def periods(period, amplitude, domain, seed=0):
     acts = planted.activations(np.log, domain, noise=0.15, blocks=2, seed=seed)
     for axis, wave in ((2, np.cos), (3, np.sin)):
         acts.states[..., axis] += amplitude * wave(2 * np.pi * acts.values / period)[:, None]
-    return exploratory.periodicity(acts.distances(), wm.geometry(acts, permutations=9), seed=0)
+    return exploratory.periodicity(
+        acts.distances(), wm.geometry(acts, permutations=9).table, seed=0
+    )
 
 
 @pytest.mark.parametrize(("period", "domain"), [(10, "numerical"), (7, "numerical"), (20, "years")])

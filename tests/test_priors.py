@@ -12,15 +12,16 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import weber_mi as wm
 from weber_mi.analyses import planted
-from weber_mi.analyses.priors import PREDICTIONS, Code
-from weber_mi.analyses.priors_summary import cautions, over_seeds, predictions, summary
-from weber_mi.hooks import training
 from weber_mi.hooks.asking import Asker
 from weber_mi.hooks.encoding import Encoder
-from weber_mi.runs import priors_report
-from weber_mi.runs.priors import Study, is_done
-from weber_mi.runs.sweep import Sweep, sweep
-from weber_mi.stimuli.priors import NUMBERS, PRIORS, PROBED, Prior, domain, examples
+from weber_mi.priors import report as priors_report
+from weber_mi.priors import training
+from weber_mi.priors.fits import PREDICTIONS, CodeFit
+from weber_mi.priors.stimuli import NUMBERS, PRIORS, PROBED, Prior, domain, examples
+from weber_mi.priors.study import Study, is_done
+from weber_mi.priors.summary import cautions, over_seeds, predictions, summary
+from weber_mi.priors.sweep import sweep_priors
+from weber_mi.runs.sweep import Sweep
 
 ITEMS = pd.DataFrame({"text": PROBED.astype(str), "value": 1.0 * PROBED, "unit": "", "n_tokens": 1})
 ONE = {"priors": ["power-1"], "tasks": ["compare"], "tokens": ["number"], "seeds": 1, "steps": 600}
@@ -28,7 +29,7 @@ ONE = {"priors": ["power-1"], "tasks": ["compare"], "tokens": ["number"], "seeds
 
 def code(scale, prior, seed=0, examples=10**6):
     made = planted.CODES["noise"] if scale is None else planted.straight(scale)
-    return Code(planted.plant(made, ITEMS, np.random.default_rng(seed)), prior, examples)
+    return CodeFit(planted.plant(made, ITEMS, np.random.default_rng(seed)), prior, examples)
 
 
 @pytest.mark.parametrize(("name", "power"), PREDICTIONS.items())
@@ -134,19 +135,19 @@ def study(tmp_path_factory):
     out = tmp_path_factory.mktemp("priors")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(submitit, "LocalExecutor", submitit.DebugExecutor)
-        assert [each.status for each in sweep(Sweep(priors=ONE), out)] == ["done"]
-    return out, Study(**ONE).pupils()[0]
+        assert [each.status for each in sweep_priors(Sweep(priors=ONE), out)] == ["done"]
+    return out, Study(**ONE).configs()[0]
 
 
 def test_the_weber_fraction_is_where_a_trained_model_is_right_three_times_in_four(study):
-    out, pupil = study
+    out, config = study
     run, near = (
-        wm.open_run(out / "runs" / pupil.name),
+        wm.open_run(out / "runs" / config.name),
         pd.read_csv(out / "compared/tables/thresholds.csv"),
     )
     near = near.query("step == 600").set_index("baseline")
-    network = AutoModelForCausalLM.from_pretrained(out / "models" / pupil.name)
-    words = AutoTokenizer.from_pretrained(out / "models" / pupil.name)
+    network = AutoModelForCausalLM.from_pretrained(out / "models" / config.name)
+    words = AutoTokenizer.from_pretrained(out / "models" / config.name)
 
     def accuracy(baseline, fraction):
         """Of plain transformers, on every number within 15% of the baseline, in both orders."""
@@ -177,17 +178,17 @@ def test_the_weber_fraction_is_where_a_trained_model_is_right_three_times_in_fou
 
 
 def test_the_command_resumes_and_writes_a_row_for_each_layer(study, command, monkeypatch):
-    out, pupil = study
-    weights = out / "models" / pupil.name / "model.safetensors"
+    out, config = study
+    weights = out / "models" / config.name / "model.safetensors"
     written = weights.stat().st_mtime_ns
-    shutil.rmtree(out / "runs" / pupil.at(0))
-    assert not is_done(pupil, out)
+    shutil.rmtree(out / "runs" / config.at(0))
+    assert not is_done(config, out)
     # The sweep has drawn them once.
     monkeypatch.setattr(priors_report.figures, "figures", lambda tables: ())
     options = "--prior power-1 --task compare --tokens number --seeds 1 --steps 600"
     status, printed = command("priors", "--out", out, *options.split())
     assert status == 0 and "cannot tell" in printed and "three seeds" in printed
-    assert is_done(pupil, out) and weights.stat().st_mtime_ns == written
+    assert is_done(config, out) and weights.stat().st_mtime_ns == written
     table, formation = (pd.read_csv(out / f"tables/{name}.csv") for name in ("priors", "formation"))
     assert table.layer.tolist() == [0, 1, 2] and table.learned.all()
     assert table.loc[1, ["prior", "alpha", "seed", "task"]].tolist() == ["power-1", 1, 0, "compare"]
@@ -201,7 +202,7 @@ def test_counts_are_a_prior_whose_name_changes_with_them(tmp_path):
         (tmp_path / "my counts.csv").write_text(
             "value,count\n" + "".join(f"{n},{1000 + extra * (n == 500)}\n" for n in range(1, 1001))
         )
-        return Study(priors=[], counts=[str(tmp_path / "my counts.csv")]).pupils()[0].prior
+        return Study(priors=[], counts=[str(tmp_path / "my counts.csv")]).configs()[0].prior
 
     flat, spiked = prior(0), prior(9000)
     assert flat.name != spiked.name and spiked.name.startswith("my-counts-")

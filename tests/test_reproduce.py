@@ -9,8 +9,8 @@ import pytest
 
 import weber_mi as wm
 from conftest import without_torch
-from weber_mi.runs.paper import importer
-from weber_mi.runs.paper.claims import check_claims
+from weber_mi.experiments.paper.reproduce import importer
+from weber_mi.experiments.paper.reproduce.claims import check_claims
 
 LLAMA, MISTRAL, QWEN = "llama_instruct", "mistral_instruct", "qwen25_7b"
 RAW = "results/paradigm_b/{}/spatial/paradigm_b_raw.json"

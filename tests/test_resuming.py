@@ -15,6 +15,7 @@ import tiny
 import weber_mi as wm
 from conftest import ROOT, without_torch
 from weber_mi.cli.main import main
+from weber_mi.experiments.catalogue import EXPERIMENTS
 from weber_mi.hooks.passes import Passes
 from weber_mi.runs import analysis, journal
 from weber_mi.runs.folder import locked
@@ -33,7 +34,7 @@ def hurried():
     """Every batch is journalled, and no figure is drawn."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(journal, "SECONDS_BETWEEN_WRITES", 0)
-        patch.setattr(analysis, "paradigm_figures", lambda tables: [])
+        patch.setattr("weber_mi.runs.report.sections", lambda *given: ([], {}))
         yield
 
 
@@ -101,7 +102,7 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_tables(
     for moment in [
         *moments,
         (os, "fsync", 3),
-        (analysis, "_choice_tables", 2),
+        (analysis, "_tables_of", 6),
         (Path, "replace", 9),
     ]:
         child = multiprocessing.get_context("fork").Process(target=killed, args=moment)
@@ -160,7 +161,9 @@ def test_a_changed_stimulus_file_is_measured_again(tiny_folder, copy, tmp_path, 
     (tmp_path / "mine.csv").write_text(ITEMS.replace(*change))
     earlier = wm.open_run(copy).manifest
     given = earlier.settings.model_dump() | {"domains": [tmp_path / "mine.csv"]}
-    now = measure(Settings(**given | {"stages": ["precision"]}), copy).manifest.measurements
+    now = measure(
+        Settings.of(**given | {"stages": ["precision"]}), EXPERIMENTS, copy
+    ).manifest.measurements
     assert now["activations/mine"] != earlier.measurements["activations/mine"]
     assert "shifts/mine/comparison" not in now
 
@@ -170,8 +173,8 @@ def test_new_carriers_renew_the_states_and_the_steering_but_not_the_trials(tiny_
         items, tasks = [1, 2, 4, 8, 16], {"t": {"questions": "{a} or {b}?", "steering": {}}}
         wm.Domain(name="mine", items=items, carriers=[carrier], tasks=tasks).save(path)
         given = {"domains": [path], "quick": True, "stages": ["behaviour", "causal"]}
-        settings = Settings(model=str(tiny_folder), device="cpu", **given)
-        return measure(settings, tmp_path / "run").manifest.measurements
+        settings = Settings.of(model=str(tiny_folder), device="cpu", **given)
+        return measure(settings, EXPERIMENTS, tmp_path / "run").manifest.measurements
 
     path = tmp_path / "mine.toml"
     first, second = files("It is {x}."), files("It was {x}.")

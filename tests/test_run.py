@@ -161,9 +161,7 @@ def test_the_manifest_says_how_the_run_was_made(full_run):
 def test_the_report_is_one_offline_file_that_leads_with_answers(full_run):
     html = (full_run / "report.html").read_text("utf-8")
     assert (
-        html.index("Is there an ordered code")
-        < html.index("Can the model compare")
-        < html.index("<img")
+        html.index("Is there an ordered code") < html.index("How accurate are") < html.index("<img")
     )
     assert html.count('src="data:image/png') == html.count("src=") >= 4
     assert "http" not in html.split("<body>")[0] and ">nan" not in html
@@ -231,14 +229,9 @@ def test_a_damaged_cache_or_a_newer_format_is_named(command, full_run, tmp_path)
     assert "not a run" in command("analyse", tmp_path)[1]
 
 
-def test_the_gallery_script(paper, tmp_path):
-    counts, run = "results/appendix_e", ROOT / "tests/runs/version_1"
-    for part in (counts, "results/exploratory"):
+def test_the_gallery_script(paper, full_run, tmp_path):
+    for part in ("results/appendix_e", "results/exploratory"):
         shutil.copytree(paper / part, tmp_path / "repo" / part, copy_function=shutil.copyfile)
-    runpy.run_path(ROOT / "figures/redraw.py")["redraw"](run, tmp_path / "repo", tmp_path)
+    runpy.run_path(ROOT / "figures/redraw.py")["redraw"](full_run, tmp_path / "repo", tmp_path)
     drawn = {path.name for path in tmp_path.glob("*.png")}
-    assert (
-        {"gpt2_heads.png", "paper_figure_6_corpus.png"}
-        < drawn
-        < {path.name for path in ROOT.glob("figures/*.png")}
-    )
+    assert {"gpt2_geometry.png", "paper_figure_6_corpus.png"} < drawn

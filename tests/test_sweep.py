@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 import tiny
-from weber_mi.figures import trends
+from weber_mi.experiments import trends
+from weber_mi.experiments.catalogue import EXPERIMENTS
 from weber_mi.runs.sweep import _is_done, read_sweep
 
 
@@ -31,7 +32,7 @@ def test_a_failure_stops_no_other_run_and_only_it_is_repeated(command, undrawn, 
     }
     assert "against training step" in (out / "compared/report.html").read_text("utf-8")
 
-    done = read_sweep(file).runs()["checkpoint-200_seed42"]
+    done = read_sweep(file).runs(EXPERIMENTS)["checkpoint-200_seed42"]
     assert _is_done(out / "checkpoint-200_seed42", done)
     tiny.save(models[1], seed=2)
     assert not _is_done(out / "checkpoint-200_seed42", done), "the weights have changed"
@@ -46,7 +47,7 @@ def test_size_is_the_axis_where_steps_are_unknown():
 def test_the_grid(tmp_path, encoding):
     text = "models = ['a/m', 'b/m']\r\nrevisions = ['step1', 'step2']\r\nseeds = [1, 2, 1]\r\n"
     (tmp_path / "grid.toml").write_bytes(text.encode(encoding))
-    runs = read_sweep(tmp_path / "grid.toml").runs()
+    runs = read_sweep(tmp_path / "grid.toml").runs(EXPERIMENTS)
     last = runs["b-m_step2_seed2"]
     assert len(runs) == 8 and (last.model, last.revision, last.seed) == ("b/m", "step2", 2)
 

@@ -21,7 +21,7 @@ from weber_mi.analyses.accounts import ACCOUNTS
 from weber_mi.analyses.planted import CODES, of_account, plant, saturating
 from weber_mi.analyses.summaries import summarise
 from weber_mi.stats import choices, held_out, intervals, jackknife
-from weber_mi.stats.linked import Beyond
+from weber_mi.stats.linked import PartialRegression
 from weber_mi.stimuli.edits import Dose
 
 DENSE = wm.probes("numerical", dense=True)
@@ -117,7 +117,7 @@ def test_the_partial_correlation_equals_a_regression_with_a_dummy_for_each_item(
     dummies = sum(np.eye(12)[side] for side in np.triu_indices(12, 1))
     fit = sm.OLS(y, np.column_stack([x, *covariates, dummies])).fit()
     expected = fit.tvalues[0] / np.hypot(fit.tvalues[0], np.sqrt(fit.df_resid))
-    assert Beyond(np.array(covariates)).order(y, x).value == pytest.approx(expected)
+    assert PartialRegression(np.array(covariates)).order(y, x).value == pytest.approx(expected)
 
 
 def test_the_quick_jackknife_equals_leaving_each_item_out():

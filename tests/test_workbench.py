@@ -14,8 +14,8 @@ from transformer_lens import patching
 
 import weber_mi as wm
 from conftest import ROOT
+from weber_mi.experiments import selftest
 from weber_mi.hooks.executor import Executor
-from weber_mi.runs import selftest
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,13 @@
 """What a verdict consists of."""
 
+from collections.abc import Mapping
 from math import nan
 from typing import Literal, NamedTuple
 
+import pandas as pd
+
 from weber_mi.core.estimate import Estimate
+from weber_mi.core.tables import Tables
 
 QUESTIONS = {
     "learned": "Is there an ordered code, beyond spelling and beyond untrained twins?",
@@ -23,6 +27,21 @@ class Answer(NamedTuple):
     effect: Estimate = Estimate(nan)
 
 
-def shown(estimate: Estimate, style: str = "z.2f") -> str:
-    value, low, high = (format(x, style) for x in (estimate.value, estimate.low, estimate.high))
-    return value if low.startswith("nan") else f"{value} [{low}, {high}]"
+UNMEASURED = Answer("cannot_tell", "What this needs was not measured.")
+
+
+class Judgement(NamedTuple):
+    """Answers by question, and the tables behind them."""
+
+    answers: Mapping[str, Answer]
+    tables: Tables
+
+
+def answer_table(domain: str, answers: Mapping[str, Answer]) -> pd.DataFrame:
+    """The rows that `verdicts.csv` has for these answers."""
+    return pd.DataFrame(
+        {"domain": domain, "question": question, "answer": each.answer, "measure": each.measure}
+        | each.effect.columns("effect")
+        | {"evidence": each.evidence}
+        for question, each in answers.items()
+    )

@@ -1,16 +1,19 @@
 """Is the code learned, is it compressive, and is it logarithmic?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from weber_mi.analyses.accounts import surface
-from weber_mi.analyses.answer import Answer, shown
-from weber_mi.analyses.summaries import Summary
+from weber_mi.analyses.answer import Answer, Judgement
+from weber_mi.analyses.fixed_step import fixed_step
+from weber_mi.analyses.summaries import FEWEST_ITEMS, Summary, summarise
+from weber_mi.core.activations import Activations, Distances
+from weber_mi.core.errors import InputError
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.scales import NO_LOG, scales, wide
 from weber_mi.stats.intervals import null_bound
-from weber_mi.stats.linked import Beyond, gain
+from weber_mi.stats.linked import PartialRegression, gain
 from weber_mi.stats.scaling import differences
 
 TWINS = 3
@@ -20,11 +23,35 @@ _WEAK_ORDER = 0.2
 _EXPONENT, _GAIN = "Box-Cox exponent", "share of linear's error that log removes"
 
 
+def judge_code(
+    data: Activations | Distances, twins: Iterable[Activations | Distances]
+) -> Judgement:
+    """The answers about the code, from a model's states and those of its untrained twins."""
+    if len(set(data.values)) < FEWEST_ITEMS:
+        few = Answer("cannot_tell", f"This needs at least {FEWEST_ITEMS} different magnitudes.")
+        return Judgement(dict.fromkeys(("learned", "compressive", "logarithmic"), few), {})
+    subject = summarise(data.distances())
+    others = [_twin(each, subject) for each in twins]
+    if len({each.across.tobytes() for each in others}) < len(others):
+        raise InputError("Two of the twins are the same model. Give each its own seed.")
+    return Judgement(code_answers(subject, others), fixed_step(subject, data.domain))
+
+
+def _twin(data: Activations | Distances, subject: Summary) -> Summary:
+    twin = summarise(data.distances())
+    if (
+        list(twin.items["text"]) != list(subject.items["text"])
+        or twin.has_words != subject.has_words
+    ):
+        raise InputError("A twin was shown other items than the model. Capture the same probes.")
+    return twin
+
+
 def code_answers(subject: Summary, twins: Sequence[Summary] = ()) -> dict[str, Answer]:
     """The twins were shown the same items. A scale is fitted only where there is an order."""
     spelling, values = surface(subject.items), subject.items["value"].to_numpy()
     position = subject.items["value"].rank().to_numpy()
-    beyond = Beyond(spelling)
+    beyond = PartialRegression(spelling)
     if beyond.spare(differences(position)) < len(values):
         why = "The items' spellings and units alone account for their order. Add more in each unit."
         return dict.fromkeys(("learned", "compressive", "logarithmic"), Answer("cannot_tell", why))
@@ -57,7 +84,7 @@ def code_answers(subject: Summary, twins: Sequence[Summary] = ()) -> dict[str, A
 def _learned(order: Estimate, twins: Sequence[float], has_words: bool) -> tuple[Answer, bool]:
     """With whether there is an order. It must hold up against other stimuli and other seeds."""
     what = "distances from digits to words" if has_words else "distances"
-    found = f"Beyond spelling, {what} follow order at r = {shown(order)}"
+    found = f"Beyond spelling, {what} follow order at r = {order:z.2f}"
     enough, usual, bar = len(twins) >= TWINS, 0.0, 0.0
     against = f"it takes {TWINS} untrained twins to show that training caused any of that"
     if enough:
@@ -75,7 +102,7 @@ def _compressive(exponent: Estimate, over_linear: Estimate) -> Answer:
     """Two tests at 2.5% each. Only the second works when the exponent has run to a bound."""
     found = (
         f"The best exponent is {_exponent(exponent)}, where linear is 1, and the log removes "
-        f"{shown(over_linear, 'z.0%')} of the linear scale's error."
+        f"{over_linear:z.0%} of the linear scale's error."
     )
     if exponent.high < 1:
         return Answer("yes", found, _EXPONENT, exponent)
@@ -87,7 +114,7 @@ def _compressive(exponent: Estimate, over_linear: Estimate) -> Answer:
 
 def _logarithmic(exponent: Estimate, over_position: Estimate) -> Answer:
     found = f"The best exponent is {_exponent(exponent)}"
-    beats = f"it removes {shown(over_position, 'z.0%')} of list position's error"
+    beats = f"it removes {over_position:z.0%} of list position's error"
     answer = Answer("cannot_tell", "", _EXPONENT, exponent)
     if exponent.low > TOLERANCE or exponent.high < -TOLERANCE:
         return answer._replace(answer="no", evidence=f"{found}, well away from the log's 0.")
@@ -99,7 +126,7 @@ def _logarithmic(exponent: Estimate, over_position: Estimate) -> Answer:
 
 
 def _or_logit(answer: Answer, over_log: Estimate) -> Answer:
-    evidence = f"{answer.evidence} The logit removes {shown(over_log, 'z.0%')} of the log's error."
+    evidence = f"{answer.evidence} The logit removes {over_log:z.0%} of the log's error."
     if over_log.low > 0:
         return answer._replace(answer="no", evidence=evidence)
     undecided = answer.answer == "yes" and not over_log.high < 0
@@ -107,4 +134,6 @@ def _or_logit(answer: Answer, over_log: Estimate) -> Answer:
 
 
 def _exponent(exponent: Estimate) -> str:
-    return shown(exponent) + (" (the end of the search)" if exponent.status == "at_bound" else "")
+    return f"{exponent:z.2f}" + (
+        " (the end of the search)" if exponent.status == "at_bound" else ""
+    )

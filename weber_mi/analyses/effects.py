@@ -8,8 +8,8 @@ import pandas as pd
 from scipy.special import expit, log_expit
 
 from weber_mi.analyses import trials
-from weber_mi.analyses.answer import Answer, shown
-from weber_mi.analyses.causal import CONDITION
+from weber_mi.analyses.answer import Answer, Judgement
+from weber_mi.analyses.paper.causal import CONDITION
 from weber_mi.core.errors import require
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tabular import Result, Shifts
@@ -36,7 +36,10 @@ class Effects(Result):
 
 
 def effects(shifts: Shifts) -> Effects:
-    """The result of `lm.shift` or `lm.ablate`, with intervals over distinct pairs of operands."""
+    """The result of `lm.shift` or `lm.ablate`, with intervals over distinct pairs of operands.
+
+    Its table in a run is `shifts`. A run's table `effects` is another thing: the paper's H6.
+    """
     require(shifts, Shifts, "the result of lm.shift or lm.ablate")
     table = shifts.table
     before, after = (table["expected"] * table[name] for name in ("logit_before", "logit"))
@@ -52,6 +55,11 @@ def effects(shifts: Shifts) -> Effects:
     return Effects(pd.DataFrame(dict(zip(keys, k, strict=True)) | _row(part) for k, part in groups))
 
 
+def judge_cause(shifts: Shifts) -> Judgement:
+    result = effects(shifts)
+    return Judgement({"causal": causal_answer(result.table)}, result.tables())
+
+
 def causal_answer(shifts: pd.DataFrame) -> Answer:
     """From the rows of one direction, pushed down and up. The weaker push decides."""
     if set(shifts["dose"]) != {"down", "up"} or shifts["bound"].isna().any():
@@ -62,7 +70,7 @@ def causal_answer(shifts: pd.DataFrame) -> Answer:
         return Answer("cannot_tell", "No edit of that token and layer reaches the answer at all.")
     down, up = (shifts[shifts["dose"] == dose].iloc[0] for dose in ("down", "up"))
     weaker = min(down, up, key=lambda row: row["effect"] - row["bound"])
-    moves = [f"{shown(Estimate.of(row, 'effect'), 'z.3f')}" for row in (down, up)]
+    moves = [f"{Estimate.of(row, 'effect'):z.3f}" for row in (down, up)]
     evidence = (
         f"At layer {up['layer']}, the log odds follow a push down by {moves[0]} and a push up by "
         f"{moves[1]}; the controls set the bars at {down['bound']:.3f} and {up['bound']:.3f}."

@@ -6,9 +6,9 @@ from scipy.spatial.distance import squareform
 from scipy.stats import pearsonr
 
 from weber_mi.analyses.summaries import Summary
-from weber_mi.analyses.tables import Tables
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.scales import wide
+from weber_mi.core.tables import Tables
 
 _BLOCKS = 8
 

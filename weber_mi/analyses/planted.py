@@ -10,14 +10,14 @@ from weber_mi.analyses.accounts import ACCOUNTS, predictions
 from weber_mi.core.activations import Distances, rdm
 from weber_mi.stats.scaling import coordinates, differences
 
-Code = Callable[[pd.DataFrame], Float[np.ndarray, " pair"]]
+PlantedCode = Callable[[pd.DataFrame], Float[np.ndarray, " pair"]]
 """From items to the squared distances between their states."""
 
 # Set so that `benchmarks/calibration.py noise` finds as much noise as in GPT-2 and SmolLM2.
 _NOISE, _UNEVENNESS, _NOISE_RANK, _OFFSET = 0.8, 0.22, 12, 10.0
 
 
-def saturating(scale: Callable[[np.ndarray], np.ndarray]) -> Code:
+def saturating(scale: Callable[[np.ndarray], np.ndarray]) -> PlantedCode:
     """Distances that grow with the difference on a scale, and level off as real ones do."""
 
     def code(items: pd.DataFrame) -> Float[np.ndarray, " pair"]:
@@ -27,11 +27,11 @@ def saturating(scale: Callable[[np.ndarray], np.ndarray]) -> Code:
     return code
 
 
-def straight(scale: Callable[[np.ndarray], np.ndarray]) -> Code:
+def straight(scale: Callable[[np.ndarray], np.ndarray]) -> PlantedCode:
     return lambda items: differences(scale(items["value"].to_numpy())) ** 2
 
 
-def of_account(name: str) -> Code:
+def of_account(name: str) -> PlantedCode:
     """An account's terms in equal parts. Noise, if it says nothing about the items."""
 
     def code(items: pd.DataFrame) -> Float[np.ndarray, " pair"]:
@@ -44,7 +44,7 @@ def of_account(name: str) -> Code:
     return code
 
 
-CODES: dict[str, Code] = {
+CODES: dict[str, PlantedCode] = {
     "log": saturating(np.log),
     "square_root": saturating(np.sqrt),
     "linear": saturating(lambda values: values),
@@ -56,7 +56,7 @@ CODES: dict[str, Code] = {
 
 
 def plant(
-    code: Code, items: pd.DataFrame, rng: np.random.Generator, *, words: bool = False
+    code: PlantedCode, items: pd.DataFrame, rng: np.random.Generator, *, words: bool = False
 ) -> Distances:
     """A model of one block. With `words`, the items follow again: the same code, other noise."""
     squares = code(items)

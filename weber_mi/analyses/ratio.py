@@ -1,14 +1,15 @@
 """Do choices follow the ratio of two magnitudes, or their difference?"""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from weber_mi.analyses.answer import Answer, shown
-from weber_mi.analyses.tables import Tables
+from weber_mi.analyses.answer import Answer, Judgement
 from weber_mi.analyses.trials import clusters, one_option, scored
 from weber_mi.core.estimate import Estimate
+from weber_mi.core.tables import Tables, stack
 from weber_mi.core.tabular import Trials
 from weber_mi.stats import intervals
 from weber_mi.stats.choices import ChoiceFit, auc, fit_choices
@@ -21,6 +22,15 @@ _ALIKE = 0.95
 """Above this `overlap`, Spearman's rho of ratio with difference, only a curve's shape is tested."""
 _NEGLIGIBLE = 1e-3
 """Fits to choices that are nearly all right differ by this many nats a trial for no reason."""
+
+
+def judge_choices(trials: Sequence[Trials]) -> Judgement:
+    """The answer about choices, from a domain's tasks."""
+    tables = stack(map(ratio_tables, trials))
+    if "ratio" in tables:
+        return Judgement({"ratio_dependent": ratio_answer(tables["ratio"])}, tables)
+    no_ratios = Answer("cannot_tell", "This domain's task has no ratios.")
+    return Judgement({"ratio_dependent": no_ratios}, tables)
 
 
 def ratio_tables(trials: Trials) -> Tables:
@@ -67,9 +77,9 @@ def ratio_tables(trials: Trials) -> Tables:
 def ratio_answer(ratio: pd.DataFrame) -> Answer:
     """From a domain's rows of `ratio`. Its first task decides, and one for "smaller" checks it."""
     task, mirror = ratio.iloc[0], ratio[1:].query("asks == 'smaller'")
-    lead, area = Estimate.of(task, "lead"), f"AUC {shown(Estimate.of(task, 'auc'))}"
+    lead, area = Estimate.of(task, "lead"), f"AUC {Estimate.of(task, 'auc'):z.2f}"
     for _, other in mirror[:1].iterrows():
-        area += f", and {shown(Estimate.of(other, 'auc'))} when asked for the smaller"
+        area += f", and {Estimate.of(other, 'auc'):z.2f} when asked for the smaller"
     if task["one_option"]:
         return Answer("cannot_tell", f"The model nearly always gives one answer ({area}).")
     if not task["accuracy_low"] > 0.5:
@@ -83,7 +93,7 @@ def ratio_answer(ratio: pd.DataFrame) -> Answer:
         return Answer(
             "cannot_tell", f"Errors are not shown to be likelier on close pairs ({area})."
         )
-    found = f"The ratio's lead over the difference is {shown(lead, 'z.3f')} nats a trial ({area})"
+    found = f"The ratio's lead over the difference is {lead:z.3f} nats a trial ({area})"
     answer = Answer("cannot_tell", f"{found}.", "log-likelihood lead per trial", lead)
     if (mirror["auc_high"] < 0.5).any():
         return answer._replace(evidence=f"{found}, but it prefers the larger whatever is asked.")

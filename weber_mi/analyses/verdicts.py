@@ -5,18 +5,14 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from weber_mi.analyses.answer import QUESTIONS, Answer
-from weber_mi.analyses.code_questions import code_answers
-from weber_mi.analyses.effects import causal_answer, effects
-from weber_mi.analyses.fixed_step import fixed_step
-from weber_mi.analyses.ratio import ratio_answer, ratio_tables
-from weber_mi.analyses.summaries import FEWEST_ITEMS, Summary, summarise
-from weber_mi.analyses.tables import Tables, stack
+from weber_mi.analyses.answer import QUESTIONS, UNMEASURED, answer_table
+from weber_mi.analyses.code_questions import judge_code
+from weber_mi.analyses.effects import judge_cause
+from weber_mi.analyses.ratio import judge_choices
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError, require
+from weber_mi.core.tables import Tables, stack
 from weber_mi.core.tabular import Result, Shifts, Trials
-
-_UNMEASURED = Answer("cannot_tell", "What this needs was not measured.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,38 +49,15 @@ def verdicts(
     models = {m for t in tables for m in t.get("model", ())} | ({data.model} if data else set())
     if len(models) > 1:
         raise InputError(f"Verdicts need measurements of one model, and got {sorted(models)}.")
-    (domain,), answers = domains, dict.fromkeys(QUESTIONS, _UNMEASURED)
-    support = stack([*map(ratio_tables, trials), effects(shifts).tables() if shifts else {}])
-    if data and len(set(data.values)) < FEWEST_ITEMS:
-        few = Answer("cannot_tell", f"This needs at least {FEWEST_ITEMS} different magnitudes.")
-        answers |= dict.fromkeys(("learned", "compressive", "logarithmic"), few)
-    elif data:
-        subject = summarise(data.distances())
-        others = [_twin(each, subject) for each in twins]
-        if len({each.across.tobytes() for each in others}) < len(others):
-            raise InputError("Two of the twins are the same model. Give each its own seed.")
-        answers |= code_answers(subject, others)
-        support |= fixed_step(subject, domain)
-    if "ratio" in support:
-        answers["ratio_dependent"] = ratio_answer(support["ratio"])
-    elif trials:
-        answers["ratio_dependent"] = Answer("cannot_tell", "This domain's task has no ratios.")
+    (domain,) = domains
+    judgements = []
+    if trials:
+        judgements.append(judge_choices(trials))
     if shifts:
-        answers["causal"] = causal_answer(support["shifts"])
-    rows = [
-        {"domain": domain, "question": question, "answer": each.answer, "measure": each.measure}
-        | each.effect.columns("effect")
-        | {"evidence": each.evidence}
-        for question, each in answers.items()
-    ]
-    return Verdicts(pd.DataFrame(rows), support)
-
-
-def _twin(data: Activations | Distances, subject: Summary) -> Summary:
-    twin = summarise(data.distances())
-    if (
-        list(twin.items["text"]) != list(subject.items["text"])
-        or twin.has_words != subject.has_words
-    ):
-        raise InputError("A twin was shown other items than the model. Capture the same probes.")
-    return twin
+        judgements.append(judge_cause(shifts))
+    if data:
+        judgements.append(judge_code(data, twins))
+    answers = dict.fromkeys(QUESTIONS, UNMEASURED)
+    for each in judgements:
+        answers |= each.answers
+    return Verdicts(answer_table(domain, answers), stack(each.tables for each in judgements))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from weber_mi.cli import priors, single, studies, terminal
+from weber_mi.cli import check, corpus, imports, priors, single, studies, terminal
 from weber_mi.core.errors import InputError, WeberError
 
 app = typer.Typer(
@@ -20,13 +20,13 @@ app = typer.Typer(
 for command in (
     single.run,
     single.analyse,
-    single.check,
-    single.import_,
+    check.check,
+    imports.import_,
     single.selftest,
     studies.compare,
     studies.sweep,
     studies.reproduce,
-    studies.corpus,
+    corpus.corpus,
     studies.power,
     priors.priors,
 ):

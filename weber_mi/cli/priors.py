@@ -33,21 +33,21 @@ def priors(
     ] = None,
 ) -> None:
     """Train small models on chosen number distributions, and see if the code follows. Resumes."""
-    from weber_mi.figures.priors import digest
+    from weber_mi.priors.figures import digest
+    from weber_mi.priors.report import conclude
+    from weber_mi.priors.study import Study, prepare, train_all
     from weber_mi.runs.outputs import OutputFolder
-    from weber_mi.runs.priors import Study, prepare, teach
-    from weber_mi.runs.priors_report import conclude
 
     chosen = {"priors": prior, "tasks": task, "tokens": tokens, "seeds": seeds, "steps": steps}
     chosen |= {"quick": quick, "counts": list(map(str, counts or ()))}
-    pupils = Study.model_validate({name: each for name, each in chosen.items() if each}).pupils()
+    configs = Study.model_validate({name: each for name, each in chosen.items() if each}).configs()
     out = out or Path("runs/priors-quick" if quick else "runs/priors")
     folder = OutputFolder(out, "priors")
     prepare(out)
-    with terminal.step(f"training and measuring {len(pupils)} models"):
-        teach(pupils, out, workers)
+    with terminal.step(f"training and measuring {len(configs)} models"):
+        train_all(configs, out, workers)
     with terminal.step("statistics, figures and report"):
-        tables, warnings = conclude(pupils, out, folder, workers)
+        tables, warnings = conclude(configs, out, folder, workers)
     shown = digest(tables).dropna(subset="power")
     shown = shown.assign(model=shown["task"] + ", " + shown["tokens"])
     terminal.table(shown[["model", "measure", "at", "power", "verdict"]])

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from weber_mi.cli import terminal
 from weber_mi.cli.options import Out, Permutations, Resamples, given
-from weber_mi.core.errors import InputError, WeberError
+from weber_mi.core.errors import WeberError
 
 
 def compare(
@@ -18,11 +18,13 @@ def compare(
     ] = None,
 ) -> None:
     """Set runs side by side: programme-level verdicts, and the paper's figures and tables."""
+    from weber_mi.experiments.catalogue import EXPERIMENTS
     from weber_mi.runs import compare
 
     with terminal.step("comparing"):
-        tables = compare.compare(runs, exploratory or [], out)
+        tables, cautions = compare.compare(runs, exploratory or [], EXPERIMENTS, out)
     terminal.table(tables["programme"][["hypothesis", "verdict", "evidence"]])
+    terminal.say(*cautions)
     terminal.report(out)
 
 
@@ -33,10 +35,16 @@ def sweep(
     """Run a grid of models here or on Slurm, and compare them. Running it again resumes."""
     import pandas as pd
 
+    from weber_mi.experiments.catalogue import EXPERIMENTS
+    from weber_mi.priors.sweep import sweep_priors
     from weber_mi.runs import sweep
 
     out = out or Path("runs") / file.stem
-    outcomes = sweep.sweep(sweep.read_sweep(file), out, terminal.step)
+    grid = sweep.read_sweep(file)
+    if grid.priors is None:
+        outcomes = sweep.sweep(grid, EXPERIMENTS, out, terminal.step)
+    else:
+        outcomes = sweep_priors(grid, out, terminal.step)
     terminal.table(pd.DataFrame(outcomes).drop(columns="note"))
     failed = [f"{each.run}: {each.note}" for each in outcomes if each.status == "failed"]
     if len(failed) < len(outcomes):
@@ -57,7 +65,7 @@ def reproduce(
     resamples: Resamples = None,
 ) -> None:
     """Reanalyse the paper's published raw data, and check its printed numbers against it."""
-    from weber_mi.runs.paper import reproduce
+    from weber_mi.experiments.paper.reproduce import command as reproduce
 
     resampling = given(permutations=permutations, resamples=resamples)
     claims = reproduce.reproduce(repo, out, terminal.step, **resampling)
@@ -71,54 +79,13 @@ def reproduce(
     terminal.report(out)
 
 
-def corpus(
-    paths: Annotated[
-        list[Path] | None,
-        Argument(metavar="[PATH]...", help="Text, JSONL or Parquet files, or folders of them."),
-    ] = None,
-    out: Annotated[Path, Option(help="The folder for the results.")] = Path("runs/corpus"),
-    counts: Annotated[Path | None, Option(help="A table of value and count instead.")] = None,
-    dataset: Annotated[str | None, Option(help="A Hugging Face data set instead.")] = None,
-    config: Annotated[str | None, Option(help="The data set's configuration.")] = None,
-    split: Annotated[str, Option(help="The data set's split.")] = "train",
-    documents: Annotated[
-        int | None, Option(min=1, help="Read only the data set's first documents.")
-    ] = None,
-    field: Annotated[str, Option(help="The column or JSON key that holds the text.")] = "text",
-) -> None:
-    """Count the integers 1-1000 in text, fit their distribution and test Benford's law."""
-    from weber_mi.analyses.corpus import corpus as analyse_counts
-    from weber_mi.runs import corpus_text
-    from weber_mi.runs.corpus import corpus_files, count_streams
-    from weber_mi.runs.corpus_counts import read_counts
-    from weber_mi.runs.outputs import OutputFolder
-
-    if sum(map(bool, (paths, counts, dataset))) != 1:
-        raise InputError("Give exactly one source: files, --counts or --dataset.")
-    if not dataset and (config or documents or split != "train"):
-        raise InputError("--config, --split and --documents go with --dataset. Drop them.")
-    folder = OutputFolder(out, "corpus")
-    with terminal.step("counting"):
-        if counts:
-            found = read_counts(counts)
-        elif dataset:
-            streams = corpus_text.dataset_streams(dataset, config, split, field, documents)
-            found = count_streams(streams)
-        else:
-            found = count_streams(corpus_text.file_streams(paths or [], field))
-    result = analyse_counts(found)
-    folder.publish(corpus_files(result, str(counts or dataset or ", ".join(map(str, paths or [])))))
-    terminal.say(*result.summary())
-    terminal.report(out)
-
-
 def power(
     out: Annotated[Path | None, Option(help="A folder for tables/power.csv.")] = None,
     simulations: Annotated[int, Option(min=1, help="For each effect size.")] = 5000,
     seed: Annotated[int, Option(min=0)] = 42,
 ) -> None:
     """Simulate the power of H1, H2, H3 and H7."""
-    from weber_mi.analyses import power
+    from weber_mi.experiments.paper import power
     from weber_mi.figures.cells import with_interval
     from weber_mi.runs.outputs import OutputFolder, render
 

@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
-from rich.columns import Columns
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
-from rich.text import Text
 
 from weber_mi.core import progress
 
@@ -46,37 +44,6 @@ def table(frame: "pd.DataFrame") -> None:
 
 def heading(text: str) -> None:
     out.print(f"\n{text}", style="bold")
-
-
-def design(items: "pd.DataFrame", simulations: int, seed: int) -> None:
-    """The items and, with simulations, how far they confound the accounts, and their power."""
-    in_words = items.duplicated("value")
-    _items(items[~in_words])
-    if in_words.any():
-        say("Each is shown in words too, such as:")
-        _items(items[in_words].iloc[:: in_words.sum() // 4])
-    if not simulations:
-        return
-    from weber_mi.analyses.design import confounds, design_power
-
-    say("Spearman's rho between the accounts. Near 1, these items can't tell them apart.")
-    table(confounds(items[~in_words]).round(2).rename_axis("account").reset_index())
-    with step("simulating"):
-        power = design_power(items, simulations, seed)
-    say(f"How often the answer is yes, in {simulations} simulations of each code.")
-    table(power.map("{:.0%}".format).reset_index())
-
-
-def _items(frame: "pd.DataFrame") -> None:
-    """Each text with its value, where that differs, and the token that is read, if it is known."""
-    entries = []
-    for item in frame.to_dict("records"):
-        value = "" if item["text"] == f"{item['value']:.15g}" else f" = {item['value']:.15g}"
-        read = f", read at {item['read']}" if "read" in item else ""
-        entries.append(Text(f"{item['text']}{value}{read}"))
-    out.print(Columns(entries, padding=(0, 3), column_first=True), "")
-    if units := [unit for unit in frame["unit"].unique() if unit]:
-        say(f"Units: {', '.join(units)}")
 
 
 def report(folder: Path, remark: str = "") -> None:
@@ -115,21 +82,19 @@ def step(name: str) -> Iterator[None]:
 
 
 def analyse_and_summarise(run: "Run") -> None:
-    from weber_mi.analyses.findings import findings
-    from weber_mi.runs.analysis import analyse, warnings
+    from weber_mi.experiments.catalogue import EXPERIMENTS
+    from weber_mi.runs.analysis import analyse
+    from weber_mi.runs.report import findings, warnings
 
     with step("statistics, figures and report"):
-        tables = analyse(run)
+        tables = analyse(run, EXPERIMENTS)
     answers: dict[str, dict[str, list[str]]] = {}
-    for each in findings(tables):
+    for each in findings(EXPERIMENTS, tables):
         answers.setdefault(each.question, {}).setdefault(each.short, []).append(each.subject)
-    verdicts = answers.setdefault("The paper's hypotheses", {})
-    for row in tables["hypotheses"].itertuples():
-        verdicts.setdefault(row.verdict.replace("_", " "), []).append(row.hypothesis)
     for question, groups in answers.items():
         heading(question)
         for answer, subjects in groups.items():
             line = f"  {answer}: {', '.join(subjects)}"
             out.print(textwrap.fill(line, out.width, subsequent_indent=" " * 6))
-    count = len(warnings(run, tables))
+    count = len(warnings(run, EXPERIMENTS, tables))
     report(run.path, f", with {count} warning{'s' * (count > 1)}" if count else "")

@@ -1,5 +1,6 @@
 """A number that can refuse to be one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import isnan, nan
 from typing import Any, Literal, Self
@@ -33,8 +34,16 @@ class Estimate:
         """The value and its interval as the table columns `name`, `name_low` and `name_high`."""
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
+    def text(self, number: Callable[[float], str]) -> str:
+        """As "value [low, high]", with each written by `number`."""
+        interval = "" if isnan(self.low) else f" [{number(self.low)}, {number(self.high)}]"
+        return number(self.value) + interval
+
+    def __format__(self, spec: str) -> str:
+        """f"{estimate:.2f}" is the value and its interval, each in that format."""
+        return self.text(lambda x: format(x, spec)) if spec else str(self)
+
     def __str__(self) -> str:
         if self.status == "not_identified":
             return f"not identified: {self.reason}"
-        interval = "" if isnan(self.low) else f" [{self.low:.3g}, {self.high:.3g}]"
-        return f"{self.value:.3g}{interval}" + (f" ({self.reason})" if self.reason else "")
+        return f"{self:.3g}" + (f" ({self.reason})" if self.reason else "")

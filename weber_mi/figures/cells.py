@@ -1,8 +1,12 @@
 """Values as a reader wants them in a table, in the report and in the terminal alike."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
+
+from weber_mi.core.estimate import Estimate
+from weber_mi.core.tables import task_name
 
 
 def cell(value: Any) -> str:
@@ -23,10 +27,32 @@ def spoken(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_interval(table: pd.DataFrame, column: str) -> list[str]:
-    return [
-        cell(value) + (f" [{cell(low)}, {cell(high)}]" if pd.notna(low) else "")
-        for value, low, high in table[[column, f"{column}_low", f"{column}_high"]].to_numpy(float)
-    ]
+    numbers = table[[column, f"{column}_low", f"{column}_high"]].to_numpy(float)
+    return [Estimate(*row).text(cell) for row in numbers]
+
+
+def merge_intervals(table: pd.DataFrame) -> pd.DataFrame:
+    """A table to print: `x`, `x_low` and `x_high` become one column, and headings are words."""
+    merged = [name for name in table if f"{name}_low" in table and f"{name}_high" in table]
+    ends = [f"{name}_{end}" for name in merged for end in ("low", "high")]
+    table = table.assign(**{name: with_interval(table, name) for name in merged})
+    return spoken(table.drop(columns=ends)).rename(columns=lambda c: str(c).replace("_", " "))
+
+
+def picked(table: pd.DataFrame, headings: Mapping[str, str]) -> pd.DataFrame:
+    """Some columns under new headings, each with the ends of its interval if it has any."""
+    names = {
+        f"{name}{end}": f"{heading}{end}"
+        for name, heading in headings.items()
+        for end in ("", "_low", "_high")
+        if f"{name}{end}" in table
+    }
+    return table[list(names)].rename(columns=names)
+
+
+def with_task_names(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with each task named after its domain too."""
+    return table.assign(task=list(map(task_name, table["domain"], table["task"])))
 
 
 def out_of(counts: pd.DataFrame, part: str = "passing", whole: str = "layers") -> pd.Series:

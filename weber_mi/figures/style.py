@@ -8,10 +8,10 @@ from typing import Any
 from unicodedata import bidirectional
 
 import matplotlib as mpl
+import matplotlib.figure
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
@@ -20,6 +20,11 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#E69F00")
 BLUE, ORANGE, GREEN, PINK, SKY = COLOURS[:5]
 GREY = "#6b6b6b"
 MARKERS = "osD^vP"
+_ANSWERS: dict[str, dict[str, Any]] = {
+    "yes": {"color": BLUE, "marker": "o"},
+    "no": {"color": ORANGE, "marker": "s"},
+    "cannot_tell": {"color": GREY, "marker": "x"},
+}
 _RC: Any = {
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -36,25 +41,31 @@ _RC: Any = {
 }
 
 
-class Sheet(Figure):
+class Figure(matplotlib.figure.Figure):
     """A matplotlib figure that shows itself in a notebook."""
 
     def encoded(self, kind: str) -> bytes:
-        buffer = io.BytesIO()
-        with applied():
-            undated = {"CreationDate": None} if kind == "pdf" else None
-            self.savefig(buffer, format=kind, dpi=150, metadata=undated)
-        return buffer.getvalue()
-
-    def settle(self) -> None:
-        """Lay it out for good, which saving would otherwise do again each time."""
-        if engine := self.get_layout_engine():
-            with applied():
-                engine.execute(self)
-                self.set_layout_engine(None)
+        return encoded(self, kind)
 
     def _repr_png_(self) -> bytes:
-        return self.encoded("png")
+        return encoded(self, "png")
+
+
+def encoded(figure: matplotlib.figure.Figure, kind: str) -> bytes:
+    """A figure as the content of a "png" or "pdf" file."""
+    buffer = io.BytesIO()
+    with applied():
+        undated = {"CreationDate": None} if kind == "pdf" else None
+        figure.savefig(buffer, format=kind, dpi=150, metadata=undated)
+    return buffer.getvalue()
+
+
+def settle(figure: matplotlib.figure.Figure) -> None:
+    """Lay a figure out for good, which saving would otherwise do again each time."""
+    if engine := figure.get_layout_engine():
+        with applied():
+            engine.execute(figure)
+            figure.set_layout_engine(None)
 
 
 @contextmanager
@@ -66,31 +77,31 @@ def applied() -> Iterator[None]:
         yield
 
 
-def grid(title: str, rows: int, columns: int, **shared: Any) -> tuple[Sheet, np.ndarray]:
-    sheet = Sheet(figsize=(max(3.2 * columns, 5.6), 2.6 * rows + 0.7), layout="constrained")
-    sheet.suptitle(title)
-    return sheet, np.asarray(sheet.subplots(rows, columns, squeeze=False, **shared))
+def grid(title: str, rows: int, columns: int, **shared: Any) -> tuple[Figure, np.ndarray]:
+    figure = Figure(figsize=(max(3.2 * columns, 5.6), 2.6 * rows + 0.7), layout="constrained")
+    figure.suptitle(title)
+    return figure, np.asarray(figure.subplots(rows, columns, squeeze=False, **shared))
 
 
-def flow(title: str, panels: int, columns: int = 3, **shared: Any) -> tuple[Sheet, list[Axes]]:
+def flow(title: str, panels: int, columns: int = 3, **shared: Any) -> tuple[Figure, list[Axes]]:
     """That many panels, row by row."""
-    sheet, axes = grid(title, -(-panels // columns), min(panels, columns), **shared)
+    figure, axes = grid(title, -(-panels // columns), min(panels, columns), **shared)
     for spare in axes.ravel()[panels:]:
         spare.remove()
-    return sheet, list(axes.ravel()[:panels])
+    return figure, list(axes.ravel()[:panels])
 
 
-def legend_below(sheet: Sheet) -> Sheet:
+def legend_below(figure: Figure) -> Figure:
     """One legend for all panels, where it can't cover any data."""
     entries = {
         label: handle
-        for ax in sheet.axes
+        for ax in figure.axes
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
     }
     if entries:
-        fit = int(sheet.get_figwidth() / (0.7 + 0.07 * max(map(len, entries))))
-        sheet.legend(entries.values(), entries, loc="outside lower center", ncols=max(fit, 1))
-    return sheet
+        fit = int(figure.get_figwidth() / (0.7 + 0.07 * max(map(len, entries))))
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=max(fit, 1))
+    return figure
 
 
 def legible(text: str) -> bool:
@@ -148,3 +159,20 @@ def log_axis(ax: Axes, which: str, ticks: Sequence[float] | None = None) -> None
         axis.set_major_locator(LogLocator(numticks=5))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}".replace("e+0", "e")))
     axis.set_minor_formatter(NullFormatter())
+
+
+def forest(ax: Axes, table: pd.DataFrame, column: str, labels: list[str]) -> Axes:
+    """Values with their intervals, from the top down, by `answer` if the table has one."""
+    places = np.arange(len(table))
+    answers = table["answer"] if "answer" in table else pd.Series("", table.index)
+    for answer in answers.unique():
+        at = (answers == answer).to_numpy()
+        look = {
+            "label": answer.replace("_", " "),
+            "linestyle": "",
+            **_ANSWERS.get(answer, _ANSWERS["yes"]),
+        }
+        ax.errorbar(table[column][at], places[at], xerr=errors(table[at], column), **look)
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.set(yticks=places, yticklabels=labels, ylim=(len(table) - 0.4, -0.6))
+    return ax

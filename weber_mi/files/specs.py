@@ -4,23 +4,33 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.files.text import MIB, decoded, read_bytes
 
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
 
-class Spec(BaseModel):
+
+class _Explaining(ModelMetaclass):
+    """Explains a mistake in a call of the class. A file's content doesn't come through here."""
+
+    def __call__(cls, /, *unnamed: Any, **given: Any) -> Any:
+        if unnamed:
+            raise InputError(f"Give {cls.__name__} its arguments by name.")
+        with explained(cls.__name__):
+            return super().__call__(**given)
+
+
+class Spec(BaseModel, metaclass=_Explaining):
+    """Settings that can't be changed once they are checked."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-    def __init__(self, /, **given: Any) -> None:
-        with explained(type(self).__name__):
-            super().__init__(**given)
-
-    # Otherwise pydantic would send a file's content through __init__ too, and explain it twice.
-    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
     @model_validator(mode="before")
     @classmethod

@@ -97,3 +97,17 @@ def load(kind: str, path: Path) -> Any:
         ) from error
     labels = {name: pd.DataFrame(v) if isinstance(v, dict) else v for name, v in labels.items()}
     return KINDS[kind](**arrays, **labels)
+
+
+def as_kind(name: str, result: Any) -> Activations | Distances | Tabular:
+    """What a measurement returned, checked against the kind that its name begins with."""
+    kind = KINDS[name.split("/")[0]]
+    if isinstance(result, pd.DataFrame) and kind is Tabular:
+        return Tabular(result)
+    if not isinstance(result, kind):
+        wanted = "DataFrame" if kind is Tabular else kind.__name__
+        raise InputError(
+            f"The measurement {name} returned a {type(result).__name__}. Return a {wanted}, or "
+            "give its key another kind."
+        )
+    return result

@@ -1,100 +1,71 @@
-"""Several runs side by side: programme-level verdicts, E1, and the paper's figures and tables."""
+"""Several runs side by side."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import chain, permutations
 from pathlib import Path
 
-import pandas as pd
-
-from weber_mi.analyses import tuning
-from weber_mi.analyses.hypotheses import programme
-from weber_mi.analyses.tables import Tables, by_model, stack
 from weber_mi.core.errors import InputError
-from weber_mi.figures import trends
-from weber_mi.figures.cells import spoken, with_interval
-from weber_mi.figures.paper_figures import paper_figures
-from weber_mi.figures.paper_tables import paper_tables
-from weber_mi.figures.report import Section, page, paper_sections
-from weber_mi.runs.analysis import require_measurements, tabulate, warnings
+from weber_mi.core.tables import Tables, by_model, stack
+from weber_mi.figures.page import Block, page
+from weber_mi.runs.analysis import tabulate
+from weber_mi.runs.experiment import (
+    Compared,
+    Experiment,
+    checked_tables,
+    complete,
+    needs_first,
+    visible_run,
+    visible_tables,
+)
 from weber_mi.runs.folder import Run, open_run
-from weber_mi.runs.outputs import OutputFolder, render
+from weber_mi.runs.outputs import OutputFolder, table_files
+from weber_mi.runs.report import sections, warnings
 
 Analysed = Mapping[str, tuple[Run, Tables]]
 """Each model's name, with its run and that run's tables."""
 
 
-def compare(primary: Sequence[Path], exploratory: Sequence[Path], out: Path) -> Tables:
-    """The runs are analysed afresh and left unchanged. Only primary ones decide a hypothesis."""
+def compare(
+    primary: Sequence[Path],
+    exploratory: Sequence[Path],
+    experiments: Sequence[Experiment],
+    out: Path,
+) -> tuple[Tables, list[str]]:
+    """The joint tables, and the warnings about the comparison itself.
+
+    The runs are analysed afresh and left unchanged. Only primary ones decide a hypothesis.
+    """
     folder, paths = OutputFolder(out, "compare"), [*primary, *exploratory]
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("The same run is given twice. Give each once.")
-    runs = [open_run(path) for path in paths]
-    for run in runs:
-        require_measurements(run)
-    names = _names(runs)
-    analysed = {name: (run, tabulate(run)) for name, run in zip(names, runs, strict=True)}
-    tables, files, sections = side_by_side(analysed, names[: len(primary)])
-    facts = {name: f"{run.path} ({run.manifest.model.id})" for name, (run, _) in analysed.items()}
-    notes = [f"{name}: {text}" for name, each in analysed.items() for text in warnings(*each)]
-    files["report.html"] = page("Models compared", facts, sections, files, warnings=notes)
-    folder.publish(files)
-    return tables
+    experiments, opened = complete(experiments), [open_run(path) for path in paths]
+    runs = dict(zip(_names(opened), opened, strict=True))
+    analysed = {name: (run, tabulate(run, experiments)) for name, run in runs.items()}
+    tables, files, blocks = side_by_side(analysed, list(runs)[: len(primary)], experiments)
+    facts = {name: f"{run.path} ({run.manifest.model.id})" for name, run in runs.items()}
+    cautions: list[str] = []
+    notes = [
+        f"{name}: {text}"
+        for name, (run, own) in analysed.items()
+        for text in warnings(run, experiments, own)
+    ]
+    report = page("Models compared", facts, blocks, files, warnings=[*cautions, *notes])
+    folder.publish(files | {"report.html": report})
+    return tables, cautions
 
 
 def side_by_side(
-    analysed: Analysed, primary: Sequence[str]
-) -> tuple[Tables, dict[str, bytes], list[Section]]:
+    analysed: Analysed, primary: Sequence[str], experiments: Sequence[Experiment]
+) -> tuple[Tables, dict[str, bytes], list[Block]]:
     """The joint tables, their files, and the sections of a report."""
-    tables = by_model({name: each for name, (_, each) in analysed.items()})
-    tables["programme"] = programme(tables["hypotheses"], primary)
-    tables |= stack([{"tuning": _tuning(analysed)}])
-    tables["models"] = pd.DataFrame(
-        {"model": name, **_facts(run)} for name, (run, _) in analysed.items()
-    )
-    typeset, axis = paper_tables(tables), trends.axis_of(tables["models"])
-    trend = [(trends.NAME, trends.figure(tables, axis))] if axis else []
-    files = render(tables, chain(trend, paper_figures(tables)), typeset=typeset)
-    text = f"A hypothesis is supported only if it is in each of: {', '.join(primary)}."
-    sections = [Section("The paper's hypotheses", text, table=tables["programme"])]
-    if axis:
-        title = f"Results against {'training step' if axis == 'step' else 'model size'}"
-        sections.insert(0, Section(title, "Each mark is one run and domain.", trends.NAME))
-    if "verdicts" in tables:
-        sections.insert(
-            0,
-            Section(
-                "Verdicts", "Each run's own report gives the evidence.", table=_verdicts(tables)
-            ),
-        )
-    if "tuning" in tables:
-        shown = tables["tuning"].assign(difference=with_interval(tables["tuning"], "difference"))
-        text = "Models of one architecture and size, without and with a chat template."
-        shown = shown.drop(columns=["difference_low", "difference_high"])
-        shown.columns = shown.columns.str.replace("_", " ")
-        sections.append(Section("Base against instruct (E1)", text, table=shown))
-    return tables, files, sections + paper_sections(typeset, files)
-
-
-def _facts(run: Run) -> dict[str, object]:
-    """The training step is read from a revision or a folder such as step1000 or checkpoint-1000."""
-    model, settings = run.manifest.model, run.manifest.settings
-    found = re.search(r"(?:step|checkpoint)[-_]?(\d+)", f"{settings.revision} {model.label}")
-    step = int(found[1]) if found else None
-    return {
-        "id": model.id,
-        "revision": model.revision,
-        "seed": settings.seed,
-        "step": step,
-        "parameters": model.parameters,
-    }
-
-
-def _verdicts(tables: Tables) -> pd.DataFrame:
-    table = spoken(tables["verdicts"])
-    wide = table.pivot_table("answer", ["model", "domain"], "question", "first", sort=False)
-    return wide.reset_index()
+    tables = by_model({name: own for name, (_, own) in analysed.items()})
+    for each in needs_first(experiments):
+        runs = {name: visible_run(each, run) for name, (run, _) in analysed.items()}
+        made = each.compare(Compared(runs, visible_tables(each, tables), primary))
+        tables |= stack([checked_tables(each, made)])
+    blocks, files = sections(experiments, {}, tables)
+    files |= table_files(tables, typeset=[name for each in experiments for name in each.typeset])
+    return tables, files, blocks
 
 
 def _names(runs: Sequence[Run]) -> list[str]:
@@ -104,18 +75,3 @@ def _names(runs: Sequence[Run]) -> list[str]:
         counts = Counter(names)
         names = [fuller(run) if counts[n] > 1 else n for n, run in zip(names, runs, strict=True)]
     return names
-
-
-def _tuning(analysed: Analysed) -> pd.DataFrame:
-    found = []
-    for (base_name, (base, before)), (name, (tuned, after)) in permutations(analysed.items(), 2):
-        a, b = base.manifest.model, tuned.manifest.model
-        if a.architecture != b.architecture or a.chat_template or not b.chat_template:
-            continue
-        rows = tuning.peak_geometry(before, after)
-        task = "trials/numerical/cross_format"
-        if task in base and task in tuned:
-            plain = f"{task}_plain" if f"{task}_plain" in tuned else task
-            rows.append(tuning.paired_accuracy(base[task], tuned[plain]))
-        found += [{"base_model": base_name, "instruct_model": name, **row} for row in rows]
-    return pd.DataFrame(found)

@@ -16,6 +16,7 @@ from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.files.csv_text import read_csv
 from weber_mi.runs import cache
+from weber_mi.runs.keys import Key, parse_key
 from weber_mi.runs.settings import Settings
 
 FORMAT_VERSION = 1
@@ -47,6 +48,8 @@ class Manifest(BaseModel):
     versions: dict[str, str]
     measurements: dict[str, str] = {}
     """Each measurement's name and its file in cache/."""
+    owners: dict[str, str] = {}
+    """The experiment that took each. An import has none, nor has a run by release 0.1."""
     failed: dict[str, str] = {}
     """Why a measurement could not be taken, or doesn't apply to this model."""
     imported_from: str | None = None
@@ -58,6 +61,17 @@ class Manifest(BaseModel):
     """False while they are being replaced, when some may be old and some new."""
 
 
+@dataclass(frozen=True)
+class Stored:
+    """A measurement in the cache, as an argument of a later one. Its file's name stands for it."""
+
+    kind: str
+    file: Path
+
+    def load(self) -> Any:
+        return cache.load(self.kind, self.file)
+
+
 @dataclass
 class Run:
     """Reads a run's measurements and tables. It needs neither the model nor torch."""
@@ -65,20 +79,38 @@ class Run:
     path: Path
     manifest: Manifest
 
+    @property
+    def settings(self) -> Settings:
+        """The options that the run was made with, such as `seed` and `quick`."""
+        return self.manifest.settings
+
+    @property
+    def domains(self) -> list[str]:
+        """The names of the run's domains, and of any others that imported trials bring."""
+        return list(dict.fromkeys([*self.settings.specs, *(k.domain for k in self.keys("trials"))]))
+
+    def keys(self, kind: str, domain: str | None = None) -> list[Key]:
+        """The keys of the measurements of one kind, such as "trials", and perhaps one domain."""
+        every = map(parse_key, self.manifest.measurements)
+        return [key for key in every if key.kind == kind and domain in (None, key.domain)]
+
     def names(self, prefix: str) -> list[str]:
         """The measurements under a prefix, such as "trials" or "steering/years"."""
         return [name for name in self.manifest.measurements if name.startswith(f"{prefix}/")]
 
-    def __contains__(self, name: str) -> bool:
-        return name in self.manifest.measurements
+    def __contains__(self, name: str | Key) -> bool:
+        return str(name) in self.manifest.measurements
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str | Key) -> Any:
         """A measurement, such as "activations/numerical" or "trials/numerical/cross_format"."""
+        return self.stored(name).load()
+
+    def stored(self, name: str | Key) -> Stored:
+        """A measurement that is not read yet, to pass to a `Measurement` that builds on it."""
         if name not in self:
-            raise unknown("measurement", name, self.manifest.measurements)
-        return cache.load(
-            name.split("/")[0], self.path / "cache" / self.manifest.measurements[name]
-        )
+            raise unknown("measurement", str(name), self.manifest.measurements)
+        file = self.manifest.measurements[str(name)]
+        return Stored(parse_key(str(name)).kind, self.path / "cache" / file)
 
     def has_representations(self, name: str) -> bool:
         return f"activations/{name}" in self or f"distances/{name}" in self

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file, save_file
 
-from weber_mi.analyses.tables import Tables
+from weber_mi.core.tables import Tables
 from weber_mi.runs.cache import is_whole, replacing
 
 SECONDS_BETWEEN_WRITES = 15.0

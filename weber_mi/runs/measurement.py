@@ -1,9 +1,13 @@
-"""One pass over a model, and what its result depends on."""
+"""One use of a model, with the arguments that are both run and hashed."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from weber_mi.core.activations import Activations
+from weber_mi.core.tabular import Trials
+from weber_mi.runs.keys import Key
+from weber_mi.stimuli.comparisons import Comparisons
 from weber_mi.stimuli.probes import Probes
 
 if TYPE_CHECKING:
@@ -12,21 +16,36 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Measurement:
-    """Besides the model and its dtype, the result depends on `inputs` alone."""
+    """A call `function(lm, **arguments)`, whose result a run keeps in its cache.
 
-    name: str
-    stages: tuple[str, ...]
-    """The stages that need it."""
-    inputs: tuple[Any, ...]
-    take: Callable[["LanguageModel"], Any]
+    The cached file is named after the model, the function and the arguments, so a change to any of
+    them measures again. A global variable that the function reads is not seen: pass it in.
+
+    Args:
+        key: The name under which `run[key]` gives the result.
+        function: It returns what the key's kind says. For "scores" that is any DataFrame.
+        arguments: Numbers, texts, arrays, tables, stimuli, functions, and lists or dicts of those.
+            For an earlier measurement, pass `run.stored(key)` and call its `load()`.
+        dtype: Replaces the run's. If the model can't run in it, the run notes why and goes on.
+        twin: The seed of an untrained copy of the model, which is measured in its place.
+
+    Example:
+        >>> def capture(lm, probes):
+        ...     return lm.capture(probes)
+        >>> key = wm.Key("activations", "years", "mine")
+        >>> measurement = wm.Measurement(key, capture, {"probes": wm.probes("years")})
+    """
+
+    key: Key
+    function: Callable[..., Any]
+    arguments: Mapping[str, Any] = field(default_factory=dict)
     dtype: str | None = None
-    """Replaces the run's. If the model can't run in it, the run notes why and goes on."""
     twin: int | None = None
-    """The seed of the untrained twin that stands in for the model."""
 
 
-def capture(
-    name: str, probes: Probes, stages: tuple[str, ...], dtype: str | None = None
-) -> Measurement:
-    inputs = (probes.table, probes.items)
-    return Measurement(f"activations/{name}", stages, inputs, lambda lm: lm.capture(probes), dtype)
+def capture(lm: "LanguageModel", probes: Probes) -> Activations:
+    return lm.capture(probes)
+
+
+def choose(lm: "LanguageModel", task: Comparisons, chat: bool | None) -> Trials:
+    return lm.choose(task, chat=chat)

@@ -1,30 +1,40 @@
 """Tables and figures as files."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from weber_mi.analyses.tables import Tables
-from weber_mi.figures.style import Sheet
+from matplotlib.figure import Figure
+
+from weber_mi.core.tables import Tables
+from weber_mi.figures import style
 from weber_mi.files.csv_text import csv_bytes
+from weber_mi.files.latex import latex_bytes
 from weber_mi.runs.cache import replacing
 from weber_mi.runs.folder import locked, refuse_if_taken
 
 
-def render(
-    tables: Tables, figures: Iterable[tuple[str, Sheet]], *, typeset: Tables | None = None
-) -> dict[str, bytes]:
-    """Each file's path in the output folder, and its content. `typeset` tables get LaTeX too."""
-    files = {
-        f"tables/{name}.csv": csv_bytes(table)
-        for name, table in {**tables, **(typeset or {})}.items()
-    }
-    for name, table in (typeset or {}).items():
-        files[f"tables/{name}.tex"] = table.to_latex(index=False, escape=True).encode()
+def table_files(tables: Tables, *, typeset: Collection[str] = ()) -> dict[str, bytes]:
+    """Each table's path in the output folder, and its content. `typeset` ones get LaTeX too."""
+    files = {}
+    for name, table in tables.items():
+        files[f"tables/{name}.csv"] = csv_bytes(table)
+        if name in typeset:
+            files[f"tables/{name}.tex"] = latex_bytes(table)
+    return files
+
+
+def figure_files(name: str, figure: Figure) -> dict[str, bytes]:
+    style.settle(figure)
+    return {f"figures/{name}.{kind}": style.encoded(figure, kind) for kind in ("png", "pdf")}
+
+
+def render(tables: Tables, figures: Iterable[tuple[str, Figure]]) -> dict[str, bytes]:
+    """The files of some tables and named figures."""
+    files = table_files(tables)
     for name, figure in figures:
-        figure.settle()
-        files |= {f"figures/{name}.{kind}": figure.encoded(kind) for kind in ("png", "pdf")}
+        files |= figure_files(name, figure)
     return files
 
 

@@ -1,164 +1,136 @@
 """Take the measurements that a run folder lacks."""
 
-import gc
-import hashlib
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
 
-import pandas as pd
-
-from weber_mi.core.errors import NotApplicable, WeberError
-from weber_mi.core.journal import Store, keeping
+from weber_mi.core.errors import InputError, NotApplicable, WeberError, unknown
+from weber_mi.core.journal import keeping
 from weber_mi.core.progress import Step
-from weber_mi.hooks.sources import Source, resolve
+from weber_mi.hooks.sources import resolve
 from weber_mi.runs import cache
-from weber_mi.runs.folder import Manifest, ModelRecord, Run, earlier_run, locked, versions
+from weber_mi.runs.experiment import Experiment, complete, needs_first, visible_run
+from weber_mi.runs.folder import Manifest, Run, earlier_run, locked, versions
+from weber_mi.runs.hashing import METHOD_VERSION, described, digest
 from weber_mi.runs.journal import journal
 from weber_mi.runs.measurement import Measurement
-from weber_mi.runs.plan import plan
+from weber_mi.runs.migrations import former_description
 from weber_mi.runs.settings import Settings
-
-if TYPE_CHECKING:
-    from weber_mi.hooks.model import LanguageModel
-
-METHOD_VERSION = 1
-"""Raise it when a change to the code changes what a measurement returns."""
+from weber_mi.runs.subject import Subject
 
 
-class _Weights(NamedTuple):
-    dtype: str
-    untrained: int | None
-    quantise: int | None
-    trust_remote_code: bool
+def measure(
+    settings: Settings,
+    experiments: Sequence[Experiment],
+    out: Path | None = None,
+    step: Step = nullcontext,
+) -> Run:
+    """Measure what the chosen stages need, and list whatever else the cache already has.
 
-
-def measure(settings: Settings, out: Path | None = None, step: Step = nullcontext) -> Run:
-    """The model is loaded only if something is missing, and nothing is written before it loads.
-
-    The manifest is replaced only at the end, so an interrupted run leaves the folder's earlier
+    The model is loaded only if something is missing, and nothing is written before it loads. The
+    manifest is replaced only by the analysis, so an interrupted run leaves the folder's earlier
     results whole, and its own work in the cache.
     """
+    experiments = complete(experiments)
+    settings = with_stages(settings, experiments)
     settings.check()
     source = resolve(settings.model, settings.revision)
     label = source.label + ("-untrained" if settings.untrained else "")
     out = out or Path("runs") / (label + ("-quick" if settings.quick else ""))
     with locked(out):
-        return _measure(settings, source, label, out, step)
-
-
-def _measure(settings: Settings, source: Source, label: str, out: Path, step: Step) -> Run:
-    earlier = earlier_run(out, source.id, source.revision, settings.untrained)
-    record = _record(source, label, settings, earlier)
-    subject = settings.seed if settings.untrained else None
-    run = Run(out, Manifest(settings=settings, model=record, versions=versions()))
-    manifest, models = run.manifest, _OneModel(source, record, step)
-    manifest.outputs = earlier.manifest.outputs if earlier else []
-
-    def weights_for(dtype: str | None, twin: int | None) -> _Weights:
-        seed = subject if twin is None else twin
-        bits = settings.quantise if seed is None else None
-        return _Weights(dtype or record.dtype, seed, bits, settings.trust_remote_code)
-
-    if not earlier:
-        # The plan depends on what kind of model this turns out to be.
-        models.get(weights_for(None, None))
-        run.save_manifest()
-    for measurement in plan(run):
-        weights = weights_for(measurement.dtype, measurement.twin)
-        file = out / "cache" / _file_name(measurement, source, weights, record.device)
-        if not cache.is_whole(file):
-            if not set(measurement.stages) & set(settings.stages):
-                continue
-            with journal(out, file.stem) as kept:
-                try:
-                    cache.save(models.take(measurement, weights, kept), file)
-                except (WeberError, RuntimeError, TypeError) as error:
-                    manifest.failed[measurement.name] = _excuse(error, measurement, weights.dtype)
-                    continue
-        manifest.measurements[measurement.name] = file.name
-
-    if earlier and not models.used:
-        # Nothing was measured now, so the record of how it was measured still holds.
-        record.device, manifest.versions = earlier.manifest.model.device, earlier.manifest.versions
+        earlier = earlier_run(out, source.id, source.revision, settings.untrained)
+        subject = Subject(source, settings, step)
+        record = subject.record(label, earlier.manifest.model if earlier else None)
+        run = Run(out, Manifest(settings=settings, model=record, versions=versions()))
+        if earlier:
+            run.manifest.outputs = earlier.manifest.outputs
+        else:
+            run.save_manifest()
+        wanted = needs_first(each for each in experiments if _is_chosen(each, settings.stages))
+        for experiment, measurement in _planned(run, experiments):
+            file = _cache_file(run, subject, measurement)
+            if not cache.is_whole(file) and experiment in wanted:
+                _take(run, subject, measurement, file, step)
+            if cache.is_whole(file):
+                run.manifest.measurements[str(measurement.key)] = file.name
+                run.manifest.owners[str(measurement.key)] = experiment.name
+        if earlier and not subject.was_loaded:
+            # Nothing was measured now, so the record of how it was measured still holds.
+            record.device = earlier.manifest.model.device
+            run.manifest.versions = earlier.manifest.versions
     return run
 
 
-def _excuse(error: Exception, measurement: Measurement, dtype: str) -> str:
-    """Why the run goes on without a measurement. Any other error ends it."""
-    if isinstance(error, NotApplicable):
-        return str(error)
-    if measurement.dtype is None and measurement.twin is None:
-        raise error
-    # A RuntimeError or a TypeError is how torch says that a device lacks a dtype.
-    who = "The model" if measurement.twin is None else "An untrained twin"
-    return f"{who} can't run in {dtype}: {error}"
+def with_stages(settings: Settings, experiments: Sequence[Experiment]) -> Settings:
+    """The settings with their stages checked or, if they name none, with the default ones."""
+    known = dict.fromkeys(each.stage for each in experiments if each.stage)
+    for stage in settings.stages:
+        if stage not in known:
+            raise unknown("stage", stage, known)
+    usual = dict.fromkeys(each.stage for each in experiments if each.stage and each.by_default)
+    return settings.model_copy(update={"stages": settings.stages or tuple(usual)})
 
 
-def _record(source: Source, label: str, settings: Settings, earlier: Run | None) -> ModelRecord:
-    # Imported here, so that a wrong name or folder is refused before torch is loaded.
-    from weber_mi.hooks.devices import SPREAD, choose_device, choose_dtype
-    from weber_mi.hooks.loading import load_kind
-
-    device = choose_device(settings.device)
-    known = earlier.manifest.model.model_dump() if earlier else {}
-    kind = load_kind(source, settings.trust_remote_code)
-    now = {"id": source.id, "revision": source.revision, "label": label, "kind": kind}
-    how = {
-        "dtype": choose_dtype(settings.dtype, device, kind),
-        "device": SPREAD if settings.device == SPREAD else str(device),
-    }
-    return ModelRecord.model_validate(known | now | how)
+def _is_chosen(experiment: Experiment, stages: Sequence[str]) -> bool:
+    """One that only analyses is never chosen, or it would have all of its needs measured."""
+    if experiment.stage is not None:
+        return experiment.stage in stages
+    return experiment.by_default and experiment.measure is not Experiment.measure
 
 
-class _OneModel:
-    """Loads the model when it is first needed, and never holds two versions of it."""
+def _planned(
+    run: Run, experiments: Sequence[Experiment]
+) -> Iterator[tuple[Experiment, Measurement]]:
+    """Every measurement. An experiment plans once its needs have been measured.
 
-    def __init__(self, source: Source, record: ModelRecord, step: Step) -> None:
-        self.source, self.record, self.step = source, record, step
-        self.held: dict[_Weights, LanguageModel] = {}
-        self.used = False
-
-    def take(self, measurement: Measurement, weights: _Weights, kept: Store) -> Any:
-        lm = self.get(weights)
-        with self.step(measurement.name.replace("/", " ")), keeping(kept):
-            return measurement.take(lm)
-
-    def get(self, weights: _Weights) -> "LanguageModel":
-        if weights not in self.held:
-            self.held.clear()
-            gc.collect()
-            how = "loading" if weights.untrained is None else "drawing an untrained"
-            with self.step(f"{how} {self.source.label} in {weights.dtype}"):
-                self.held[weights] = self._load(weights)
-        return self.held[weights]
-
-    def _load(self, weights: _Weights) -> "LanguageModel":
-        from weber_mi.hooks.loading import load
-
-        lm, record = load(self.source, device=self.record.device, **weights._asdict()), self.record
-        shape = f"{lm.executor.n_blocks}x{lm.model.cfg.d_model}"
-        record.architecture = f"{lm.executor.config.model_type} {shape}"
-        # A twin may tie weights that the checkpoint doesn't, and it never comes first.
-        record.parameters = record.parameters or lm.parameters
-        bos = lm.encoder.bos
-        record.bos = None if bos is None else lm.tokenizer.convert_ids_to_tokens(bos)
-        record.chat_template = lm.encoder.has_chat_template
-        self.used = True
-        return lm
+    Those of other dtypes and of twins come last, so that each set of weights is loaded once.
+    """
+    owners: dict[str, str] = {}
+    postponed = []
+    for experiment in needs_first(experiments):
+        for measurement in experiment.measure(visible_run(experiment, run)):
+            if (name := str(measurement.key)) in owners:
+                raise InputError(
+                    f"The experiments {owners[name]!r} and {experiment.name!r} both measure "
+                    f"{name}. Add a detail to one's key."
+                )
+            owners[name] = experiment.name
+            if measurement.dtype is None and measurement.twin is None:
+                yield experiment, measurement
+            else:
+                postponed.append((experiment, measurement))
+    yield from sorted(postponed, key=lambda each: (each[1].twin or -1, each[1].dtype or ""))
 
 
-def _file_name(measurement: Measurement, source: Source, weights: _Weights, device: str) -> str:
-    # Each kind of device draws other weights from the same seed.
-    key, drawn_on = hashlib.sha256(), "" if weights.untrained is None else device.split(":")[0]
-    for part in (
-        METHOD_VERSION,
-        source.name,
-        *weights,
-        drawn_on,
-        measurement.name,
-        *measurement.inputs,
-    ):
-        text = part.to_csv(lineterminator="\n") if isinstance(part, pd.DataFrame) else repr(part)
-        key.update(text.encode() + b"\0")
-    return cache.file_name(measurement.name, key.hexdigest()[:12])
+def _cache_file(run: Run, subject: Subject, measurement: Measurement) -> Path:
+    name = str(measurement.key)
+    common = [repr(part) for part in (METHOD_VERSION, *subject.identity(measurement), name)]
+
+    def named_after(description: Sequence[str]) -> Path:
+        return run.path / "cache" / cache.file_name(name, digest([*common, *description]))
+
+    file = named_after(list(described((measurement.function, measurement.arguments))))
+    former = None if file.exists() else former_description(measurement)
+    if former is not None and cache.is_whole(named_after(former)):
+        return named_after(former)
+    return file
+
+
+def _take(run: Run, subject: Subject, measurement: Measurement, file: Path, step: Step) -> None:
+    """Measure and save, or note why that can't be done. A mistake in the code ends the run."""
+    name = str(measurement.key)
+    with journal(run.path, file.stem) as finished_batches:
+        try:
+            lm = subject.model(measurement)
+            with step(name.replace("/", " ")), keeping(finished_batches):
+                result = measurement.function(lm, **measurement.arguments)
+        except NotApplicable as error:
+            run.manifest.failed[name] = str(error)
+        except WeberError as error:
+            if measurement.dtype is None and measurement.twin is None:
+                raise
+            who = "The model" if measurement.twin is None else "An untrained twin"
+            dtype = measurement.dtype or run.manifest.model.dtype
+            run.manifest.failed[name] = f"{who} can't run in {dtype}: {error}"
+        else:
+            cache.save(cache.as_kind(name, result), file)

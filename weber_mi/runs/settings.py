@@ -1,19 +1,17 @@
 """What a run was asked to do."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from weber_mi.analyses.behaviour import RESAMPLES
-from weber_mi.analyses.geometry import PERMUTATIONS
+from weber_mi.analyses.paper.behaviour import RESAMPLES
+from weber_mi.analyses.paper.geometry import PERMUTATIONS
 from weber_mi.core.errors import InputError, unknown
+from weber_mi.files.specs import explained
 from weber_mi.stimuli.comparisons import comparisons
 from weber_mi.stimuli.domain import DEFAULT_DOMAINS, PAPER_SEED, Domain, get_domain
 from weber_mi.stimuli.probes import probes
-
-DEFAULT_STAGES = ("geometry", "behaviour", "precision", "causal", "controls")
-STAGES = (*DEFAULT_STAGES, "heads")
 
 
 class Settings(BaseModel):
@@ -29,19 +27,22 @@ class Settings(BaseModel):
     untrained: bool = False
     counts: str | None = None
     """A table of corpus counts, for the frequency account of numbers."""
-    stages: tuple[str, ...] = DEFAULT_STAGES
+    stages: tuple[str, ...] = ()
+    """None stands for the default ones."""
     domains: tuple[str | Domain, ...] = DEFAULT_DOMAINS
     seed: int = PAPER_SEED
     permutations: int = PERMUTATIONS
     resamples: int = RESAMPLES
 
-    def __init__(self, /, **given: Any) -> None:
-        """A file is read at once, so that the manifest holds the domain and not its path."""
-        named = given.get("domains", DEFAULT_DOMAINS)
-        super().__init__(**given | {"domains": tuple(map(_kept, named))})
-
-    # A manifest's settings are taken as they are.
-    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        """From a user's options. A file is read at once, so the manifest holds its domain."""
+        for name in given:
+            if name not in cls.model_fields:
+                raise unknown("option", name, cls.model_fields)
+        domains = tuple(map(_as_recorded, given.get("domains", DEFAULT_DOMAINS)))
+        with explained("The run's options"):
+            return cls.model_validate(given | {"domains": domains})
 
     @property
     def specs(self) -> dict[str, Domain]:
@@ -49,9 +50,6 @@ class Settings(BaseModel):
 
     def check(self) -> None:
         """Refuse what can't work, before any time is spent."""
-        for stage in self.stages:
-            if stage not in STAGES:
-                raise unknown("stage", stage, STAGES)
         if len({name.casefold() for name in self.specs}) < len(self.domains):
             raise InputError("Two of the domains have the same name. Rename one of the files.")
         if not 0 <= self.seed < 2**31:
@@ -62,7 +60,7 @@ class Settings(BaseModel):
                 comparisons(domain, task, seed=self.seed)
 
 
-def _kept(given: str | Path | Domain) -> str | Domain:
+def _as_recorded(given: str | Path | Domain) -> str | Domain:
     """A built-in domain goes by its name, which no other may take: the paper's rules read it."""
     domain = get_domain(given)
     if domain.name not in DEFAULT_DOMAINS:

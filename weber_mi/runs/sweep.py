@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import product
@@ -20,12 +20,11 @@ from weber_mi.hooks.sources import resolve
 from weber_mi.runs.analysis import analyse
 from weber_mi.runs.cache import is_whole
 from weber_mi.runs.compare import compare
+from weber_mi.runs.experiment import Experiment
 from weber_mi.runs.folder import open_run
 from weber_mi.runs.outputs import OutputFolder
-from weber_mi.runs.pipeline import measure
-from weber_mi.runs.priors import Pupil, Study, is_done, prepare, teach
-from weber_mi.runs.priors_report import conclude
-from weber_mi.runs.settings import DEFAULT_STAGES, Settings
+from weber_mi.runs.pipeline import measure, with_stages
+from weber_mi.runs.settings import Settings
 from weber_mi.stimuli.domain import DEFAULT_DOMAINS, PAPER_SEED
 
 MOST_RUNS = 1000
@@ -41,17 +40,17 @@ class Sweep(Spec):
     revisions: list[str] = Field([])
     seeds: list[int] = Field([PAPER_SEED], min_length=1)
     domains: list[str] = Field(list(DEFAULT_DOMAINS), min_length=1)
-    only: list[str] = Field(list(DEFAULT_STAGES), min_length=1)
+    only: list[str] = Field([], min_length=1)
     quick: bool = False
     device: str | None = None
     dtype: str | None = None
     quantise: Literal[4, 8] | None = None
-    priors: Study | None = None
+    priors: dict[str, Any] | None = None
     """A study of `weber-mi priors`, which brings its own models."""
     slurm: dict[str, Any] | None = None
     """Options of submitit's SlurmExecutor. Without this table, the jobs run here, one by one."""
 
-    def runs(self) -> dict[str, Settings]:
+    def runs(self, experiments: Sequence[Experiment]) -> dict[str, Settings]:
         """Each run's folder name and settings."""
         if not (models := list(dict.fromkeys(self.models))):
             raise InputError('The sweep has no models. Write, say, models = ["gpt2"].')
@@ -71,9 +70,8 @@ class Sweep(Spec):
                     f"A sweep holds at most {MOST_RUNS} runs, with different names. "
                     f"Split it at {name}."
                 )
-            found[name] = Settings(
-                model=model, revision=revision or None, seed=seed, stages=tuple(self.only), **shared
-            )
+            own = {"model": model, "revision": revision or None, "seed": seed, "stages": self.only}
+            found[name] = with_stages(Settings.of(**own, **shared), experiments)
             found[name].check()
         return found
 
@@ -92,45 +90,26 @@ def read_sweep(path: Path) -> Sweep:
     return grid if beside == grid.domains else grid.model_copy(update={"domains": beside})
 
 
-def sweep(grid: Sweep, out: Path, step: Step = nullcontext) -> list[Outcome]:
+def sweep(
+    grid: Sweep, experiments: Sequence[Experiment], out: Path, step: Step = nullcontext
+) -> list[Outcome]:
     """Run what is missing, and compare every run that is done in `out`/compared."""
-    if grid.priors:
-        return _sweep_priors(grid, grid.priors.pupils(), out, step)
-    runs = grid.runs()
+    runs = grid.runs(experiments)
     OutputFolder(out / "compared", "compare")
     work = {
-        name: None if _is_done(out / name, each) else partial(_run, each, out.absolute() / name)
+        name: None
+        if _is_done(out / name, each)
+        else partial(_run, each, experiments, out.absolute() / name)
         for name, each in runs.items()
     }
-    outcomes = _carry_out(work, grid.slurm, out, step)
+    outcomes = carry_out(work, grid.slurm, out, step)
     if done := [out / each.run for each in outcomes if each.status != "failed"]:
         with step("comparing"):
-            compare(done, [], out / "compared")
+            compare(done, [], experiments, out / "compared")
     return outcomes
 
 
-def _sweep_priors(grid: Sweep, pupils: list[Pupil], out: Path, step: Step) -> list[Outcome]:
-    """A job for each prior and task, since one model trains in about the time that torch loads."""
-    for key in sorted(grid.model_fields_set - {"priors", "slurm"}):
-        raise InputError(f"`{key}` can't stand beside [priors]. Move it there, or remove it.")
-    folder = OutputFolder(out / "compared", "priors")
-    groups: dict[str, list[Pupil]] = {}
-    for pupil in pupils:
-        groups.setdefault(f"{pupil.prior.name}_{pupil.task}", []).append(pupil)
-    prepare(out)
-    work = {
-        name: None if all(is_done(p, out) for p in each) else partial(teach, each, out.absolute())
-        for name, each in groups.items()
-    }
-    slurm = None if grid.slurm is None else {"gpus_per_node": 0} | grid.slurm
-    outcomes = _carry_out(work, slurm, out, step)
-    if done := [p for each in outcomes if each.status != "failed" for p in groups[each.run]]:
-        with step("comparing"):
-            conclude(done, out, folder)
-    return outcomes
-
-
-def _carry_out(
+def carry_out(
     work: Mapping[str, Work | None], slurm: dict[str, Any] | None, out: Path, step: Step
 ) -> list[Outcome]:
     """None stands for work that is already done."""
@@ -142,8 +121,8 @@ def _carry_out(
     return list(outcomes.values())
 
 
-def _run(settings: Settings, out: Path) -> None:
-    analyse(measure(settings, out))
+def _run(settings: Settings, experiments: Sequence[Experiment], out: Path) -> None:
+    analyse(measure(settings, experiments, out), experiments)
 
 
 def _is_done(folder: Path, settings: Settings) -> bool:
@@ -183,7 +162,9 @@ def _submitted(
         raise InputError("There is no sbatch here. Remove [slurm] to run the jobs on this machine.")
     try:
         cluster = submitit.SlurmExecutor(out / "logs")
-        options = {name: value for name, value in (_SLURM | slurm).items() if value != 0}
+        # A count of zero leaves the option out. False is a setting, though it equals zero.
+        given = (_SLURM | slurm).items()
+        options = {name: value for name, value in given if value is False or value != 0}
         cluster.update_parameters(**{"job_name": "weber-mi"} | options)
         jobs = cluster.map_array(_job, work.values(), [{}] * len(work))
     except (ValueError, RuntimeError) as error:

@@ -28,7 +28,7 @@ def link(gaps: Pairs) -> Float[np.ndarray, "term pair"]:
     return np.vstack([x**2, x, x / (x + knots)])
 
 
-class Beyond:
+class PartialRegression:
     """Statistics of what is left of an RDM after the covariates and an offset for each item.
 
     In real models, items that lie far from all the others make about half of the noise.

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
 
+from num2words import num2words
+
 from weber_mi.stimuli.designs import Unit
 from weber_mi.stimuli.domain import Domain
 
@@ -20,26 +22,14 @@ class Expression(NamedTuple):
 Operands = tuple[Expression, Expression]
 Wording = Callable[[float, float, Domain, Random], Operands]
 
-_ONES = (
-    "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven",
-    "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen",
-)  # fmt: skip
-_TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
 # The paper spells out these numbers as factors, and these and all below 100 as whole operands.
 _LISTED = {*range(1, 31), *range(40, 101, 10), 200, 300, 500, 1000}
 _FACTORS = (12, 10, 8, 7, 6, 5, 4, 3, 2)
 
 
 def spell(n: int) -> str:
-    """A whole number below a million, in British English."""
-    if n < 20:
-        return _ONES[n]
-    if n < 100:
-        return _TENS[n // 10 - 2] + (f"-{_ONES[n % 10]}" if n % 10 else "")
-    size, name = (100, "hundred") if n < 1000 else (1000, "thousand")
-    count, rest = divmod(n, size)
-    tail = "" if not rest else f" and {spell(rest)}" if rest < 100 else f" {spell(rest)}"
-    return f"{spell(count)} {name}{tail}"
+    """A whole number in British English."""
+    return num2words(n, lang="en_GB").replace(",", "")
 
 
 def digits(value: float) -> Expression:

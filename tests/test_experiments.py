@@ -1,0 +1,142 @@
+"""What holds for every experiment, and for one that a user adds."""
+
+import runpy
+import shutil
+import sys
+from base64 import b64encode
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import weber_mi as wm
+from conftest import ROOT
+from weber_mi.experiments import causal
+from weber_mi.experiments.catalogue import EXPERIMENTS
+from weber_mi.hooks.sources import Source
+from weber_mi.runs import analysis, pipeline, subject
+from weber_mi.runs.experiment import complete, visible_run
+from weber_mi.runs.hashing import described, digest
+from weber_mi.runs.pipeline import measure
+from weber_mi.runs.settings import Settings
+
+KEY = wm.Key("scores", "years", "mine")
+
+
+def constant(lm, value):
+    return pd.DataFrame({"value": [value]})
+
+
+def measuring(*measurements, **others):
+    return wm.Experiment(name="mine", measure=lambda run: measurements, **others)
+
+
+@pytest.fixture
+def measured(tiny_folder, tmp_path):
+    def take(*experiments):
+        settings = Settings.of(model=str(tiny_folder), device="cpu", domains=["years"], quick=True)
+        return measure(settings, experiments, tmp_path / "run")
+
+    return take
+
+
+def test_every_measurement_is_read_and_every_figure_is_shown(full_run, monkeypatch):
+    run, read, stored = wm.open_run(full_run), set(), wm.Run.stored
+    run.manifest.settings = run.settings.model_copy(update={"permutations": 9, "resamples": 99})
+    monkeypatch.setattr(wm.Run, "stored", lambda r, name: read.add(str(name)) or stored(r, name))
+    analysis.tabulate(run, complete(EXPERIMENTS))
+    assert set(run.manifest.measurements) - read == set()
+    html, pictures = (full_run / "report.html").read_bytes(), list(full_run.glob("figures/*.png"))
+    assert pictures and [p.name for p in pictures if b64encode(p.read_bytes()) not in html] == []
+
+
+def test_the_workbench_experiment_reaches_the_report(tiny_folder, tmp_path, monkeypatch, undrawn):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["", str(tiny_folder)])
+    found = runpy.run_path(ROOT / "analyses/own_experiment.py", run_name="__main__")
+    run = found["run"]
+    assert list(run.table("roundness").last_digit) == list(range(10))
+    html = (run.path / "report.html").read_text("utf-8")
+    assert "Round numbers" in html and "Which last digit is likeliest?" in html
+    again = wm.analyse(run.path, experiments=[found["EXPERIMENT"]])
+    pd.testing.assert_frame_equal(again.table("roundness"), run.table("roundness"))
+
+
+def test_a_second_shifts_measurement_is_hidden_from_the_causal_verdict(full_run):
+    run = wm.open_run(full_run)
+    before = visible_run(causal.EXPERIMENT, run).keys("shifts")
+    run.manifest.measurements["shifts/years/mine"] = "any"
+    run.manifest.owners["shifts/years/mine"] = "mine"
+    assert before and visible_run(causal.EXPERIMENT, run).keys("shifts") == before
+    assert list(visible_run(measuring(), run).manifest.measurements) == ["shifts/years/mine"]
+
+
+def test_a_measurement_is_repeated_when_its_arguments_or_its_code_change(measured):
+    def doubled(lm, value):
+        return pd.DataFrame({"value": [2 * value]})
+
+    calls = [(constant, 1), (constant, 2), (doubled, 2), (constant, 1)]
+    runs = [measured(measuring(wm.Measurement(KEY, f, {"value": v}))) for f, v in calls]
+    assert [run[KEY].table.value[0] for run in runs] == [1, 2, 4, 1]
+    assert len({run.manifest.measurements[str(KEY)] for run in runs}) == 3
+
+
+def test_whatever_differs_gets_another_digest():
+    task, long = wm.comparisons("years"), np.zeros(5000)
+    values = [
+        *(1, 1.0, "1", True, None, [1], [[1]], [1, 2], [[1], 2], {"a": 1}, {"b": 1}),
+        *(long, np.where(np.arange(5000) == 2500, 1.0, 0.0)),
+        *(task, replace(task, towards="largest"), replace(task, operands=task.operands[1:])),
+        *map(lambda n: lambda: n, (1, 2)),
+    ]
+    assert len({digest(described(value)) for value in values}) == len(values)
+    with pytest.raises(wm.InputError, match="can't depend on a object"):
+        digest(described(object()))
+
+
+@pytest.mark.parametrize("error", [TypeError, RuntimeError])
+def test_a_mistake_in_a_twins_measurement_surfaces(measured, error):
+    def broken(lm, error):
+        raise {"TypeError": TypeError, "RuntimeError": RuntimeError}[error]("a mistake")
+
+    with pytest.raises(error, match="a mistake"):
+        measured(measuring(wm.Measurement(KEY, broken, {"error": error.__name__}, twin=1)))
+
+
+@pytest.mark.parametrize(
+    ("analyse", "message"),
+    [
+        (lambda run, tables: {"mien": run[KEY].table}, "made the table 'mien'"),
+        (lambda run, tables: {"mine": tables["mien"]}, "Did you mean 'mine'"),
+        (lambda run, tables: {} if "geometry" in tables else {}, "Unknown table 'geometry'"),  # noqa: RUF034
+    ],
+)
+def test_a_misspelt_or_undeclared_table_is_an_error(measured, analyse, message):
+    mine = measuring(wm.Measurement(KEY, constant, {"value": 1}), analyse=analyse, tables=["mine"])
+    with pytest.raises(wm.InputError, match=message):
+        analysis.tabulate(measured(mine), [mine])
+
+
+def test_two_experiments_cannot_share_a_table_or_a_measurement(measured):
+    with pytest.raises(wm.InputError, match="both have the table 'geometry'"):
+        measured(*EXPERIMENTS, measuring(tables=["geometry"]))
+    mine = measuring(wm.Measurement(KEY, constant, {"value": 1}))
+    with pytest.raises(wm.InputError, match="both measure scores/years/mine"):
+        measured(mine, replace(mine, name="other"))
+
+
+def test_a_run_of_release_0_1_finds_its_cache_again(tmp_path, monkeypatch):
+    then = wm.open_run(shutil.copytree(ROOT / "tests/runs/release_0_1", tmp_path / "run"))
+    model = then.manifest.model
+    monkeypatch.setattr(pipeline, "resolve", lambda *given: Source(model.id, model.revision, True))
+    monkeypatch.setattr("weber_mi.hooks.loading.load_kind", lambda *given: "decoder")
+    monkeypatch.setattr(pipeline, "_take", lambda *given: None)
+    monkeypatch.delattr(subject.Subject, "_loaded")
+    now = measure(then.settings, EXPERIMENTS, then.path).manifest.measurements
+    lost = {
+        name.split("/")[0]
+        for name, file in then.manifest.measurements.items()
+        if now.get(name) != file
+    }
+    assert lost == {"shifts"}

@@ -1,0 +1,1 @@
+"""The statistics of the paper's four paradigms, as it defines them."""

@@ -1,0 +1,80 @@
+"""`weber-mi check`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from rich.columns import Columns
+from rich.text import Text
+from typer import Option
+
+from weber_mi.cli import terminal
+from weber_mi.cli.options import DOMAINS, Trust
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def check(
+    domain: Annotated[str, Option(help=DOMAINS)] = "numerical",
+    model: Annotated[
+        str | None, Option(help="Whose tokens to show. No weights are loaded.")
+    ] = None,
+    quick: Annotated[bool, Option("--quick", help="The dense design of a quick run.")] = False,
+    simulations: Annotated[
+        int | None,
+        Option(
+            min=0, show_default="20; for a file, 0", help="Of each planted code, for the power."
+        ),
+    ] = None,
+    seed: Annotated[int, Option(min=0)] = 42,
+    trust_remote_code: Trust = False,
+) -> None:
+    """Show a domain as it was read: items, tokens and prompts, and what they can tell apart."""
+    from weber_mi.experiments import check
+    from weber_mi.stimuli.domain import DEFAULT_DOMAINS, get_domain
+
+    spec = get_domain(domain)
+    tasks, designs = check.tasks(spec, seed), check.designs(spec, quick=quick, seed=seed)
+    simulations = 20 * (domain in DEFAULT_DOMAINS) if simulations is None else simulations
+    for name, design in designs.items():
+        items = check.with_tokens(design, model, trust_remote_code) if model else design.items
+        terminal.heading(f"The {name} design: {items['value'].nunique()} magnitudes")
+        _design(items, simulations, seed)
+    terminal.say(
+        f"Scales: {', '.join(spec.tested)}", "Carriers:", *(f"  {c}" for c in spec.carriers)
+    )
+    terminal.table(tasks)
+    if "log" in spec.tested and domain not in DEFAULT_DOMAINS:
+        terminal.say('Logs and ratios need a true zero. Without one, set scales = ["linear"].')
+    if not simulations:
+        terminal.say("--simulations 20 shows what these items can tell apart.")
+
+
+def _design(items: "pd.DataFrame", simulations: int, seed: int) -> None:
+    """The items and, with simulations, how far they confound the accounts, and their power."""
+    in_words = items.duplicated("value")
+    _items(items[~in_words])
+    if in_words.any():
+        terminal.say("Each is shown in words too, such as:")
+        _items(items[in_words].iloc[:: in_words.sum() // 4])
+    if not simulations:
+        return
+    from weber_mi.analyses.design import confounds, design_power
+
+    terminal.say("Spearman's rho between the accounts. Near 1, these items can't tell them apart.")
+    terminal.table(confounds(items[~in_words]).round(2).rename_axis("account").reset_index())
+    with terminal.step("simulating"):
+        power = design_power(items, simulations, seed)
+    terminal.say(f"How often the answer is yes, in {simulations} simulations of each code.")
+    terminal.table(power.map("{:.0%}".format).reset_index())
+
+
+def _items(frame: "pd.DataFrame") -> None:
+    """Each text with its value, where that differs, and the token that is read, if it is known."""
+    entries = []
+    for item in frame.to_dict("records"):
+        value = "" if item["text"] == f"{item['value']:.15g}" else f" = {item['value']:.15g}"
+        read = f", read at {item['read']}" if "read" in item else ""
+        entries.append(Text(f"{item['text']}{value}{read}"))
+    terminal.out.print(Columns(entries, padding=(0, 3), column_first=True), "")
+    if units := [unit for unit in frame["unit"].unique() if unit]:
+        terminal.say(f"Units: {', '.join(units)}")

@@ -1,0 +1,35 @@
+"""`weber-mi import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from weber_mi.cli import terminal
+from weber_mi.cli.options import Out
+
+
+def import_(
+    out: Out,
+    domain: Annotated[str | None, Option(help="The magnitudes. A file or a built-in name.")] = None,
+    activations: Annotated[
+        Path | None, Option(help=".npy or .safetensors: (layer,) item, (carrier,) width.")
+    ] = None,
+    rdms: Annotated[
+        Path | None, Option(help="An array of one RDM or one a layer, or a square table.")
+    ] = None,
+    trials: Annotated[
+        Path | None, Option(help="A table of value_a, value_b and choice, or logp_a and logp_b.")
+    ] = None,
+    name: Annotated[str | None, Option(help="Of the model or the observers.")] = None,
+    as_listed: Annotated[
+        bool,
+        Option("--as-listed", help="The array follows the domain's file, which is not sorted."),
+    ] = False,
+) -> None:
+    """Analyse activations, RDMs or trials that were made elsewhere."""
+    from weber_mi.imports.folder import imported_run
+
+    terminal.analyse_and_summarise(
+        imported_run(out, domain, activations, rdms, trials, name, as_listed)
+    )

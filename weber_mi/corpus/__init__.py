@@ -1,0 +1,1 @@
+"""`weber-mi corpus`: how often does text mention each integer?"""

@@ -1,0 +1,1 @@
+"""What a run consists of: one file for each experiment. `catalogue` lists them."""

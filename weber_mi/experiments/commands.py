@@ -1,0 +1,63 @@
+"""`weber-mi run` and `weber-mi analyse` from Python, with experiments of your own."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from weber_mi.experiments.catalogue import EXPERIMENTS
+from weber_mi.runs import analysis
+from weber_mi.runs.experiment import Experiment
+from weber_mi.runs.folder import Run, open_run
+from weber_mi.runs.pipeline import measure
+from weber_mi.runs.settings import Settings
+
+
+def run(
+    model: str | Path = "gpt2",
+    *,
+    out: str | Path | None = None,
+    experiments: Sequence[Experiment] = (),
+    only: Sequence[str] = (),
+    **options: Any,
+) -> Run:
+    """Measure a model, and write its tables, figures and report. Calling it again resumes.
+
+    Args:
+        model: An alias, a Hugging Face id or a folder.
+        out: The run folder. By default it is runs/MODEL.
+        experiments: Your own, which join the built-in ones.
+        only: The stages to measure, such as ["geometry"]. By default, all but "heads".
+        **options: The command's other options: `domains`, `quick`, `seed`, `untrained`, `device`,
+            `dtype`, `quantise`, `revision`, `counts`, `permutations`, `resamples` and
+            `trust_remote_code`.
+
+    Returns:
+        The finished run.
+
+    Example:
+        >>> run = wm.run("gpt2", out="runs/small", domains=["years"], only=["precision"])
+        >>> table = run.table("precision")
+    """
+    every = (*EXPERIMENTS, *experiments)
+    settings = Settings.of(model=str(model), stages=only, **options)
+    measured = measure(settings, every, Path(out) if out else None)
+    analysis.analyse(measured, every)
+    return measured
+
+
+def analyse(folder: str | Path, *, experiments: Sequence[Experiment] = ()) -> Run:
+    """Redo a run's tables, figures and report from its cache, without the model.
+
+    Args:
+        folder: A run folder.
+        experiments: Your own, which join the built-in ones.
+
+    Returns:
+        The run, with its new tables.
+
+    Example:
+        >>> run = wm.analyse("runs/gpt2-quick")
+    """
+    saved = open_run(folder)
+    analysis.analyse(saved, (*EXPERIMENTS, *experiments))
+    return saved

@@ -1,0 +1,4 @@
+"""The paradigms, controls, hypotheses, tables and figures of Cacioli's paper, by its own rules."""
+
+ALPHA = 0.017
+"""The paper's significance level: 0.05, shared among its three domains."""

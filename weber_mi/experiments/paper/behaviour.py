@@ -1,0 +1,182 @@
+"""The paper's Paradigm B: how accurately does the model compare two magnitudes?"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from weber_mi.analyses.paper.behaviour import behaviour
+from weber_mi.core.estimate import Estimate
+from weber_mi.core.tables import Tables, rows, stack, task_name
+from weber_mi.figures import style
+from weber_mi.figures.cells import picked, with_task_names
+from weber_mi.runs.experiment import Experiment, Finding, Section
+from weber_mi.runs.folder import Run
+from weber_mi.runs.keys import Key
+from weber_mi.runs.measurement import Measurement, choose
+from weber_mi.stats.psychometric import Curves
+from weber_mi.stimuli.comparisons import Comparisons, comparisons
+
+QUICK_PAIRS = 36
+_LOW_MASS = 0.5
+_STATUS = {
+    "ceiling": "at ceiling",
+    "chance": "at chance",
+    "below_chance": "below chance",
+    "one_option": "gives one answer",
+    "unscorable": "unscorable: the options tie",
+    "ok": "no Weber fraction",
+}
+
+
+def measure(run: Run) -> Iterator[Measurement]:
+    settings = run.settings
+    for domain in settings.specs.values():
+        for name in domain.tasks:
+            task = comparisons(domain, name, seed=settings.seed)
+            if settings.quick:
+                task = task.sample(QUICK_PAIRS, seed=settings.seed)
+            yield _choices(task, chat=None)
+            # E1 compares a chat model with its base model on the very prompts that the latter gets.
+            is_b1 = (domain.name, name) == ("numerical", "cross_format")
+            if is_b1 and run.manifest.model.chat_template:
+                plain = f"{name}_plain"
+                renamed = replace(task, task=plain, table=task.table.assign(task=plain))
+                yield _choices(renamed, chat=False)
+
+
+def _choices(task: Comparisons, chat: bool | None) -> Measurement:
+    return Measurement(Key("trials", task.domain, task.task), choose, {"task": task, "chat": chat})
+
+
+def analyse(run: Run, tables: Tables) -> Tables:
+    options = {"resamples": run.settings.resamples, "seed": run.settings.seed}
+    return stack(behaviour(run[key], **options).tables() for key in run.keys("trials"))
+
+
+def findings(tables: Tables) -> Iterator[Finding]:
+    for _, task in with_task_names(tables["behaviour"]).iterrows():
+        detail = f"{task.summary[0].upper()}{task.summary[1:]}."
+        if task.weber_status == "ok":
+            detail += f" The Weber fraction is {Estimate.of(task, 'weber_fraction'):z.2f}"
+            detail += f"; {task.weber_note}." if task.weber_note else "."
+        elif task.status == "ok":
+            detail += f" There is no Weber fraction: {task.weber_note}."
+        short = f"{task.accuracy:.0%} correct" if task.status == "ok" else _STATUS[task.status]
+        yield Finding("How accurate are the model's answers?", task.task, short, detail)
+
+
+def cautions(run: Run, tables: Tables) -> Iterator[str]:
+    if "behaviour" not in tables:
+        return
+    table = with_task_names(tables["behaviour"])
+    checks = {
+        "The model gives one answer, whichever is larger, in": table["status"] == "one_option",
+        "The options tie, so nothing can be scored, in": table["status"] == "unscorable",
+        "The options get under half of the probability, so the model would mostly say "
+        "something else, in": table["option_mass"] < _LOW_MASS,
+    }
+    for text, flagged in checks.items():
+        if flagged.any():
+            yield f"{text} {_some_tasks(table['task'], flagged)}."
+
+
+def _some_tasks(names: pd.Series, flagged: pd.Series) -> str:
+    """The shorter way to name the flagged tasks."""
+    if flagged.sum() <= max(2, len(names) / 2):
+        return ", ".join(names[flagged])
+    return "every task" if flagged.all() else f"every task but {', '.join(names[~flagged])}"
+
+
+def facts(run: Run) -> dict[str, str]:
+    if not run.keys("trials"):
+        return {}
+    if run.manifest.model.chat_template:
+        return {"Questions are asked in": "the model's chat template"}
+    return {"Questions are asked in": 'plain text, ending in "Answer:"'}
+
+
+def _shown(behaviour: pd.DataFrame) -> pd.DataFrame:
+    headings = {name: name for name in ("task", "n", "status", "accuracy", "ties", "invalid")}
+    headings |= {
+        "first_option_rate": "first option",
+        "option_mass": "mass on options",
+        "entropy": "entropy",
+        "delta_deviance": "Δ deviance",
+        "weber_fraction": "Weber fraction",
+    }
+    return picked(with_task_names(behaviour), headings)
+
+
+def accuracy_by_ratio(ax: Axes, points: pd.DataFrame, fit: pd.DataFrame, **look: Any) -> Axes:
+    """Observed accuracy with its interval, and the fitted curve if the task has one."""
+    bars = style.errors(points, "accuracy")
+    ax.errorbar(points["ratio"], points["accuracy"], bars, linestyle="", elinewidth=1, **look)
+    for curve in fit.dropna(subset="mu").itertuples() if len(fit) else ():
+        x = np.log(np.geomspace(points["ratio"].min(), points["ratio"].max(), 100))
+        terms = np.array([[-curve.mu / curve.sigma], [1 / curve.sigma], [curve.lapse]])
+        ax.plot(np.exp(x), Curves(*terms)(x)[0], color=look["color"])
+    ax.axhline(0.5, color=style.GREY, linewidth=0.8, linestyle=":", label="chance")
+    ax.axhline(0.75, color=style.GREY, linewidth=0.8, linestyle="--", label="75% threshold")
+    ticks = [points["ratio"].min()]
+    for ratio in points["ratio"]:
+        if np.log(ratio / ticks[-1]) > np.ptp(np.log(points["ratio"])) / 7:
+            ticks.append(ratio)
+    style.log_axis(ax, "x", [float(f"{tick:.3g}") for tick in ticks])
+    ax.set(xlabel="ratio", ylabel="accuracy", ylim=(-0.02, 1.02))
+    return ax
+
+
+def outcome(task: pd.Series) -> str:
+    """A row of the behaviour table in a few words."""
+    if task.weber_status != "ok":
+        return _STATUS[task.status]
+    return f"Weber fraction {Estimate.of(task, 'weber_fraction'):.2f}"
+
+
+@style.applied()
+def figure(tables: Tables) -> style.Figure:
+    tasks = tables["behaviour"]
+    figure, axes = style.flow("Behaviour: accuracy on each task", len(tasks))
+    look: dict[str, Any] = {**style.series(0), "label": "accuracy, 95% interval"}
+    for ax, (_, task) in zip(axes, tasks.iterrows(), strict=True):
+        which = {"domain": task.domain, "task": task.task}
+        points = rows(tables, "accuracy_by_ratio", **which)
+        if len(points):
+            fit = rows(tables, "psychometric", **which, baseline="all")
+            accuracy_by_ratio(ax, points, fit, **look)
+        else:
+            bars = style.errors(rows(tables, "behaviour", **which), "accuracy")
+            ax.errorbar([0], [task.accuracy], bars, linestyle="", elinewidth=1, **look)
+            ax.axhline(task.chance, color=style.GREY, linewidth=0.8, linestyle=":", label="chance")
+            ax.set(xticks=[0], xticklabels=["all prompts"], ylabel="accuracy", ylim=(-0.02, 1.02))
+        ax.set_title(f"{task_name(task.domain, task.task)}\n{outcome(task)}")
+    return style.legend_below(figure)
+
+
+EXPERIMENT = Experiment(
+    name="paper_behaviour",
+    stage="behaviour",
+    measure=measure,
+    adopts=("trials/*/*",),
+    analyse=analyse,
+    tables=("behaviour", "accuracy_by_ratio", "psychometric"),
+    findings=findings,
+    cautions=cautions,
+    facts=facts,
+    sections=(
+        Section(
+            "B. Behaviour",
+            "Whole options are scored, and tasks are never pooled. The Weber fraction is the "
+            "ratio at which 75% of answers are right, minus one. It is given only where the model "
+            "is above chance, below ceiling, and crosses 75% within the tested ratios. An answer "
+            "is invalid if the model's likeliest reply is neither option.",
+            table="behaviour",
+            show=_shown,
+            draw=figure,
+        ),
+    ),
+)

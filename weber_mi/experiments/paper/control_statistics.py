@@ -1,0 +1,222 @@
+"""The paper's six controls, and its planned checks. Each asks what else could explain H1."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import squareform
+from scipy.stats import rankdata
+
+from weber_mi.analyses.paper.geometry import Geometry
+from weber_mi.core.activations import Distances
+from weber_mi.core.layers import primary_layers
+from weber_mi.experiments.paper.geometry import h1_layers
+from weber_mi.stats.jackknife import Kept, half_width, pairs_among
+from weber_mi.stats.mantel import spearman, spearman_interval, unit_ranks
+from weber_mi.stats.scaling import differences, joint_r_squared, r_squared, standardise
+
+ByLayer = Float[np.ndarray, " layer"]
+Status = Literal["passed", "flagged", "inconclusive", "not_applicable"]
+
+RATIO_TOLERANCE = 1.1
+MIN_SINGLE_TOKENS = 12
+NOUN_GATE = 0.85
+
+
+@dataclass(frozen=True, eq=False)
+class Control:
+    """`layers` has a row for each measure and layer, with a 95% interval where there is one."""
+
+    status: Status
+    evidence: str
+    layers: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
+
+
+def digit_boundary(numbers: Distances) -> Control:
+    """Are two numbers further apart when their digit counts differ, at the same ratio?"""
+    log, digits = _log(numbers), differences(numbers.items["text"].str.len().to_numpy(float))
+    crossing, within = np.flatnonzero(digits > 0), np.flatnonzero(digits == 0)
+    nearest = within[np.abs(log[crossing, None] - log[within]).round(12).argmin(axis=1)]
+    close = np.abs(log[crossing] - log[nearest]) <= np.log(RATIO_TOLERANCE) + 1e-12
+    across, matched = numbers.euclidean[:, crossing[close]], numbers.euclidean[:, nearest[close]]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        d = (across - matched).mean(axis=1) / np.sqrt(
+            (across.var(axis=1) + matched.var(axis=1)) / 2
+        )
+
+    def shares(kept: Kept) -> Float[np.ndarray, "measure layer"]:
+        pairs = pairs_among(kept)
+        observed, terms = numbers.cosine[:, pairs], np.stack([log, digits])[:, pairs]
+        without = np.stack([r_squared(observed, term) for term in terms[::-1]])
+        unique = joint_r_squared(observed, terms) - without
+        return np.vstack([unique, unique / np.maximum(1 - without, 1e-12)])
+
+    n = len(numbers.items)
+    names = ["unique_r2_log", "unique_r2_digits", "partial_r2_log", "partial_r2_digits"]
+    parts, half = shares(np.ones(n, bool)), half_width(shares, n)
+    bounded = np.stack([parts, (parts - half).clip(0), (parts + half).clip(max=1)], axis=1)
+    median = float(np.median(_primary(d)))
+    mean = _primary(parts.T).mean(axis=0)
+    return Control(
+        _graded(median, passes=0.2, flags=0.5),
+        f"Crossing a digit boundary adds d = {median:z.2f} to distance, on the {close.sum()} of "
+        f"{len(close)} pairs that have a match within 10% in ratio. Of all variance, log distance "
+        f"alone explains {mean[0]:.0%} and digit count alone {mean[1]:.0%} (unique R²); their "
+        f"partial R² are {mean[2]:.0%} and {mean[3]:.0%}.",
+        _layers(cohens_d=d, **dict(zip(names, bounded, strict=True))),
+    )
+
+
+def single_token(numbers: Distances) -> Control:
+    """Does the log fit change without the numbers that take several tokens?"""
+    single = numbers.items["n_tokens"].to_numpy() == 1
+    if single.all():
+        return Control("not_applicable", "Every number is one token, so there is none to drop.")
+    if single.sum() < MIN_SINGLE_TOKENS:
+        count = f"{single.sum()} of {len(single)}"
+        return Control("not_applicable", f"Only {count} numbers are one token: too few to refit.")
+    pairs, log = pairs_among(single), _log(numbers)
+    every, kept = r_squared(numbers.cosine, log), r_squared(numbers.cosine[:, pairs], log[pairs])
+    change = float(np.abs(_primary(kept - every)).mean())
+    return Control(
+        _graded(change, passes=0.05, flags=0.1),
+        f"On the {single.sum()} of {len(single)} numbers that are one token, the log R² changes "
+        f"by {change:.3f}.",
+        _layers(r2_all=every, r2_single_token=kept, r2_change=kept - every),
+    )
+
+
+def unit_boundary(at_unit: Distances, at_end: Distances) -> Control:
+    """Is "120 seconds" nearer to "2 minutes" than to "60 seconds"?
+
+    At the unit's own token the second pair shares a word and the first doesn't, so the full stop,
+    which all share, decides.
+    """
+    n = len(at_unit.items) // 2
+    measures: dict[str, ByLayer] = {}
+    for place, distances in {"unit": at_unit, "end": at_end}.items():
+        similar = 1 - np.stack([squareform(layer) for layer in distances.cosine])
+        same = np.eye(n, dtype=bool)
+        measures |= {
+            f"equivalent_at_{place}": similar[:, :n, n:][:, same].mean(axis=1),
+            f"same_unit_at_{place}": similar[:, :n, :n][:, ~same].mean(axis=1),
+            f"neither_at_{place}": similar[:, :n, n:][:, ~same].mean(axis=1),
+        }
+    mean = {name: _primary(values).mean() for name, values in measures.items()}
+    return Control(
+        "passed" if mean["equivalent_at_end"] > mean["same_unit_at_end"] else "flagged",
+        f"At the full stop, cosine similarity is {mean['equivalent_at_end']:.3f} for one magnitude "
+        f"in two units, {mean['same_unit_at_end']:.3f} for two magnitudes in one unit, and "
+        f"{mean['neither_at_end']:.3f} where both differ. At the unit's token it is "
+        f"{mean['equivalent_at_unit']:.3f}, {mean['same_unit_at_unit']:.3f} and "
+        f"{mean['neither_at_unit']:.3f}.",
+        _layers(**measures),
+    )
+
+
+def dtype_agreement(fp16: Distances, bf16: Distances) -> Control:
+    """Do FP16 and BF16 give the same RDMs?"""
+    pearson, rank = (
+        (scale(fp16.cosine) * scale(bf16.cosine)).sum(axis=1) for scale in (standardise, unit_ranks)
+    )
+    worst = _primary(pearson).min(), _primary(rank).min()
+    return Control(
+        "passed" if worst[0] > 0.99 and worst[1] > 0.99 else "flagged",
+        f"At the worst primary layer, the FP16 and BF16 RDMs have Pearson {worst[0]:.4f} and "
+        f"Spearman {worst[1]:.4f}. Both must be above 0.99.",
+        _layers(pearson=pearson, spearman=rank),
+    )
+
+
+def match_nouns(frequencies: pd.DataFrame) -> pd.DataFrame:
+    """Give each number its own noun, as near as can be in log-probability (Hungarian method).
+
+    `frequencies` has text, logp and value, which is missing for a noun.
+    """
+    is_noun = frequencies["value"].isna()
+    numbers, nouns = frequencies[~is_noun], frequencies[is_noun]
+    gaps = np.abs(numbers["logp"].to_numpy()[:, None] - nouns["logp"].to_numpy())
+    # Absolute gaps tie between orders of the same nouns. The tiny square prefers the sorted one.
+    matched = nouns.iloc[linear_sum_assignment(gaps + 1e-6 * gaps**2)[1]].reset_index(drop=True)
+    return matched.assign(value=numbers["value"].to_numpy(), number_logp=numbers["logp"].to_numpy())
+
+
+def matched_nouns(nouns: Distances, numbers: Distances) -> Control:
+    """Would words of the same frequencies show the same geometry?"""
+    logp, wanted = (nouns.items[column].to_numpy() for column in ("logp", "number_logp"))
+    match = float(spearman(logp, wanted))
+    ours, theirs = _rho(nouns.cosine, _log(nouns)), _rho(numbers.cosine, _log(numbers))
+    meaning = _rho(nouns.cosine, nouns.cosine[0])
+    frequency = _rho(nouns.cosine, differences(rankdata(logp)))
+    noun, number = _primary(ours.T).mean(axis=0), _primary(theirs.T).mean(axis=0)
+    evidence = (
+        f"Nouns matched in frequency (Spearman {match:.2f}, mean gap "
+        f"{np.abs(logp - wanted).mean():.2f} nats) have log rho {noun[0]:z.2f}, against "
+        f"{number[0]:z.2f} for the numbers. Their geometry follows meaning at "
+        f"{_primary(meaning[0]).mean():z.2f} and frequency at {_primary(frequency[0]).mean():z.2f}."
+    )
+    layers = _layers(nouns=ours, numbers=theirs, meaning=meaning, frequency=frequency)
+    if not match > NOUN_GATE:
+        return Control("inconclusive", f"The match misses the {NOUN_GATE} gate. {evidence}", layers)
+    return Control("passed" if noun[2] < number[1] else "flagged", evidence, layers)
+
+
+def shuffled_magnitudes(shuffled: Distances) -> Control:
+    """In new sentences, does geometry follow the number that is read, or the one before it?"""
+    inserted = _rho(shuffled.cosine, _log(shuffled))
+    slot = _rho(shuffled.cosine, differences(np.log(shuffled.items["slot_value"].to_numpy())))
+    wins = _primary((inserted[0] > slot[0]) & (inserted[1] > 0))
+    return Control(
+        "passed" if wins.mean() > 0.5 else "flagged",
+        f"In held-out carriers, log rho is {_primary(inserted[0]).mean():z.2f} for the inserted "
+        f"number and {_primary(slot[0]).mean():z.2f} for the slot's. The inserted one wins, with "
+        f"an interval above zero, at {wins.sum()} of {len(wins)} primary layers.",
+        _layers(inserted=inserted, slot=slot),
+    )
+
+
+def h1_again(geometry: Geometry) -> Control:
+    """Does H1's rule hold for another spelling, or at another token?"""
+    count = h1_layers(geometry.table).xs("cosine", level="metric").iloc[0]
+    cosine = geometry.table.query("metric == 'cosine'")
+    log, linear = (
+        cosine.loc[cosine["account"] == account, ["rho", "rho_low", "rho_high"]].to_numpy().T
+        for account in ("log", "linear")
+    )
+    return Control(
+        "passed" if count["passing"] > count["layers"] / 2 else "flagged",
+        f"Log beats linear at {count['passing']} of {count['layers']} primary layers. Mean rho is "
+        f"{_primary(log[0]).mean():z.2f} for log and {_primary(linear[0]).mean():z.2f} for linear.",
+        _layers(log=log, linear=linear),
+    )
+
+
+def _log(distances: Distances) -> Float[np.ndarray, " pair"]:
+    return differences(np.log(distances.values))
+
+
+def _rho(
+    observed: Float[np.ndarray, "layer pair"], predicted: Float[np.ndarray, " pair"]
+) -> Float[np.ndarray, "3 layer"]:
+    return np.stack([spearman(observed, predicted), *spearman_interval(observed, predicted)])
+
+
+def _primary(by_layer: Float[np.ndarray, "layer *rest"]) -> Float[np.ndarray, "primary *rest"]:
+    return by_layer[primary_layers(len(by_layer) - 1)]
+
+
+def _graded(value: float, *, passes: float, flags: float) -> Status:
+    return "passed" if value < passes else "flagged" if value > flags else "inconclusive"
+
+
+def _layers(**measures: ByLayer | Float[np.ndarray, "3 layer"]) -> pd.DataFrame:
+    parts = []
+    for name, values in measures.items():
+        table = pd.DataFrame(np.atleast_2d(values).T).reindex(columns=range(3))
+        table.columns = ["value", "value_low", "value_high"]
+        table.insert(0, "primary", table.index.isin(primary_layers(len(table) - 1)))
+        parts.append(table.rename_axis("layer").reset_index().assign(measure=name))
+    return pd.concat(parts, ignore_index=True)

@@ -1,0 +1,224 @@
+"""The paper's secondary and exploratory analyses: E2, E3, E4, H6 and Cochran's Q."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from scipy.special import ndtri
+from scipy.stats import chi2
+from statsmodels.genmod.families import Binomial
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
+
+from weber_mi.analyses.paper.behaviour import UNINFORMATIVE
+from weber_mi.analyses.trials import pair_weights, scored
+from weber_mi.core.activations import Distances
+from weber_mi.core.layers import primary_layers
+from weber_mi.core.scales import scales, wide
+from weber_mi.core.tables import Tables, rows, stack
+from weber_mi.core.tabular import Trials
+from weber_mi.experiments.paper import behaviour, geometry, listed_probes
+from weber_mi.figures.cells import picked, with_task_names
+from weber_mi.runs.experiment import Experiment, Section
+from weber_mi.runs.folder import Run
+from weber_mi.stats.heterogeneity import cochrans_q
+from weber_mi.stats.jackknife import Kept, half_width, pairs_among
+from weber_mi.stats.periodicity import best_period
+from weber_mi.stats.scaling import FREE_BOUNDS, coordinates, fit_power
+
+HUMAN_RANGE = (0.10, 0.25)
+_LONGEST_PERIOD = 100
+_PERIOD_PERMUTATIONS = 999
+
+
+def analyse(run: Run, tables: Tables) -> Tables:
+    parts: list[Tables] = [of_choices(run[key], tables) for key in run.keys("trials")]
+    for domain in listed_probes.probed_domains(run):
+        distances, fits = (
+            run.representations(domain).distances(),
+            rows(tables, "geometry", domain=domain),
+        )
+        parts.append({"exponents": exponents(distances)})
+        parts.append({"periodicity": periodicity(distances, fits, seed=run.settings.seed)})
+    found = stack(parts)
+    if "periodicity" in found:
+        found["periodicity_summary"] = _strongest_periods(found["periodicity"])
+    return found
+
+
+def exponents(distances: Distances) -> pd.DataFrame:
+    """E2: Stevens' exponent at each layer, and a Box-Cox one that is free to pass through zero."""
+    values, cosine = distances.values, distances.cosine
+    if not wide(distances.items):
+        return pd.DataFrame()
+
+    def free_exponent(kept: Kept) -> Float[np.ndarray, " layer"]:
+        return fit_power(cosine[:, pairs_among(kept)], values[kept], FREE_BOUNDS).exponent
+
+    stevens, free = fit_power(cosine, values), fit_power(cosine, values, FREE_BOUNDS)
+    half = np.where(free.at_bound, np.nan, half_width(free_exponent, len(values)))
+    return pd.DataFrame(
+        {
+            "domain": distances.domain,
+            "layer": range(len(cosine)),
+            "primary": np.isin(range(len(cosine)), primary_layers(distances.n_blocks)),
+            "stevens": stevens.exponent,
+            "stevens_at_bound": stevens.at_bound,
+            "box_cox": free.exponent,
+            "box_cox_low": free.exponent - half,
+            "box_cox_high": free.exponent + half,
+            "box_cox_at_bound": free.at_bound,
+        }
+    )
+
+
+def periodicity(distances: Distances, fits: pd.DataFrame, *, seed: int) -> pd.DataFrame:
+    """E4: the whole-number period that best explains what magnitude leaves, by primary layer.
+
+    `fits` are the domain's rows of the table `geometry`. `triggered` is the paper's condition for
+    running this: a best R2 below 0.2 at most primary layers.
+    """
+    values = distances.values
+    # With few items, the smooth functions alone would fit them all.
+    enough = len(values) >= 14 and "log" in scales(distances.items)
+    if not (enough and distances.items["text"].str.isdigit().all()):
+        return pd.DataFrame()
+    # A period shorter than two steps can't be told from its alias.
+    shortest = np.ceil(2 * np.diff(np.unique(values)).min())
+    periods = np.arange(max(shortest, 2), min(_LONGEST_PERIOD, np.ptp(values) / 2) + 1)
+    best = fits.query("metric == 'cosine' and primary").groupby("layer")["r2"].max()
+    rng, rows = np.random.default_rng(seed), []
+    for layer in best.index if len(periods) else ():
+        # Cosine distance is half the squared distance between unit vectors.
+        points = coordinates(np.sqrt(2 * distances.cosine[layer]))
+        found = best_period(points, values, periods, permutations=_PERIOD_PERMUTATIONS, rng=rng)
+        rows.append({"domain": distances.domain, "layer": layer, **found._asdict()})
+    return pd.DataFrame(rows).assign(triggered=(best < 0.2).mean() > 0.5)
+
+
+def of_choices(trials: Trials, tables: Tables) -> Tables:
+    """E3, constancy and H6's effects, for a task with ratios on which the model shows skill."""
+    table = scored(trials.table)
+    index = table[["domain", "task"]].iloc[0].to_dict()
+    result = rows(tables, "behaviour", **index).iloc[0]
+    if result["status"] in UNINFORMATIVE or table["ratio"].isna().any():
+        return {}
+    cells = table.groupby(["domain", "task", "baseline", "ratio"], as_index=False).agg(
+        n=("correct", "size"), accuracy=("correct", "mean")
+    )
+    cells["d_prime"] = np.sqrt(2) * ndtri(cells["accuracy"].clip(0.001, 0.999))
+    by_ratio = cells.groupby("ratio")["d_prime"]
+    variation = (by_ratio.std(ddof=0) / by_ratio.mean().where(by_ratio.mean() > 0)).to_numpy()
+
+    fits = rows(tables, "psychometric", **index)
+    count, q, p = same_weber_fraction(fits.query("baseline != 'all'") if len(fits) else fits)
+    fraction = result["weber_fraction"]
+    constancy = {
+        "d_prime_cv": variation.mean(),
+        "baselines": table["baseline"].nunique(),
+        "identified": count,
+        "q": q,
+        "q_p": p,
+        "human_range": np.nan
+        if np.isnan(fraction)
+        else HUMAN_RANGE[0] <= fraction <= HUMAN_RANGE[1],
+    }
+    return {
+        "d_prime": cells,
+        "constancy": pd.DataFrame([index | constancy]),
+        "effects": pd.DataFrame([index | _effects(table)]),
+    }
+
+
+def same_weber_fraction(fits: pd.DataFrame) -> tuple[int, float, float]:
+    """How many rows have a Weber fraction with a finite interval, and Cochran's Q and p for them.
+
+    They are compared as log ratios, the scale on which they are fitted.
+    """
+    columns = ["weber_fraction", "weber_fraction_low", "weber_fraction_high"]
+    with np.errstate(divide="ignore"):
+        logs = np.log1p(fits.reindex(columns=columns).to_numpy(float))
+    logs = logs[np.isfinite(logs).all(axis=1) & (logs[:, 2] > logs[:, 1])]
+    return len(logs), *cochrans_q(*logs.T)
+
+
+def _effects(table: pd.DataFrame) -> dict[str, float]:
+    """H6's three nested logistic models, on nominal values."""
+    baseline, ratio = table["baseline"], table["ratio"]
+    distance = baseline * (ratio - 1)
+    terms = np.column_stack([distance, np.log(baseline * (1 + ratio) / 2), distance * baseline])
+    design = np.column_stack([np.ones(len(terms)), terms / terms.mean(axis=0)])
+    if table["correct"].nunique() < 2 or np.linalg.matrix_rank(design) < 4:
+        return dict.fromkeys(["distance_p", "size_deviance", "size_p", "interaction_p"], np.nan)
+    with warnings.catch_warnings():
+        # Under separation the Wald p goes to 1, which is the cautious answer.
+        warnings.simplefilter("ignore", PerfectSeparationWarning)
+        warnings.simplefilter("ignore", RuntimeWarning)
+        first, second, third = (
+            GLM(table["correct"], design[:, :k], Binomial(), var_weights=pair_weights(table)).fit()
+            for k in (2, 3, 4)
+        )
+        gain = first.deviance - second.deviance
+        return {
+            "distance_p": first.pvalues.iloc[1],
+            "size_deviance": gain,
+            "size_p": chi2.sf(gain, 1),
+            "interaction_p": third.pvalues.iloc[3],
+        }
+
+
+def _strongest_periods(periods: pd.DataFrame) -> pd.DataFrame:
+    """Each domain's strongest layer, and at how many of its layers a period is significant."""
+    found = (
+        (periods["p"] < 0.05).groupby(periods["domain"]).agg(layers_with_a_period="sum", of="size")
+    )
+    best = periods.sort_values("share", ascending=False).drop_duplicates("domain")
+    return best.join(found, on="domain")
+
+
+def _constancy_shown(constancy: pd.DataFrame) -> pd.DataFrame:
+    headings = {
+        "task": "task",
+        "d_prime_cv": "variation of d-prime",
+        "identified": "baselines with a Weber fraction",
+        "baselines": "of",
+        "q": "Cochran's Q",
+        "q_p": "p",
+    }
+    return picked(with_task_names(constancy), headings)
+
+
+def _periods_shown(summary: pd.DataFrame) -> pd.DataFrame:
+    headings = {name: name for name in ("domain", "layers_with_a_period", "of")} | {
+        "period": "strongest period",
+        "layer": "at layer",
+        "share": "share of what is left",
+        "triggered": "the paper's trigger is met",
+    }
+    return picked(summary, headings)
+
+
+EXPERIMENT = Experiment(
+    name="paper_exploratory",
+    needs=(listed_probes.EXPERIMENT, geometry.EXPERIMENT, behaviour.EXPERIMENT),
+    analyse=analyse,
+    tables=("exponents", "periodicity", "periodicity_summary", "d_prime", "constancy", "effects"),
+    sections=(
+        Section(
+            "Is sensitivity the same at every baseline? (E3)",
+            "Under Weber's law, d-prime at a given ratio doesn't vary with the baseline. "
+            "Cochran's Q compares only the baselines that have a Weber fraction of their own.",
+            table="constancy",
+            show=_constancy_shown,
+        ),
+        Section(
+            "Is anything periodic left over? (E4)",
+            "The whole-number period that best explains what smooth functions of magnitude leave "
+            "of the representations, at each primary layer. Its p allows for the search over "
+            "periods.",
+            table="periodicity_summary",
+            show=_periods_shown,
+        ),
+    ),
+)

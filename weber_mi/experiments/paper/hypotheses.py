@@ -1,0 +1,204 @@
+"""The paper's pre-registered decision rules, applied to one model's tables."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.stats import spearmanr
+
+from weber_mi.analyses.paper.behaviour import UNINFORMATIVE
+from weber_mi.core.tables import Tables, rows
+from weber_mi.experiments.paper import ALPHA, behaviour, exploratory, geometry, precision, steering
+from weber_mi.experiments.paper.exploratory import same_weber_fraction
+from weber_mi.experiments.paper.geometry import h1_layers
+from weber_mi.experiments.paper.precision import h3_layers
+from weber_mi.runs.experiment import Compared, Experiment, Finding, Section
+from weber_mi.runs.folder import Run
+from weber_mi.stimuli.domain import PAPER_DOMAINS
+
+Ruling = tuple[bool | None, str]
+"""Supported, not supported or not evaluable (None), with the evidence."""
+
+H7_SHARE = 0.75
+VERDICTS = {True: "supported", False: "not_supported", None: "not_evaluable"}
+
+
+def two_domains(passes: Mapping[str, bool], evidence: str) -> Ruling:
+    """Two of the paper's three domains must pass. One that was not run might have."""
+    known = [passes[domain] for domain in PAPER_DOMAINS if domain in passes]
+    if sum(known) >= 2:
+        return True, evidence
+    if len(known) - sum(known) >= 2:
+        return False, evidence
+    return None, f"{evidence} The rule needs more of the paper's three domains.".strip()
+
+
+def _majorities(counts: pd.DataFrame, what: str) -> Ruling:
+    counts = counts[counts.index.isin(PAPER_DOMAINS)]
+    listed = ", ".join(f"{d} {row.passing}/{row.layers}" for d, row in counts.iterrows())
+    passes = (counts["passing"] > counts["layers"] / 2).to_dict()
+    return two_domains(passes, f"{what}: {listed}." if listed else "")
+
+
+def _h1(tables: Tables) -> Ruling:
+    if "geometry" not in tables:
+        return None, "Geometry was not measured."
+    counts = h1_layers(rows(tables, "geometry", metric="cosine")).droplevel("metric")
+    return _majorities(counts, "Primary layers at which log beats linear")
+
+
+def _h2(tables: Tables) -> Ruling:
+    found = rows(tables, "behaviour", domain="numerical", task="cross_format")
+    if found.empty:
+        return None, "The numerical cross-format task was not run."
+    task = found.iloc[0]
+    if task["status"] in UNINFORMATIVE:
+        return None, f"On the cross-format task {task['summary']}."
+    if pd.isna(task["delta_deviance"]):
+        return None, "The valid answers are all right or all wrong, so there is nothing to fit."
+    return task["delta_deviance"] > 0 and task["deviance_p"] < ALPHA, (
+        f"Deviance difference {task['delta_deviance']:.2f} (positive favours ratio), "
+        f"p = {task['deviance_p']:.2g} by the paper's test. Vuong's test, which is valid for "
+        f"these models, gives p = {task['vuong_p']:.2g}."
+    )
+
+
+def _h3(tables: Tables) -> Ruling:
+    if "precision" not in tables:
+        return None, "Precision was not measured."
+    return _majorities(h3_layers(tables["precision"]), "Layers at which raw precision falls")
+
+
+def _h4(tables: Tables) -> Ruling:
+    tasks = rows(tables, "behaviour", task="cross_format")
+    count, q, p = same_weber_fraction(tasks)
+    if count < 2:
+        return None, f"It needs two cross-format Weber fractions, and there is {count or 'none'}."
+    found = tasks.dropna(subset="weber_fraction")
+    listed = ", ".join(f"{row.domain} {row.weber_fraction:.2f}" for row in found.itertuples())
+    return p < 0.05, f"Weber fractions: {listed}. Cochran's Q = {q:.2f}, p = {p:.2g}."
+
+
+def h5_trends(exponents: pd.DataFrame) -> pd.DataFrame:
+    """For each domain, Spearman's rho of Stevens' exponent with depth, and its two-sided p."""
+    trends = {}
+    for domain, table in exponents.dropna(subset="stevens").groupby("domain", sort=False):
+        varies = table["stevens"].nunique() > 1
+        rho, p = spearmanr(table["layer"], table["stevens"]) if varies else (np.nan, np.nan)
+        trends[domain] = (rho, p, table["stevens_at_bound"].sum(), len(table))
+    return pd.DataFrame(trends.values(), list(trends), ["rho", "p", "at_bound", "layers"])
+
+
+def _h5(tables: Tables) -> Ruling:
+    if "exponents" not in tables:
+        return None, "No exponents were fitted."
+    trends = h5_trends(tables["exponents"])
+    listed = "; ".join(
+        f"{row.Index} "
+        + ("no trend" if np.isnan(row.rho) else f"rho = {row.rho:z.2f}, p = {row.p:.2g}")
+        + f" ({row.at_bound} of {row.layers} layers at a bound)"
+        for row in trends.itertuples()
+    )
+    passes = ((trends["rho"] < 0) & (trends["p"] < 0.05)).to_dict()
+    return two_domains(passes, f"Exponent against layer: {listed}.")
+
+
+def _h6(tables: Tables) -> Ruling:
+    found = rows(tables, "effects", domain="numerical", task="cross_format")
+    if found.empty or found["distance_p"].isna().any():
+        return None, "It needs cross-format answers that are above chance and not all right."
+    row = found.iloc[0]
+    return row["distance_p"] < 0.01 and row["size_p"] < 0.01 and row["interaction_p"] < 0.05, (
+        f"Distance p = {row['distance_p']:.2g} and added log size p = {row['size_p']:.2g} must be "
+        f"below 0.01; their interaction p = {row['interaction_p']:.2g} must be below 0.05."
+    )
+
+
+def _h7(tables: Tables) -> Ruling:
+    found = rows(tables, "steering_summary", domain="numerical", task="symbolic", decides=True)
+    if found.empty:
+        return None, "The symbolic task was not steered at the probe layer."
+    if not rows(tables, "directions", domain="numerical", direction="ridge")["valid"].any():
+        return None, "The ridge probe explains under half the variance at every layer."
+    result = found.iloc[0]
+    layer = result["layer"]
+    evidence = (
+        f"At layer {layer} the direction beats the random ones on {result['exceeding']:.1%} of "
+        f"{result['n']} prompts; the rule needs {H7_SHARE:.0%}."
+    )
+    if result["one_option"]:
+        why = "On the steered prompts the model nearly always gives one letter"
+        return None, f"{why}, so it isn't comparing. {evidence}"
+    return result["exceeding"] >= H7_SHARE, evidence
+
+
+RULES: dict[str, tuple[str, Callable[[Tables], Ruling]]] = {
+    "H1": ("Geometry is logarithmic rather than linear", _h1),
+    "H2": ("Accuracy follows the ratio rather than the difference", _h2),
+    "H3": ("Raw precision falls with magnitude", _h3),
+    "H4": ("Weber fractions differ between domains", _h4),
+    "H5": ("The exponent falls with depth", _h5),
+    "H6": ("Accuracy shows distance and size effects, and their interaction", _h6),
+    "H7": ("Steering the magnitude direction changes symbolic comparisons", _h7),
+}
+
+
+def hypotheses(tables: Tables) -> pd.DataFrame:
+    """A row for each hypothesis: its claim, verdict and evidence."""
+    rulings = [(name, claim, *rule(tables)) for name, (claim, rule) in RULES.items()]
+    table = pd.DataFrame(rulings, columns=["hypothesis", "claim", "verdict", "evidence"])
+    return table.assign(verdict=[VERDICTS[ruling[2]] for ruling in rulings])
+
+
+def programme(verdicts: pd.DataFrame, models: Sequence[str]) -> pd.DataFrame:
+    """From a stack of hypothesis tables: a hypothesis needs the support of all `models`."""
+    rulings = []
+    for (name, claim), table in verdicts.groupby(["hypothesis", "claim"]):
+        said = table.set_index("model")["verdict"].reindex(models).fillna("not_evaluable")
+        verdict = next(v for v in ("not_supported", "not_evaluable", "supported") if v in set(said))
+        each = (f"{model}: {ruling.replace('_', ' ')}" for model, ruling in said.items())
+        rulings.append((name, claim, verdict, "; ".join(each) + "."))
+    return pd.DataFrame(rulings, columns=["hypothesis", "claim", "verdict", "evidence"])
+
+
+def analyse(run: Run, tables: Tables) -> Tables:
+    return {"hypotheses": hypotheses(tables)}
+
+
+def compare(compared: Compared) -> Tables:
+    return {"programme": programme(compared.tables["hypotheses"], compared.primary)}
+
+
+def findings(tables: Tables) -> Iterator[Finding]:
+    for row in tables["hypotheses"].itertuples():
+        verdict, detail = row.verdict.replace("_", " "), f"{row.claim}. {row.evidence}"
+        yield Finding("The paper's hypotheses", row.hypothesis, verdict, detail)
+
+
+def cautions(run: Run, tables: Tables) -> Iterator[str]:
+    if "geometry" in tables:
+        yield (
+            "H1 and H3 are the paper's rules, and are easy to meet: an untrained model can pass "
+            "H1, and a perfectly linear code passes H3."
+        )
+
+
+EXPERIMENT = Experiment(
+    name="paper_hypotheses",
+    needs=tuple(
+        each.EXPERIMENT for each in (geometry, behaviour, precision, steering, exploratory)
+    ),
+    analyse=analyse,
+    tables=("hypotheses", "programme"),
+    compare=compare,
+    findings=findings,
+    cautions=cautions,
+    sections=(
+        Section(
+            "The paper's hypotheses",
+            "A hypothesis is supported only if it is in each of the primary runs.",
+            table="programme",
+            by_model=True,
+        ),
+    ),
+)

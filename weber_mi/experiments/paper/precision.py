@@ -1,0 +1,106 @@
+"""The paper's Paradigm C: how close together are neighbouring magnitudes?"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from weber_mi.analyses.paper.precision import precision
+from weber_mi.core.tables import Tables, rows, stack
+from weber_mi.experiments.paper import ALPHA, listed_probes
+from weber_mi.figures import style
+from weber_mi.runs.experiment import Experiment, Finding, Section
+from weber_mi.runs.folder import Run
+
+MEASURES = {"raw": "raw", "normalised": "per log step", "per_unit": "per unit"}
+
+
+def analyse(run: Run, tables: Tables) -> Tables:
+    domains = listed_probes.probed_domains(run)
+    found = stack(precision(run.representations(domain)).tables() for domain in domains)
+    return found | {"precision_summary": _summary(found)} if found else {}
+
+
+def h3_layers(precision: pd.DataFrame) -> pd.DataFrame:
+    """For each domain, at how many layers raw precision falls significantly."""
+    falls = precision[precision["measure"] == "raw"].set_index("domain")["p"] < ALPHA
+    return falls.groupby("domain", sort=False).agg(passing="sum", layers="size")
+
+
+def _summary(tables: Tables) -> pd.DataFrame:
+    """`falls` is H3's rule for one domain. The other columns are means over the primary layers."""
+    primary = rows(tables, "precision", primary=True).groupby(["measure", "domain"])
+    mean, counts = primary[["rho", "exponent"]].mean(), h3_layers(tables["precision"])
+    measures = tables["precision"]["measure"].unique()
+    columns = {
+        f"{measure}_{name}": mean.loc[measure, name] for measure in measures for name in mean
+    }
+    return counts.assign(falls=counts["passing"] > counts["layers"] / 2, **columns).reset_index()
+
+
+def findings(tables: Tables) -> Iterator[Finding]:
+    question = "By the paper's rule, does raw precision fall with magnitude?"
+    for row in tables["precision_summary"].itertuples():
+        detail = f"Raw precision falls at {row.passing} of {row.layers} layers."
+        yield Finding(question, row.domain, "yes" if row.falls else "no", detail)
+
+
+def _shown(summary: pd.DataFrame) -> pd.DataFrame:
+    headings = {"passing": "layers passing H3", "layers": "of"}
+    return summary.drop(columns="falls").rename(columns=headings)
+
+
+def precision_curve(ax: Axes, steps: pd.DataFrame, **look: Any) -> Axes:
+    """One measure's median and range over the primary layers, each scaled to a mean of one."""
+    steps = steps[steps["primary"] & np.isfinite(steps["precision"])]
+    logs = np.log(steps["precision"])
+    relative = np.exp(logs - logs.groupby(steps["layer"]).transform("mean"))
+    curve = relative.groupby(steps["midpoint"]).agg(y="median", y_low="min", y_high="max")
+    style.band(ax, curve.reset_index(), "midpoint", "y", markersize=3, **look)
+    ax.set(xlabel="magnitude", ylabel="relative precision")
+    return ax
+
+
+@style.applied()
+def figure(tables: Tables) -> style.Figure:
+    domains = tables["precision"]["domain"].unique()
+    figure, axes = style.grid("Precision: how close are neighbouring magnitudes?", 2, len(domains))
+    for domain, (top, bottom) in zip(domains, axes.T, strict=True):
+        for index, (measure, label) in enumerate(MEASURES.items()):
+            which, look = {"domain": domain, "measure": measure}, style.series(index)
+            if len(layers := rows(tables, "precision", **which)):
+                precision_curve(top, rows(tables, "precision_steps", **which), label=label, **look)
+                bottom.plot(layers["layer"], layers["rho"], markersize=3, **look)
+        style.magnitude_axis(top, rows(tables, "precision_steps", domain=domain)["midpoint"])
+        layers = rows(tables, "precision", domain=domain)
+        style.log_axis(top, "y")
+        top.set_title(domain, fontweight="bold")
+        style.layer_axis(bottom, layers["layer"][layers["primary"]])
+        bottom.axhline(0, color=style.GREY, linewidth=0.8)
+        bottom.set(ylabel="gradient (Spearman rho)", ylim=(-1, 1))
+    return style.legend_below(figure)
+
+
+EXPERIMENT = Experiment(
+    name="paper_precision",
+    stage="precision",
+    needs=(listed_probes.EXPERIMENT,),
+    analyse=analyse,
+    tables=("precision", "precision_steps", "precision_summary"),
+    findings=findings,
+    sections=(
+        Section(
+            "C. Precision",
+            "Raw precision is one over the distance between neighbouring probes, so it depends on "
+            "how the probes are spaced. Per log step, its exponent is 1 under a linear code. It "
+            "is 0 under a log code, but also if all neighbours are equally far apart. The upper "
+            "panels show the median and range of the primary layers; the table averages them.",
+            table="precision_summary",
+            show=_shown,
+            draw=figure,
+            figure="precision",
+        ),
+    ),
+)

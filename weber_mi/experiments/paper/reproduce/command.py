@@ -1,0 +1,126 @@
+"""`weber-mi reproduce`: the paper's raw data through the same analyses as a fresh run."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from weber_mi.analyses.paper.precision import gradient
+from weber_mi.core.errors import InputError
+from weber_mi.core.progress import Step
+from weber_mi.core.tables import Tables
+from weber_mi.corpus import figure as corpus_figure
+from weber_mi.corpus.counts import read_counts
+from weber_mi.corpus.fits import corpus
+from weber_mi.experiments.catalogue import EXPERIMENTS
+from weber_mi.experiments.paper.power import power
+from weber_mi.experiments.paper.precision import h3_layers
+from weber_mi.experiments.paper.reproduce import importer
+from weber_mi.experiments.paper.reproduce.claims import check_claims
+from weber_mi.figures.page import Block, page
+from weber_mi.hooks.sources import ALIASES
+from weber_mi.runs.analysis import analyse
+from weber_mi.runs.compare import side_by_side
+from weber_mi.runs.experiment import complete
+from weber_mi.runs.folder import Manifest, ModelRecord, Run, earlier_run, versions
+from weber_mi.runs.outputs import OutputFolder, render
+from weber_mi.runs.settings import Settings
+from weber_mi.stimuli.domain import PAPER_DOMAINS
+from weber_mi.stimuli.probes import probes
+
+ORIGIN = "github.com/synthiumjp/weber"
+PRIMARY = ("llama_instruct", "mistral_instruct")
+_COUNTS = "results/appendix_e/corpus_magnitude_distribution.json"
+
+
+def reproduce(repo: Path, out: Path, step: Step = nullcontext, **resampling: int) -> pd.DataFrame:
+    """Write a run folder for each model, their comparison, and the claims table it returns."""
+    folder = OutputFolder(out, "reproduce")
+    with step("reading the paper's data"):
+        found = {model: importer.measurements(repo, model) for model in importer.MODELS}
+        counts = read_counts(repo / _COUNTS) if (repo / _COUNTS).exists() else None
+        qwen_h3 = _qwen_h3(repo)
+    runs = {m: _empty_run(m, out / m.folder, data, resampling) for m, data in found.items() if data}
+    if not runs:
+        raise InputError(f"{repo} holds none of the paper's results. Give a clone of {ORIGIN}.")
+
+    analysed = {}
+    for model, run in runs.items():
+        with step(model.folder):
+            run.fill(found[model])
+            analysed[model.folder] = (run, analyse(run, EXPERIMENTS))
+    with step("comparison and claims"):
+        _, files, sections = side_by_side(analysed, PRIMARY, complete(EXPERIMENTS))
+        sources = {name: {**tables} for name, (_, tables) in analysed.items()}
+        sources.setdefault("qwen25_7b", {}).update(qwen_h3)
+        sources["power"] = {"power": power(simulations=1000)}
+        if counts is not None:
+            result = corpus(counts)
+            sources["corpus"] = tables = result.tables()
+            files |= render(tables, [(corpus_figure.NAME, corpus_figure.figure(tables))])
+            sections.append(Block("Figure 6", " ".join(result.summary()), corpus_figure.NAME))
+        claims = check_claims(sources)
+        files |= render({"claims": claims}, [])
+        facts = {"Data": f"Jon-Paul Cacioli's raw results, {ORIGIN}. No model was run."}
+        facts |= {name: f"its own report is {name}/report.html" for name in analysed}
+        sections = [*_claim_sections(claims, ["differs"]), *sections]
+        sections += _claim_sections(claims, ["agrees", "not_checked"])
+        files["report.html"] = page("The paper's results, recomputed", facts, sections, files)
+        folder.publish(files)
+    return claims
+
+
+def _empty_run(
+    model: importer.PaperModel, path: Path, data: dict[str, Any], resampling: dict[str, int]
+) -> Run:
+    name, commit = ALIASES[model.alias]
+    # Not the bare commit, so that a fresh run of that model can't be mixed into this folder.
+    revision = f"published-{commit or model.alias}"
+    earlier = earlier_run(path, name, revision)
+    steered = any(each.startswith("steering/") for each in data)
+    manifest = Manifest(
+        settings=Settings(model=model.alias, domains=PAPER_DOMAINS).model_copy(update=resampling),
+        model=ModelRecord(
+            id=name,
+            revision=revision,
+            label=model.folder,
+            dtype="float16",
+            device="the author's GPU",
+            chat_template=model.chat,
+            architecture=model.architecture,
+        ),
+        versions=versions(),
+        imported_from=ORIGIN,
+        notes=[*model.notes, *([importer.MISPLACED] if steered else [])],
+        outputs=earlier.manifest.outputs if earlier else [],
+    )
+    return Run(path, manifest)
+
+
+def _qwen_h3(repo: Path) -> Tables:
+    """Of Qwen's geometry, only the distances between neighbours were published."""
+    path = repo / importer.QWEN_FOLDER / "paradigm_c_results.json"
+    if not path.exists():
+        return {}
+    values = probes("numerical").items["value"].to_numpy()
+    with importer.explained(path):
+        layers = [np.array(layer["raw_precision"]) for layer in importer.read_json(path)["layers"]]
+        table = pd.DataFrame(gradient((values[:-1] + values[1:]) / 2, y) for y in layers)
+    return {"h3": h3_layers(table.assign(domain="numerical", measure="raw")).reset_index()}
+
+
+def _claim_sections(claims: pd.DataFrame, statuses: list[str]) -> list[Block]:
+    headings = {"differs": "that differ", "agrees": "that agree", "not_checked": "not checked"}
+    sections = []
+    for status in statuses:
+        table = claims[claims["status"] == status].drop(columns="status")
+        table["recomputed"] = table["recomputed"].map(_four_digits, na_action="ignore")
+        text = f"{len(table)} of the {len(claims)} printed numbers that we looked at."
+        sections.append(Block(f"Numbers {headings[status]}", text, table=table))
+    return sections
+
+
+def _four_digits(value: float) -> str:
+    return f"{value:.4g}" if value < 1e4 else f"{value:.0f}"

@@ -1,0 +1,31 @@
+"""`wm.plot`: the figure that the report would draw of a result."""
+
+from weber_mi.core.errors import InputError
+from weber_mi.core.tabular import Result
+from weber_mi.experiments import causal, code, heads, verdicts
+from weber_mi.experiments.paper import behaviour, geometry, precision, steering
+from weber_mi.figures.style import Figure
+
+# By the name of a result's first table.
+_FIGURES = {
+    "verdicts": verdicts.verdicts_figure,
+    "accounts": code.rivals_figure,
+    "shifts": causal.shifts_figure,
+    "heads": heads.patching_figure,
+    "patching": heads.patching_figure,
+    "geometry": geometry.figure,
+    "behaviour": behaviour.figure,
+    "precision": precision.figure,
+    "steering": steering.figure,
+}
+
+
+def plot(result: Result) -> Figure:
+    """A matplotlib figure of the result of an analysis, or of patching."""
+    if not isinstance(result, Result):
+        raise InputError(
+            f"There is no plot of a {type(result).__name__}. Pass the result of an analysis, such "
+            "as wm.geometry(activations), wm.behaviour(trials) or wm.effects(shifts)."
+        )
+    tables = result.tables()
+    return _FIGURES[next(iter(tables))](tables)

@@ -1,0 +1,1 @@
+"""Activations, distances and trials that were measured elsewhere."""

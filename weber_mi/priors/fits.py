@@ -1,0 +1,120 @@
+"""How far do one model's code and thresholds follow the distribution that it was trained on?
+
+Each prediction says that the code's slope, and so the inverse of the threshold, goes as the
+density to some `power`. For a power law, the code's exponent is then 1 - power * alpha.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+from scipy.interpolate import CubicSpline
+from scipy.optimize import minimize
+
+from weber_mi.analyses.accounts import surface
+from weber_mi.analyses.ratio import ratio_tables
+from weber_mi.core.activations import Distances
+from weber_mi.core.estimate import Estimate
+from weber_mi.core.tabular import Trials
+from weber_mi.priors.stimuli import NUMBERS, Prior
+from weber_mi.stats.jackknife import pairs_among
+from weber_mi.stats.linked import Pairs, PartialRegression
+from weber_mi.stats.mantel import spearman
+from weber_mi.stats.scaling import FREE_BOUNDS, differences, fit_power
+from weber_mi.stimuli.pairs import JITTER
+
+PREDICTIONS = {"efficient coding": 1.0, "square root": 0.5, "no dependence": 0.0}
+FEWEST_SIGHTINGS = 10
+"""A number that training is expected to show less often is still mostly its random start."""
+WEAKEST_ORDER = 0.1
+_POWERS = (-1.0, 2.0)
+_KNOTS = 9
+
+
+def seen(
+    values: Float[np.ndarray, " item"], prior: Prior, examples: int
+) -> Bool[np.ndarray, " item"]:
+    return examples * np.interp(values, NUMBERS, prior.density) >= FEWEST_SIGHTINGS
+
+
+class CodeFit:
+    """Fits to the cosine distances among the numbers that were seen, as the verdicts make them."""
+
+    def __init__(self, distances: Distances, prior: Prior, examples: int) -> None:
+        kept = seen(distances.values, prior, examples)
+        self.prior, self.values = prior, distances.values[kept]
+        self.cosine = distances.cosine[:, pairs_among(kept)]
+        self.headline = int(distances.items["n_tokens"].max() > 1)
+        """The first layer that can hold the whole number: digits need a block to be joined."""
+        self.beyond = PartialRegression(surface(distances.items[kept]))
+
+    def table(self, layers: Iterable[int] | None = None) -> pd.DataFrame:
+        """A row for each layer. No scale is fitted unless the order is clear."""
+        rows = []
+        for layer in range(len(self.cosine)) if layers is None else layers:
+            observed = self.cosine[layer]
+            order = self.beyond.order(observed, differences(self.values))
+            exponent = power = Estimate.refused("the code is not ordered")
+            if ordered := order.low > WEAKEST_ORDER:
+                exponent, power = self.beyond.exponent(observed, self.values), self._power(observed)
+            straight = fit_power(observed[None], self.values, FREE_BOUNDS).exponent[0]
+            rows.append(
+                {"layer": layer, "headline": layer == self.headline, "items": len(self.values)}
+                | order.columns("order")
+                | {"ordered": ordered}
+                | {"exponent": exponent.value, "exponent_status": exponent.status}
+                | {"power": power.value, "power_status": power.status}
+                | {"straight_exponent": straight if ordered else np.nan}
+                | {
+                    f"rho_{name}": spearman(observed[None], differences(scale))[0]
+                    for name, scale in (("log", np.log(self.values)), ("linear", self.values))
+                }
+            )
+        return pd.DataFrame(rows)
+
+    def line(self) -> pd.DataFrame:
+        """The rising line of straight pieces that fits best, which knows nothing of the prior."""
+        knots, observed = (
+            np.linspace(self.values[0], self.values[-1], _KNOTS),
+            self.cosine[self.headline],
+        )
+
+        def places(log_rises: Float[np.ndarray, " piece"]) -> Float[np.ndarray, " knot"]:
+            return np.r_[0, np.exp(log_rises).cumsum()] / np.exp(log_rises).sum()
+
+        def misfit(log_rises: Float[np.ndarray, " piece"]) -> float:
+            scale = np.interp(self.values, knots, places(log_rises))
+            return np.log(self.beyond.misfit(observed, scale)[0])
+
+        start = np.zeros(_KNOTS - 1)
+        # A faint code changes the misfit so little that a loose search would never leave its start.
+        options = {"eps": 1e-5, "ftol": 1e-7, "gtol": 1e-6}
+        best = minimize(misfit, start, bounds=[(-5, 5)] * len(start), options=options)
+        predicted = {}
+        for name, power in PREDICTIONS.items():
+            line = np.interp(knots, NUMBERS, self.prior.line(power))
+            predicted[name.replace(" ", "_")] = (line - line[0]) / np.ptp(line)
+        return pd.DataFrame({"value": knots, "place": places(best.x), **predicted})
+
+    def _power(self, observed: Pairs) -> Estimate:
+        if not np.ptp(self.prior.density):
+            return Estimate.refused("all the predictions agree on a uniform prior")
+        coarse, fine = np.linspace(*_POWERS, 19), np.linspace(*_POWERS, 3001)
+        scales = (np.interp(self.values, NUMBERS, self.prior.line(each)) for each in coarse)
+        fits = [self.beyond.misfit(observed, scale)[0] for scale in scales]
+        best = float(fine[CubicSpline(coarse, fits)(fine).argmin()])
+        return Estimate(best, status="at_bound" if best in _POWERS else "ok")
+
+
+def threshold(trials: Trials, prior: Prior) -> dict[str, Any]:
+    """The Weber fraction of a task with one baseline, and the difference that it stands for."""
+    fit, baseline = ratio_tables(trials)["formats"].iloc[0], trials.table["baseline"].iloc[0]
+    near = pd.Series(NUMBERS / baseline).between(*JITTER)
+    return (
+        {"baseline": baseline, "density": prior.density[near].mean()}
+        | {"threshold": fit["weber_fraction"] * baseline}
+        | Estimate.of(fit, "weber_fraction").columns("weber_fraction")
+        | fit[["accuracy", "status", "note"]].to_dict()
+    )

@@ -1,0 +1,63 @@
+"""From the runs of a study's models to its tables, figures and report."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from weber_mi.core.tables import Tables, stack
+from weber_mi.figures.page import page
+from weber_mi.priors import figures
+from weber_mi.priors import summary as priors_summary
+from weber_mi.priors.fits import CodeFit, threshold
+from weber_mi.priors.stimuli import BATCH, NUMBERS
+from weber_mi.priors.study import SKILL, TrainingConfig, side_by_side
+from weber_mi.runs.folder import open_run
+from weber_mi.runs.outputs import OutputFolder, render
+
+
+def conclude(
+    configs: Sequence[TrainingConfig], out: Path, folder: OutputFolder, workers: int | None = None
+) -> tuple[Tables, list[str]]:
+    """Analyse the study in `out` and write its outputs. Returns the tables and the warnings."""
+    tables = stack(side_by_side(model_tables, configs, out, workers))
+    tables["summary"] = priors_summary.summary(tables["priors"])
+    tables["predictions"] = priors_summary.predictions(tables)
+    warnings, first = list(priors_summary.cautions(tables)), configs[0]
+    if (seeds := tables["priors"]["seed"].nunique()) < 3:
+        warnings.append("With fewer than three seeds, the intervals are too wide to decide much.")
+    manifest = open_run(out / "runs" / first.name).manifest
+    facts = {
+        "Models": f"{len(configs)}, each a {manifest.model.architecture}",
+        "Training": f"{first.steps:,} steps of {BATCH} examples, on {NUMBERS[0]}-{NUMBERS[-1]}",
+        "Intervals": f"Student's t over {seeds} seeds",
+        "Software": ", ".join(f"{name} {v}" for name, v in manifest.versions.items()),
+    }
+    files = render(tables, figures.figures(tables))
+    sections = figures.sections(tables, files)
+    title = "Does the code follow the training distribution?"
+    folder.publish(files | {"report.html": page(title, facts, sections, files, warnings=warnings)})
+    return tables, warnings
+
+
+def model_tables(config: TrainingConfig, out: Path) -> Tables:
+    skills = json.loads((out / "models" / config.name / SKILL).read_bytes())
+    parts: list[Tables] = []
+    for step in config.saves:
+        run, skill = open_run(out / "runs" / config.at(step)), skills[str(step)]
+        distances = run[f"activations/{config.task}"].distances()
+        # The same probes at every step, so that a change is one in the code.
+        code = CodeFit(distances, config.prior, config.steps * BATCH)
+        layers = code.table(None if step == config.steps else [code.headline])
+        layers = layers.assign(skill=skill, learned=skill >= priors_summary.LEARNED)
+        parts.append({"formation": layers[layers["headline"]].assign(step=step)})
+        found = [threshold(run[name], config.prior) for name in run.names("trials")]
+        parts.append({"thresholds": pd.DataFrame(found).assign(step=step)})
+
+    parts.append({"priors": layers.assign(probes=len(distances.items))})
+    if layers["ordered"][code.headline]:
+        parts.append({"number_lines": code.line()})
+    index = {"model": config.name, "prior": config.prior.name, "alpha": config.prior.alpha}
+    index |= {"task": config.task, "tokens": config.tokens, "seed": config.seed}
+    return {name: pd.DataFrame({**index, **table}) for name, table in stack(parts).items()}

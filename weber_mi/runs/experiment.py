@@ -1,0 +1,179 @@
+"""What an experiment consists of. A run is a loop over a list of them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from weber_mi.core.errors import InputError
+from weber_mi.core.tables import DeclaredTables, Tables
+from weber_mi.runs.folder import Run
+from weber_mi.runs.keys import matches, parse_key
+from weber_mi.runs.measurement import Measurement
+
+
+class Finding(NamedTuple):
+    """One answer in words, for the report and the terminal. It restates a row of a table.
+
+    Args:
+        question: What was asked. Findings with the same question are listed together.
+        subject: The domain or task that the answer is about.
+        short: The answer, in a few words.
+        detail: A sentence or two of evidence.
+
+    Example:
+        >>> finding = wm.Finding("Is it round?", "numerical", "yes", "Tens are 3 times likelier.")
+    """
+
+    question: str
+    subject: str
+    short: str
+    detail: str = ""
+
+
+def _whole(table: pd.DataFrame) -> pd.DataFrame:
+    return table
+
+
+def _nothing(*given: Any) -> Any:
+    return {}
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of the report: a heading, an explanation, and a figure, a table or both.
+
+    Args:
+        title: The heading.
+        text: How to read it.
+        table: The table that it is about. A run without that table has no such section.
+        show: Picks the rows and columns to print, or is None to print none. Columns `x`, `x_low`
+            and `x_high` are printed as one.
+        draw: From the tables to a matplotlib figure, or None if there is nothing to draw.
+        figure: The figure's name in `figures/`. By default it is the table's.
+        html: From the tables to markup of its own, for a part that is interactive.
+        by_model: The tables get a first column `model`, and `compare` shows the section too.
+
+    Example:
+        >>> section = wm.Section("Round numbers", "How much likelier a ten is.", "roundness")
+    """
+
+    title: str
+    text: str
+    table: str
+    show: Callable[[pd.DataFrame], pd.DataFrame] | None = _whole
+    draw: Callable[[Tables], Figure | None] | None = None
+    figure: str | None = None
+    html: Callable[[Tables], str] | None = None
+    by_model: bool = False
+
+
+class Compared(NamedTuple):
+    """Runs by name, their tables stacked under a column `model`, and the runs that decide."""
+
+    runs: Mapping[str, Run]
+    tables: Tables
+    primary: Sequence[str]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Experiment:
+    """What to measure, which tables to make of it, and what the report says of those.
+
+    Each function sees the measurements and tables of this experiment and of those that it `needs`,
+    and no others. analyses/own_experiment.py is an example to copy.
+
+    Args:
+        name: Tells it from the run's other experiments.
+        stage: Its name for `--only`. Without one, it is measured whenever it is in the run.
+        by_default: False if it is measured only when its stage is named, or another needs it.
+        needs: The experiments that it reads. They are measured and analysed first.
+        measure: From the run to its `Measurement`s.
+        adopts: Patterns such as "trials/*/*". An imported measurement with such a name is its own.
+        analyse: From the run, and the tables of its needs, to its own tables by name.
+        tables: The names of the tables that it owns. Any other name is an error.
+        typeset: Those of them that are also written as LaTeX.
+        compare: From several runs to the tables that only `weber-mi compare` has.
+        findings: From the tables to `Finding`s. They word a decision and never make one.
+        cautions: From the run and the tables to sentences that should make a reader careful.
+        facts: From the run to what the report says about how this was measured.
+        sections: Its parts of the report.
+
+    Example:
+        >>> def count(run, tables):
+        ...     return {"domains": pd.DataFrame({"domain": run.domains})}
+        >>> mine = wm.Experiment(name="domains", analyse=count, tables=("domains",))
+    """
+
+    name: str
+    stage: str | None = None
+    by_default: bool = True
+    needs: Sequence["Experiment"] = ()
+    measure: Callable[[Run], Iterable[Measurement]] = _nothing
+    adopts: Sequence[str] = ()
+    analyse: Callable[[Run, Tables], Tables] = _nothing
+    tables: Sequence[str] = ()
+    typeset: Sequence[str] = ()
+    compare: Callable[[Compared], Tables] = _nothing
+    findings: Callable[[Tables], Iterable[Finding]] = _nothing
+    cautions: Callable[[Run, Tables], Iterable[str]] = _nothing
+    facts: Callable[[Run], Mapping[str, str]] = _nothing
+    sections: Sequence[Section] = ()
+
+    def __repr__(self) -> str:
+        return f"<Experiment {self.name}>"
+
+
+def visible_run(experiment: Experiment, run: Run) -> Run:
+    """A copy of the run that lists only the measurements that an experiment may read."""
+    readable, manifest = (experiment, *experiment.needs), run.manifest
+    names = {each.name for each in readable}
+    patterns = [pattern for each in readable for pattern in each.adopts]
+    files = {}
+    for name, file in manifest.measurements.items():
+        key = parse_key(name)
+        owner = manifest.owners.get(name)
+        if owner in names or (owner is None and any(matches(key, each) for each in patterns)):
+            files[name] = file
+    return Run(run.path, manifest.model_copy(update={"measurements": files}, deep=True))
+
+
+def visible_tables(experiment: Experiment, tables: Tables) -> Tables:
+    """The tables that an experiment may read. Asking for any other is an error."""
+    declared = [name for each in (experiment, *experiment.needs) for name in each.tables]
+    return DeclaredTables(tables, declared)
+
+
+def checked_tables(experiment: Experiment, made: Tables) -> Tables:
+    if strays := [name for name in made if name not in experiment.tables]:
+        raise InputError(
+            f"The experiment {experiment.name!r} made the table {strays[0]!r}, but owns only "
+            f"{list(experiment.tables)}. Correct the name, or add it to `tables`."
+        )
+    return made
+
+
+def needs_first(experiments: Iterable[Experiment]) -> list[Experiment]:
+    """The experiments and all that they need, each after its needs."""
+    ordered: list[Experiment] = []
+    for experiment in experiments:
+        for each in (*needs_first(experiment.needs), experiment):
+            if each not in ordered:
+                ordered.append(each)
+    return ordered
+
+
+def complete(experiments: Sequence[Experiment]) -> list[Experiment]:
+    """The experiments as listed, and then their other needs. No two may share a name or table."""
+    every = list(dict.fromkeys([*experiments, *needs_first(experiments)]))
+    owners: dict[str, Experiment] = {}
+    for each in every:
+        for claim in (f"name {each.name!r}", *(f"table {name!r}" for name in each.tables)):
+            if owners.setdefault(claim, each) is not each:
+                raise InputError(
+                    f"The experiments {owners[claim].name!r} and {each.name!r} both have the "
+                    f"{claim}. Rename one."
+                )
+    return every

@@ -1,0 +1,39 @@
+"""How the cache of a run by release 0.1 is found again, so that it resumes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from weber_mi.runs.folder import Stored
+from weber_mi.runs.measurement import Measurement
+from weber_mi.stimuli.comparisons import Comparisons
+from weber_mi.stimuli.probes import Probes
+
+_ADOPTED = ("activations", "distances", "scores", "trials", "steering")
+"""The digests of that release's other measurements left out some of what they depend on."""
+
+
+def former_description(measurement: Measurement) -> list[str] | None:
+    """What release 0.1 hashed of a measurement, if its file can be trusted."""
+    ours = getattr(measurement.function, "__module__", "").startswith("weber_mi.")
+    if not ours or measurement.key.kind not in _ADOPTED:
+        return None
+    return [
+        part.to_csv(lineterminator="\n") if isinstance(part, pd.DataFrame) else repr(part)
+        for part in _former_inputs(measurement)
+    ]
+
+
+def _former_inputs(measurement: Measurement) -> Iterator[Any]:
+    for name, value in measurement.arguments.items():
+        if isinstance(value, Probes):
+            yield from (value.table, value.items)
+        elif isinstance(value, Comparisons):
+            yield from (value.table, value.continuation)
+            if measurement.key.kind == "steering":
+                yield value.towards
+        elif isinstance(value, Stored):
+            yield value.file.name
+        elif name not in ("method", "layer"):  # Those two are in the key.
+            yield value
