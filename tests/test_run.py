@@ -102,7 +102,7 @@ def test_a_random_model_gets_no_weber_fraction(full_run):
 def test_a_random_model_gets_no_yes(full_run):
     run = wm.open_run(full_run)
     table = run.table("verdicts")
-    assert len(table) == 20 and set(table.answer) == {"no", "cannot_tell"}
+    assert len(table) == 32 and set(table.answer) == {"no", "cannot_tell"}
     assert table.query("question in ('learned', 'causal')").effect_low.notna().all()
     twins = [run[name].cosine[1, 0] for name in run.names("distances/numerical/twins")]
     assert len(set(twins)) == 3 and "frequency" in set(run.table("accounts").account)

@@ -10,7 +10,6 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression, RidgeCV
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 
@@ -20,9 +19,8 @@ from conftest import ROOT
 from weber_mi.analyses.accounts import ACCOUNTS
 from weber_mi.analyses.planted import CODES, of_account, plant, saturating
 from weber_mi.analyses.summaries import summarise
-from weber_mi.stats import choices, held_out, intervals, jackknife
+from weber_mi.stats import held_out, intervals, jackknife
 from weber_mi.stats.linked import PartialRegression
-from weber_mi.stimuli.edits import Dose
 
 DENSE = wm.probes("numerical", dense=True)
 ITEMS = DENSE.items.query("format == 'digits'")
@@ -220,70 +218,6 @@ def test_an_account_that_gives_no_distances_is_refused():
         wm.rivals(planted.activations(np.log), {"signed": lambda a, b: a.value - b.value})
 
 
-def test_the_choice_model_equals_a_probit_where_nothing_lapses():
-    rng = np.random.default_rng(3)
-    x, side = rng.normal(size=4000), rng.choice([-1.0, 1.0], 4000)
-    first = 2 * x + 0.5 - 0.3 * side + rng.normal(size=4000) > 0
-    ours = choices.fit_choices(x, side, first)
-    theirs = sm.Probit(first, np.column_stack([x, 1 + 0 * x, side])).fit(disp=0)
-    np.testing.assert_allclose([ours.slope, ours.bias, ours.side_bias], theirs.params, atol=0.05)
-    assert 0 <= ours.log_likelihoods.sum() - theirs.llf + 1e-3 < 2
-    area = choices.auc(x.round(), first, np.arange(4000)).value
-    assert area == pytest.approx(roc_auc_score(first, x.round()))
-
-
-@pytest.mark.parametrize("lapse", [0, 0.1])
-def test_choices_that_are_a_step_leave_the_threshold_open(lapse):
-    rng = np.random.default_rng(0)
-    x = rng.choice([-1, -0.5, -0.2, -0.01, 0.4, 0.7, 1], 700)
-    first = (x > 0.2) ^ (rng.random(700) < lapse * (abs(x) == 1))
-    step = choices.fit_choices(x, 0 * x, first).threshold(np.arange(700))
-    assert step.high / step.low > 100
-    noisy = x + rng.normal(0, 0.3, 700) > 0.2
-    graded = choices.fit_choices(x, 0 * x, noisy).threshold(np.arange(700))
-    assert graded.low < 0.6745 * 0.3 < graded.high < 2 * graded.low
-
-
-def test_weber_fractions_by_format_see_through_a_bias_and_can_refuse():
-    def fractions(fraction, task="cross_format", sign=1):
-        observer = planted.observer(
-            lambda a, b: sign * planted.weber(fraction, 0.6)(a, b),
-            wm.comparisons("numerical", task),
-        )
-        return wm.verdicts(trials=[observer]).support["formats"]
-
-    for table in (fractions(0.3), fractions(0.3, "smaller", -1)):
-        assert len(table) == 5 and table.weber_fraction.median() == pytest.approx(0.3, abs=0.05)
-    assert set(fractions(0.015).note) == {"the threshold is below the tested ratios"}
-    assert fractions(20).weber_fraction.isna().all()
-
-
-@pytest.mark.parametrize("lapses", [0, 0.01])
-@pytest.mark.parametrize("domain", ["numerical", "temporal", "spatial"])
-def test_a_model_at_ceiling_shows_neither_ratio_nor_difference(domain, lapses):
-    for seed in range(3):
-        table = wm.comparisons(domain, seed=seed).table
-        slips = np.where(np.random.default_rng(seed).random(len(table)) < lapses, -3, 3)
-        trials = planted.answering(table, slips * np.sign(table.value_a - table.value_b))
-        assert "close pairs" in wm.verdicts(trials=trials).table.evidence[3]
-
-
-def test_a_dose_that_rounding_would_alter_is_not_applied():
-    _, dose = Dose.both_signs("+40 minutes", {"minutes": 60})
-    assert dose.applied("2 hours", 7200) is None
-    assert dose.applied("15 minutes", 900)[:2] == ("55 minutes", 3300)
-
-
-def test_a_model_that_prefers_the_larger_whatever_is_asked_gets_no_yes():
-    larger = planted.observer(planted.weber(0.25))
-    for sign, expected in {-1: "yes", 1: "cannot_tell"}.items():
-        task = wm.comparisons("numerical", "smaller")
-        smaller = planted.observer(lambda a, b, s=sign: s * planted.weber(0.25)(a, b), task)
-        result = wm.verdicts(trials=[larger, smaller])
-        assert answers(result)["ratio_dependent"] == expected
-        assert "asked for the smaller" in result.table.evidence[3]
-
-
 def test_activations_are_selected_and_converted():
     acts = planted.activations(np.log)
     some = acts.select(layer=[1, 3], value=slice(10, 20), carrier=2)
@@ -293,8 +227,8 @@ def test_activations_are_selected_and_converted():
     np.testing.assert_array_equal(row.to_numpy()[0], acts.states[3, 10, 2])
     np.testing.assert_array_equal(some.select(layer=3).states, acts.states[3:4, 9:12, 2:3])
     assert wm.geometry(acts.select(value=slice(10, None)), permutations=9).rdm.value_a.min() == 10
-    with pytest.raises(wm.InputError, match="needs every layer"):
-        wm.geometry(some)
+    one, every = (wm.geometry(each, permutations=9).table for each in (acts.select(layer=1), acts))
+    np.testing.assert_allclose(one.rho, every.query("layer == 1").rho)
     with pytest.raises(wm.InputError, match="no value 11"):
         acts.select(value=[10, 11])
     hostile = replace(acts, model="<b>", probes=acts.probes.assign(token="<script>"))

@@ -34,7 +34,7 @@ from .runs.keys import Key as Key
 from .runs.measurement import Measurement as Measurement
 from .stimuli.comparisons import Comparisons as Comparisons
 from .stimuli.comparisons import comparisons as comparisons
-from .stimuli.designs import Task as Task
 from .stimuli.domain import Domain as Domain
 from .stimuli.probes import Probes as Probes
 from .stimuli.probes import probes as probes
+from .stimuli.tasks import Task as Task

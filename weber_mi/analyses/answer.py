@@ -15,16 +15,20 @@ QUESTIONS = {
     "logarithmic": "Is it the log, rather than another compressive code?",
     "ratio_dependent": "Do choices follow the ratio rather than the difference?",
     "causal": "Does steering move the answer as pushed, both ways, beyond control directions?",
+    "webers_law": "Does the difference needed to tell two magnitudes apart grow in proportion?",
+    "crosses_units": "Is a magnitude placed alike whichever unit it is written in?",
+    "crosses_formats": "Do digits and number words share one code?",
 }
 
 
 class Answer(NamedTuple):
-    """`measure` names the `effect`, and `evidence` is one sentence."""
+    """`measure` names the `effect`, and `layers` are those that the answer is about, if any."""
 
     answer: Literal["yes", "no", "cannot_tell"]
     evidence: str
     measure: str = ""
     effect: Estimate = Estimate(nan)
+    layers: str = ""
 
 
 UNMEASURED = Answer("cannot_tell", "What this needs was not measured.")
@@ -42,6 +46,6 @@ def answer_table(domain: str, answers: Mapping[str, Answer]) -> pd.DataFrame:
     return pd.DataFrame(
         {"domain": domain, "question": question, "answer": each.answer, "measure": each.measure}
         | each.effect.columns("effect")
-        | {"evidence": each.evidence}
+        | {"evidence": each.evidence, "layers": each.layers}
         for question, each in answers.items()
     )

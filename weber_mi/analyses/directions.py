@@ -93,7 +93,8 @@ def fit_curve(activations: Activations, *, layer: int, degree: int | None = None
 
 def _centroids(activations: Activations, layer: int, method: str) -> tuple[Points, dict[str, Any]]:
     """With what every code records of where it comes from."""
-    site(layer, activations.n_blocks)
+    if activations.layers is None:
+        site(layer, activations.n_blocks)
     centroids = activations.centroids(layer)
     if not _varies(centroids):
         raise InputError(f"All magnitudes have the same state at layer {layer}. Use a later layer.")
@@ -113,7 +114,7 @@ def direction_table(data: Activations | Distances) -> pd.DataFrame:
     distances = data.distances()
     rows = [
         (data.domain, layer, method, *_quality(coordinates(gaps), axis(data.items), method))
-        for layer, gaps in enumerate(distances.euclidean)
+        for layer, gaps in zip(distances.layer_numbers, distances.euclidean, strict=True)
         if gaps.any()
         for method in METHODS
     ]

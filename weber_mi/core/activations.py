@@ -9,10 +9,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
-from scipy.spatial.distance import pdist
+from jaxtyping import Float, Int
+from scipy.spatial.distance import squareform
 
 from weber_mi.core.errors import InputError
+from weber_mi.core.layers import primary_layers
 
 Metric = Literal["cosine", "euclidean"]
 METRICS: tuple[Metric, ...] = ("cosine", "euclidean")
@@ -20,13 +21,48 @@ METRICS: tuple[Metric, ...] = ("cosine", "euclidean")
 
 def rdm(points: Float[np.ndarray, "item width"], metric: Metric) -> Float[np.ndarray, " pair"]:
     """Distances between all rows, in row-major upper-triangle order."""
-    distances = pdist(points.astype(np.float64), metric)
-    # Identical states must tie. Rounding leaves their cosine distance near 1e-16, which has a rank.
+    # Identical states must tie exactly, and a matrix product may round their rows differently.
+    copies = pd.factorize(np.array([row.tobytes() for row in points], object))[0]
+    distinct = points[np.unique(copies, return_index=True)[1]].astype(np.float64)
+    if metric == "cosine":
+        distinct /= np.linalg.norm(distinct, axis=1, keepdims=True)
+    # Centred, so that a large shared mean doesn't cancel the digits that matter.
+    distinct -= distinct.mean(axis=0)
+    products = distinct @ distinct.T
+    squares = (products.diagonal() + products.diagonal()[:, None] - 2 * products).clip(0)
+    squares = squareform(squares[np.ix_(copies, copies)], checks=False)
+    distances = squares / 2 if metric == "cosine" else np.sqrt(squares)
     return np.where(distances < 1e-12, 0.0, distances)
 
 
+class _ByLayer:
+    """Which layers an array holds: all from 0 up, or those in `layers` after a selection."""
+
+    layers: list[int] | None
+
+    @property
+    def _rows(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def layer_numbers(self) -> Int[np.ndarray, " layer"]:
+        """The layer that each row of the arrays holds."""
+        return np.arange(self._rows) if self.layers is None else np.array(self.layers)
+
+    @property
+    def primary(self) -> list[int]:
+        """The rows that decide the paper's rules: the upper half, or every one of a selection."""
+        return list(primary_layers(self._rows - 1) if self.layers is None else range(self._rows))
+
+    @property
+    def n_blocks(self) -> int:
+        if self.layers is not None:
+            raise InputError("This needs every layer. Select by value or carrier only.")
+        return self._rows - 1
+
+
 @dataclass(frozen=True, eq=False)
-class Distances:
+class Distances(_ByLayer):
     """Representational dissimilarity matrices (RDMs) at layers 0 to `n_blocks`.
 
     `items` has the columns text, value, unit and n_tokens, the most that the item ever took.
@@ -37,10 +73,12 @@ class Distances:
     items: pd.DataFrame = field(repr=False)
     domain: str
     model: str
+    layers: list[int] | None = None
+    """Which layers the arrays hold, if only some were selected."""
 
     @property
-    def n_blocks(self) -> int:
-        return len(self.cosine) - 1
+    def _rows(self) -> int:
+        return len(self.cosine)
 
     @property
     def values(self) -> Float[np.ndarray, " item"]:
@@ -66,13 +104,13 @@ class Distances:
             self.by(metric),
             metric,
             {"model": self.model, "domain": self.domain},
-            {"layer": list(range(self.n_blocks + 1))},
+            {"layer": self.layer_numbers.tolist()},
             self.items[["text", "value"]].to_dict("list"),
         )
 
 
 @dataclass(frozen=True, eq=False)
-class Activations:
+class Activations(_ByLayer):
     """The state at each magnitude's token, at layers 0 to `n_blocks`, in every carrier sentence.
 
     `items` has the columns text, value and unit. `probes` has a row for each item and carrier:
@@ -88,10 +126,8 @@ class Activations:
     """Which layers `states` holds, if `select` has kept only some."""
 
     @property
-    def n_blocks(self) -> int:
-        if self.layers is not None:
-            raise InputError("An analysis needs every layer. Select by value or carrier only.")
-        return len(self.states) - 1
+    def _rows(self) -> int:
+        return len(self.states)
 
     @property
     def values(self) -> Float[np.ndarray, " item"]:
@@ -99,7 +135,7 @@ class Activations:
 
     def centroids(self, layer: int) -> Float[np.ndarray, "item width"]:
         """Each item's mean state over the carriers, upcast before it is summed."""
-        (place,) = _places("layer", self._layers, layer)
+        (place,) = _places("layer", self.layer_numbers, layer)
         return self.states[place].mean(axis=1, dtype=np.float64)
 
     def distances(self) -> Distances:
@@ -118,7 +154,7 @@ class Activations:
         Each is a number or several. `slice(10, 100)` keeps those from 10 to 100. Axes stay.
         """
         carriers = self.probes["carrier"].unique()
-        labels = {"layer": self._layers, "value": self.values, "carrier": carriers}
+        labels = {"layer": self.layer_numbers, "value": self.values, "carrier": carriers}
         layers, items, kept = map(_places, labels, labels.values(), (layer, value, carrier))
         probes = self.probes[
             self.probes["item"].isin(items) & self.probes["carrier"].isin(carriers[kept])
@@ -130,7 +166,7 @@ class Activations:
             probes=probes.assign(item=items.searchsorted(probes["item"])).reset_index(drop=True),
             layers=self.layers
             if len(layers) == len(self.states)
-            else self._layers[layers].tolist(),
+            else self.layer_numbers[layers].tolist(),
         )
 
     def in_digits(self) -> Self:
@@ -160,7 +196,7 @@ class Activations:
     def to_pandas(self) -> pd.DataFrame:
         """A labelled row for each layer and probe, and a column for each dimension."""
         probes = self.probes[["text", "value", "carrier", "token"]]
-        index = pd.DataFrame({"layer": self._layers}).merge(probes, how="cross")
+        index = pd.DataFrame({"layer": self.layer_numbers}).merge(probes, how="cross")
         return pd.DataFrame(
             self.to_numpy().reshape(len(index), -1), pd.MultiIndex.from_frame(index)
         )
@@ -170,18 +206,13 @@ class Activations:
         shown = self.probes.drop(columns=["item", "start", "end"]).to_html(max_rows=10, index=False)
         return f"<p>{escape(f'{self.domain} in {self.model}')}: {shape}</p>{shown}"
 
-    @property
-    def _layers(self) -> np.ndarray:
-        return np.arange(len(self.states)) if self.layers is None else np.array(self.layers)
-
     @cached_property
     def _distances(self) -> Distances:
-        cosine, euclidean = (
-            np.stack([rdm(self.centroids(layer), metric) for layer in range(self.n_blocks + 1)])
-            for metric in METRICS
-        )
+        centroids = map(self.centroids, self.layer_numbers)
+        by_layer = [[rdm(each, metric) for metric in METRICS] for each in centroids]
+        cosine, euclidean = np.stack(by_layer, axis=1)
         items = self.items.assign(n_tokens=self.probes.groupby("item")["n_tokens"].max().to_numpy())
-        return Distances(cosine, euclidean, items, self.domain, self.model)
+        return Distances(cosine, euclidean, items, self.domain, self.model, self.layers)
 
 
 def _digit_items(items: pd.DataFrame) -> int:

@@ -5,6 +5,8 @@ import pandas as pd
 from jaxtyping import Float
 
 NO_LOG = "The log is not among this variable's scales"
+COVARIATE = "covariate_"
+"""Begins the name of each column that holds a user's covariate, in a table of items."""
 NARROW_RANGE = 2.0
 """Where the largest magnitude is less than this times the smallest, all scales are alike."""
 
@@ -29,3 +31,8 @@ def axis(items: pd.DataFrame) -> Float[np.ndarray, " item"]:
 def wide(items: pd.DataFrame) -> bool:
     """Whether the log is tested, over a range in which it differs from a straight line."""
     return "log" in scales(items) and items["value"].max() >= NARROW_RANGE * items["value"].min()
+
+
+def covariates(items: pd.DataFrame) -> dict[str, pd.Series]:
+    """A user's covariates by name. Each holds numbers, or texts that name categories."""
+    return {c.removeprefix(COVARIATE): items[c] for c in items if c.startswith(COVARIATE)}

@@ -11,7 +11,8 @@ from jaxtyping import Float, Int
 from scipy.special import entr
 
 from weber_mi.core.errors import InputError
-from weber_mi.stimuli.domain import Domain, Item, PairDesign, Task
+from weber_mi.stimuli.domain import Domain, Item
+from weber_mi.stimuli.tasks import PairDesign, Task
 
 NUMBERS = np.arange(100, 1000)
 """All have three digits, and even 1/n² shows the rarest of them over ten times in training."""

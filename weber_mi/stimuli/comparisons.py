@@ -11,9 +11,9 @@ import pandas as pd
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Tabular
-from weber_mi.stimuli.designs import SteeringDesign, Task
 from weber_mi.stimuli.domain import PAPER_DOMAINS, PAPER_SEED, Domain, get_domain
 from weber_mi.stimuli.pairs import cells, worded_pairs
+from weber_mi.stimuli.tasks import SteeringDesign, Task
 from weber_mi.stimuli.wording import Expression
 
 Row = dict[str, Any]

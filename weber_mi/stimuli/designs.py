@@ -1,9 +1,7 @@
 """The parts of a domain, as its file gives them."""
 
-import re
 import unicodedata
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -15,10 +13,6 @@ MOST_SENTENCES, MOST_PAIRS = 50, 20_000
 LONGEST_TEXT, LONGEST_SENTENCE = 200, 2000
 EXTREME = 1e60
 """No value is larger than this, or smaller than its inverse: its powers would overflow."""
-
-_DOWNWARDS = re.compile(
-    r"\b(less|least|(small|few|short|cheap|low|light|slow|cold|young|earli|clos|near)e(r|st))\b"
-)
 
 
 def plain(text: str, longest: int = LONGEST_TEXT, allowed: str = "") -> str:
@@ -51,11 +45,12 @@ Size = Annotated[float, Field(gt=1 / EXTREME, lt=EXTREME)]
 
 
 class Item(Spec):
-    """A magnitude as it is written, and its value in the domain's base unit."""
+    """A magnitude as it is written, its value in the domain's base unit, and its covariates."""
 
     text: Text = Field(coerce_numbers_to_str=True)
     value: float
     unit: Text = ""
+    covariates: dict[str, float | Text] = Field({})
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -83,26 +78,6 @@ class Unit(Spec):
         return (self.one or self.many).replace("{n}", "").strip()
 
 
-class PairDesign(Spec):
-    """`per_cell` pairs for each baseline and ratio, of which the first `jittered` vary by 15%.
-
-    Without `baselines`, five are spread over the items' range.
-    """
-
-    baselines: tuple[Size, ...] = ()
-    ratios: tuple[Annotated[float, Field(gt=1, le=1e6)], ...] = Field(min_length=1)
-    per_cell: int = Field(30, ge=1)
-    jittered: int = MOST_PAIRS
-    whole_numbers: bool = False
-    seed_offset: int = 0
-
-    @model_validator(mode="after")
-    def _not_too_many(self) -> Self:
-        if (len(self.baselines) or 5) * len(self.ratios) * self.per_cell > MOST_PAIRS:
-            raise ValueError(f"That makes over {MOST_PAIRS:,} pairs. Lower `per_cell`.")
-        return self
-
-
 class DenseDesign(Spec):
     """`count` magnitudes whose numerals lie from `low` to `high`, for the verdicts.
 
@@ -123,48 +98,4 @@ class DenseDesign(Spec):
         span = self.high - self.low
         if span < 20 or not 1 <= span // self.step <= self.count:
             raise ValueError("From `low` to `high` must be 20 or more, and 1 to `count` steps.")
-        return self
-
-
-class SteeringDesign(Spec):
-    """How a task is steered: the anchor, a question to use instead, and whether at all layers."""
-
-    towards: Literal["largest", "smallest"] = "largest"
-    question: Annotated[str, AfterValidator(lambda q: with_slots(q, "{a}", "{b}"))] | None = None
-    by_layer: bool = False
-
-
-class Task(Spec):
-    """A way of asking. `{a}` and `{b}` in a question are the operands.
-
-    `answer` is what the model should reply with: a letter, the larger operand, or, in a sentence
-    that it continues, a later year than `{a}`. `wording` names how drawn values are written: by
-    default in the domain's units, if it has any. It may be a function from a value to its text,
-    which one operand of each pair then gets. A task that `asks` for the smaller operand checks
-    that the model heeds the question.
-    """
-
-    questions: Sentences
-    answer: Literal["letter", "operand", "later_year"] = "letter"
-    asks: Literal["larger", "smaller"] = "larger"
-    wording: str | Callable[[float], str] | None = None
-    seed_offset: int = 0
-    pairs: PairDesign | None = None
-    """Replaces the domain's pairs."""
-    steering: SteeringDesign | None = None
-
-    @property
-    def continuation(self) -> bool:
-        return self.answer == "later_year"
-
-    @model_validator(mode="after")
-    def _has_slots(self) -> Self:
-        if "asks" not in self.model_fields_set and _DOWNWARDS.search(" ".join(self.questions)):
-            raise ValueError(
-                'A question seems to ask for the smaller value. Say asks = "smaller", or "larger".'
-            )
-        if self.continuation and self.asks == "smaller":
-            raise ValueError("A later_year task can't ask for the smaller. Drop `asks`.")
-        for question in self.questions:
-            with_slots(question, *("{a}", "{b}")[: 1 if self.continuation else 2])
         return self

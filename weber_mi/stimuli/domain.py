@@ -4,41 +4,40 @@ import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 import tomli_w
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from weber_mi.core.errors import InputError, unknown
+from weber_mi.core.scales import COVARIATE
 from weber_mi.files.specs import Spec, explained, read_toml
+from weber_mi.stimuli.defaults import CARRIERS, default_carriers, default_tasks
 from weber_mi.stimuli.designs import (
     DenseDesign,
     Item,
-    PairDesign,
     Sentences,
-    Task,
     Unit,
     plain,
     with_slots,
 )
-from weber_mi.stimuli.items import as_items, check_items, evident_bounds, read_items, unit_of
+from weber_mi.stimuli.items import (
+    as_items,
+    check_items,
+    evident_bounds,
+    item_texts,
+    unit_of,
+)
+from weber_mi.stimuli.tasks import PairDesign, Task
 
 PAPER_SEED = 42
 PAPER_DOMAINS = ("numerical", "temporal", "spatial")
 DEFAULT_DOMAINS = (*PAPER_DOMAINS, "years")
+BUILT_IN_DOMAINS = (*DEFAULT_DOMAINS, "animals")
 _BUILT_IN = Path(__file__).parent / "domains"
-# A space follows each magnitude, since a tokenizer may join a full stop to some numbers only.
-_CARRIERS = (
-    "The value is {x} in this case.",
-    "It came to {x} in the end.",
-    "The report gives {x} as the figure.",
-    "They recorded {x} that day.",
-    "The answer was {x} after all.",
-)
 _SHORT = {"questions": "tasks", "ratios": "pairs"}
-_QUESTION = "Which is {}: A) {{a}} or B) {{b}}? Answer with only A or B."
 
 
 class Domain(Spec):
@@ -51,12 +50,14 @@ class Domain(Spec):
     """
 
     name: str
-    items: Annotated[tuple[Item, ...], BeforeValidator(as_items)]
-    carriers: Sentences = _CARRIERS
+    items: tuple[Item, ...]
+    carriers: Sentences = CARRIERS
     scales: tuple[Literal["linear", "log", "logit"], ...] | None = None
     """By default, all that the values have. Linear is always tested."""
     bounds: tuple[float, float] | None = None
     """The ends of a bounded variable, for the logit."""
+    covariates: tuple[str, ...] = Field((), max_length=10)
+    """Further columns of the items, numbers or categories, that could pass for their magnitude."""
     units: tuple[Unit, ...] = ()
     equivalents: tuple[tuple[str, str], ...] = ()
     """The same magnitude in the base unit and in another, for the unit control."""
@@ -87,7 +88,7 @@ class Domain(Spec):
     def tested(self) -> tuple[str, ...]:
         if self.scales is not None:
             return tuple(dict.fromkeys(("linear", *self.scales)))
-        values = sorted(item.value for item in self.items)
+        values = sorted({item.value for item in self.items})
         if set(np.diff(values)) == {1} and not re.search(
             r"\d", "".join(i.text for i in self.items)
         ):
@@ -101,10 +102,12 @@ class Domain(Spec):
 
     def table(self) -> pd.DataFrame:
         """The items from small to large. Where none has a unit, each takes it from its text."""
-        table = pd.DataFrame(item.model_dump() for item in self.items)
+        table = pd.DataFrame(item.model_dump(exclude={"covariates"}) for item in self.items)
+        for name in self.covariates:
+            table[COVARIATE + name] = [item.covariates[name] for item in self.items]
         if not any(table["unit"]):
             table["unit"] = table["text"].map(unit_of)
-        return self.on_scales(table.sort_values("value", ignore_index=True))
+        return self.on_scales(table.sort_values("value", kind="stable", ignore_index=True))
 
     def on_scales(self, items: pd.DataFrame) -> pd.DataFrame:
         """With the columns by which `core.scales` knows what is tested."""
@@ -136,10 +139,11 @@ class Domain(Spec):
         own, asks = given.pop("questions", None), given.pop("asks", None)
         if asks and not own:
             raise ValueError("`asks` goes with `questions`. Give those, or put it in a task.")
-        asked = {"questions": own or _QUESTION.format("larger"), "steering": {"by_layer": True}}
-        asked |= {"asks": asks} if asks else {}
-        mirror = {"smaller": {"questions": _QUESTION.format("smaller"), "asks": "smaller"}}
-        return {"tasks": {"comparison": asked, **({} if own else mirror)}} | given
+        if "items" in given:
+            given["items"] = as_items(given["items"], given.get("covariates", ()))
+        texts = item_texts(given.get("items"))
+        defaults = {"carriers": default_carriers(texts), "tasks": default_tasks(texts, own, asks)}
+        return defaults | given
 
     @field_validator("carriers")
     @classmethod
@@ -156,6 +160,13 @@ class Domain(Spec):
         if any(callable(task.wording) for task in self.tasks.values()):
             raise ValueError("A function can't be saved with a domain. Give it to wm.comparisons.")
         check_items(self.items, [f"Item {i + 1}" for i in range(len(self.items))])
+        for name in self.covariates:
+            kinds = {type(item.covariates.get(name)) for item in self.items}
+            if kinds not in ({float}, {str}):
+                raise ValueError(
+                    f"The covariate {name!r} must be a number for every item, or a text for every "
+                    "item. Fill it in."
+                )
         for scale in self.tested[1:]:
             if why := self._outside(scale):
                 raise ValueError(f"The {scale} scale can't be tested: {why}.")
@@ -168,11 +179,11 @@ def get_domain(domain: str | Path | Domain) -> Domain:
     """A built-in domain by name, or that of a CSV, .xlsx or TOML file, or a `Domain` itself."""
     if isinstance(domain, Domain):
         return domain
-    if domain in DEFAULT_DOMAINS:
+    if domain in DEFAULT_DOMAINS or (domain in BUILT_IN_DOMAINS and not Path(domain).is_file()):
         return _built_in(domain)
     path = Path(domain).expanduser()
     if not (path.suffix or path.is_file()):
-        error = unknown("domain", str(domain), DEFAULT_DOMAINS)
+        error = unknown("domain", str(domain), BUILT_IN_DOMAINS)
         raise InputError(f"{error} Or give a CSV, .xlsx or TOML file.")
     return _read(path)
 
@@ -186,10 +197,10 @@ def _read(path: Path) -> Domain:
     is_toml = path.suffix.lower() == ".toml"
     content: dict[str, Any] = read_toml(path) if is_toml else {"items": path.name}
     if isinstance(content.get("items"), str):
-        content["items"] = read_items(path.parent / content["items"])
+        content["items"] = path.parent / content["items"]
     if (base := content.pop("extends", None)) is not None:
-        if base not in DEFAULT_DOMAINS:
-            raise unknown(f"domain for {path} to extend:", str(base), DEFAULT_DOMAINS)
+        if base not in BUILT_IN_DOMAINS:
+            raise unknown(f"domain for {path} to extend:", str(base), BUILT_IN_DOMAINS)
         replaced = {"name", *(full for short, full in _SHORT.items() if short in content)}
         content = _built_in(base).model_dump(exclude=replaced, exclude_none=True) | content
     with explained(path):

@@ -16,16 +16,22 @@ from weber_mi.files.text import MIB
 from weber_mi.stimuli.designs import FEWEST_ITEMS, MOST_ITEMS, Item
 
 NUMERAL = r"\d+(?:[.,]\d+|[ '\xa0\u202f]\d{3}(?!\d))*"
+_FIELDS = ("text", "value", "unit")
 _SUMMARIES = ("total", "totals", "grand total", "subtotal", "sum", "mean", "average")
 
 
-def read_items(path: Path) -> list[Item]:
-    """From the columns text and value, and unit if there is one."""
-    table = read_table(path, {"text": (), "value": ()}, {"unit": ("units",)}, 4 * MIB)
+def read_items(path: Path, covariates: Sequence[str] = ()) -> list[Item]:
+    """From the columns text and value, those of the `covariates`, and unit if there is one."""
+    needed = dict.fromkeys(("text", "value", *covariates), ())
+    table = read_table(path, needed, {"unit": ("units",)}, 4 * MIB)
+    others = {
+        name: table.numbers(name) if any(map(readings, table.texts(name))) else table.texts(name)
+        for name in covariates
+    }
     texts = table.texts("text")
     units = table.texts("unit") if "unit" in table else [""] * len(texts)
     _require_count(len(texts), f"{path} has")
-    items = []
+    items: list[Item] = []
     for text, value, unit, place in zip(
         texts, table.numbers("value"), units, table.places, strict=True
     ):
@@ -34,49 +40,66 @@ def read_items(path: Path) -> list[Item]:
         if unit.isdigit():
             raise InputError(f"{place}: a comma split a number, leaving {unit!r} as its unit.")
         with explained(place):
-            items.append(Item.model_validate({"text": text, "value": value, "unit": unit}))
+            own = {name: column[len(items)] for name, column in others.items()}
+            item = {"text": text, "value": value, "unit": unit, "covariates": own}
+            items.append(Item.model_validate(item))
     check_items(items, table.places)
     return items
 
 
-def as_items(given: Any) -> Any:
+def as_items(given: Any, covariates: Sequence[str] = ()) -> Any:
     """From a DataFrame, a mapping of texts to values, or a list of pairs or of bare numbers."""
+    if not isinstance(covariates, list | tuple) or not all(isinstance(c, str) for c in covariates):
+        raise InputError('`covariates` are the names of columns. Give a list, such as ["legs"].')
     if hasattr(given, "columns"):
-        known = given.rename(columns=lambda name: str(name).strip().lower())
+        known = given.rename(columns=lambda c: c if c in covariates else str(c).strip().lower())
         if known.filter(["text"]).isna().any(axis=None):
             raise InputError("A text is missing. Fill it in, or drop its row.")
-        known = known.filter(Item.model_fields).fillna({"unit": ""})
-        return known.to_dict("records")
+        known = known.filter([*_FIELDS, *covariates]).fillna({"unit": ""})
+        given = known.to_dict("records")
     if isinstance(given, str | Path):
-        return read_items(Path(given))
+        return read_items(Path(given), covariates)
     if not isinstance(given, Iterable):
         return given
     labelled = hasattr(given, "iloc") and all(isinstance(x, str) for x in dict(given))
     listed = dict(given).items() if labelled or isinstance(given, Mapping) else given
-    return [_as_item(each) for each in listed]
+    return [_as_item(each, covariates) for each in listed]
 
 
-def _as_item(given: Any) -> Any:
+def item_texts(items: Any) -> list[str]:
+    """The texts of what `as_items` gave, which has not been checked yet."""
+    listed = items if isinstance(items, list) else []
+    fields = (dict(each) for each in listed if isinstance(each, dict | Item))
+    return [str(each.get("text", "")) for each in fields]
+
+
+def _as_item(given: Any, covariates: Sequence[str]) -> Any:
+    if isinstance(given, dict):
+        own = {name: given[name] for name in covariates if name in given}
+        return {"covariates": own} | {key: given[key] for key in given if key not in own}
     if isinstance(given, int | float | np.integer | np.floating):
         text = str(given) if isinstance(given, int) else np.format_float_positional(given, trim="-")
         return {"text": text, "value": float(text)}
     if isinstance(given, str):
         raise InputError(f"The item {given!r} has no value. Give each text with its value.")
-    short = isinstance(given, tuple | list) and len(given) <= len(Item.model_fields)
-    return dict(zip(Item.model_fields, given, strict=False)) if short else given
+    short = isinstance(given, tuple | list) and len(given) <= len(_FIELDS)
+    return dict(zip(_FIELDS, given, strict=False)) if short else given
 
 
 def check_items(items: Sequence[Item], places: Sequence[str]) -> None:
     _require_count(len(items), "There are")
-    for field in ("text", "value"):
-        first: dict[Any, Item] = {}
-        for item, place in zip(items, places, strict=True):
-            if (other := first.setdefault(getattr(item, field), item)) is not item:
-                raise InputError(
-                    f"{place}: {item.text!r} = {item.value:g} has the same {field} as "
-                    f"{other.text!r} = {other.value:g}, a duplicate. Keep one of the two, or "
-                    "convert every value to one base unit."
-                )
+    first: dict[str, Item] = {}
+    for item, place in zip(items, places, strict=True):
+        if (other := first.setdefault(item.text, item)) is not item:
+            raise InputError(
+                f"{place}: {item.text!r} = {item.value:g} has the same text as {other.text!r} = "
+                f"{other.value:g}, a duplicate. Keep one of the two."
+            )
+    if (different := len({item.value for item in items})) < FEWEST_ITEMS:
+        raise InputError(
+            f"{places[0]} and on: the items have only {different} different values. Give at "
+            f"least {FEWEST_ITEMS}."
+        )
     # "5 g" and "7 kg" with the values 5 and 7 would be analysed as if they were close.
     counted = [item for item in items if re.search(r"\d", item.text)]
     units = sorted({(i.unit or unit_of(i.text)).lower() for i in counted if i.value != 1} - {""})

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from weber_mi.core.errors import InputError, unknown
-from weber_mi.stimuli.designs import PairDesign, Task
 from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.items import bare
+from weber_mi.stimuli.tasks import PairDesign, Task
 from weber_mi.stimuli.wording import WORDINGS, Expression, rewriting
 
 JITTER = (0.85, 1.15)
@@ -120,6 +120,7 @@ def _of_items(domain: Domain, seed: int) -> Iterator[Worded]:
     """Every pair of items or, where there are too many, a sample that favours near neighbours."""
     items = [Expression(*each) for each in domain.table()[["text", "value"]].to_numpy()]
     pairs, rng = np.array(list(combinations(range(len(items)), 2))), np.random.default_rng(seed)
+    pairs = pairs[[items[i].value != items[j].value for i, j in pairs]]
     weights = 1 / np.ptp(pairs, axis=1)
     kept = rng.choice(pairs, min(ITEM_PAIRS, len(pairs)), replace=False, p=weights / weights.sum())
     shown = [(items[i], items[j]) for i, j in rng.permuted(np.unique(kept, axis=0), axis=1)]

@@ -9,7 +9,6 @@ import pandas as pd
 from weber_mi.analyses.accounts import ACCOUNTS, Account, fixed
 from weber_mi.core.activations import METRICS, Activations, Distances, rdm
 from weber_mi.core.errors import InputError
-from weber_mi.core.layers import primary_layers
 from weber_mi.core.scales import axis, scales
 from weber_mi.core.tabular import Result
 from weber_mi.stats.mantel import mantel, spearman, spearman_interval
@@ -52,7 +51,7 @@ def geometry(
     """
     data = data.in_digits()
     distances = data.distances()
-    values, layers = distances.values, np.arange(distances.n_blocks + 1)
+    values, layers = distances.values, distances.layer_numbers
     if len(np.unique(values)) < 4:
         raise InputError("Geometry needs at least 4 different magnitudes.")
     if permutations < 1:
@@ -62,7 +61,7 @@ def geometry(
         "domain": distances.domain,
         "metric": np.repeat(METRICS, len(layers)),
         "layer": np.tile(layers, len(METRICS)),
-        "primary": np.tile(np.isin(layers, primary_layers(distances.n_blocks)), len(METRICS)),
+        "primary": np.tile(np.isin(layers, layers[distances.primary]), len(METRICS)),
     }
     agreement = _carrier_agreement(data) if isinstance(data, Activations) else np.nan
 
@@ -100,9 +99,8 @@ def geometry(
 
 def peak_layer(distances: Distances) -> int:
     """The primary layer at which cosine distance follows log distance best."""
-    layers = primary_layers(distances.n_blocks)
-    rho = spearman(distances.cosine[layers], differences(axis(distances.items)))
-    return layers[int(np.nan_to_num(rho, nan=-1).argmax())]
+    rho = spearman(distances.cosine[distances.primary], differences(axis(distances.items)))
+    return int(distances.layer_numbers[distances.primary][np.nan_to_num(rho, nan=-1).argmax()])
 
 
 def _carrier_agreement(activations: Activations) -> list[float]:
@@ -125,6 +123,6 @@ def _pairs(distances: Distances, layer: int) -> pd.DataFrame:
             "value_a": values[first],
             "value_b": values[second],
             "ratio": np.exp(differences(scales(distances.items).get("log", values * np.nan))),
-            "cosine": distances.cosine[layer],
+            "cosine": distances.cosine[distances.layer_numbers == layer][0],
         }
     )

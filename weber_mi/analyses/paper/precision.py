@@ -10,7 +10,6 @@ from scipy.stats import spearmanr
 
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError
-from weber_mi.core.layers import primary_layers
 from weber_mi.core.scales import axis, scales
 from weber_mi.core.tabular import Result
 
@@ -34,20 +33,20 @@ class Precision(Result):
 def precision(data: Activations | Distances) -> Precision:
     """Raw and normalised precision, with their gradients and exponents, at every layer."""
     distances = data.in_digits().distances()
-    order = np.argsort(distances.values)
-    values = distances.values[order]
-    if len(values) < 4 or not np.diff(values).all():
-        raise InputError("Precision needs at least 4 magnitudes, all different.")
+    # Tied items are no step apart, so the first of them stands for them all.
+    values, order = np.unique(distances.values, return_index=True)
+    if len(values) < 4:
+        raise InputError("Precision needs at least 4 different magnitudes.")
     midpoints, sizes = (values[:-1] + values[1:]) / 2, np.diff(axis(distances.items)[order])
     scaled = "normalised" if "log" in scales(distances.items) else "per_unit"
 
     rows, steps = [], []
-    for layer, condensed in enumerate(distances.euclidean):
+    for layer, condensed in zip(distances.layer_numbers, distances.euclidean, strict=True):
         gaps = squareform(condensed)[order[:-1], order[1:]]
         index = {
             "domain": distances.domain,
             "layer": layer,
-            "primary": layer in primary_layers(distances.n_blocks),
+            "primary": layer in distances.layer_numbers[distances.primary],
         }
         # Neighbours that share their last token coincide at layer 0: their precision is infinite.
         with np.errstate(divide="ignore"):
