@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 import tiny
 import weber_mi as wm
 from weber_mi.core.layers import site
-from weber_mi.hooks import cpu_matmul
+from weber_mi.hooks.batch import Batch
 from weber_mi.hooks.executor import Intervention
 from weber_mi.hooks.packing import NO_EDIT, Job, pack
-from weber_mi.hooks.passes import TREE_ARCHITECTURES
 
+TREE_ARCHITECTURES = ("gpt2", "llama", "mistral", "qwen2")
 sequences = st.lists(st.lists(st.integers(4, 6), min_size=1, max_size=9).map(tuple), min_size=1)
 
 
@@ -25,15 +25,25 @@ def lm():
 
 @given(sequences, st.sampled_from(["tree", "chain", "none"]), st.integers(1, 30))
 def test_packing_keeps_every_sequence_once(tokens, sharing, width):
-    rows = pack([Job(each) for each in tokens], sharing, width)
-    read = [(j, row.prefix(c)) for row in rows for c, jobs in row.reads.items() for j in jobs]
+    jobs = [Job(each) for each in tokens]
+    batch = Batch(pack(jobs, sharing, width), jobs)
+    own = [
+        batch.ids[row, ends > column][: batch.positions[row, column] + 1]
+        for row, column, ends in zip(
+            batch.reads.rows, batch.reads.columns, batch.ends[batch.reads.rows], strict=True
+        )
+    ]
+    assert [tuple(each) for each in own] == batch.reads.prefixes
+    read = [
+        (j, ids) for ids, group in zip(batch.reads.prefixes, batch.jobs, strict=True) for j in group
+    ]
     assert sorted(read) == list(enumerate(tokens))
 
 
 @given(sequences)
 def test_a_tree_holds_each_prefix_once(tokens):
     (row,) = pack([Job(each) for each in tokens], "tree", 10**6)
-    assert len(row.cells) == len({each[: i + 1] for each in tokens for i in range(len(each))})
+    assert row.width == len({each[: i + 1] for each in tokens for i in range(len(each))})
 
 
 @pytest.mark.parametrize("kind", TREE_ARCHITECTURES)
@@ -102,20 +112,8 @@ def test_the_blocks_below_an_edit_do_not_run_again_for_each_condition(lm):
         work = partial(lm.executor.next_tokens, jobs, lambda groups, logp: None, (), edit)
         return tokens_through_each_block(lm, work)
 
+    counts(1)  # The first call also tries whether blocks can be skipped.
     assert np.subtract(counts(7), counts(2)).tolist() == [0, 10, 10]
-
-
-@pytest.mark.skipif(not cpu_matmul._works(), reason="this PyTorch has no oneDNN")
-def test_onednn_gives_the_default_products_whichever_this_cpu_uses(executor, monkeypatch):
-    jobs, linear, calls = [Job(tuple(range(20, 60)))], cpu_matmul._linear, []
-    monkeypatch.setattr(cpu_matmul, "_linear", lambda *args: calls.append(1) or linear(*args))
-    monkeypatch.setattr(cpu_matmul, "_FEWEST_PRODUCTS", 0)
-    found = []
-    for faster in (False, True):
-        monkeypatch.setattr(cpu_matmul, "_faster", lambda faster=faster: faster)
-        found.append(executor.states(jobs, range(4)))
-        assert bool(calls) == (faster and executor.config.model_type != "gpt2")
-    torch.testing.assert_close(*found, atol=2e-4, rtol=0)
 
 
 def test_a_batch_that_runs_out_of_memory_is_halved(lm):

@@ -57,6 +57,7 @@ def test_a_measurement_resumes_and_ends_the_same(lm, axis, name):
     def measure():
         return MEASUREMENTS[name](lm, axis)
 
+    measure()  # Its first use of a hook point or a shortcut also takes a trial.
     (expected, whole), store = counted(lm, measure, None), {}
     assert counted(lm, measure, store, stop_at=whole)[0] is None
     resumed, passes = counted(lm, measure, store)

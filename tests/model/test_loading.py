@@ -10,7 +10,7 @@ from huggingface_hub import errors
 
 import tiny
 import weber_mi as wm
-from weber_mi.hooks import checkpoints, loading
+from weber_mi.hooks import loading
 from weber_mi.hooks.sources import resolve
 
 TOKEN = "hf_" + "aB3" * 12
@@ -103,26 +103,16 @@ def test_an_untested_family_is_refused(tmp_path, family):
         wm.load(tmp_path)
 
 
-def test_a_checkpoint_that_is_converted_is_not_mapped(tiny_folder, monkeypatch):
-    backends, safe_open = [], checkpoints.safe_open
-
-    def spy(*args, **options):
-        backends.append(options.get("backend"))
-        return safe_open(*args, **options)
-
-    monkeypatch.setattr(checkpoints, "safe_open", spy)
-    half = wm.load(tiny_folder, device="cpu", dtype="float16")
-    assert backends == ["pread"]
-    assert (tiny.network().get_input_embeddings().weight.half() == half.model.W_E).all()
-
-
 @pytest.mark.parametrize(
     ("where", "error"),
     [
         ("sources.hf_hub_download", errors.HTTPError(f"Illegal header value b'Bearer {TOKEN} '")),
-        ("loading.AutoConfig.from_pretrained", OSError(f"Can't load with {TOKEN}")),
-        ("loading.AutoConfig.from_pretrained", OSError("Lost https://me:aB3aB3@host/file")),
-        ("loading.AutoConfig.from_pretrained", OSError("Lost https://host/file?Signature=aB3aB3")),
+        ("checkpoints.AutoConfig.from_pretrained", OSError(f"Can't load with {TOKEN}")),
+        ("checkpoints.AutoConfig.from_pretrained", OSError("Lost https://me:aB3aB3@host/file")),
+        (
+            "checkpoints.AutoConfig.from_pretrained",
+            OSError("Lost https://host/file?Signature=aB3aB3"),
+        ),
     ],
 )
 def test_no_secret_reaches_a_message_or_a_traceback(tiny_folder, monkeypatch, where, error):

@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 import tiny
 import weber_mi as wm
 from weber_mi.core.layers import site
-from weber_mi.hooks.checkpoints import quantisation
+from weber_mi.hooks.quantisation import loading_options
 from weber_mi.hooks.steering import random_bases
 
 KINDS = ["llama", "gpt2", "mistral", "qwen2", "gpt_neox", "bridge"]
@@ -229,7 +229,7 @@ def test_a_quantised_model_equals_the_same_in_transformers(tmp_path, bits):
     folder = tiny.save(tmp_path, tok=tiny.tokenizer(), hidden_size=64, intermediate_size=128)
     lm, exact = wm.load(folder, device="cpu", quantise=bits), wm.load(folder, device="auto")
     hf = AutoModelForCausalLM.from_pretrained(
-        folder, device_map="cpu", **quantisation(bits, "float32")
+        folder, device_map="cpu", **loading_options(bits, "float32")
     )
     ours, whole = (each.score("It was 5", [["A"]]).item() for each in (lm, exact))
     theirs = tiny.teacher_forced(hf, plain(lm, "<s>It was 5"), plain(lm, "A"))

@@ -5,6 +5,7 @@ taken before the final norm.
 """
 
 from weber_mi.core.errors import InputError
+from weber_mi.core.nodes import Node
 
 
 def site(layer: int, n_blocks: int) -> str:
@@ -13,9 +14,7 @@ def site(layer: int, n_blocks: int) -> str:
         raise InputError(
             f"There is no layer {layer}: this model has layers 0 (the embedding) to {n_blocks}."
         )
-    if layer == n_blocks:
-        return f"blocks.{layer - 1}.hook_resid_post"
-    return f"blocks.{layer}.hook_resid_pre"
+    return Node("resid", layer).hook(n_blocks)
 
 
 def primary_layers(n_blocks: int) -> range:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from weber_mi.core import progress
 from weber_mi.core.errors import InputError, require, unknown
-from weber_mi.core.nodes import Node, all_nodes, matching
+from weber_mi.core.nodes import Node, matching
 from weber_mi.core.tabular import Patching
 from weber_mi.hooks.asking import Asked, Asker
 from weber_mi.hooks.executor import Executor
@@ -28,15 +28,18 @@ _PAIRS_AT_ONCE = 16
 _CANDIDATES = 200
 
 
-class Experiment:
-    """With `restore`, corrupt prompts get clean activations. Without, it is the other way round."""
+class PatchingTask:
+    """A task's clean and corrupt prompts, and the ways of patching the one into the other.
+
+    With `restore`, corrupt prompts get clean activations. Without, it is the other way round.
+    """
 
     def __init__(self, executor: Executor, asker: Asker, restore: bool, metric: str) -> None:
         require_decoder(executor.kind, "Patching")
         checked_metric(metric)
         self.executor, self.asker, self.restore, self.metric = executor, asker, restore, metric
-        cfg = executor.model.cfg
-        self.nodes = all_nodes(cfg.n_layers, cfg.n_heads, cfg.n_key_value_heads or cfg.n_heads)
+        # Patching all of an MLP's neurons is patching the MLP.
+        self.nodes = [node for node in executor.hook_points.nodes if node.component != "neurons"]
         found = ((clean, self._corrupt(clean)) for clean in asker.ask_all())
         self.prompts = [(clean, corrupt) for clean, corrupt in found if corrupt]
         if len(self.prompts) < 2:
@@ -50,7 +53,8 @@ class Experiment:
     ) -> Patching:
         receiver, rng = self._receiver(to), np.random.default_rng(seed)
         patches = self._patches(targets, at, receiver)
-        owners = [patch for patch in patches if len(patch.nodes) > 1 for _ in range(random_sets)]
+        sets = [patch for patch in patches if len(patch.nodes) > 1]
+        owners = [patch for patch in sets for _ in range(random_sets)]
         if random_sets and not owners:
             raise InputError('Random sets are matched to a set, such as [["head9.1", "head8.11"]].')
         drawn = dict.fromkeys((patch, self._random_like(patch, receiver, rng)) for patch in owners)
@@ -133,7 +137,10 @@ class Experiment:
         ]
         layers = [min(node.layer for node in patch.nodes) for patch in patches]
         order = sorted(range(len(patches)), key=layers.__getitem__)
-        groups = [list(g) for _, g in groupby(order, layers.__getitem__)] if exact else [order]
+        groups = [order]
+        if isinstance(to, Node):
+            # What a receiver computes under each patch is held in memory, so layers take turns.
+            groups = [list(group) for _, group in groupby(order, layers.__getitem__)]
         logits = np.empty((len(pairs), len(patches)))
         for start in range(0, len(pairs), _PAIRS_AT_ONCE):
             progress.advance(start, len(pairs))

@@ -1,21 +1,52 @@
 """Choose a device and a dtype, and fit a model and its batches into its memory."""
 
-from functools import cache
-from typing import Any
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 import torch
+from torch import Tensor
 
-from weber_mi.core.errors import InputError, NotApplicable, unknown
+from weber_mi.core.errors import InputError, unknown
+from weber_mi.hooks.errors import UnsupportedDtype
 from weber_mi.hooks.kinds import Kind
 
 DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32}
 _SHORT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
 SPREAD = "auto"
 """As a device: all the GPUs, with the blocks spread over them."""
-_BATCH_BYTES = 512 * 2**20
 _CPU_BATCH_TOKENS = 768
 """More would not be faster: a CPU's batch should stay within its caches."""
+_GPU_BATCH_TOKENS = 16384
+"""On an 8B model, a pass of this many keeps an H100 busy for ten times as long as Python."""
+_CPU_BATCH_BYTES, _GPU_BATCH_BYTES = 2**29, 2**33
+_NARROWEST_ROW, _WIDEST_ROW = 80, 512
+_LACKS_DTYPE = re.compile(
+    r"not implemented for '(Half|BFloat16)'|(bfloat16|float16|half)\S* is not supported"
+    r"|(not|n't) support (bfloat16|float16|half)",
+    re.IGNORECASE,
+)
+_AMD_DRIVER = Path("/dev/kfd")
+
+
+class Budget(NamedTuple):
+    """What one batch may hold."""
+
+    tokens: int
+    logits: int
+    """At how many of the tokens it may compute logits."""
+    values: int
+    """How many vectors it may keep from its hook points."""
+    row: int
+    """The cells in a tree. A wider one shares more and pads less, but attends to more."""
+    overhead: int
+    """How many tokens cost as much time as starting one more pass."""
 
 
 def choose_device(requested: str | torch.device | None) -> torch.device:
@@ -56,7 +87,66 @@ def choose_dtype(
 def check_range(dtype: torch.dtype, kind: Kind) -> None:
     """T5 clips its stream where it overflows, so the result would be finite but wrong."""
     if dtype == torch.float16 and kind == "encoder-decoder":
-        raise NotApplicable("T5's stream outgrows float16, so use --dtype float32 or bfloat16.")
+        raise UnsupportedDtype("T5's stream outgrows float16, so use --dtype float32 or bfloat16.")
+
+
+@contextmanager
+def explained_dtype_errors(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    """Turn PyTorch's ways of saying that a device lacks a dtype into `UnsupportedDtype`."""
+    try:
+        yield
+    except (RuntimeError, TypeError) as error:
+        if not _LACKS_DTYPE.search(str(error)):
+            raise
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise UnsupportedDtype(
+            f"This model can't run in {dtype} on {device}: {cause}. Use another --dtype."
+        ) from error
+
+
+def device_cautions(requested: str | torch.device | None) -> list[str]:
+    """What a user should be told, a sentence or two each, about the device that a run will use."""
+    device = choose_device(requested)
+    if device.type == "mps":
+        return [
+            "TransformerLens holds that MPS can give wrong results without an error. Check what "
+            "you publish with --device cpu."
+        ]
+    if device.type == "cpu" and requested in (None, SPREAD) and (maker := _installed_gpu()):
+        return [
+            f"This machine has {maker} GPU, but PyTorch {torch.__version__} can't use it, so this "
+            "runs on the CPU. Install a build of PyTorch for your GPU and its driver, and check "
+            "CUDA_VISIBLE_DEVICES."
+        ]
+    return []
+
+
+def _installed_gpu() -> str | None:
+    """The maker of a GPU whose driver is installed, whether or not PyTorch can use it."""
+    if tool := shutil.which("nvidia-smi"):
+        try:
+            listed = subprocess.run([tool, "-L"], capture_output=True, text=True, timeout=10).stdout
+        except (OSError, subprocess.TimeoutExpired):
+            listed = ""
+        if listed.startswith("GPU"):
+            return "an NVIDIA"
+    return "an AMD" if _AMD_DRIVER.exists() else None
+
+
+def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """An array or a CPU's tensor on a device, without waiting for the work that a GPU has queued.
+
+    CUDA has read unpinned memory by the time that the call returns. MPS may not have.
+    """
+    if isinstance(values, np.ndarray):
+        values = torch.from_numpy(np.ascontiguousarray(values))
+    return values.to(device, non_blocking=device.type == "cuda")
+
+
+def input_device(model: torch.nn.Module) -> torch.device:
+    """Where a model's inputs go. Offloaded weights have no device, and accelerate fetches them."""
+    devices = (weight.device for weight in model.parameters() if not weight.is_meta)
+    return next(devices, torch.device("cpu"))
 
 
 def free_bytes(device: torch.device) -> int:
@@ -80,24 +170,32 @@ def check_fits(name: str, needed: float, dtype: str, device: torch.device, sprea
         )
 
 
-def batch_budget(cfg: Any, device: torch.device, row_tokens: int) -> tuple[int, int]:
-    """How many tokens a batch may hold, and at how many of them it may compute logits."""
-    allowed = min(_BATCH_BYTES, free_bytes(device) // 2)
-    hidden = 3 * (cfg.d_mlp or 4 * cfg.d_model) + 10 * cfg.d_model
-    # Attention scores and logits are in FP32, and about three copies of each are alive at once.
-    tokens = allowed // (hidden * cfg.dtype.itemsize + 12 * cfg.n_heads * row_tokens)
-    most = _CPU_BATCH_TOKENS if device.type == "cpu" else tokens
-    return min(tokens, most), min(allowed // (12 * cfg.d_vocab), most // 3)
+def batch_budget(cfg: Any, free: int, on_cpu: bool, longest: int) -> Budget:
+    """The budget of a model with `free` bytes beside it, for sequences of `longest` tokens."""
+    # A power of two, so that a run that resumes with about as much memory gets the same batches,
+    # and so the same rounding.
+    half = 1 << max(free // 2, 1).bit_length() - 1
+    allowed = min(half, _CPU_BATCH_BYTES if on_cpu else _GPU_BATCH_BYTES)
+    d_mlp = cfg.d_mlp or 4 * cfg.d_model
+    hidden = (3 * d_mlp + 10 * cfg.d_model) * cfg.dtype.itemsize
 
+    def tokens_for(row: int) -> int:
+        # Attention scores and logits are in FP32, and about three copies of each are alive at once.
+        fitting = allowed // (hidden + 12 * cfg.n_heads * (longest + row))
+        return min(fitting, _CPU_BATCH_TOKENS if on_cpu else _GPU_BATCH_TOKENS)
 
-@cache
-def keep_freed_memory() -> None:
-    """Spare a CPU's batches the page faults that cost a tenth of their time.
-
-    glibc hands free memory back to the system once it exceeds twice the largest block that was
-    freed so far, counting blocks of up to 32 MiB. This frees such a block.
-    """
-    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+    # At an eighth of the model's width, attention is about 2% of a token's arithmetic. A batch
+    # must have several rows, so that it can be halved.
+    row = min(cfg.d_model // 8, _WIDEST_ROW)
+    row = max(min(row, tokens_for(row) // 8), _NARROWEST_ROW)
+    tokens = tokens_for(row)
+    return Budget(
+        tokens=tokens,
+        logits=min(allowed // (12 * cfg.d_vocab), tokens // 3 if on_cpu else tokens),
+        values=allowed // (2 * max(d_mlp, cfg.d_model) * cfg.dtype.itemsize),
+        row=row,
+        overhead=16 if on_cpu else 1024,
+    )
 
 
 def out_of_memory(error: BaseException) -> bool:

@@ -13,6 +13,7 @@ from jaxtyping import Float
 from weber_mi.core.activations import Activations
 from weber_mi.core.errors import InputError, require
 from weber_mi.core.layers import site
+from weber_mi.core.nodes import Node
 from weber_mi.core.scales import axis
 from weber_mi.hooks.encoding import Encoder
 from weber_mi.hooks.executor import Executor
@@ -27,10 +28,11 @@ _CALL = "CircuitsVis.render(\n"
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
-    """Shows itself in a notebook, and needs no network.
+    """One text's tokens, projections and attention. It shows itself in a notebook, offline.
 
     `projection` is a ridge probe's reading of log magnitude, less that of the probes' middle. It
     means most at the tokens of a magnitude. `read` is the token that would be read or steered.
+    `attention` is NaN for a block that has none, and `blocks` are those whose attention is drawn.
     """
 
     tokens: list[str]
@@ -55,7 +57,7 @@ class Inspection:
         # The first token is no magnitude, and its huge norm would take up the whole colour scale.
         values = tensor(self.projection[1:].round(2))
         layers = [f"layer {k}" for k in range(values.shape[1])]
-        shown = self.attention[list(self.blocks)].astype(float).round(3)
+        shown = np.nan_to_num(self.attention[list(self.blocks)].astype(float)).round(3)
         line, library = _split(colored_tokens_multi(marked[1:], values, layers))
         patterns = "".join(
             f"<details{' open' * (i == 0)}><summary>block {block}</summary>"
@@ -91,27 +93,36 @@ def inspect(
     blocks: Sequence[int] | None,
     chat: bool,
 ) -> Inspection:
+    """The view of one text, along directions that are fitted to `probed`."""
     encoded, n_blocks = encoder.encode(text, chat=chat), executor.n_blocks
     if not 2 <= len(encoded.ids) <= MOST_TOKENS:
         raise InputError(f"The text has {len(encoded.ids)} tokens. Give 2 to {MOST_TOKENS}.")
     require(blocks, Sequence | None, "the blocks in a list")
     if blocks is not None and not set(blocks) <= set(range(n_blocks)):
         raise InputError(f"This model has blocks 0 to {n_blocks - 1}. Choose among those.")
+    heads = {node.layer for node in executor.hook_points.nodes if node.component == "pattern"}
+    if blocks is not None and not set(blocks) <= heads:
+        raise InputError(f"Only the blocks {sorted(heads)} have attention. Choose among those.")
     streams = [site(layer, n_blocks) for layer in range(n_blocks + 1)]
-    patterns = [f"blocks.{block}.attn.hook_pattern" for block in range(n_blocks)]
-    values = executor.record([Job(encoded.ids)], [*streams, *patterns]).values
+    patterns = {block: Node("pattern", block).hook(n_blocks) for block in sorted(heads)}
+    values = executor.record([Job(encoded.ids)], [*streams, *patterns.values()]).values
     targets, columns = axis(probed.items), []
     for layer, name in enumerate(streams):
         weights, intercept = ridge(probed.centroids(layer), targets)
         columns.append(values[name].double().numpy() @ weights + intercept - targets.mean())
-    attention = np.stack([values[name].float().numpy().swapaxes(0, 1) for name in patterns])
-    count = int(np.clip(_MOST_WEIGHTS // attention[0].size, 1, n_blocks))
+    most = max((values[name].shape[1] for name in patterns.values()), default=1)
+    attention = np.full((n_blocks, most, len(encoded.ids), len(encoded.ids)), np.nan, np.float32)
+    for block, name in patterns.items():
+        attention[block, : values[name].shape[1]] = values[name].float().numpy().swapaxes(0, 1)
+    if blocks is None:
+        count = min(max(_MOST_WEIGHTS // attention[0].size, 1), len(patterns))
+        blocks = [sorted(heads)[i] for i in np.linspace(0, len(heads) - 1, count).astype(int)]
     return Inspection(
         [encoder.tokenizer.decode([token]) for token in encoded.ids],
         encoded.tokens_of(*span)[-1] if span else None,
         np.column_stack(columns),
         attention,
-        np.linspace(0, n_blocks - 1, count).astype(int).tolist() if blocks is None else blocks,
+        blocks,
     )
 
 

@@ -18,11 +18,6 @@ def kind_of(config: Any) -> Kind:
     return TWO_WAY.get(config.model_type, "decoder")
 
 
-def is_stock(network: Any) -> bool:
-    """Whether transformers itself implements a model, rather than code that came with it."""
-    return type(network).__module__.startswith("transformers.")
-
-
 def require_answers(kind: Kind) -> None:
     if kind == "encoder":
         raise NotApplicable(

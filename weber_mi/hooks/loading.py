@@ -1,24 +1,17 @@
 """`load` a model by name, or `wrap` one that is already in memory."""
 
 import copy
+import gc
 import hashlib
-from contextlib import nullcontext
-from importlib.util import find_spec
+import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
-from transformer_lens.model_bridge.sources import build_bridge_from_module
-from transformers import (
-    AutoConfig,
-    AutoTokenizer,
-    PreTrainedModel,
-)
+from transformers import PreTrainedModel
 
 from weber_mi.core.errors import InputError
-from weber_mi.hooks import checkpoints
+from weber_mi.hooks import bridging, checkpoints, quantisation
 from weber_mi.hooks.devices import (
     DTYPES,
     SPREAD,
@@ -26,11 +19,13 @@ from weber_mi.hooks.devices import (
     check_range,
     choose_device,
     choose_dtype,
+    explained_dtype_errors,
 )
 from weber_mi.hooks.encoding import Encoder
-from weber_mi.hooks.kinds import Kind, is_stock
+from weber_mi.hooks.errors import UnsupportedDtype
+from weber_mi.hooks.kinds import Kind, kind_of
 from weber_mi.hooks.model import LanguageModel
-from weber_mi.hooks.sources import Source, resolve
+from weber_mi.hooks.sources import MERGE_ADAPTER, Source, resolve
 from weber_mi.stimuli.domain import PAPER_SEED
 
 
@@ -44,90 +39,123 @@ def load(
     untrained: int | None = None,
     trust_remote_code: bool = False,
 ) -> LanguageModel:
-    """Load an alias, a Hugging Face id or a folder as a TransformerBridge.
+    """Load a language model and its tokenizer into TransformerLens.
 
-    The default is FP16 on the GPU if there is one (T5 gets FP32), and FP32 on the CPU otherwise.
-    The device "auto" spreads a model over all the GPUs, and `quantise` keeps its blocks in 4 or 8
-    bits. `untrained` is a seed: the model then has the same architecture and tokenizer, but freshly
-    drawn weights. Code that comes with a model runs only with `trust_remote_code`.
+    A model whose logits through TransformerLens are not its own is refused.
+
+    Args:
+        model: An alias such as "gpt2" or "llama", a Hugging Face id, or a folder.
+        revision: A branch, tag or commit on the hub. The paper's aliases are pinned to its own.
+        device: "cpu", "cuda", "cuda:1", "mps", or "auto" to spread the model over all the GPUs.
+            The default is the GPU if there is one.
+        dtype: "float16", "bfloat16" or "float32". The default is FP32 on a CPU and for T5. On a GPU
+            it is FP16 or, with a warning, BF16 for a model that fails a short trial in FP16.
+        quantise: 4 or 8, to keep the blocks' linear layers in that many bits, by bitsandbytes.
+        untrained: A seed. The model then has the same architecture and tokenizer, but freshly
+            drawn weights.
+        trust_remote_code: Whether code that comes with the model may run.
+
+    Returns:
+        A `LanguageModel`. Its `model` is a TransformerBridge, which also takes strings.
+
+    Example:
+        >>> import weber_mi as wm
+        >>> lm = wm.load("gpt2")
+        >>> lm.model.to_str_tokens("It was 25")
+        ['<|endoftext|>', 'It', ' was', ' 25']
     """
     if isinstance(untrained, bool):
         # False must not pass for the seed 0.
         untrained = PAPER_SEED if untrained else None
-    if quantise not in (None, 4, 8) or (quantise and untrained is not None):
-        raise InputError(
-            "Only a trained model can be quantised, to 4 or 8 bits. Give one of those."
-        )
-    if quantise and not find_spec("bitsandbytes"):
-        raise InputError(
-            'Quantising needs bitsandbytes. In the checkout: pip install ".[quantise]"'
-        )
+    quantisation.check_request(quantise, trained=untrained is None)
     place = choose_device(device)
     source = model if isinstance(model, Source) else resolve(model, revision)
     pinned = checkpoints.pin(source, trust_remote_code)
     with checkpoints.explained_errors(source):
-        config = AutoConfig.from_pretrained(source.id, **pinned)
-        kind = checkpoints.known_kind(config, source.id)
-        precision = choose_dtype(dtype, place, kind)
-        empty = checkpoints.without_weights(config, kind, pinned)
-        needed = checkpoints.weight_bytes(empty, precision, quantise)
-        check_fits(source.id, needed, precision, place, device == SPREAD)
-        tokenizer = AutoTokenizer.from_pretrained(source.id, **pinned)
-        options: dict[str, Any] = {
-            "dtype": DTYPES[precision],
-            "device_map": SPREAD if device == SPREAD else place,
-            "attn_implementation": "eager",
-        }
-        if untrained is None:
-            options |= checkpoints.quantisation(quantise, precision) | pinned
-            # Weights that need no conversion are used where the file is mapped, at no cost.
-            converted = place.type == "cpu" and (quantise or config.dtype != DTYPES[precision])
-            with checkpoints.one_tensor_at_a_time() if converted else nullcontext():
-                network = checkpoints.trained(source, kind, options)
-            how = f", in {quantise} bits" if quantise else ""
-        else:
-            with torch.random.fork_rng(range(torch.cuda.device_count())):
-                torch.manual_seed(untrained)
-                # Weights that a checkpoint lacks are drawn as at the start of training.
-                network = type(empty).from_pretrained(
-                    None, config=empty.config, state_dict={}, **options
-                )
-            # Each kind of device, and each dtype, draws other weights from the same seed.
-            how = f", untrained from seed {untrained} on {place.type} in {precision}"
-    # Only the checkpoint shows that flan-t5's unembedding is a matrix of its own.
-    parameters = (empty if quantise else network).num_parameters()
-    return _assemble(_bridge(network), tokenizer, source.name + how, parameters)
+        config = checkpoints.read_config(source, pinned)
+
+    def load_in(precision: str) -> LanguageModel:
+        with checkpoints.explained_errors(source), explained_dtype_errors(place, DTYPES[precision]):
+            empty = checkpoints.without_weights(quantisation.in_full_precision(config), pinned)
+            stored = quantisation.stored_as(config) if untrained is None else None
+            needed = quantisation.weight_bytes(empty, precision, quantise, stored)
+            check_fits(source.id, needed, precision, place, device == SPREAD)
+            tokenizer = checkpoints.read_tokenizer(source, pinned)
+            options: dict[str, Any] = {
+                "dtype": DTYPES[precision],
+                "device_map": SPREAD if device == SPREAD else place,
+                "attn_implementation": "eager",
+            }
+            if untrained is None:
+                options |= quantisation.loading_options(quantise, precision) | pinned
+                network = checkpoints.trained(source, config, options)
+                how = f", in {quantise} bits" if quantise else ""
+            else:
+                network = _drawn(empty, untrained, options)
+                # Each kind of device, and each dtype, draws other weights from the same seed.
+                how = f", untrained from seed {untrained} on {place.type} in {precision}"
+        # Only the checkpoint shows that flan-t5's unembedding is a matrix of its own.
+        packed = getattr(network, "is_quantized", False)
+        parameters = (empty if packed else network).num_parameters()
+        return _bridged(network, tokenizer, source.name + how, parameters)
+
+    precision = choose_dtype(dtype, place, kind_of(config))
+    if dtype is not None or precision != "float16":
+        return load_in(precision)
+    try:
+        lm = load_in(precision)
+        if not lm.executor.overflow:
+            return lm
+        trouble = "overflows"
+        del lm
+    except UnsupportedDtype:
+        trouble = "can't run in"
+    # The first copy must be gone before the second is loaded, and a bridge refers to itself.
+    gc.collect()
+    warnings.warn(f"{source.label} {trouble} float16, so it runs in bfloat16.", stacklevel=2)
+    return load_in("bfloat16")
 
 
 def load_kind(source: Source, trust_remote_code: bool = False) -> Kind:
+    """The kind of a model, from its config alone."""
     with checkpoints.explained_errors(source):
-        pinned = checkpoints.pin(source, trust_remote_code)
-        return checkpoints.known_kind(AutoConfig.from_pretrained(source.id, **pinned), source.id)
+        return kind_of(checkpoints.read_config(source, checkpoints.pin(source, trust_remote_code)))
 
 
 def load_encoder(source: Source, trust_remote_code: bool = False) -> Encoder:
     """The tokenizer as `load` uses it, without the weights."""
     pinned = checkpoints.pin(source, trust_remote_code)
     with checkpoints.explained_errors(source):
-        config = AutoConfig.from_pretrained(source.id, **pinned)
-        checkpoints.known_kind(config, source.id)
-        return Encoder(AutoTokenizer.from_pretrained(source.id, **pinned), config)
+        config = checkpoints.read_config(source, pinned)
+        return Encoder(checkpoints.read_tokenizer(source, pinned), config)
 
 
 def wrap(model: Any, tokenizer: Any = None, *, name: str | None = None) -> LanguageModel:
-    """Use a TransformerBridge, a HookedTransformer or a transformers model as it is.
+    """Use a model that is already in memory, without changing it or its tokenizer.
 
-    `tokenizer` defaults to the model's own. A direction applies only to the model of its `name`.
+    Args:
+        model: A transformers model, a TransformerBridge or a HookedTransformer. The first gets a
+            bridge that shares its weights, and is refused if that does not give its logits. An
+            adapter, such as a LoRA, is either applied or refused.
+        tokenizer: A fast tokenizer. The default is the model's own.
+        name: What results record as their model. A direction applies only to the model of its
+            name. The default is made from the model's origin and a sample of its weights.
+
+    Returns:
+        A `LanguageModel`. Its `model` is the TransformerLens object that was given, or made.
+
+    Example:
+        >>> import weber_mi as wm
+        >>> from transformers import AutoModelForCausalLM
+        >>> lm = wm.wrap(AutoModelForCausalLM.from_pretrained("openai-community/gpt2"))
+        >>> lm.score("Two and two make", [" four", " five"]).shape
+        (1, 2)
     """
     if isinstance(model, PreTrainedModel):
         checkpoints.known_kind(model.config, type(model).__name__)
         origin = model.name_or_path
         if tokenizer is None and origin:
-            with checkpoints.explained_errors(Source(origin, "main", local=False)):
-                tokenizer = AutoTokenizer.from_pretrained(origin, trust_remote_code=False)
-        # A bridge rewrites the modules that it is given, so it gets a copy that shares the weights.
-        weights = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
-        model = _bridge(copy.deepcopy(model, weights))
+            tokenizer = _tokenizer_of(origin)
     elif hasattr(model, "run_with_hooks") and hasattr(model, "cfg"):
         origin = model.cfg.model_name
         tokenizer = model.tokenizer if tokenizer is None else tokenizer
@@ -135,6 +163,8 @@ def wrap(model: Any, tokenizer: Any = None, *, name: str | None = None) -> Langu
             checkpoints.known_kind(model.original_model.config, origin)
         elif model.cfg.attention_dir != "causal" or hasattr(model, "decoder"):
             raise InputError(f"Can't wrap a {type(model).__name__}. Load it with weber_mi.load.")
+    elif hasattr(model, "peft_config"):
+        raise InputError(f"Can't wrap a {type(model).__name__}. {MERGE_ADAPTER}")
     else:
         raise InputError(
             f"Can't wrap a {type(model).__name__}. Pass a TransformerBridge, a HookedTransformer "
@@ -144,8 +174,40 @@ def wrap(model: Any, tokenizer: Any = None, *, name: str | None = None) -> Langu
         raise InputError("This model carries no tokenizer. Pass one: wrap(model, tokenizer).")
     # Models built in memory share a placeholder name, so a sample of weights tells them apart.
     sample = [p.detach().flatten()[:64].tolist() for p in model.parameters() if not p.is_meta]
-    digest = hashlib.sha256(repr(sample).encode()).hexdigest()
-    return _assemble(model, tokenizer, name or f"{origin or 'model'}@{digest[:12]}")
+    name = name or f"{origin or 'model'}@{hashlib.sha256(repr(sample).encode()).hexdigest()[:12]}"
+    if isinstance(model, PreTrainedModel):
+        # A bridge rewrites the modules that it is given, so it gets a copy that shares the weights.
+        weights = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
+        return _bridged(copy.deepcopy(model, weights), tokenizer, name)
+    lm = _assemble(model, tokenizer, name)
+    bridging.require_adapters_to_run(lm.executor)
+    return lm
+
+
+def _tokenizer_of(origin: str) -> Any:
+    source = Source(origin, "main", local=False)
+    with checkpoints.explained_errors(source):
+        return checkpoints.read_tokenizer(source, {"revision": None, "trust_remote_code": False})
+
+
+def _drawn(empty: Any, seed: int, options: dict[str, Any]) -> Any:
+    """A model with fresh weights: transformers draws those that a checkpoint lacks."""
+    with torch.random.fork_rng(range(torch.cuda.device_count())):
+        torch.manual_seed(seed)
+        return type(empty).from_pretrained(None, config=empty.config, state_dict={}, **options)
+
+
+def _bridged(
+    network: Any, tokenizer: Any, name: str, parameters: int | None = None
+) -> LanguageModel:
+    """A transformers model in a bridge, once that has passed its trials."""
+    check_range(network.dtype, kind_of(network.config))
+    own = bridging.own_logits(network)
+    lm = _assemble(bridging.bridge(network), tokenizer, name, parameters)
+    bridging.require_same_logits(lm.executor, own)
+    lm.executor.try_shortcuts()
+    bridging.accept_strings(lm.model, lm.encoder)
+    return lm
 
 
 def _assemble(
@@ -161,35 +223,3 @@ def _assemble(
     lm = LanguageModel(model, tokenizer, name, parameters)
     check_range(lm.executor.dtype, lm.kind)
     return lm
-
-
-def _bridge(network: Any) -> Any:
-    # The tokenizer stays ours: the bridge would reload it and make it add a second BOS.
-    architecture = type(network).__name__
-    network.set_attn_implementation("eager")
-    expected = None if is_stock(network) else _logits(network, network.config, network.device)
-    try:
-        bridge = build_bridge_from_module(network, architecture, hf_config=network.config).eval()
-    except ValueError as error:
-        raise InputError(
-            f"TransformerLens can't wrap {architecture}. Use a model that it supports."
-        ) from error
-    # TransformerLens 3.9 adds attention weights to a T5 block's outputs. transformers takes 3.
-    for block in network.decoder.block if network.config.is_encoder_decoder else ():
-        block.register_forward_hook(lambda m, _, out: (*out[:2], out[3]) if len(out) == 5 else out)
-    # The bridge goes by the class's name and computes attention itself, whatever the code says.
-    if expected is not None:
-        gap = (_logits(bridge, network.config, network.device) - expected).norm()
-        if not gap <= expected.norm() * (1e-3 if network.dtype.itemsize >= 4 else 0.05):
-            raise InputError(
-                f"TransformerLens does not reproduce this model's own code for {architecture}. "
-                "Use a model that transformers itself implements."
-            )
-    return bridge
-
-
-@torch.no_grad()
-def _logits(model: Any, config: Any, device: torch.device) -> Float[Tensor, "1 pos vocab"]:
-    ids = torch.arange(4, 20, device=device)[None]
-    output = model.eval()(ids, **{"decoder_input_ids": ids} if config.is_encoder_decoder else {})
-    return getattr(output, "logits", output).float()

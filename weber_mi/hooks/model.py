@@ -16,7 +16,7 @@ from weber_mi.core.errors import InputError, require, unknown
 from weber_mi.core.tabular import Patching, Shifts, Steering, Trials
 from weber_mi.hooks import scoring, steering
 from weber_mi.hooks.asking import Asker
-from weber_mi.hooks.circuits import Experiment, Targets
+from weber_mi.hooks.circuits import PatchingTask, Targets
 from weber_mi.hooks.encoding import Encoder, read_probes
 from weber_mi.hooks.executor import Executor
 from weber_mi.hooks.half_precision import Hook
@@ -223,12 +223,12 @@ class LanguageModel:
         `metric` is "logit" or "probability". With `screen`, attribution estimates every target, and
         only that many of the strongest are patched exactly.
         """
-        experiment = Experiment(self.executor, Asker(self.encoder, task, chat), restore, metric)
+        patcher = PatchingTask(self.executor, Asker(self.encoder, task, chat), restore, metric)
         if screen is None:
-            return experiment.patch(targets, at, to, random_sets, seed)
+            return patcher.patch(targets, at, to, random_sets, seed)
         if to or random_sets or screen < 0:
             raise InputError("A screen takes a count of 0 or more, and no `to` or `random_sets`.")
-        return experiment.screen(targets, at, screen)
+        return patcher.screen(targets, at, screen)
 
     patch_heads = partialmethod(patch, targets="head*")
     """`patch` for the output of each attention head, with the same options."""
@@ -242,7 +242,7 @@ class LanguageModel:
         chat: bool | None = None,
     ) -> Patching:
         """Patch the stream at each layer and each token from operand A on: where is the number?"""
-        return Experiment(self.executor, Asker(self.encoder, task, chat), restore, metric).sweep()
+        return PatchingTask(self.executor, Asker(self.encoder, task, chat), restore, metric).sweep()
 
     def inspect(
         self,

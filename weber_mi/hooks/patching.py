@@ -6,15 +6,17 @@ from functools import lru_cache, partial
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from weber_mi.core import journal
 from weber_mi.core.layers import site
 from weber_mi.core.nodes import Node
 from weber_mi.hooks.batch import Cells
+from weber_mi.hooks.devices import to_device
 from weber_mi.hooks.encoding import Tokens
-from weber_mi.hooks.executor import Edit, Executor, Intervention
+from weber_mi.hooks.executor import Executor
+from weber_mi.hooks.interventions import Edit, Intervention
 from weber_mi.hooks.scoring import Question, Reads, score
 
 Logits = Float[np.ndarray, "pair patch"]
@@ -24,7 +26,7 @@ Receiver = Node | str | None
 
 @dataclass(frozen=True)
 class Pair:
-    """`base` is run, with activations from `source`. They differ only at `operand`."""
+    """Two prompts that differ only at `operand`. `base` is run, with activations from `source`."""
 
     base: Question
     source: Question
@@ -64,8 +66,9 @@ class Patcher:
         self.n_blocks = blocks = executor.n_blocks
         nodes = {node for patch in patches for node in patch.nodes}
         layers = {node.layer for node in nodes} | ({to.layer} if isinstance(to, Node) else set())
-        writers = [Node(kind, i) for i in range(min(layers), blocks) for kind in ("head", "mlp")]
-        self.frozen = {node.hook(blocks): node.layer for node in writers} if to else {}
+        receivers = [to] if isinstance(to, Node) else []
+        executor.hook_points.require_editable(n.hook(blocks) for n in (*sorted(nodes), *receivers))
+        self.frozen = executor.hook_points.writers(min(layers)) if to else {}
         self.source = executor.record(
             [job for pair in pairs for job in pair.source.jobs()], [n.hook(blocks) for n in nodes]
         )
@@ -81,11 +84,11 @@ class Patcher:
         its own value, so that the patch reaches the receiver through the residual stream alone. The
         second gives the receiver what it then computed, and lets the rest run freely.
         """
-        layer = min(node.layer for patch in patches for node in patch.nodes)
         pair, patch = np.divmod(np.arange(len(self.pairs) * len(patches)), len(patches))
         spans = np.array([each.positions(p) for p in self.pairs for each in patches])
         questions = [self.pairs[i].base.edited(int(spans[e, 0]), e) for e, i in enumerate(pair)]
-        mirrored = self._mirror(pair)
+        in_source = self._in_source(pair)
+        in_base = lru_cache(maxsize=1)(lambda cells: self.base.find(cells.prefixes))
         received: dict[tuple[int, Tokens], Tensor] = {}
         chosen = self._chosen(patches)
         receiver = self.to.hook(self.n_blocks) if isinstance(self.to, Node) else None
@@ -95,24 +98,34 @@ class Patcher:
                 keys = zip(cells.edits, cells.prefixes, strict=True)
                 received.update(zip(keys, values.cpu().clone(), strict=True))
             if name in self.frozen:
-                values = self.base.at(name, cells.prefixes).to(values)
+                values = self.base.take(name, in_base(cells), values.device).to(values)
             if name not in chosen:
                 return values
             inside = cells.positions < spans[cells.edits, 1]
             mask = chosen[name][patch[cells.edits]] & inside[:, None]
-            return _where(mask, self.source.at(name, mirrored(cells)), values)
+            return _where(mask, self.source.take(name, in_source(cells), values.device), values)
 
-        def run(layer: int, edits: dict[str, Edit]) -> Logits:
-            found = score(self.executor, questions, (), Intervention(layer, edits, self.base))
+        def run(intervention: Intervention) -> Logits:
+            found = score(self.executor, questions, (), intervention)
             return found.logit.reshape(len(self.pairs), len(patches))
 
-        names = {*chosen, *(name for name, at in self.frozen.items() if at >= layer), receiver}
-        edits: dict[str, Edit] = {name: partial(first, name) for name in names if name}
+        # Patches that begin at the same layer run together, with only the hooks that they need.
+        starts = [min(node.layer for node in each.nodes) for each in patches]
+        names: dict[int, set[str]] = {layer: set() for layer in starts}
+        for layer, each in zip(starts, patches, strict=True):
+            names[layer].update(node.hook(self.n_blocks) for node in each.nodes)
+        parts = {}
+        for layer, patched in names.items():
+            held = [name for name, block in self.frozen.items() if block >= layer]
+            needed = [*sorted(patched), *held, *([receiver] if receiver else [])]
+            edits: dict[str, Edit] = {name: partial(first, name) for name in needed}
+            parts[layer] = Intervention(layer, edits, self.base)
+        sending = Intervention.joined([parts[starts[i]] for i in patch])
         if not (isinstance(self.to, Node) and receiver):
-            return run(layer, edits)
+            return run(sending)
         # This pass is run for what the receiver computes, which no journal holds.
         with journal.keeping(None):
-            run(layer, edits)
+            run(sending)
         head = self.to.head
 
         def second(values: Tensor, cells: Cells) -> Tensor:
@@ -120,7 +133,7 @@ class Patcher:
             mask = np.ones((1, 1), bool) if head is None else np.eye(values.shape[1])[[head]] > 0
             return _where(mask, torch.stack([received[key] for key in keys]), values)
 
-        return run(self.to.layer, {receiver: second})
+        return run(Intervention(self.to.layer, {receiver: second}, self.base))
 
     @torch.inference_mode(False)
     def attributed(self, patches: Sequence[Patch]) -> Logits:
@@ -128,21 +141,22 @@ class Patcher:
         spans = np.array([patches[0].positions(pair) for pair in self.pairs])
         questions = [pair.base.edited(int(spans[i, 0]), i) for i, pair in enumerate(self.pairs)]
         before = score(self.executor, [pair.base for pair in self.pairs])
-        asked, mirrored = Reads(questions), self._mirror(np.arange(len(questions)))
+        asked, in_source = Reads(questions), self._in_source(np.arange(len(questions)))
         weights = np.concatenate(
             [q.options.sensitivity(steps) for q, steps in zip(questions, before.steps, strict=True)]
         )
         chosen = self._chosen(patches)
         # How far each node is moved to its source. Only these get a gradient: no weight does.
+        device = self.executor.device
         shares = {
-            name: torch.zeros(len(questions), mask.shape[1], requires_grad=True)
+            name: torch.zeros(len(questions), mask.shape[1], device=device, requires_grad=True)
             for name, mask in chosen.items()
         }
 
         def blend(name: str, values: Tensor, cells: Cells) -> Tensor:
-            inside = torch.from_numpy(cells.positions < spans[cells.edits, 1])
-            share = (shares[name][cells.edits] * inside[:, None]).to(values)
-            gap = self.source.at(name, mirrored(cells)).to(values) - values.detach()
+            inside = to_device(cells.positions < spans[cells.edits, 1], device)
+            share = (shares[name][to_device(cells.edits, device)] * inside[:, None]).to(values)
+            gap = self.source.take(name, in_source(cells), values.device) - values.detach()
             return values + (share[..., None] if values.ndim == 3 else share) * gap
 
         def accumulate(groups: list[list[int]], table: Float[Tensor, "read vocab"]) -> None:
@@ -152,7 +166,7 @@ class Patcher:
 
         edits = Intervention(0, {name: partial(blend, name) for name in shares})
         self.executor.next_tokens(asked.jobs, accumulate, (), edits, gradients=True)
-        slopes = (np.asarray(shares[name].grad) @ mask.T for name, mask in chosen.items())
+        slopes = (_gradient(shares[name]) @ mask.T for name, mask in chosen.items())
         return before.logit[:, None] + sum(slopes)
 
     def _chosen(self, patches: Sequence[Patch]) -> dict[str, Bool[np.ndarray, "patch head"]]:
@@ -166,17 +180,23 @@ class Patcher:
                 chosen[name][i, node.head or 0] = True
         return chosen
 
-    def _mirror(self, pair_of_edit: np.ndarray) -> Callable[[Cells], list[Tokens]]:
-        """From tokens of base prompts to the same places in their sources."""
+    def _in_source(self, pair_of_edit: np.ndarray) -> Callable[[Cells], Int[np.ndarray, " cell"]]:
+        """From tokens of base prompts to the same places in the recording of their sources."""
 
         @lru_cache(maxsize=1)
-        def mirrored(cells: Cells) -> list[Tokens]:
-            sources = (self.pairs[i].source.prompt for i in pair_of_edit[cells.edits])
-            return [s[: len(p)] + p[len(s) :] for s, p in zip(sources, cells.prefixes, strict=True)]
+        def find(cells: Cells) -> Int[np.ndarray, " cell"]:
+            sources = (self.pairs[i].source.prompt for i in pair_of_edit[cells.edits].tolist())
+            both = zip(sources, cells.prefixes, strict=True)
+            return self.source.find([source[: len(p)] + p[len(source) :] for source, p in both])
 
-        return mirrored
+        return find
+
+
+def _gradient(leaf: Float[Tensor, "pair head"]) -> Float[np.ndarray, "pair head"]:
+    assert leaf.grad is not None
+    return leaf.grad.cpu().numpy()
 
 
 def _where(mask: Bool[np.ndarray, "cell head"], new: Tensor, old: Tensor) -> Tensor:
-    chosen = torch.from_numpy(mask).to(old.device)
+    chosen = to_device(mask, old.device)
     return torch.where(chosen[..., None] if old.ndim == 3 else chosen, new.to(old), old)

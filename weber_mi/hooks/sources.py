@@ -20,7 +20,13 @@ ALIASES: dict[str, tuple[str, str | None]] = {
     "gpt2": ("openai-community/gpt2", None),
     "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", None),
 }
+MERGE_ADAPTER = (
+    "Merge the adapter into its model first: "
+    "`peft.AutoPeftModelForCausalLM.from_pretrained(adapter).merge_and_unload()` gives a model to "
+    "wrap, or to save with save_pretrained beside its tokenizer."
+)
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".py")
+_LFS_POINTER = b"version https://git-lfs"
 _SECRETS = re.compile(r"\bhf_[A-Za-z0-9]{30,}|(?<=://)[^/\s]+(?=@)|(?<=\?)\S+=\S+")
 """A hub token, and an address's password or query, which may sign it."""
 
@@ -49,6 +55,8 @@ def resolve(model: str | Path, revision: str | None = None) -> Source:
         name, pinned = ALIASES[name]
         revision = revision or pinned
     elif (folder := Path(name).expanduser()).exists() or name.startswith((".", "/", "~")):
+        if (folder / "adapter_config.json").is_file():
+            raise InputError(f"{folder} holds an adapter, such as a LoRA. {MERGE_ADAPTER}")
         if not (folder / "config.json").is_file():
             raise InputError(
                 f"{folder} is not a folder with a config.json. Give the folder that "
@@ -79,6 +87,15 @@ def explained_hub_errors(name: str, revision: str | None) -> Iterator[None]:
         raise
 
 
+def lfs_pointers(source: Source) -> list[str]:
+    """The names of a folder's files that git-lfs has yet to fetch."""
+    if not source.local:
+        return []
+    files = (path for path in Path(source.id).iterdir() if path.is_file())
+    small = (path for path in files if path.stat().st_size < 1024)
+    return sorted(path.name for path in small if path.read_bytes().startswith(_LFS_POINTER))
+
+
 def without_secrets(text: str) -> str:
     return _SECRETS.sub("***", text)
 
@@ -99,7 +116,8 @@ def _advice(name: str, revision: str | None) -> list[tuple[tuple[type[Exception]
         ),
         (
             (errors.RemoteEntryNotFoundError,),
-            f"{name} lacks a file that a transformers model needs. {choices}",
+            f"{name} lacks a file that a transformers model needs. {choices} Is it a LoRA? "
+            + MERGE_ADAPTER,
         ),
         (
             (errors.HfHubHTTPError,),
