@@ -9,6 +9,7 @@ _MODULES = (
     "verdicts",
     "trends",
     "code",
+    "pilot",
     "choices",
     "causal",
     "heads",

@@ -24,7 +24,7 @@ from weber_mi.hooks.inspection import Inspection, inspect
 from weber_mi.hooks.kinds import require_answers, require_decoder
 from weber_mi.hooks.packing import Job
 from weber_mi.hooks.scoring import Question
-from weber_mi.stimuli.comparisons import Comparisons
+from weber_mi.stimuli.comparisons import Comparisons, later_columns
 from weber_mi.stimuli.domain import PAPER_SEED, Domain
 from weber_mi.stimuli.edits import Dose, require_proportional
 from weber_mi.stimuli.probes import Probes, probes
@@ -78,35 +78,47 @@ class LanguageModel:
         if isinstance(options, str):
             raise InputError(f"`options` must be a list, such as [{options!r}].")
         spellings = [_spellings(option) for option in options]
-        questions = [
-            Question.encode(self.encoder, self.encoder.encode(prompt, chat=chat), spellings)
-            for prompt in ([prompts] if isinstance(prompts, str) else prompts)
-        ]
+        texts = [prompts] if isinstance(prompts, str) else list(prompts)
+        encoded = self.encoder.encode_all(texts, chat=chat)
+        questions = Question.encode_all(self.encoder, encoded, [spellings] * len(texts))
         return scoring.score(self.executor, questions, hooks).logp.reshape(-1, len(options))
 
     def choose(
         self, task: Comparisons, *, chat: bool | None = None, hooks: Sequence[Hook] = ()
     ) -> Trials:
-        """Ask every prompt of a task, by default in the chat template if the model has one."""
+        """Ask every prompt of a task, and score both of its options.
+
+        Args:
+            task: From `wm.comparisons`.
+            chat: Whether to ask in the chat template. By default a question is, if the model has
+                one, and a sentence is not.
+            hooks: TransformerLens `(name, function)` pairs to run with.
+
+        Returns:
+            `Trials`: the task's table with `logp_a`, `logp_b`, `option_mass`, `entropy`, `valid`
+            and `chance`. Pass it to `wm.psychophysics` or `wm.behaviour`.
+
+        Example:
+            >>> trials = lm.choose(wm.comparisons("numerical", "rose_fell").sample(10))
+        """
         asker, n, rows = Asker(self.encoder, task, chat), len(task), list(task.table.itertuples())
         if "foil" in task.table:
             rows += [row._replace(prompt=row.foil) for row in rows]
-        questions = [each.question for each in asker.ask_all(rows)]
-        logp, _, entropy, valid = scoring.score(self.executor, questions, hooks, details=True)
-        foil_says_a = logp[n:, 0] > logp[n:, 1]
+        found = asker.answers(self.executor, rows, hooks)
+        foil_says_a = found.logp[n:, 0] > found.logp[n:, 1]
         chance = foil_says_a == (task.table["key"] == "A") if len(foil_says_a) else 0.5
-        return Trials(
-            task.table.assign(
-                model=self.name,
-                chat=asker.chat,
-                logp_a=logp[:n, 0],
-                logp_b=logp[:n, 1],
-                option_mass=np.exp(logp[:n]).sum(axis=1),
-                entropy=entropy[:n],
-                valid=valid[:n],
-                chance=1.0 * chance,
-            )
+        later = later_columns(task.table)
+        table = task.table.drop(columns=later).assign(
+            model=self.name,
+            chat=asker.chat,
+            logp_a=found.logp[:n, 0],
+            logp_b=found.logp[:n, 1],
+            option_mass=found.option_mass[:n],
+            entropy=found.entropy[:n],
+            valid=found.valid[:n],
+            chance=1.0 * chance,
         )
+        return Trials(table.assign(**task.table[later]))
 
     def steer(
         self,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -40,9 +41,9 @@ class Options:
         return np.logaddexp.reduceat(self.takes @ steps.clip(-1e30), self.starts)
 
     def sensitivity(self, steps: Steps) -> Steps:
-        """The gradient of the first option's log odds against the second."""
+        """The gradient of a question's logit."""
         share = np.exp(self.takes @ steps - self.logp(steps).repeat(self.sizes))
-        return (share * np.repeat([1, -1], self.sizes)) @ self.takes
+        return (share * np.repeat([1, -1][: len(self.sizes)], self.sizes)) @ self.takes
 
 
 _options = lru_cache(maxsize=1024)(Options)
@@ -59,8 +60,32 @@ class Question:
 
     @classmethod
     def encode(cls, encoder: Encoder, prompt: Encoded, options: Sequence[Sequence[str]]) -> Self:
+        return cls.encode_all(encoder, [prompt], [options])[0]
+
+    @classmethod
+    def encode_all(
+        cls,
+        encoder: Encoder,
+        prompts: Sequence[Encoded],
+        options: Sequence[Sequence[Sequence[str]]],
+    ) -> list[Self]:
+        """Each prompt with its own options, each of which is a list of spellings."""
+        texts = [[text for option in each for text in option] for each in options]
+        found = encoder.continuations_all(prompts, texts)
+        return list(map(cls._checked, prompts, options, found))
+
+    @classmethod
+    def of_ending(cls, prompt: Tokens, ending: Tokens) -> Self:
+        """A question with one option, whose log-probability is then its logit."""
+        return cls(prompt, _options(((ending,),)))
+
+    @classmethod
+    def _checked(
+        cls, prompt: Encoded, options: Sequence[Sequence[str]], tokens: Sequence[Tokens]
+    ) -> Self:
+        remaining = iter(tokens)
         # Spellings with the same tokens ("A" and " A" for some tokenizers) count once.
-        spelt = tuple(tuple(dict.fromkeys(encoder.continuations(prompt, o))) for o in options)
+        spelt = tuple(tuple(dict.fromkeys(islice(remaining, len(each)))) for each in options)
         every = [tokens for option in spelt for tokens in option]
         if not spelt or not all(spelt):
             raise InputError("There is no option, or one without a spelling. Give each some text.")
@@ -94,7 +119,8 @@ class Scores(NamedTuple):
 
     @property
     def logit(self) -> Float[np.ndarray, " question"]:
-        return self.logp[:, 0] - self.logp[:, 1]
+        """The first option's log odds against the second or, alone, its log-probability."""
+        return self.logp[:, 0] - self.logp[:, 1:2].sum(axis=1)
 
 
 class Reads:

@@ -29,6 +29,8 @@ KINDS: dict[str, Any] = {
     "shifts": Shifts,
     "scores": Tabular,
     "patches": Tabular,
+    "pilots": Trials,
+    "choices": Trials,
 }
 
 

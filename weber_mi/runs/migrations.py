@@ -7,7 +7,7 @@ import pandas as pd
 
 from weber_mi.runs.folder import Stored
 from weber_mi.runs.measurement import Measurement
-from weber_mi.stimuli.comparisons import Comparisons
+from weber_mi.stimuli.comparisons import Comparisons, later_columns
 from weber_mi.stimuli.probes import Probes
 
 _ADOPTED = ("activations", "distances", "scores", "trials", "steering")
@@ -30,7 +30,7 @@ def _former_inputs(measurement: Measurement) -> Iterator[Any]:
         if isinstance(value, Probes):
             yield from (value.table, value.items)
         elif isinstance(value, Comparisons):
-            yield from (value.table, value.continuation)
+            yield from (value.table.drop(columns=later_columns(value.table)), value.continuation)
             if measurement.key.kind == "steering":
                 yield value.towards
         elif isinstance(value, Stored):

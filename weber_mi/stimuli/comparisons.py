@@ -1,15 +1,20 @@
 """Comparison tasks: prompts, options and answer keys."""
 
 import random
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import product
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Self
+from unicodedata import east_asian_width
 
 import numpy as np
 import pandas as pd
 
 from weber_mi.core.errors import InputError
+from weber_mi.core.scales import COVARIATE
 from weber_mi.core.tabular import Tabular
 from weber_mi.stimuli.domain import PAPER_DOMAINS, PAPER_SEED, Domain, get_domain
 from weber_mi.stimuli.pairs import cells, worded_pairs
@@ -17,16 +22,24 @@ from weber_mi.stimuli.tasks import SteeringDesign, Task
 from weber_mi.stimuli.wording import Expression
 
 Row = dict[str, Any]
+WORD = "{word}"
+"""Stays in a likelihood task's prompt, at `word_at`. Each option fills it in turn."""
+_LATER_COLUMNS = ("start_b", "end_b", "word_at", COVARIATE)
 
 
 @dataclass(frozen=True, eq=False)
 class Comparisons(Tabular):
-    """A row for each prompt of one task.
+    """The prompts of one task, from `wm.comparisons`. `table` has a row for each.
 
     `order` is 0 as drawn and 1 swapped. `baseline` and `ratio` are nominal; `value_a` and `value_b`
-    are what the displayed expressions denote. `prompt[start:end]` is operand A. `option_a` and
-    `option_b` list the continuations that count as each answer, and `key` is the right one.
-    `favours` is 1 if a larger operand A favours option A, and -1 if it favours B.
+    are what the displayed expressions denote. `prompt[start:end]` is operand A, and
+    `prompt[start_b:end_b]` operand B. `option_a` and `option_b` list the continuations that count
+    as each answer or, if the prompt has a `{word}`, the word. `key` is the right one. `favours` is
+    1 if a larger operand A favours option A, and -1 if it favours B.
+
+    Example:
+        >>> task = wm.comparisons("numerical", "rose_fell")
+        >>> prompts = task.table[["prompt", "option_a", "option_b", "key"]]
     """
 
     domain: str
@@ -41,29 +54,81 @@ class Comparisons(Tabular):
     towards: Literal["largest", "smallest"] = "largest"
     """The anchor that steering pushes operand A to."""
 
+    @property
+    def likelihood(self) -> bool:
+        """Whether each prompt stands for two sentences, which differ in the `{word}`."""
+        return "word_at" in self.table
+
     def sample(self, pairs: int, *, seed: int = PAPER_SEED) -> Self:
-        """That many pairs, in all of their orders, spread evenly over baselines and ratios."""
+        """Some of the pairs, in all of their orders, spread evenly over baselines and ratios.
+
+        Args:
+            pairs: How many to keep.
+            seed: Decides which.
+
+        Returns:
+            The same task with fewer prompts.
+
+        Example:
+            >>> len(wm.comparisons("numerical").sample(10))
+            20
+        """
+        if isinstance(pairs, bool) or not isinstance(pairs, Integral) or pairs < 0:
+            raise InputError(f"Can't sample {pairs!r} pairs. Give a whole number, such as 20.")
         drawn = self.table.drop_duplicates("pair").sample(frac=1, random_state=seed)
         turn = drawn.groupby(["baseline", "ratio"], dropna=False).cumcount()
         kept = drawn["pair"][turn.sort_values(kind="stable").index[:pairs]]
-        return replace(self, table=self.table[self.table["pair"].isin(kept)].reset_index(drop=True))
+        return self.where(self.table["pair"].isin(kept))
+
+    def where(self, kept: pd.Series) -> Self:
+        """The prompts that meet a condition.
+
+        Args:
+            kept: True for each row of `table` to keep.
+
+        Returns:
+            The same task with fewer prompts.
+
+        Example:
+            >>> task = wm.comparisons("numerical", "rose_fell")
+            >>> three_digits = task.where(task.table[["value_a", "value_b"]].min(axis=1) >= 100)
+        """
+        return replace(self, table=self.table[kept].reset_index(drop=True))
 
     def split(self, *, seed: int = PAPER_SEED) -> tuple[Self, Self]:
-        """Two halves, one to tune on and one to test on. No value is in both."""
+        """Two halves, one to tune on and one to test on. No value is in both.
+
+        Args:
+            seed: Decides which values go to which half.
+
+        Returns:
+            Two tasks. A pair with a value in each half is in neither.
+
+        Example:
+            >>> tune, test = wm.comparisons("years").split()
+        """
         values, other = self.table["value_a"], self.table["value_b"]
         chosen = values.drop_duplicates().sample(frac=0.5, random_state=seed)
         first = values.isin(chosen)
         kept = other.isna() | (other.isin(chosen) == first)
-        a, b = (self.table[half & kept].reset_index(drop=True) for half in (first, ~first))
-        return replace(self, table=a), replace(self, table=b)
+        return self.where(first & kept), self.where(~first & kept)
 
 
 def comparisons(
     domain: str | Path | Domain, task: str | Task | None = None, *, seed: int = PAPER_SEED
 ) -> Comparisons:
-    """Every prompt of a task, each pair in both orders. The default seed gives the paper's.
+    """Every prompt of a comparison task, each pair of magnitudes in both orders.
 
-    `task` names one of the domain's, or is a `Task` of your own.
+    Args:
+        domain: A built-in domain's name, a file, or a `Domain`.
+        task: The name of one of the domain's tasks, or a `Task` of your own. By default, its first.
+        seed: Decides the pairs. The default gives the paper's.
+
+    Returns:
+        `Comparisons`, for `lm.choose`, `lm.steer`, `lm.patch` and the like.
+
+    Example:
+        >>> task = wm.comparisons("numerical", "rose_fell")
     """
     spec = get_domain(domain)
     if isinstance(task, Task):
@@ -78,11 +143,24 @@ def steering_prompts(
     prompts: int = 200,
     seed: int = PAPER_SEED,
 ) -> Comparisons:
-    """A task's prompts for steering: as many from each baseline, in the order drawn."""
+    """A task's prompts for the paper's steering: as many from each baseline, in the order drawn.
+
+    Args:
+        domain: A built-in domain's name, a file, or a `Domain`.
+        task: The name of one of the domain's tasks. By default, its first.
+        prompts: About how many.
+        seed: Decides which.
+
+    Returns:
+        `Comparisons`, with one order of each pair.
+
+    Example:
+        >>> task = wm.steering_prompts("years", prompts=10)
+    """
     spec = get_domain(domain)
     name, design = spec.task(task)
     if design.steering and design.steering.question:
-        labelled = {"questions": (design.steering.question,), "answer": "letter"}
+        labelled = {"questions": (design.steering.question,), "answer": "letter", "options": None}
         design = design.model_copy(update=labelled)
     full = _build(spec, name, design, seed)
     rng = random.Random(seed)
@@ -93,7 +171,8 @@ def steering_prompts(
 
 
 def _build(domain: Domain, name: str, task: Task, seed: int) -> Comparisons:
-    rows = (_year_rows if task.continuation else _pair_rows)(domain, task, seed)
+    years = task.answer == "later_year"
+    rows = (_year_rows if years else _pair_rows)(domain, task, seed)
     table = pd.DataFrame({"domain": domain.name, "task": name, **row} for row in rows)
     if domain.name not in PAPER_DOMAINS and table["ratio"].notna().all():
         # Where rounding has moved the pairs far from their nominal ratios, the real ones count.
@@ -103,12 +182,18 @@ def _build(domain: Domain, name: str, task: Task, seed: int) -> Comparisons:
     towards = (task.steering or SteeringDesign()).towards
     operands = table[["text_a", "value_a", "format_a"]].set_axis(Expression._fields, axis=1)
     stem = ""
-    if task.continuation:
+    if years:
         # The century's first years serve as corruptions, though no prompt starts from them.
         century = int(operands["value"].min()) // 100 * 100
         operands = pd.DataFrame(Expression(str(y), y) for y in range(century + 1, century + 100))
         stem = f" {century // 100}"
     units = {word: unit.size for unit in domain.units for word in (unit.name, unit.many)}
+    if (task.pairs or domain.pairs) is None and not years:
+        items = domain.table().set_index("text")
+        for covariate, side in product(domain.covariates, "ab"):
+            table[f"{COVARIATE}{covariate}_{side}"] = table[f"text_{side}"].map(
+                items[COVARIATE + covariate]
+            )
     return Comparisons(
         table,
         domain.name,
@@ -131,7 +216,10 @@ def _pair_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
         ):
             continue
         for order, (a, b) in enumerate([(first, second), (second, first)]):
-            answer_a, answer_b = ("A", "B") if task.answer == "letter" else (a.text, b.text)
+            # A space at the end would be a token of its own, which the option should begin with.
+            template = question.rstrip(" ") if task.options else question
+            prompt, places = _filled(template, {"a": a.text, "b": b.text, "word": WORD})
+            option_a, option_b = _options(task, prompt, a, b)
             yield {
                 "pair": index,
                 "order": order,
@@ -141,12 +229,41 @@ def _pair_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
                 "text_b": b.text,
                 "value_b": float(b.value),
                 "format_b": b.format,
-                **_operand_a(question.replace("{b}", b.text), a),
-                "option_a": (answer_a, f" {answer_a}"),
-                "option_b": (answer_b, f" {answer_b}"),
+                **_operand_a(prompt, places["a"], a),
+                "option_a": option_a,
+                "option_b": option_b,
                 "key": "A" if favours * (a.value - b.value) > 0 else "B",
                 "favours": favours,
+                "start_b": places["b"],
+                "end_b": places["b"] + len(b.text),
+                **({"word_at": places["word"]} if "word" in places else {}),
             }
+
+
+def _options(task: Task, prompt: str, a: Expression, b: Expression) -> list[tuple[str, ...]]:
+    """The spellings that count as each answer. A reply may begin with a space or without."""
+    if task.options is None:
+        replies = ("A", "B") if task.answer == "letter" else (a.text, b.text)
+    else:
+        replies = (task.options.a_larger.strip(), task.options.b_larger.strip())
+    if task.answer == "likelihood":
+        return [(word,) for word in replies]
+    if task.answer == "continuation":
+        # No space follows a line break or an opening bracket, or parts Chinese or Japanese words.
+        joined = prompt[-1] in "\n([" or east_asian_width(prompt[-1]) in "WF"
+        return [(words if joined else f" {words}",) for words in replies]
+    return [(reply, f" {reply}") for reply in replies]
+
+
+def _filled(template: str, texts: Mapping[str, str]) -> tuple[str, dict[str, int]]:
+    """The template with its slots filled, and where each slot's text begins."""
+    filled, places = "", {}
+    # Splitting at a group leaves the slots' names at the odd places.
+    for index, part in enumerate(re.split(r"\{(a|b|word)\}", template)):
+        if index % 2:
+            places[part] = len(filled)
+        filled += texts[part] if index % 2 else part
+    return filled, places
 
 
 def _year_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
@@ -173,7 +290,11 @@ def _year_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
                 "text_b": "",
                 "value_b": np.nan,
                 "format_b": "digits",
-                **_operand_a(question, Expression(str(start), start)),
+                **_operand_a(
+                    question.replace("{a}", str(start)),
+                    question.index("{a}"),
+                    Expression(str(start), start),
+                ),
                 "option_a": tuple(f" {year}" for year in century if year > start),
                 "option_b": tuple(f" {year}" for year in century if year <= start),
                 "key": "A",
@@ -182,13 +303,17 @@ def _year_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
             }
 
 
-def _operand_a(question: str, a: Expression) -> Row:
-    start = question.index("{a}")
+def _operand_a(prompt: str, start: int, a: Expression) -> Row:
     return {
         "text_a": a.text,
         "value_a": float(a.value),
         "format_a": a.format,
-        "prompt": question.replace("{a}", a.text),
+        "prompt": prompt,
         "start": start,
         "end": start + len(a.text),
     }
+
+
+def later_columns(table: pd.DataFrame) -> list[str]:
+    """The columns of a task that release 0.1 lacked. They go last in any table made from it."""
+    return [name for name in table if name.startswith(_LATER_COLUMNS)]

@@ -22,6 +22,21 @@ _WORD_CARRIERS = (
 )
 _QUESTION = "Which is {}: A) {{a}} or B) {{b}}? Answer with only A or B."
 
+# Each is a template, the option that is right if {a} is the larger, and the one if {b} is.
+_SENTENCES = {
+    "rose_fell": ("The value {word} from {a} to {b}.", "fell", "rose"),
+    "increased_decreased": ("The figure {word} from {a} to {b}.", "decreased", "increased"),
+    "up_down": ("It went {word} from {a} to {b}.", "down", "up"),
+    "so_it_went": ("The value changed from {a} to {b}, so it went", "down", "up"),
+    "so_it_has": ("The figure went from {a} to {b}, so it has", "decreased", "increased"),
+}
+_WORD_SENTENCES = {
+    "larger_than": ("Everyone knows that {a} is {word} than {b}.", "larger", "smaller"),
+    "more_than": ("On this scale, {a} is {word} than {b}.", "more", "less"),
+    "compared_with": ("Compared with {b}, {a} is much", "larger", "smaller"),
+    "next_to": ("Next to {b}, {a} counts as", "more", "less"),
+}
+
 
 def default_carriers(texts: Iterable[str]) -> tuple[str, ...]:
     return CARRIERS if _are_numerals(texts) else _WORD_CARRIERS
@@ -35,7 +50,12 @@ def default_tasks(texts: Iterable[str], questions: Any, asks: str | None) -> dic
     if questions:
         return {"comparison": asked}
     mirror = {"questions": _QUESTION.format("smaller"), "asks": "smaller"}
-    return {"comparison": asked, "smaller": mirror}
+    tasks = {"comparison": asked, "smaller": mirror}
+    sentences = _SENTENCES if _are_numerals(texts) else _WORD_SENTENCES
+    for name, (template, a_larger, b_larger) in sentences.items():
+        options = {"a_larger": a_larger, "b_larger": b_larger}
+        tasks[name] = {"questions": template, "options": options, "optional": True}
+    return tasks
 
 
 def _are_numerals(texts: Iterable[str]) -> bool:

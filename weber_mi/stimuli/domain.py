@@ -30,7 +30,7 @@ from weber_mi.stimuli.items import (
     item_texts,
     unit_of,
 )
-from weber_mi.stimuli.tasks import PairDesign, Task
+from weber_mi.stimuli.tasks import GradedDesign, PairDesign, Task
 
 PAPER_SEED = 42
 PAPER_DOMAINS = ("numerical", "temporal", "spatial")
@@ -44,9 +44,9 @@ class Domain(Spec):
     """`{x}` in a carrier sentence is the magnitude. Only `name` and `items` are needed.
 
     `items` may be a DataFrame with the columns text and value, a mapping of texts to values, or
-    bare numbers. Without `tasks`, there is one that asks the `questions` and is steered. The first
-    task is the default one. Tasks compare the items themselves, unless `pairs`, or `ratios` for
-    short, says how to draw other values.
+    bare numbers. Without `tasks`, there is one that asks the `questions` or, without those, several
+    in English. The first task is the default one. Tasks compare the items themselves, unless
+    `pairs`, or `ratios` for short, says how to draw other values.
     """
 
     name: str
@@ -67,6 +67,8 @@ class Domain(Spec):
     ratios: tuple[float, ...] | None = None
     pairs: PairDesign | None = None
     tasks: dict[str, Task] = Field({}, max_length=20)
+    graded: GradedDesign | None = None
+    """The pairs on which the verdicts about choices are measured. By default, each task's own."""
 
     @staticmethod
     def load(source: str | Path) -> "Domain":

@@ -69,11 +69,13 @@ def with_operand(row: Any, operand: Expression) -> Any:
     if row.option_a[0] == row.text_a:
         raise InputError(
             "This task is answered with an operand, so another operand would change its options. "
-            "Use a task that is answered with A or B."
+            "Use a task that is answered with A or B, or with its own `options`."
         )
     prompt = row.prompt[: row.start] + operand.text + row.prompt[row.end :]
-    end = row.start + len(operand.text)
-    return row._replace(prompt=prompt, end=end, text_a=operand.text, value_a=operand.value)
+    growth = len(prompt) - len(row.prompt)
+    places = {name: getattr(row, name, -1) for name in ("end", "start_b", "end_b", "word_at")}
+    moved = {name: place + growth for name, place in places.items() if place >= row.end}
+    return row._replace(prompt=prompt, text_a=operand.text, value_a=operand.value, **moved)
 
 
 def corruptions(task: Comparisons, row: Any) -> Iterator[Any]:

@@ -10,9 +10,10 @@ import pandas as pd
 
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.stimuli.domain import Domain
+from weber_mi.stimuli.graded import graded_pairs
 from weber_mi.stimuli.items import bare
-from weber_mi.stimuli.tasks import PairDesign, Task
-from weber_mi.stimuli.wording import WORDINGS, Expression, rewriting
+from weber_mi.stimuli.tasks import GradedDesign, PairDesign, Task
+from weber_mi.stimuli.wording import WORDINGS, Expression, Operands, rewriting
 
 JITTER = (0.85, 1.15)
 ITEM_PAIRS = 600
@@ -35,13 +36,17 @@ Worded = tuple[Pair, Expression, Expression]
 
 def worded_pairs(domain: Domain, task: Task, seed: int, rng: random.Random) -> Iterator[Worded]:
     """Lazily, since a wording and the choice of question draw from `rng` in turn."""
-    if (design := task.pairs or domain.pairs) is None:
+    design = domain.graded if task.pairs == "graded" else task.pairs or domain.pairs
+    if design is None:
+        if task.pairs:
+            raise InputError(f"{domain.name} has no [graded] design. Add one, or drop `pairs`.")
         if task.wording:
             raise InputError(f"{domain.name}: a `wording` is for drawn values. Give `pairs` too.")
         yield from _of_items(domain, seed)
         return
     named = task.wording if isinstance(task.wording, str) else None
-    if (wording := named or ("units" if domain.units else "digits")) not in WORDINGS:
+    usual = "units" if domain.units else "digits"
+    if (wording := named or usual) not in WORDINGS:
         raise unknown("wording", wording, WORDINGS)
     write = (
         rewriting(WORDINGS[wording], task.wording) if callable(task.wording) else WORDINGS[wording]
@@ -53,6 +58,10 @@ def worded_pairs(domain: Domain, task: Task, seed: int, rng: random.Random) -> I
         )
     if "log" not in domain.tested:
         raise InputError(f"{domain.name}: without a log scale there are no ratios. Drop them.")
+    if isinstance(design, GradedDesign):
+        own = None if write is WORDINGS[usual] else write
+        yield from _in_cells(graded_pairs(domain, design, own, random.Random(seed)), domain)
+        return
     low, high = domain.ends or (0, np.inf)
     for pair in draw_pairs(_with_baselines(design, domain), seed):
         a, b = write(pair.first, pair.second, domain, rng)
@@ -124,6 +133,10 @@ def _of_items(domain: Domain, seed: int) -> Iterator[Worded]:
     weights = 1 / np.ptp(pairs, axis=1)
     kept = rng.choice(pairs, min(ITEM_PAIRS, len(pairs)), replace=False, p=weights / weights.sum())
     shown = [(items[i], items[j]) for i, j in rng.permuted(np.unique(kept, axis=0), axis=1)]
+    return _in_cells(shown, domain)
+
+
+def _in_cells(shown: list[Operands], domain: Domain) -> Iterator[Worded]:
     values = pd.DataFrame([(a.value, b.value) for a, b in shown])
     nominal = cells(values[0], values[1]) if "log" in domain.tested else values * np.nan
     for (a, b), (baseline, ratio) in zip(shown, nominal.to_numpy(), strict=True):

@@ -1,17 +1,26 @@
 """The ways of asking a model to compare two magnitudes, as a domain's file gives them."""
 
 import re
+import warnings
 from collections.abc import Callable
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from weber_mi.files.specs import Spec
-from weber_mi.stimuli.designs import MOST_PAIRS, Sentences, Size, with_slots
+from weber_mi.stimuli.designs import MOST_PAIRS, Sentences, Size, plain, with_slots
 
+Ratio = Annotated[float, Field(gt=1, le=1e6)]
 _DOWNWARDS = re.compile(
-    r"\b(less|least|(small|few|short|cheap|low|light|slow|cold|young|earli|clos|near)e(r|st))\b"
+    r"\b(less|least|(small|few|short|cheap|low|light|slow|cold|young|earli|clos|near|quiet|thinn"
+    r"|narrow|weak|shallow|dimm|brief|soon|tini)e(r|st))\b"
 )
+_UPWARDS = re.compile(
+    r"\b(more|most|(larg|bigg|great|high|long|heavi|fast|hott|warm|old|lat|furth|farth|tall|loud"
+    r"|wid|deep|strong|bright|thick|dear|prici)e(r|st))\b",
+    re.IGNORECASE,
+)
+_WITH_OPTIONS = ("option", "continuation", "likelihood")
 
 
 class PairDesign(Spec):
@@ -21,7 +30,7 @@ class PairDesign(Spec):
     """
 
     baselines: tuple[Size, ...] = ()
-    ratios: tuple[Annotated[float, Field(gt=1, le=1e6)], ...] = Field(min_length=1)
+    ratios: tuple[Ratio, ...] = Field(min_length=1)
     per_cell: int = Field(30, ge=1)
     jittered: int = MOST_PAIRS
     whole_numbers: bool = False
@@ -34,6 +43,55 @@ class PairDesign(Spec):
         return self
 
 
+class GradedDesign(Spec):
+    """`count` pairs whose sizes and ratios are both spread evenly on a log scale.
+
+    Their numerals lie from `low` to `high`. Both operands of a pair are in the same one of `units`,
+    except in those pairs that are there to set the unit against the numeral.
+    """
+
+    low: int = Field(10, ge=1)
+    high: int = Field(999, lt=10**6)
+    ratios: tuple[Ratio, Ratio] = (1.02, 3)
+    count: int = Field(400, ge=10, le=MOST_PAIRS)
+    units: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if not self.ratios[0] < self.ratios[1] <= self.high / self.low / 2:
+            raise ValueError(
+                "`ratios` are the least and the greatest, and `high` must be at least twice the "
+                "greatest times `low`. Widen the numerals, or narrow the ratios."
+            )
+        return self
+
+
+class Options(Spec):
+    """A task's own answers: the one that is right if `{a}` is larger, and the one if `{b}` is."""
+
+    a_larger: Annotated[str, AfterValidator(plain)]
+    b_larger: Annotated[str, AfterValidator(plain)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple | str):
+            raise ValueError(
+                'Say which option means what: options = { a_larger = "down", b_larger = "up" }.'
+            )
+        return given
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        shorter, longer = sorted((self.a_larger.split(), self.b_larger.split()), key=len)
+        if longer[: len(shorter)] == shorter:
+            raise ValueError(
+                "One option is empty, or the other begins with it, so it would always be the "
+                "likelier. Give two that differ in a word."
+            )
+        return self
+
+
 class SteeringDesign(Spec):
     """How a task is steered: the anchor, a question to use instead, and whether at all layers."""
 
@@ -43,36 +101,101 @@ class SteeringDesign(Spec):
 
 
 class Task(Spec):
-    """A way of asking. `{a}` and `{b}` in a question are the operands.
+    """A way of asking which of two magnitudes, the operands `{a}` and `{b}`, is larger.
 
-    `answer` is what the model should reply with: a letter, the larger operand, or, in a sentence
-    that it continues, a later year than `{a}`. `wording` names how drawn values are written: by
-    default in the domain's units, if it has any. It may be a function from a value to its text,
-    which one operand of each pair then gets. A task that `asks` for the smaller operand checks
-    that the model heeds the question.
+    Args:
+        questions: One or more templates. Each pair gets one of them.
+        answer: How the model answers. "letter" is A or B, "operand" is the operand itself, and
+            "later_year" is any year after `{a}`. With `options`, it is "likelihood" if the template
+            has a `{word}`, "option" if it has a question mark, and otherwise "continuation".
+        asks: Whether a letter or an operand should name the "larger" or the "smaller".
+        wording: How drawn values are written: by default in the domain's units, if it has any. It
+            may be a function from a value to its text, which one operand of each pair then gets.
+        seed_offset: Added to the seed, so that tasks draw different wordings.
+        pairs: Replaces the domain's pairs. "graded" stands for the domain's graded design.
+        steering: Has the paper's steering run on this task.
+        options: Your own answers, as `{"a_larger": ..., "b_larger": ...}`. They reply to a
+            question or continue a sentence. Or they fill `{word}`, and the model's choice is the
+            sentence in which `{b}`, and what follows it, is likelier.
+        optional: A run asks it beyond the pilot only if the verdicts are to rest on it.
+
+    Example:
+        >>> task = wm.Task(
+        ...     questions="The crowd {word} from {a} to {b}.",
+        ...     options={"a_larger": "shrank", "b_larger": "grew"},
+        ...     pairs="graded",
+        ... )
+        >>> trials = lm.choose(wm.comparisons("numerical", task).sample(5))
     """
 
     questions: Sentences
-    answer: Literal["letter", "operand", "later_year"] = "letter"
+    answer: Literal["letter", "operand", "later_year", "option", "continuation", "likelihood"] = (
+        "letter"
+    )
     asks: Literal["larger", "smaller"] = "larger"
     wording: str | Callable[[float], str] | None = None
     seed_offset: int = 0
-    pairs: PairDesign | None = None
-    """Replaces the domain's pairs."""
+    pairs: PairDesign | Literal["graded"] | None = None
     steering: SteeringDesign | None = None
+    options: Options | None = None
+    optional: bool = False
 
     @property
     def continuation(self) -> bool:
-        return self.answer == "later_year"
+        """Whether the prompts are sentences rather than questions, and so get no chat template."""
+        return self.answer in ("later_year", "continuation", "likelihood")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_answer(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("options") is None or "answer" in given:
+            return given
+        text = str(given.get("questions"))
+        if "{word}" in text:
+            return given | {"answer": "likelihood"}
+        asked = re.search("[?\N{FULLWIDTH QUESTION MARK}]", text)
+        return given | {"answer": "option" if asked else "continuation"}
 
     @model_validator(mode="after")
     def _has_slots(self) -> Self:
-        if "asks" not in self.model_fields_set and _DOWNWARDS.search(" ".join(self.questions)):
+        if (self.answer in _WITH_OPTIONS) != (self.options is not None):
             raise ValueError(
-                'A question seems to ask for the smaller value. Say asks = "smaller", or "larger".'
+                f"`options` go with the answers {', '.join(_WITH_OPTIONS)}, which need them. Give "
+                "`options` and leave `answer` out, or drop them."
             )
-        if self.continuation and self.asks == "smaller":
-            raise ValueError("A later_year task can't ask for the smaller. Drop `asks`.")
+        if self.asks == "smaller" and self.answer not in ("letter", "operand"):
+            raise ValueError(f"A {self.answer} task can't ask for the smaller. Drop `asks`.")
         for question in self.questions:
-            with_slots(question, *("{a}", "{b}")[: 1 if self.continuation else 2])
+            with_slots(question, "{a}")
+            if self.answer != "later_year":
+                with_slots(question, "{b}")
+            if self.answer == "likelihood":
+                _require_word_before_b(question)
+            elif "{word}" in question:
+                raise ValueError(f"{question!r} has a {{word}}. Give the two words as `options`.")
+        if "asks" not in self.model_fields_set and self.answer in ("letter", "operand"):
+            _check_direction(self.questions)
         return self
+
+
+def _require_word_before_b(question: str) -> None:
+    before = question.partition("{b}")[0]
+    if question.count("{word}") != 1 or "{word}" not in before or "{a}" not in before:
+        raise ValueError(
+            f"In {question!r}, {{b}} is what is scored, so {{a}} and one {{word}} must come before "
+            "it. Reorder them, or end the sentence before the word and leave {word} out."
+        )
+
+
+def _check_direction(questions: Sentences) -> None:
+    """Without `asks`, the larger value is keyed as right. That must not go unsaid if in doubt."""
+    if _DOWNWARDS.search(" ".join(questions)):
+        raise ValueError(
+            'A question seems to ask for the smaller value. Say asks = "smaller", or "larger".'
+        )
+    if unclear := [question for question in questions if not _UPWARDS.search(question)]:
+        warnings.warn(
+            f"The larger value is taken as the right answer to {unclear[0]!r}. Say asks = "
+            '"larger" to confirm that, or asks = "smaller".',
+            stacklevel=2,
+        )

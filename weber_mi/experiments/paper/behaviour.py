@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,19 @@ from matplotlib.axes import Axes
 from weber_mi.analyses.paper.behaviour import behaviour
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, rows, stack, task_name
+from weber_mi.core.tabular import Trials
+from weber_mi.experiments import pilot
 from weber_mi.figures import style
 from weber_mi.figures.cells import picked, with_task_names
 from weber_mi.runs.experiment import Experiment, Finding, Section
-from weber_mi.runs.folder import Run
+from weber_mi.runs.folder import Run, Stored
 from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement, choose
 from weber_mi.stats.psychometric import Curves
 from weber_mi.stimuli.comparisons import Comparisons, comparisons
+
+if TYPE_CHECKING:
+    from weber_mi.hooks.model import LanguageModel
 
 QUICK_PAIRS = 36
 _LOW_MASS = 0.5
@@ -35,8 +40,12 @@ _STATUS = {
 def measure(run: Run) -> Iterator[Measurement]:
     settings = run.settings
     for domain in settings.specs.values():
-        for name in domain.tasks:
+        for name in [name for name, task in domain.tasks.items() if not task.optional]:
             task = comparisons(domain, name, seed=settings.seed)
+            if settings.quick and pilot.is_unable(run, domain.name, name):
+                tried = run.stored(pilot.pilot_key(domain.name, name))
+                yield Measurement(Key("trials", domain.name, name), _copy, {"trials": tried})
+                continue
             if settings.quick:
                 task = task.sample(QUICK_PAIRS, seed=settings.seed)
             yield _choices(task, chat=None)
@@ -50,6 +59,11 @@ def measure(run: Run) -> Iterator[Measurement]:
 
 def _choices(task: Comparisons, chat: bool | None) -> Measurement:
     return Measurement(Key("trials", task.domain, task.task), choose, {"task": task, "chat": chat})
+
+
+def _copy(lm: "LanguageModel", trials: Stored) -> Trials:
+    """A quick run spends no more on a task that the model can't do: the pilot's trials serve."""
+    return trials.load()
 
 
 def analyse(run: Run, tables: Tables) -> Tables:
@@ -160,6 +174,7 @@ def figure(tables: Tables) -> style.Figure:
 EXPERIMENT = Experiment(
     name="paper_behaviour",
     stage="behaviour",
+    needs=(pilot.EXPERIMENT,),
     measure=measure,
     adopts=("trials/*/*",),
     analyse=analyse,

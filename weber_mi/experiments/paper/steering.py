@@ -14,6 +14,7 @@ from weber_mi.core.codes import DOSES
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, rows, stack, task_name
 from weber_mi.core.tabular import Steering
+from weber_mi.experiments import pilot
 from weber_mi.experiments.paper import listed_probes
 from weber_mi.figures import style
 from weber_mi.figures.cells import picked, with_task_names
@@ -53,10 +54,18 @@ def steer(
 
 
 def measure(run: Run) -> Iterator[Measurement]:
-    for name, domain in run.settings.specs.items():
-        tasks = [task for task, design in domain.tasks.items() if design.steering]
-        if tasks and Key("activations", name) in run:
-            yield from _of_domain(run, domain, tasks)
+    designs = {
+        name: [task for task, design in domain.tasks.items() if design.steering]
+        for name, domain in run.settings.specs.items()
+        if Key("activations", name) in run
+    }
+    steered = [(name, task) for name, tasks in designs.items() for task in tasks]
+    if run.settings.quick:
+        # Of the tasks that the model can't do, one is steered only if it can do none at all.
+        steered = [each for each in steered if not pilot.is_unable(run, *each)] or steered[:1]
+    for name in designs:
+        if tasks := [task for domain, task in steered if domain == name]:
+            yield from _of_domain(run, run.settings.specs[name], tasks)
 
 
 def _of_domain(run: Run, domain: Domain, tasks: Sequence[str]) -> Iterator[Measurement]:
@@ -70,7 +79,7 @@ def _of_domain(run: Run, domain: Domain, tasks: Sequence[str]) -> Iterator[Measu
     counts = STEERED_PROMPTS, SWEPT_PROMPTS
     if run.settings.quick:
         swept &= {int(depth * distances.n_blocks) for depth in QUICK_SWEPT_DEPTHS}
-        count = QUICK_YEAR_PROMPTS if domain.task(None)[1].continuation else QUICK_PROMPTS
+        count = QUICK_YEAR_PROMPTS if domain.task(None)[1].answer == "later_year" else QUICK_PROMPTS
         counts = count, count
 
     def steered(task: Comparisons, method: str, layer: int, doses: Sequence[float]) -> Measurement:
@@ -195,7 +204,7 @@ def figure(tables: Tables) -> style.Figure:
 EXPERIMENT = Experiment(
     name="paper_steering",
     stage="causal",
-    needs=(listed_probes.EXPERIMENT,),
+    needs=(listed_probes.EXPERIMENT, pilot.EXPERIMENT),
     measure=measure,
     adopts=("steering/*/*/*/*",),
     analyse=analyse,

@@ -1,0 +1,109 @@
+"""Pairs for psychophysics: size and ratio vary apart, and some pairs set shortcuts against them."""
+
+import math
+from collections.abc import Iterator
+from itertools import cycle
+from random import Random
+
+from weber_mi.core.errors import InputError, unknown
+from weber_mi.stimuli.designs import Unit
+from weber_mi.stimuli.domain import Domain
+from weber_mi.stimuli.tasks import GradedDesign
+from weber_mi.stimuli.wording import Expression, Operands, Wording, digits, in_unit
+
+_ATTEMPTS = 50
+"""For each pair that is wanted. A narrow design runs out of distinct ones."""
+
+
+def graded_pairs(
+    domain: Domain, design: GradedDesign, write: Wording | None, rng: Random
+) -> list[Operands]:
+    """Distinct pairs, in a random order within each.
+
+    Of every ten draws, seven are plain. Two make one pair that straddles a round number and one of
+    the same ratio beside it that doesn't (190 and 210; 210 and 232). The last is a trap: crossed
+    units (3000 metres and 2 km) or, without units, decimals (9.11 and 9.9). `write` replaces the
+    plain way of writing values, and then there are no traps.
+    """
+    units = [_unit(domain, name) for name in design.units]
+    found: dict[frozenset[str], Operands] = {}
+    kinds = cycle(["plain"] * 3 + ["boundary"] + ["plain"] * 4 + ["trap"])
+    for _ in range(_ATTEMPTS * design.count):
+        unit = rng.choice(units) if units else None
+        for a, b in _draw(next(kinds), design, units, unit, write, domain, rng):
+            if a.value != b.value:
+                shown = (a, b) if rng.random() < 0.5 else (b, a)
+                found.setdefault(frozenset((a.text, b.text)), shown)
+        if len(found) >= design.count:
+            return list(found.values())[: design.count]
+    raise InputError(
+        f"{domain.name}: the graded design has only {len(found)} distinct pairs. Lower its "
+        "`count`, or widen its numerals or ratios."
+    )
+
+
+def _draw(
+    kind: str,
+    design: GradedDesign,
+    units: list[Unit],
+    unit: Unit | None,
+    write: Wording | None,
+    domain: Domain,
+    rng: Random,
+) -> Iterator[Operands]:
+    ratio = math.exp(_log_uniform(*map(math.log, design.ratios), rng))
+    if kind == "trap" and not write:
+        yield from _crossed_units(ratio, units, rng) if units else _decimals(rng)
+        return
+    if kind == "boundary":
+        smaller = _around_a_round_number(ratio, design, rng)
+    else:
+        smaller = [_log_uniform(design.low, design.high / ratio, rng)]
+    for each in smaller:
+        numerals = round(each), round(round(each) * ratio)
+        if design.low <= numerals[0] < numerals[1] <= design.high:
+            a, b = (n * unit.size if unit else n for n in numerals)
+            if write:
+                yield write(a, b, domain, rng)
+            else:
+                yield (in_unit(a, unit), in_unit(b, unit)) if unit else (digits(a), digits(b))
+
+
+def _around_a_round_number(ratio: float, design: GradedDesign, rng: Random) -> list[float]:
+    """The smaller numerals of a pair across a change of first digit, and of the pair just above."""
+    size = _log_uniform(design.low, design.high / ratio, rng)
+    step = 10 ** math.floor(math.log10(size))
+    boundary = math.ceil(size / step) * step
+    return [boundary / math.sqrt(ratio), boundary * math.sqrt(ratio)]
+
+
+def _decimals(rng: Random) -> Iterator[Operands]:
+    """One numeral has a digit more, and half the time it is the smaller."""
+    whole, tenths, hundredths = rng.randint(1, 9), rng.randint(1, 9), rng.randint(11, 99)
+    if hundredths % 10:
+        a, b = f"{whole}.{tenths}", f"{whole}.{hundredths}"
+        yield Expression(a, float(a), "decimals"), Expression(b, float(b), "decimals")
+
+
+def _crossed_units(ratio: float, units: list[Unit], rng: Random) -> Iterator[Operands]:
+    """One operand is in the next smaller unit, and half the time it is the smaller."""
+    if len(units) < 2:
+        return
+    ordered = sorted(units, key=lambda unit: unit.size)
+    place = rng.randrange(len(ordered) - 1)
+    fine, coarse = ordered[place : place + 2]
+    value = rng.randint(2, 9) * coarse.size
+    other = round(value * ratio ** rng.choice([-1, 1]) / fine.size)
+    a, b = in_unit(value, coarse), in_unit(other * fine.size, fine)
+    yield a._replace(format="crossed_units"), b._replace(format="crossed_units")
+
+
+def _log_uniform(low: float, high: float, rng: Random) -> float:
+    return math.exp(rng.uniform(math.log(low), math.log(high)))
+
+
+def _unit(domain: Domain, name: str) -> Unit:
+    named = {word: unit for unit in domain.units for word in (unit.name, unit.many)}
+    if name not in named:
+        raise unknown(f"unit for {domain.name}'s graded pairs:", name, named)
+    return named[name]
