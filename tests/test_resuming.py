@@ -3,7 +3,9 @@
 import errno
 import multiprocessing
 import os
+import pickle
 import random
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -17,7 +19,7 @@ from conftest import ROOT, without_torch
 from weber_mi.cli.main import main
 from weber_mi.experiments.catalogue import EXPERIMENTS
 from weber_mi.hooks.passes import Passes
-from weber_mi.runs import analysis, journal
+from weber_mi.runs import analysis, cache, journal
 from weber_mi.runs.folder import locked
 from weber_mi.runs.pipeline import measure
 from weber_mi.runs.settings import Settings
@@ -147,6 +149,37 @@ def test_truncated_files_and_a_lost_manifest_are_repaired(command, unbroken, cop
     (copy / "manifest.json").unlink()
     status, printed = command(*unbroken[0], copy)
     assert status == 0 and "s  steering" not in printed and tables(copy) == tables(unbroken[1])
+
+
+@pytest.mark.parametrize("kind", ["activations", "trials"])
+def test_one_wrong_bit_in_the_middle_is_measured_again(command, unbroken, copy, kind):
+    file = next(copy.glob(f"cache/{kind}.*"))
+    data, sound = bytearray(file.read_bytes()), cache.load(kind, file)
+    data[len(data) // 2] ^= 1
+    file.write_bytes(data)
+    assert "is missing or damaged" in command("analyse", copy)[1]
+    measure(wm.open_run(copy).settings, EXPERIMENTS, copy)
+    part = "states" if kind == "activations" else "table"
+    assert pickle.dumps(getattr(cache.load(kind, file), part)) == pickle.dumps(getattr(sound, part))
+
+
+def test_without_its_manifest_a_folder_still_knows_its_model(command, unbroken, copy):
+    (copy / "manifest.json").unlink()
+    status, printed = command(*unbroken[0], copy, "--untrained")
+    assert status == 2 and "holds a run of the trained" in printed
+    assert tables(copy) == tables(unbroken[1])
+
+
+def test_every_cached_file_has_the_mode_of_an_ordinary_one(unbroken):
+    ordinary = (unbroken[1].parent / "mine.csv").stat().st_mode
+    assert {file.stat().st_mode for file in unbroken[1].glob("cache/*")} == {ordinary}
+
+
+def test_a_run_says_which_earlier_results_it_drops(command, unbroken, copy):
+    arguments = [each for each in unbroken[0] if each != "--domain" and "mine.csv" not in each]
+    status, printed = command(*arguments, copy, "--domain", "years", "--only", "precision")
+    assert status == 0 and "held results on mine" in printed
+    assert re.search("earlier tables .*behaviour.*removed", printed)
 
 
 def test_a_second_writer_is_turned_away(command, unbroken, copy):

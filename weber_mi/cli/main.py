@@ -3,11 +3,15 @@
 import errno
 import io
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 
 import typer
 
 from weber_mi.cli import check, corpus, imports, priors, single, studies, terminal
+from weber_mi.core import notes
 from weber_mi.core.errors import InputError, WeberError
 
 app = typer.Typer(
@@ -33,13 +37,25 @@ for command in (
     app.command(command.__name__.rstrip("_"))(command)
 
 
+@contextmanager
+def _printing_notes() -> Iterator[None]:
+    """Print each note once, in place of Python's warning."""
+    once = cache(lambda note: terminal.log.print(str(note), soft_wrap=True))
+    with (
+        notes.listening(once),
+        warnings.catch_warnings(action="ignore", category=notes.WeberWarning),
+    ):
+        yield
+
+
 def main(arguments: Sequence[str] | None = None, prog_name: str | None = None) -> None:
     """Exits with 0 when done, 2 for bad input and 1 for anything else."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Outside a UTF-8 locale, a stimulus may have letters that the terminal lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name=prog_name)
+        with _printing_notes():
+            app(arguments, prog_name=prog_name)
     except WeberError as error:
         terminal.error(str(error))
         sys.exit(2 if isinstance(error, InputError) else 1)

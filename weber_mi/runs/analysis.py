@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 
-from weber_mi.core import progress
+from weber_mi.core import notes, progress
 from weber_mi.core.errors import InputError
 from weber_mi.core.tables import Tables, stack
 from weber_mi.runs.experiment import (
@@ -16,7 +17,7 @@ from weber_mi.runs.experiment import (
     visible_run,
     visible_tables,
 )
-from weber_mi.runs.folder import Run, locked, versions
+from weber_mi.runs.folder import KEPT_IN_CACHE, Run, locked, versions
 from weber_mi.runs.hashing import digest
 from weber_mi.runs.journal import Journal, journal
 from weber_mi.runs.outputs import write
@@ -34,6 +35,13 @@ def analyse(run: Run, experiments: Sequence[Experiment]) -> Tables:
         run.save_manifest()
         manifest.outputs, manifest.finished = write(run.path, files, replaces=earlier), True
         run.save_manifest()
+    if dropped := [
+        Path(name).stem for name in earlier if name.endswith(".csv") and name not in files
+    ]:
+        notes.tell(
+            f"The earlier tables {', '.join(dropped)} were removed: this run lacks them.",
+            KEPT_IN_CACHE,
+        )
     return tables
 
 

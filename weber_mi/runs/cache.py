@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pyarrow.parquet import ParquetFile
+from pyarrow import ArrowException
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
@@ -20,6 +21,7 @@ from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Shifts, Steering, Tabular, Trials
 
 UNFINISHED = ".unfinished"
+_UNREADABLE = (OSError, ValueError, KeyError, TypeError, ArrowException, SafetensorError)
 # The first part of a measurement's name is its kind.
 KINDS: dict[str, Any] = {
     "activations": Activations,
@@ -41,12 +43,44 @@ def file_name(name: str, digest: str) -> str:
 
 
 def is_whole(path: Path) -> bool:
-    """Both formats record their own length, so a file that was cut short can't be opened."""
+    """Whether a file is there, and as it was written."""
     try:
-        with ParquetFile(path) if path.suffix == ".parquet" else safe_open(path, "numpy"):
-            return True
-    except (OSError, ValueError, SafetensorError):
+        _contents(path)
+    except _UNREADABLE:
         return False
+    return True
+
+
+def _contents(path: Path) -> pd.DataFrame | dict[str, Any]:
+    """A table, or arrays and their labels. Release 0.1 wrote no checksums."""
+    if (kept := _checksum_file(path)).exists() and kept.read_text("ascii") != _checksum(path):
+        raise ValueError("The file has changed since it was written.")
+    if path.suffix == ".parquet":
+        return pd.read_parquet(path)
+    with safe_open(path, "numpy") as file:
+        labels = {name: json.loads(text) for name, text in (file.metadata() or {}).items()}
+        return labels | {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+
+
+def _checksum_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}.crc32")
+
+
+def _checksum(path: Path) -> str:
+    total = 0
+    with path.open("rb") as file:
+        while chunk := file.read(2**22):
+            total = zlib.crc32(chunk, total)
+    return f"{total:08x}"
+
+
+@contextmanager
+def checksummed(path: Path) -> Iterator[Path]:
+    """As `replacing`, with a checksum beside the file, since damage to numbers doesn't show."""
+    with replacing(path) as temporary:
+        yield temporary
+        with replacing(_checksum_file(path)) as checksum:
+            checksum.write_text(_checksum(temporary), "ascii")
 
 
 @contextmanager
@@ -55,7 +89,12 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}{UNFINISHED}")
     try:
+        # safetensors makes its files private, so they are given back the mode of an ordinary one.
+        temporary.touch()
+        mode = temporary.stat().st_mode
         yield temporary
+        if temporary.stat().st_mode != mode:
+            temporary.chmod(mode)
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
@@ -69,7 +108,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def save(measurement: Activations | Distances | Tabular, path: Path) -> None:
-    with replacing(path) as temporary:
+    with checksummed(path) as temporary:
         if isinstance(measurement, Tabular):
             measurement.table.to_parquet(temporary, index=False)
             return
@@ -87,18 +126,18 @@ def save(measurement: Activations | Distances | Tabular, path: Path) -> None:
 
 def load(kind: str, path: Path) -> Any:
     try:
-        if issubclass(KINDS[kind], Tabular):
-            return KINDS[kind](pd.read_parquet(path))
-        with safe_open(path, "numpy") as file:
-            labels = {name: json.loads(text) for name, text in file.metadata().items()}
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (OSError, ValueError, SafetensorError) as error:
+        found = _contents(path)
+    except PermissionError:
+        raise
+    except _UNREADABLE as error:
         raise InputError(
             f"{path} is missing or damaged. Repeat the command that made this run: it "
             "measures only that again."
         ) from error
-    labels = {name: pd.DataFrame(v) if isinstance(v, dict) else v for name, v in labels.items()}
-    return KINDS[kind](**arrays, **labels)
+    if isinstance(found, pd.DataFrame):
+        return KINDS[kind](found)
+    parts = {name: pd.DataFrame(v) if isinstance(v, dict) else v for name, v in found.items()}
+    return KINDS[kind](**parts)
 
 
 def as_kind(name: str, result: Any) -> Activations | Distances | Tabular:

@@ -21,6 +21,9 @@ from weber_mi.runs.settings import Settings
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+KEPT_IN_CACHE = "The measurements stay in cache/, so the earlier command brings them back."
+_SPARE = f"cache/.{MANIFEST}"
+"""A copy, which says whose measurements the cache holds if the manifest is lost."""
 _LOCK = ".weber-mi.lock"
 _OURS = (MANIFEST, "cache", "tables", "figures", "report.html")
 _PACKAGES = ("weber-mi", "transformer-lens", "transformers", "torch", "numpy", "scipy", "pandas")
@@ -53,6 +56,8 @@ class Manifest(BaseModel):
     failed: dict[str, str] = {}
     """Why a measurement could not be taken, or doesn't apply to this model."""
     imported_from: str | None = None
+    import_digest: str | None = None
+    """Of the imported files and the options that they were read with."""
     notes: list[str] = []
     """What a reader must know about imported data."""
     outputs: list[str] = []
@@ -137,20 +142,37 @@ class Run:
         self.save_manifest()
 
     def save_manifest(self) -> None:
-        with cache.replacing(self.path / MANIFEST) as temporary:
-            temporary.write_text(self.manifest.model_dump_json(indent=2) + "\n", "utf-8")
+        """Write the manifest, and its spare copy in the cache."""
+        for name in (MANIFEST, _SPARE):
+            with cache.replacing(self.path / name) as temporary:
+                temporary.write_text(self.manifest.model_dump_json(indent=2) + "\n", "utf-8")
 
 
 def open_run(path: str | Path) -> Run:
-    """Open the folder that `weber-mi run` wrote."""
+    """Open the folder that `weber-mi run` or `weber-mi import` wrote.
+
+    Args:
+        path: The run folder.
+
+    Returns:
+        The run, whose tables and measurements are read when they are asked for.
+
+    Example:
+        >>> run = wm.open_run("runs/gpt2-quick")  # doctest: +SKIP
+        >>> verdicts, states = run.table("verdicts"), run["activations/numerical"]  # doctest: +SKIP
+    """
     file = Path(path) / MANIFEST
     if not file.is_file():
         raise InputError(f"{path} is not a run: it has no {MANIFEST}. Give a run's --out folder.")
+    return _opened(Path(path), file)
+
+
+def _opened(path: Path, file: Path) -> Run:
     try:
         content = json.loads(file.read_text("utf-8"))
         found = int(content["format_version"])
         if found <= FORMAT_VERSION:
-            return Run(Path(path), Manifest.model_validate(content))
+            return Run(path, Manifest.model_validate(content))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{file} is damaged, or is not a weber_mi manifest. If this was a run, delete that "
@@ -164,8 +186,8 @@ def open_run(path: str | Path) -> Run:
 
 def earlier_run(path: Path, model_id: str, revision: str, untrained: bool = False) -> Run | None:
     """The run of this same model that the folder holds, if any. Anything else there is refused."""
-    if (path / MANIFEST).exists():
-        run = open_run(path)
+    if manifests := [path / name for name in (MANIFEST, _SPARE) if (path / name).exists()]:
+        run = _opened(path, manifests[0])
         held = run.manifest.model
         if held.revision != revision:
             raise InputError(
@@ -178,8 +200,8 @@ def earlier_run(path: Path, model_id: str, revision: str, untrained: bool = Fals
                 "Nothing was changed. Choose another --out."
             )
         return run
-    # Measurements whose manifest is lost are still good: their names say what they depend on.
-    if not any(path.glob(f"cache/activations.*.{'[0-9a-f]' * 12}.safetensors")):
+    # Release 0.1 kept no spare. Its measurements are still good: their names say what they hold.
+    if not any(any(path.glob(f"cache/{kind}.*.{'[0-9a-f]' * 12}.*")) for kind in cache.KINDS):
         refuse_if_taken(path)
     return None
 

@@ -14,7 +14,7 @@ import pandas as pd
 from safetensors.numpy import load_file, save_file
 
 from weber_mi.core.tables import Tables
-from weber_mi.runs.cache import is_whole, replacing
+from weber_mi.runs.cache import checksummed, is_whole
 
 SECONDS_BETWEEN_WRITES = 15.0
 
@@ -37,7 +37,7 @@ class Journal(UserDict[str, np.ndarray]):
 
     def write(self) -> None:
         if self._new:
-            with replacing(self.folder / f"{uuid4().hex}.safetensors") as temporary:
+            with checksummed(self.folder / f"{uuid4().hex}.safetensors") as temporary:
                 save_file(self._new, temporary)
         self._new, self._written = {}, time.monotonic()
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
+from weber_mi.core import notes
 from weber_mi.core.errors import InputError, NotApplicable, WeberError, unknown
 from weber_mi.core.journal import keeping
 from weber_mi.core.progress import Step
 from weber_mi.hooks.sources import resolve
 from weber_mi.runs import cache
 from weber_mi.runs.experiment import Experiment, complete, needs_first, visible_run
-from weber_mi.runs.folder import Manifest, Run, earlier_run, locked, versions
+from weber_mi.runs.folder import KEPT_IN_CACHE, Manifest, Run, earlier_run, locked, versions
 from weber_mi.runs.hashing import METHOD_VERSION, described, digest
 from weber_mi.runs.journal import journal
 from weber_mi.runs.measurement import Measurement
@@ -49,16 +50,28 @@ def measure(
         wanted = needs_first(each for each in experiments if _is_chosen(each, settings.stages))
         for experiment, measurement in _planned(run, experiments):
             file = _cache_file(run, subject, measurement)
-            if not cache.is_whole(file) and experiment in wanted:
+            whole = cache.is_whole(file)
+            if not whole and experiment in wanted:
                 _take(run, subject, measurement, file, step)
-            if cache.is_whole(file):
+                whole = str(measurement.key) not in run.manifest.failed
+            if whole:
                 run.manifest.measurements[str(measurement.key)] = file.name
                 run.manifest.owners[str(measurement.key)] = experiment.name
         if earlier and not subject.was_loaded:
             # Nothing was measured now, so the record of how it was measured still holds.
             record.device = earlier.manifest.model.device
             run.manifest.versions = earlier.manifest.versions
+        if earlier and earlier.manifest.outputs:
+            _tell_of_dropped_domains(earlier, run)
     return run
+
+
+def _tell_of_dropped_domains(earlier: Run, run: Run) -> None:
+    if dropped := [name for name in earlier.domains if name not in run.domains]:
+        notes.tell(
+            f"{run.path} held results on {', '.join(dropped)}, which its new tables lack.",
+            KEPT_IN_CACHE,
+        )
 
 
 def with_stages(settings: Settings, experiments: Sequence[Experiment]) -> Settings:
