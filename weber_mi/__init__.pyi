@@ -6,6 +6,8 @@ from .analyses.paper.behaviour import behaviour as behaviour
 from .analyses.paper.causal import causal as causal
 from .analyses.paper.geometry import geometry as geometry
 from .analyses.paper.precision import precision as precision
+from .analyses.psychophysics import Psychophysics as Psychophysics
+from .analyses.psychophysics import psychophysics as psychophysics
 from .analyses.rivals import rivals as rivals
 from .analyses.verdicts import verdicts as verdicts
 from .core.activations import Activations as Activations

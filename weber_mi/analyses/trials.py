@@ -3,6 +3,7 @@
 import pandas as pd
 
 from weber_mi.core.errors import InputError
+from weber_mi.core.tabular import Trials
 from weber_mi.stats.intervals import Clusters, clusters_of_pairs
 
 NEARLY_ALL = 0.95
@@ -25,6 +26,14 @@ def scored(table: pd.DataFrame) -> pd.DataFrame:
         raise InputError("Some trials have no score. Drop them, or ask the model again.")
     correct = (logit > 0) == (table["key"] == "A")
     return table.assign(logit=logit, says_a=logit > 0, tie=logit == 0, correct=1.0 * correct)
+
+
+def of_one_task(trials: Trials) -> pd.DataFrame:
+    """The scored trials, which must be of a single task."""
+    table = scored(trials.table)
+    if len(table[["domain", "task"]].drop_duplicates()) > 1:
+        raise InputError("These trials mix tasks, which must not be pooled. Pass one at a time.")
+    return table
 
 
 def one_option(says_a: pd.Series, key: pd.Series) -> bool:

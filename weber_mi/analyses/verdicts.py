@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from weber_mi.analyses.answer import QUESTIONS, UNMEASURED, answer_table
+from weber_mi.analyses.choice_questions import judge_choices
 from weber_mi.analyses.code_questions import judge_code
 from weber_mi.analyses.effects import judge_cause
-from weber_mi.analyses.ratio import judge_choices
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError, require
 from weber_mi.core.tables import Tables, stack
@@ -31,6 +31,7 @@ def verdicts(
     twins: Iterable[Activations | Distances] = (),
     trials: Trials | Sequence[Trials] = (),
     shifts: Shifts | None = None,
+    wordings: Sequence[Trials] = (),
 ) -> Verdicts:
     """The verdicts on one domain. A question whose measurement is not given gets cannot_tell.
 
@@ -42,7 +43,7 @@ def verdicts(
     require(data, Activations | Distances | None, "the result of lm.capture, and trials= by name")
     require(twins, Iterable, "the twins in a list")
     require(shifts, Shifts | None, "the result of lm.shift")
-    tables = [each.table for each in (*trials, *([shifts] if shifts else []))]
+    tables = [each.table for each in (*trials, *wordings, *([shifts] if shifts else []))]
     domains = {*([data.domain] if data else []), *(d for t in tables for d in set(t["domain"]))}
     if len(domains) != 1:
         raise InputError(f"Verdicts need measurements of one domain, and got {sorted(domains)}.")
@@ -51,8 +52,8 @@ def verdicts(
         raise InputError(f"Verdicts need measurements of one model, and got {sorted(models)}.")
     (domain,) = domains
     judgements = []
-    if trials:
-        judgements.append(judge_choices(trials))
+    if trials or wordings:
+        judgements.append(judge_choices([*trials[:1], *wordings], trials[1:]))
     if shifts:
         judgements.append(judge_cause(shifts))
     if data:

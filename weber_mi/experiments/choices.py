@@ -3,7 +3,7 @@
 import pandas as pd
 
 from weber_mi.analyses.answer import answer_table
-from weber_mi.analyses.ratio import judge_choices
+from weber_mi.analyses.choice_questions import judge_choices
 from weber_mi.core.tables import Tables, stack
 from weber_mi.experiments.paper import behaviour
 from weber_mi.figures.cells import picked, with_task_names

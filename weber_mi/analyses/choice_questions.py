@@ -1,0 +1,129 @@
+"""The verdicts on choices: do they follow the ratio, and do they follow Weber's law?"""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from weber_mi.analyses.answer import Answer, Judgement
+from weber_mi.analyses.choice_accounts import DESCRIPTIONS, MAGNITUDE
+from weber_mi.analyses.psychophysics import Psychophysics, psychophysics
+from weber_mi.analyses.ratio import ratio_tables
+from weber_mi.analyses.sensitivity import sensitivity
+from weber_mi.analyses.trials import scored
+from weber_mi.core.estimate import Estimate
+from weber_mi.core.tables import stack
+from weber_mi.core.tabular import Trials
+
+TOLERANCE = 0.25
+"""How far k may be from 1 under Weber's law."""
+_LEAD = "held-out R² of the ratio less that of the difference"
+
+
+def judge_choices(wordings: Sequence[Trials], others: Sequence[Trials] = ()) -> Judgement:
+    """From wordings of one comparison. Of the `others`, one that asks for the smaller checks them."""
+    found = psychophysics(wordings)
+    tables = stack(map(ratio_tables, [*wordings, *others])) | found.tables()
+    if doubt := _doubt(found, wordings[0], others):
+        answer = Answer("cannot_tell", doubt)
+        return Judgement({"ratio_dependent": answer, "webers_law": answer}, tables)
+    return Judgement({"ratio_dependent": _ratio(found), "webers_law": _weber(found)}, tables)
+
+
+def _doubt(found: Psychophysics, first: Trials, others: Sequence[Trials]) -> str:
+    """Why neither question can be answered, if so."""
+    table = found.table
+    best, with_k = table.iloc[0], table.dropna(subset="k")
+    if best.auc_high < 0.5:
+        return (
+            f"The choices are the reverse of the key (AUC {Estimate.of(best, 'auc'):z.2f}). Check "
+            "whether the question asks for the smaller value."
+        )
+    if with_k.empty:
+        return f"{_skill(best)}There is no k, because {best.note}."
+    if (table["trend"] == "falls").any() or len(with_k) < min(2, len(table)):
+        other = table[table["k"].isna()].sort_values("trend").iloc[0]
+        one = with_k.iloc[0]
+        return (
+            f"The wordings disagree: {one.task} gives k = {Estimate.of(one, 'k'):z.2f}, but in "
+            f"{other.task} {other.note}."
+        )
+    mirrors = [each for each in others if each.table["favours"].iloc[0] < 0]
+    if mirrors and first.table["favours"].iloc[0] > 0:
+        mirror = sensitivity(scored(mirrors[0].table))
+        if mirror["auc_high"] < 0.5:
+            return (
+                "It prefers the larger whatever is asked: when asked for the smaller, its AUC is "
+                f"{Estimate.of(mirror, 'auc'):z.2f}."
+            )
+    return ""
+
+
+def _skill(row: pd.Series) -> str:
+    if not row.can_compare or pd.isna(row.auc):
+        return ""
+    how = "nearly perfectly" if row.auc >= 0.99 else "better than chance"
+    right = f"{row.unbiased_accuracy:.0%} right without its bias"
+    return f"It compares {how} (AUC {row.auc:.2f}, {right}). "
+
+
+def _unbeaten_shortcut(found: Psychophysics) -> str:
+    """A clause that names the best shortcut that the ratio has not beaten, if there is one."""
+    accounts = found.accounts
+    left = accounts[~accounts["account"].isin(MAGNITUDE) & ~accounts["beaten_by_ratio"]]
+    if left.empty:
+        return ""
+    # One shortcut says more than all together, if it does about as well.
+    named = left[left["winner"]] if left["winner"].any() else left
+    best = named.loc[named["held_out_r2"].idxmax()]
+    ratio = accounts.set_index("account").loc["ratio", "held_out_r2"]
+    how = "worse than by" if best.beats_ratio else "not clearly better than by"
+    return (
+        f"held-out pairs are predicted by the ratio {how} {DESCRIPTIONS[best.account]} "
+        f"(R² {ratio:z.2f} against {best.held_out_r2:z.2f})"
+    )
+
+
+def _ratio(found: Psychophysics) -> Answer:
+    accounts = found.accounts.set_index("account")
+    difference, shortcuts = accounts.loc["difference"], accounts.drop(list(MAGNITUDE))
+    evidence = (
+        f"On held-out pairs the ratio explains {accounts.loc['ratio', 'held_out_r2']:z.0%} of the "
+        f"variance in how sure the choices are, and the difference {difference.held_out_r2:z.0%}."
+    )
+    answer = Answer("cannot_tell", evidence, _LEAD, Estimate.of(difference, "ratio_lead"))
+    if difference.beats_ratio:
+        return answer._replace(answer="no")
+    if not difference.beaten_by_ratio:
+        return answer._replace(evidence=f"{evidence} Neither is clearly better.")
+    if shortcut := _unbeaten_shortcut(found):
+        return answer._replace(evidence=f"The ratio beats the difference, but {shortcut}.")
+    best = shortcuts["held_out_r2"].idxmax()
+    rival = f"{DESCRIPTIONS[best]}, explains {max(shortcuts.loc[best, 'held_out_r2'], 0):.0%}"
+    return answer._replace(answer="yes", evidence=f"{evidence} The best shortcut, {rival}.")
+
+
+def _weber(found: Psychophysics) -> Answer:
+    k, each = found.k, found.table.dropna(subset="k")
+    low, high = 1 - TOLERANCE, 1 + TOLERANCE
+    evidence = f"k = {k:z.2f}, where Weber's law is 1 and a fixed difference 0"
+    if each["within_units"].any():
+        evidence = f"Within units, {evidence}"
+    if len(each) > 1:
+        evidence += f" ({', '.join(f'{row.task} {row.k:z.2f}' for row in each.itertuples())})"
+    answer = Answer("cannot_tell", f"{evidence}.", "k: 1 is Weber's law", k)
+    inside = (each["k_low"] >= low) & (each["k_high"] <= high)
+    outside = (each["k_high"] < low) | (each["k_low"] > high)
+    if k.high < low or k.low > high:
+        if inside.any():
+            return answer._replace(evidence=f"{evidence}. The wordings disagree.")
+        return answer._replace(answer="no")
+    if shortcut := _unbeaten_shortcut(found):
+        return answer._replace(evidence=f"{evidence}. But {shortcut}.")
+    if not (low <= k.low and k.high <= high):
+        reach = f"The interval is neither within {TOLERANCE} of 1 nor wholly outside that"
+        return answer._replace(evidence=f"{evidence}. {reach}.")
+    if outside.any():
+        return answer._replace(evidence=f"{evidence}. The wordings disagree.")
+    if not found.accounts.set_index("account").loc["difference", "beaten_by_ratio"]:
+        return answer._replace(evidence=f"{evidence}. But the difference predicts about as well.")
+    return answer._replace(answer="yes")

@@ -1,0 +1,145 @@
+"""Psychophysics on log odds, or on choices alone: the exponent k and the rival accounts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from weber_mi.analyses.choice_accounts import compare_accounts
+from weber_mi.analyses.margins import as_arrays, item_numbers, margins, within_units
+from weber_mi.analyses.sensitivity import sensitivity
+from weber_mi.analyses.trials import of_one_task
+from weber_mi.analyses.weber_fraction import unbiased_fraction
+from weber_mi.core.errors import InputError
+from weber_mi.core.estimate import Estimate
+from weber_mi.core.tabular import Result, Trials
+from weber_mi.stats import intervals
+from weber_mi.stats.exponent import Exponent, fit_exponent
+
+_SIZES, _BINS = 3, 6
+
+
+@dataclass(frozen=True, eq=False)
+class Psychophysics(Result):
+    """What `wm.psychophysics` returns.
+
+    `table` has a row for each wording. `k` pools those that have one, and `accounts` sets the
+    magnitude against the shortcuts on them. `curves` holds the points of the figure.
+
+    Example:
+        >>> found = wm.psychophysics(lm.choose(wm.comparisons("numerical", "rose_fell").sample(9)))
+        >>> print(found.k)
+        not identified: ...
+    """
+
+    k: Estimate
+    accounts: pd.DataFrame = field(repr=False)
+    curves: pd.DataFrame = field(repr=False)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        every = {
+            "psychophysics": self.table,
+            "choice_accounts": self.accounts,
+            "choice_curves": self.curves,
+        }
+        return {name: table for name, table in every.items() if len(table)}
+
+
+def psychophysics(trials: Trials | Sequence[Trials]) -> Psychophysics:
+    """Fit k, the power of its size that a pair's difference must grow with to keep its margin.
+
+    k is 1 under Weber's law and 0 if a fixed difference is needed. A pair's margin is half the
+    difference of its two orders' log odds, so a bias for one option cancels. Choices without log
+    odds serve too. There is no k unless the margins rise with the distance between the operands.
+
+    Args:
+        trials: From `lm.choose` or `wm.read_trials`. A list holds wordings of one comparison,
+            each of which is fitted apart.
+
+    Returns:
+        `Psychophysics`. Its `table` has the columns `domain`, `task`, `pairs`, `auc`,
+        `unbiased_accuracy`, `can_compare`, `trend` ("rises", "flat", "falls" or "unclear"), `slope`
+        (of the margin on ln |a - b|), `k`, `note` (why there is no k), `within_units`,
+        `weber_fraction` and `weber_note`. An estimate `x` comes with `x_low` and `x_high`.
+
+    Example:
+        >>> tasks = [wm.comparisons("numerical", name) for name in ("rose_fell", "up_down")]
+        >>> found = wm.psychophysics([lm.choose(task.sample(40)) for task in tasks])
+        >>> table = found.table[["task", "auc", "trend", "k", "k_low", "k_high"]]
+    """
+    wordings = [of_one_task(each) for each in ([trials] if isinstance(trials, Trials) else trials)]
+    domains = sorted({each["domain"].iloc[0] for each in wordings})
+    if len(domains) != 1:
+        raise InputError(f"Pass wordings of one domain at a time. These are of {domains}.")
+    rows, curves, identified = [], [], []
+    for table in wordings:
+        index, skill = table[["domain", "task"]].iloc[0].to_dict(), sensitivity(table)
+        usable = table[table["ratio"].notna() & (table["value_a"] != table["value_b"])]
+        pairs = margins(usable) if len(usable) else pd.DataFrame()
+        fitted = within_units(pairs) if len(pairs) else pairs
+        found = _exponent(fitted, skill["auc_low"] > 0.5)
+        fraction = unbiased_fraction(table)
+        rows.append(
+            {**index, "pairs": len(pairs) or table["pair"].nunique(), **skill, "trend": found.trend}
+            | found.slope.columns("slope")
+            | found.k.columns("k")
+            | {"note": found.k.reason, "within_units": len(pairs) > 0 and _has_units(fitted)}
+            | fraction.columns("weber_fraction")
+            | {"weber_note": fraction.reason}
+        )
+        if found.slope.status == "ok":
+            curves.append(pd.DataFrame(index | point for point in _curves(fitted)))
+        if found.k.status == "ok":
+            identified.append((found, fitted, pairs))
+    k, accounts = Estimate.refused(rows[0]["note"]), pd.DataFrame()
+    if identified:
+        exponents, fitted_pairs, all_pairs = zip(*identified, strict=True)
+        k, accounts = _pooled(exponents, fitted_pairs), compare_accounts(all_pairs)
+        accounts.insert(0, "domain", domains[0])
+    points = pd.concat(curves, ignore_index=True) if curves else pd.DataFrame()
+    return Psychophysics(pd.DataFrame(rows), k, accounts, points)
+
+
+def _exponent(pairs: pd.DataFrame, above_chance: bool) -> Exponent:
+    if len(pairs) and above_chance:
+        return fit_exponent(as_arrays(pairs))
+    why = "the choices can't be told from guesses" if len(pairs) else "this task has no ratios"
+    return Exponent(Estimate.refused(why), "unclear", Estimate.refused(why), np.zeros(0))
+
+
+def _has_units(pairs: pd.DataFrame) -> bool:
+    return not pairs["crossed"].any() and pairs["unit_larger"].nunique() > 1
+
+
+def _pooled(exponents: Sequence[Exponent], pairs: Sequence[pd.DataFrame]) -> Estimate:
+    """The mean weighted by precision. Its interval allows for wordings that share their pairs."""
+    precision = np.array([1 / max(each.k.high - each.k.low, 1e-9) ** 2 for each in exponents])
+    shares = precision / precision.sum()
+    parts = np.concatenate([s * each.influence for s, each in zip(shares, exponents, strict=True)])
+    value = shares @ [each.k.value for each in exponents]
+    return intervals.dyadic(value, parts, item_numbers(pd.concat(pairs)))
+
+
+def _curves(pairs: pd.DataFrame) -> list[dict[str, object]]:
+    """The mean margin and accuracy in bins of ratio and of difference, for each band of sizes."""
+    columns = ["numeral_smaller", "numeral_larger"] if _has_units(pairs) else []
+    low, high = pairs[columns or ["value_smaller", "value_larger"]].to_numpy().T
+    size = np.sqrt(low * high)
+    bands = pd.qcut(size, _SIZES, labels=False, duplicates="drop")
+    points: list[dict[str, object]] = []
+    for axis, x in {"ratio": high / low, "difference": high - low}.items():
+        for _, band in pairs.assign(x=x, size=size).groupby(bands):
+            ends = (f"{float(f'{end:.3g}'):g}" for end in band["size"].agg(["min", "max"]))
+            about = {"sizes": " to ".join(ends), "axis": axis}
+            bins = pd.qcut(
+                band["x"].rank(), min(_BINS, len(band) // 5 + 1), False, duplicates="drop"
+            )
+            for _, part in band.groupby(bins):
+                each = np.arange(len(part))
+                points.append(
+                    {**about, "x": np.exp(np.log(part["x"]).mean()), "pairs": len(part)}
+                    | intervals.mean(part["margin"].to_numpy(), each).columns("margin")
+                    | intervals.proportion(part["right"].to_numpy(), each).columns("accuracy")
+                )
+    return points

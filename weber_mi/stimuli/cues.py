@@ -1,0 +1,86 @@
+"""Shortcuts: what the two operands' spellings say about which is larger, without their magnitudes."""
+
+import re
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from weber_mi.core.scales import COVARIATE
+
+SOLVES = 0.95
+_NUMERAL = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
+
+
+class Spelling(NamedTuple):
+    """How an operand is written.
+
+    `numeral` is the first one shown, or NaN. If it is the only one, `unit` is the rest of the text
+    in the singular, and `digits` are its own. Otherwise they are None, and the value's digits.
+    """
+
+    numeral: float
+    unit: str | None
+    digits: str
+
+
+def spelling(text: str, value: float) -> Spelling:
+    numerals = [found.replace(",", "") for found in _NUMERAL.findall(text)]
+    if len(numerals) == 1:
+        unit = _NUMERAL.sub("", text).strip().removesuffix("s")
+        return Spelling(float(numerals[0]), unit, numerals[0])
+    digits = np.format_float_positional(abs(value), precision=6, trim="-")
+    return Spelling(float(numerals[0]) if numerals else np.nan, None, digits)
+
+
+def first_difference(a: str, b: str) -> tuple[int, int]:
+    """The place of the first digit in which two numerals differ, and a's digit there less b's.
+
+    If one has more digits before the decimal point, the place is -1 and the gap is in length.
+    """
+    longer = len(a.partition(".")[0]) - len(b.partition(".")[0])
+    if longer:
+        return -1, longer
+    both = zip_longest(a.replace(".", ""), b.replace(".", ""), fillvalue="0")
+    return next(((i, int(x) - int(y)) for i, (x, y) in enumerate(both) if x != y), (0, 0))
+
+
+def solving_cues(table: pd.DataFrame) -> dict[str, float]:
+    """The cues that alone pick the larger operand in nearly all of a task's prompts, and how often.
+
+    A cue is read whichever way works, so "the shorter text" counts as length. Comparing numerals is
+    no shortcut where they are the values, and is left out there.
+    """
+    table = table.dropna(subset="value_b")
+    if table.empty:
+        return {}
+    a, b = (
+        pd.DataFrame(map(spelling, table[f"text_{side}"], table[f"value_{side}"]), table.index)
+        for side in "ab"
+    )
+    larger = np.sign(table["value_a"] - table["value_b"])
+    gaps = {"length": table["text_a"].str.len() - table["text_b"].str.len()}
+    shown = a["numeral"].notna() & b["numeral"].notna()
+    gaps["the first digit"] = (_leading(a) - _leading(b)).where(shown)
+    if not np.allclose(a["numeral"][shown], table["value_a"][shown]):
+        gaps["the numerals as displayed"] = a["numeral"] - b["numeral"]
+    gaps["the unit"] = _by_category(a["unit"], b["unit"], larger)
+    for name in (c.removesuffix("_a") for c in table if re.fullmatch(f"{COVARIATE}.*_a", c)):
+        first, second = table[f"{name}_a"], table[f"{name}_b"]
+        is_number = pd.api.types.is_numeric_dtype(first)
+        gap = first - second if is_number else _by_category(first, second, larger)
+        gaps[name.removeprefix(COVARIATE)] = gap
+    shares = {
+        cue: 0.5 + abs((np.sign(gap).fillna(0) * larger).mean()) / 2 for cue, gap in gaps.items()
+    }
+    return {cue: float(share) for cue, share in shares.items() if share >= SOLVES}
+
+
+def _leading(spellings: pd.DataFrame) -> pd.Series:
+    return spellings["digits"].str.extract("([1-9])")[0].astype(float)
+
+
+def _by_category(first: pd.Series, second: pd.Series, larger: pd.Series) -> pd.Series:
+    """Which operand's category more often goes with the larger value, against the other's."""
+    return larger.groupby([first, second]).transform("mean").where(first != second)
