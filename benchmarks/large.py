@@ -1,6 +1,7 @@
 """Random weights of Llama-3-8B's shape, and large designs. Nothing is downloaded.
 
 python benchmarks/large.py gpu        the whole default run on all 32 blocks; it skips without a GPU
+python benchmarks/large.py tight      a quick run's measurements, with 15.4 GiB of the GPU left free
 python benchmarks/large.py memory     a run's peak memory on two blocks, beyond its weights (Linux)
 python benchmarks/large.py scaling    ten times the prompts, and 1,000 magnitudes (Linux)
 """
@@ -19,6 +20,8 @@ import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 import weber_mi as wm
+from weber_mi.cli.terminal import step
+from weber_mi.experiments.catalogue import EXPERIMENTS
 from weber_mi.runs.analysis import analyse
 from weber_mi.runs.pipeline import measure
 from weber_mi.runs.settings import Settings
@@ -57,9 +60,9 @@ def gpu(folder: Path) -> None:
     weights = save_model(folder, 32, "cuda")
     torch.cuda.reset_peak_memory_stats()
     start = time.perf_counter()
-    run = measure(Settings(model=str(folder / "model")), folder / "run")
+    run = measure(Settings.of(model=str(folder / "model")), EXPERIMENTS, folder / "run", step)
     middle = time.perf_counter()
-    analyse(run)
+    analyse(run, EXPERIMENTS)
     print(
         f"{torch.cuda.get_device_name()}: {middle - start:.0f} s to measure, "
         f"{time.perf_counter() - middle:.0f} s to analyse"
@@ -67,6 +70,20 @@ def gpu(folder: Path) -> None:
     print(
         f"{torch.cuda.max_memory_allocated() / 2**30:.1f} GiB at most, for {weights:.1f} of weights"
     )
+
+
+def tight(folder: Path) -> None:
+    if not torch.cuda.is_available():
+        print("Skipped: there is no GPU.")
+        return
+    save_model(folder, 32, "cuda")
+    torch.cuda.empty_cache()
+    spare = torch.cuda.mem_get_info()[0] - int(15.4 * 2**30)
+    ballast = torch.empty(spare, dtype=torch.uint8, device="cuda")
+    settings = Settings.of(model=str(folder / "model"), quick=True)
+    run = measure(settings, EXPERIMENTS, folder / "run", step)
+    assert not run.manifest.failed, run.manifest.failed
+    print(f"Everything was measured, beside {ballast.numel() / 2**30:.1f} GiB of ballast.")
 
 
 def peak() -> float:
@@ -85,7 +102,7 @@ def _run(folder: Path) -> None:
     assert wm.load
     libraries, model = peak(), str(folder / "model")
     stages = ("geometry", "behaviour", "causal", "controls")
-    settings = Settings(
+    settings = Settings.of(
         model=model,
         dtype="bfloat16",
         device="cpu",
@@ -93,7 +110,7 @@ def _run(folder: Path) -> None:
         domains=("numerical",),
         stages=stages,
     )
-    run = measure(settings, folder / "run")
+    run = measure(settings, EXPERIMENTS, folder / "run")
     assert not run.manifest.failed and len(run.names("distances/numerical/twins")) == 3
     assert run.names("steering/numerical")
     print(f"Beyond the libraries, with twins and both dtypes: {peak() - libraries:.2f} GiB")
@@ -125,7 +142,7 @@ def scaling(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    modes = {"gpu": gpu, "memory": memory, "scaling": scaling, "_run": _run}
+    modes = {"gpu": gpu, "tight": tight, "memory": memory, "scaling": scaling, "_run": _run}
     if len(sys.argv) < 2 or sys.argv[1] not in modes:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as temporary:

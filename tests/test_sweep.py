@@ -4,11 +4,12 @@ import shutil
 
 import pandas as pd
 import pytest
+import submitit
 
 import tiny
 from weber_mi.experiments import trends
 from weber_mi.experiments.catalogue import EXPERIMENTS
-from weber_mi.runs.sweep import _is_done, read_sweep
+from weber_mi.runs.sweep import _is_done, _submitted, read_sweep
 
 
 def test_a_failure_stops_no_other_run_and_only_it_is_repeated(command, undrawn, tmp_path):
@@ -71,3 +72,20 @@ def test_a_bad_file_is_refused_before_anything_is_written(
     (tmp_path / "grid.toml").write_text(text)
     status, printed = command("sweep", tmp_path / "grid.toml", "--out", tmp_path / "out")
     assert status == 2 and message in printed and not (tmp_path / "out").exists()
+
+
+def test_false_is_a_slurm_setting_and_zero_leaves_one_out(tmp_path, monkeypatch):
+    scripts = []
+
+    def instead_of_sbatch(cluster, *arguments):
+        scripts.append(cluster._make_submission_file_text("python job", "1"))
+        return [None]
+
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    monkeypatch.setattr(submitit.SlurmExecutor, "map_array", instead_of_sbatch)
+    for slurm in ({}, {"use_srun": False, "gpus_per_node": 0}):
+        list(_submitted({"job": print}, slurm, tmp_path))
+    assert [("srun " in text, "--gpus" in text) for text in scripts] == [
+        (True, True),
+        (False, False),
+    ]

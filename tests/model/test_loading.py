@@ -4,13 +4,17 @@ import json
 import shutil
 import traceback
 
+import numpy as np
+import peft
 import pytest
 import transformers
 from huggingface_hub import errors
+from tokenizers import normalizers
 
 import tiny
 import weber_mi as wm
 from weber_mi.hooks import loading
+from weber_mi.hooks.encoding import Encoder
 from weber_mi.hooks.sources import resolve
 
 TOKEN = "hf_" + "aB3" * 12
@@ -133,3 +137,73 @@ def test_an_address_with_a_password_is_not_echoed():
 
 def test_untrained_false_is_the_trained_model(tiny_folder):
     assert wm.load(tiny_folder, untrained=False).name == wm.load(tiny_folder).name
+
+
+def with_lora(kind, target):
+    network = tiny.network(kind)
+    options = {"r": 4, "init_lora_weights": False, "fan_in_fan_out": kind == "gpt2"}
+    return network, peft.LoraConfig(target_modules=[target], **options)
+
+
+def test_a_lora_is_applied_or_refused():
+    words = tiny.tokenizer()
+    separate, fused = with_lora("llama", "v_proj"), with_lora("gpt2", "c_attn")
+    for network, lora in (separate, fused):
+        network.add_adapter(lora)
+    expected = tiny.teacher_forced(separate[0], words.encode("It was 5"), words.encode("A")[1:])
+    assert wm.wrap(separate[0], words).score("It was 5", [["A"]]) == pytest.approx(expected, 1e-4)
+    with pytest.raises(wm.InputError, match="Merge the adapter"):
+        wm.wrap(fused[0], words)
+
+
+def test_a_lora_folder_loads_once_it_is_merged_as_the_message_says(tiny_folder, tmp_path):
+    base, words = transformers.AutoModelForCausalLM.from_pretrained(tiny_folder), tiny.tokenizer()
+    tuned = peft.get_peft_model(base, with_lora("llama", "v_proj")[1])
+    tuned.save_pretrained(tmp_path)
+    with pytest.raises(wm.InputError, match=r"AutoPeftModelForCausalLM.*merge_and_unload"):
+        wm.load(tmp_path)
+    merged = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path).merge_and_unload()
+    expected = tiny.teacher_forced(tuned, words.encode("It was 5"), words.encode("A")[1:])
+    assert wm.wrap(merged, words).score("It was 5", [["A"]]) == pytest.approx(expected, 1e-4)
+
+
+def test_a_clone_without_git_lfs_is_explained(tiny_folder, tmp_path):
+    folder = changed(tiny_folder, tmp_path / "m")
+    (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(wm.InputError, match="git lfs pull"):
+        wm.load(folder)
+
+
+def test_token_ids_are_those_of_tokenizer_json(tmp_path):
+    """The class that this checkpoint names would leave out the file's normaliser."""
+    text, own = "It was 1234 km", tiny.tokenizer()
+    own.backend_tokenizer.normalizer = normalizers.Lowercase()
+    folder = tiny.save(tmp_path / "m", "gpt2", own)
+    settings = folder / "tokenizer_config.json"
+    named = json.loads(settings.read_text()) | {"tokenizer_class": "GPT2Tokenizer"}
+    settings.write_text(json.dumps(named))
+    assert transformers.AutoTokenizer.from_pretrained(folder).encode(text) != own.encode(text)
+    with pytest.warns(UserWarning, match="other token ids than m's tokenizer.json"):
+        lm = wm.load(folder, device="cpu")
+    assert list(lm.encoder.encode(text).ids) == own.encode(text)
+
+
+@pytest.mark.parametrize("text", ["It was 5", "<s>It was 5", ["It was 5"]])
+def test_the_bridge_takes_strings_with_one_bos(tiny_folder, text):
+    lm = wm.load(tiny_folder, device="cpu")
+    ids = lm.encoder.encode("It was 5").ids
+    assert lm.model.to_tokens(text).tolist() == [list(ids)]
+    logits, cache = lm.model.run_with_cache(text)
+    expected = tiny.hidden_states(tiny.network(), ids)
+    np.testing.assert_allclose(cache["blocks.1.hook_resid_pre"][0], expected[1], atol=1e-4)
+    assert logits.shape[1] == len(ids)
+    assert lm.model.to_tokens("It was 5", prepend_bos=False).tolist() == [list(ids[1:])]
+
+
+def test_a_reply_that_opens_a_channel_is_read_after_it():
+    words = tiny.tokenizer()
+    words.chat_template = (
+        "<user>{{ messages[0].content }}<reply>"
+        "{% if messages[1] is defined %}|final|{{ messages[1].content }}</s>{% endif %}"
+    )
+    assert Encoder(words, None).encode("Which?", chat=True).text == "<user>Which?<reply>|final|"

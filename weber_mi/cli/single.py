@@ -99,6 +99,6 @@ def selftest(
     if not checks["passed"].all():
         raise WeberError(
             f"{(~checks['passed']).sum()} of {len(checks)} checks failed, so don't trust this "
-            "installation. Reinstall with `pip install -c constraints.txt .`, or try --device cpu."
+            "installation. Try --device cpu, or install weber_mi afresh in a new environment."
         )
     terminal.say(f"All {len(checks)} checks passed.")

@@ -19,6 +19,8 @@ from weber_mi.hooks.kinds import Kind
 
 DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32}
 _SHORT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
+CPU_DTYPE, GPU_DTYPE = "float32", "float16"
+"""The defaults."""
 SPREAD = "auto"
 """As a device: all the GPUs, with the blocks spread over them."""
 _CPU_BATCH_TOKENS = 768
@@ -75,7 +77,9 @@ def choose_dtype(
 ) -> str:
     """The name of the dtype: by default FP16 on a GPU, and FP32 on a CPU or for T5."""
     if requested is None:
-        return "float32" if device.type == "cpu" or kind == "encoder-decoder" else "float16"
+        if kind == "encoder-decoder":
+            return "float32"
+        return CPU_DTYPE if device.type == "cpu" else GPU_DTYPE
     name = str(requested).removeprefix("torch.")
     name = _SHORT_NAMES.get(name, name)
     if name not in DTYPES:

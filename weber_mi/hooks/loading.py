@@ -19,6 +19,7 @@ from weber_mi.hooks.devices import (
     check_range,
     choose_device,
     choose_dtype,
+    device_cautions,
     explained_dtype_errors,
 )
 from weber_mi.hooks.encoding import Encoder
@@ -69,6 +70,8 @@ def load(
         untrained = PAPER_SEED if untrained else None
     quantisation.check_request(quantise, trained=untrained is None)
     place = choose_device(device)
+    for caution in device_cautions(device):
+        warnings.warn(caution, stacklevel=2)
     source = model if isinstance(model, Source) else resolve(model, revision)
     pinned = checkpoints.pin(source, trust_remote_code)
     with checkpoints.explained_errors(source):
