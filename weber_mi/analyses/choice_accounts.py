@@ -1,4 +1,4 @@
-"""Rival accounts of choices: does the magnitude predict held-out margins better than shortcuts do?"""
+"""Rival accounts of choices: does the magnitude predict held-out margins better than shortcuts?"""
 
 from collections.abc import Callable, Sequence
 
@@ -105,7 +105,7 @@ def _accounts(pairs: pd.DataFrame, arrays: Pairs) -> dict[str, Account]:
 
 
 def _of_magnitudes(pairs: Pairs, k: float | None) -> Account:
-    """Any rising function of the difference over the size to the power k, which None leaves free."""
+    """Any rising function of the difference over the size to the power k. None fits k."""
     distance, size = pairs.within_groups(pairs.log_distance), pairs.within_groups(pairs.log_size)
     base, terms = distance - (0.5 if k is None else k) * size, pairs.offsets
     if k is None:

@@ -7,11 +7,9 @@ import pandas as pd
 from weber_mi.analyses.answer import Answer, Judgement
 from weber_mi.analyses.choice_accounts import DESCRIPTIONS, MAGNITUDE
 from weber_mi.analyses.psychophysics import Psychophysics, psychophysics
-from weber_mi.analyses.ratio import ratio_tables
 from weber_mi.analyses.sensitivity import sensitivity
 from weber_mi.analyses.trials import scored
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.tables import stack
 from weber_mi.core.tabular import Trials
 
 TOLERANCE = 0.25
@@ -20,9 +18,9 @@ _LEAD = "held-out R² of the ratio less that of the difference"
 
 
 def judge_choices(wordings: Sequence[Trials], others: Sequence[Trials] = ()) -> Judgement:
-    """From wordings of one comparison. Of the `others`, one that asks for the smaller checks them."""
+    """From wordings of one comparison. One of the `others` that asks for the smaller is a check."""
     found = psychophysics(wordings)
-    tables = stack(map(ratio_tables, [*wordings, *others])) | found.tables()
+    tables = found.tables()
     if doubt := _doubt(found, wordings[0], others):
         answer = Answer("cannot_tell", doubt)
         return Judgement({"ratio_dependent": answer, "webers_law": answer}, tables)
@@ -48,7 +46,7 @@ def _doubt(found: Psychophysics, first: Trials, others: Sequence[Trials]) -> str
             f"{other.task} {other.note}."
         )
     mirrors = [each for each in others if each.table["favours"].iloc[0] < 0]
-    if mirrors and first.table["favours"].iloc[0] > 0:
+    if mirrors and _is_lettered(first) and first.table["favours"].iloc[0] > 0:
         mirror = sensitivity(scored(mirrors[0].table))
         if mirror["auc_high"] < 0.5:
             return (
@@ -56,6 +54,11 @@ def _doubt(found: Psychophysics, first: Trials, others: Sequence[Trials]) -> str
                 f"{Estimate.of(mirror, 'auc'):z.2f}."
             )
     return ""
+
+
+def _is_lettered(trials: Trials) -> bool:
+    """Whether a question names what to pick. A task with its own options has no such mirror."""
+    return "option_a" not in trials.table or trials.table["option_a"].iloc[0][0] == "A"
 
 
 def _skill(row: pd.Series) -> str:

@@ -1,4 +1,4 @@
-"""From trials to one margin for each distinct pair: how surely the larger was chosen, bias aside."""
+"""A margin for each distinct pair: how surely the larger was chosen, bias aside."""
 
 import re
 

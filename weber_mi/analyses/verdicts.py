@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from weber_mi.analyses.answer import QUESTIONS, UNMEASURED, answer_table
+from weber_mi.analyses.answer import QUESTIONS, UNMEASURED, Judgement, answer_table
 from weber_mi.analyses.choice_questions import judge_choices
 from weber_mi.analyses.code_questions import judge_code
 from weber_mi.analyses.effects import judge_cause
+from weber_mi.analyses.ratio import ratio_tables
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError, require
 from weber_mi.core.tables import Tables, stack
@@ -54,6 +55,7 @@ def verdicts(
     judgements = []
     if trials or wordings:
         judgements.append(judge_choices([*trials[:1], *wordings], trials[1:]))
+        judgements.append(Judgement({}, stack(map(ratio_tables, [*trials, *wordings]))))
     if shifts:
         judgements.append(judge_cause(shifts))
     if data:

@@ -24,7 +24,7 @@ def unbiased_fraction(trials: pd.DataFrame) -> Estimate:
 
 
 def distinct_choices(trials: pd.DataFrame) -> pd.DataFrame:
-    """Scored trials that have ratios, each once, with `leans_a`: A's odds are above their centre."""
+    """Scored trials with ratios, each once. `leans_a` if A's odds are above their centre."""
     table = trials.dropna(subset=["value_b", "ratio"])
     table = table.drop_duplicates(
         table.columns.intersection(["prompt", "text_a", "text_b", "cluster"])

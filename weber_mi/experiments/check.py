@@ -3,6 +3,7 @@
 import pandas as pd
 
 from weber_mi.stimuli.comparisons import comparisons
+from weber_mi.stimuli.cues import solving_cues
 from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.probes import Probes, probes
 
@@ -13,10 +14,17 @@ def designs(domain: Domain, *, quick: bool, seed: int) -> dict[str, Probes]:
 
 
 def tasks(domain: Domain, seed: int) -> pd.DataFrame:
-    """A row for each task, with one of its prompts and the right answer."""
-    made = (comparisons(domain, name, seed=seed) for name in domain.tasks)
-    rows = [(t.task, len(t), *t.table[["prompt", "key"]].iloc[len(t) // 2]) for t in made]
-    return pd.DataFrame(rows, columns=["task", "prompts", "such as", "its key"])
+    """A row for each task: a prompt, its right answer, and any cue that solves the task alone."""
+    found = []
+    for name in domain.tasks:
+        table = comparisons(domain, name, seed=seed).table
+        row = table.iloc[len(table) // 2]
+        right = row["option_a"] if row["key"] == "A" else row["option_b"]
+        answer = f"{right[0].strip()} or later" if "foil" in row else right[0].strip()
+        cues = ", ".join(f"{cue} ({share:.0%})" for cue, share in solving_cues(table).items())
+        found.append((name, len(table), row["prompt"], answer, cues or "none"))
+    columns = ["task", "prompts", "such as", "its key", "a cue that alone solves it"]
+    return pd.DataFrame(found, columns=columns)
 
 
 def with_tokens(design: Probes, model: str, trust_remote_code: bool) -> pd.DataFrame:

@@ -19,7 +19,7 @@ from weber_mi.stimuli.comparisons import Comparisons, comparisons
 from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.tasks import Task
 
-PAIRS, QUICK_PAIRS = 32, 16
+PAIRS, QUICK_PAIRS = 32, 12
 WORDINGS, QUICK_WORDINGS = 3, 2
 _LEAST_RATIO, _GREATEST_RATIO = (1.005, 1.1), (3, 10)
 """The limits within which the pilot sets the two ends of the range of ratios."""

@@ -2,7 +2,7 @@
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Result
-from weber_mi.experiments import causal, code, heads, verdicts
+from weber_mi.experiments import causal, choices, code, heads, verdicts
 from weber_mi.experiments.paper import behaviour, geometry, precision, steering
 from weber_mi.figures.style import Figure
 
@@ -13,6 +13,7 @@ _FIGURES = {
     "shifts": causal.shifts_figure,
     "heads": heads.patching_figure,
     "patching": heads.patching_figure,
+    "psychophysics": choices.curves_figure,
     "geometry": geometry.figure,
     "behaviour": behaviour.figure,
     "precision": precision.figure,

@@ -78,6 +78,8 @@ def fit_choices(
     p, jacobian, signed = parts(theta)
     jacobian[:, 0] *= scale
     information = jacobian.T @ (jacobian / (p * (1 - p))[:, None])
+    # Choices that are never wrong leave so little information that its inverse would overflow.
+    information[abs(information) < 1e-100] = 0
     slope, bias, side_bias, lapse = theta / [scale, 1, 1, 1]
     logs, scores = np.log(np.abs(signed)), jacobian / signed[:, None]
     return ChoiceFit(slope, bias, side_bias, lapse, logs, scores, information)

@@ -1,4 +1,4 @@
-"""A single-index model: y = link(base + terms @ coefficients), for any link that rises from zero up.
+"""A single-index model: y = link(base + terms @ coefficients), for any positive, rising link.
 
 The link is a sum of rising curves with weights of at least zero, so it can saturate or accelerate.
 Gauss-Newton steps in the coefficients alternate with non-negative least squares for the link.

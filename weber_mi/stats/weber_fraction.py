@@ -1,4 +1,4 @@
-"""The Weber fraction: the ratio at which 75% of answers are right, minus one."""
+"""The paper's Weber fraction: the ratio at which 75% of answers are right, minus one."""
 
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ def fit_weber_fraction(
         members = np.unique(clusters[at], return_inverse=True)[1]
         sums = [np.bincount(members, w[at]) for w in (weights * correct, weights)]
         tables.append(np.column_stack(sums))
-    if len(levels) < MIN_RATIOS or min(map(len, tables)) < MIN_PAIRS_PER_RATIO:
+    if sum(len(table) >= MIN_PAIRS_PER_RATIO for table in tables) < MIN_RATIOS:
         needs = f"{MIN_RATIOS} ratios with {MIN_PAIRS_PER_RATIO} distinct pairs each"
         return WeberFit(Estimate.refused(f"too few trials: a fit needs {needs}"))
 

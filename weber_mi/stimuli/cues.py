@@ -1,4 +1,4 @@
-"""Shortcuts: what the two operands' spellings say about which is larger, without their magnitudes."""
+"""Shortcuts: what two operands' spellings say about which is larger, without their magnitudes."""
 
 import re
 from itertools import zip_longest

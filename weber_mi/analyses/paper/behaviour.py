@@ -7,8 +7,9 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from weber_mi.analyses.trials import NEARLY_ALL, clusters, one_option, pair_weights, scored
-from weber_mi.core.errors import InputError
+from weber_mi.analyses.sensitivity import sensitivity
+from weber_mi.analyses.trials import NEARLY_ALL, clusters, of_one_task, one_option, pair_weights
+from weber_mi.analyses.weber_fraction import unbiased_fraction
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tabular import Result, Trials
 from weber_mi.stats import intervals
@@ -24,11 +25,15 @@ UNINFORMATIVE = ("unscorable", "one_option", "chance", "below_chance")
 
 @dataclass(frozen=True, eq=False)
 class Behaviour(Result):
-    """One task's results: `table` has one row.
+    """What `wm.behaviour` returns for one task. `table` has one row.
 
     `status` is "ok", "ceiling", "chance", "below_chance", "one_option" or "unscorable", and
-    `summary` says it in words. Only an "ok" task can have a Weber fraction. `by_ratio` has the
-    accuracy at each ratio, and `fits` the psychometric fit of each baseline and of all together.
+    `summary` says it in words. `by_ratio` has the accuracy at each ratio, and `fits` the paper's
+    psychometric fit of each baseline and of all together.
+
+    Example:
+        >>> result = wm.behaviour(lm.choose(wm.comparisons("numerical").sample(5)))
+        >>> status, fraction = result.status, result.weber_fraction
     """
 
     status: str
@@ -46,24 +51,53 @@ class Behaviour(Result):
         }
 
 
-def behaviour(trials: Trials, *, resamples: int = RESAMPLES, seed: int = PAPER_SEED) -> Behaviour:
-    """Accuracy, biases, the paper's deviance test and the Weber fraction, for one task."""
-    table = scored(trials.table)
-    if len(table[["domain", "task"]].drop_duplicates()) > 1:
-        raise InputError("These trials mix tasks, which must not be pooled. Pass one at a time.")
+def behaviour(
+    trials: Trials, *, resamples: int = RESAMPLES, seed: int = PAPER_SEED, remove_bias: bool = True
+) -> Behaviour:
+    """Accuracy, biases, the paper's deviance test and the Weber fraction, for one task.
+
+    The Weber fraction is the ratio at which 75% of answers are right, less one. The paper fits it
+    to raw accuracy, which a lean towards one option lowers. Ours sets that lean aside.
+
+    Args:
+        trials: From `lm.choose` or `wm.read_trials`.
+        resamples: Bootstrap draws for the interval of the paper's estimator.
+        seed: Of those draws.
+        remove_bias: If False, `weber_fraction` is the paper's estimator too.
+
+    Returns:
+        `Behaviour`. Its `table` has `accuracy`, `status`, `auc`, `first_option_rate`, `option_mass`
+        and `entropy`; the paper's `delta_deviance` and `deviance_p`; `weber_fraction` and
+        `paper_weber_fraction`, each with a note if there is none; `can_compare`, which goes by the
+        AUC; and `accuracy_slope`, on the log ratio. An estimate `x` has `x_low` and `x_high`.
+
+    Example:
+        >>> result = wm.behaviour(lm.choose(wm.comparisons("numerical").sample(5)))
+    """
+    table = of_one_task(trials)
     index = table[["domain", "task"]].iloc[0].to_dict()
     accuracy = intervals.proportion(table["correct"].to_numpy(), clusters(table))
     status, summary = _status(table, accuracy)
 
+    skill, slope = sensitivity(table), _accuracy_slope(table)
+    hidden_by_bias = status in UNINFORMATIVE and skill["can_compare"]
+    if hidden_by_bias:
+        summary += f", though its log odds tell which is larger (AUC {skill['auc']:.2f})"
+    if slope.high < 0:
+        summary += ", and its accuracy falls as the ratio grows"
+
     fits: dict[str, WeberFit] = {}
     if status != "ok":
-        fraction = Estimate.refused(summary)
+        papers = Estimate.refused(summary)
     elif table["ratio"].isna().all():
-        fraction = Estimate.refused("this task has no ratios")
+        papers = Estimate.refused("this task has no ratios")
     else:
         groups = {"all": table} | {f"{b:g}": part for b, part in table.groupby("baseline")}
         fits = {name: _fit(part, resamples, seed) for name, part in groups.items()}
-        fraction = fits["all"].fraction
+        papers = fits["all"].fraction
+    fraction = unbiased_fraction(table) if remove_bias else papers
+    if fraction.status != "ok" and papers.status != "ok" and not hidden_by_bias:
+        fraction = papers  # Its reason is the more telling.
 
     row = {
         **index,
@@ -76,6 +110,11 @@ def behaviour(trials: Trials, *, resamples: int = RESAMPLES, seed: int = PAPER_S
         "weber_status": fraction.status,
         "weber_note": fraction.reason,
         "summary": summary,
+        "bias_removed": remove_bias,
+        **papers.columns("paper_weber_fraction"),
+        "paper_weber_note": papers.reason,
+        "can_compare": skill["can_compare"],
+        **slope.columns("accuracy_slope"),
     }
     curves = pd.DataFrame([{**index, "baseline": b, **_fit_row(fit)} for b, fit in fits.items()])
     by_ratio = _by_ratio(table, index)
@@ -102,6 +141,14 @@ def _status(table: pd.DataFrame, accuracy: Estimate) -> tuple[str, str]:
     if accuracy.value >= NEARLY_ALL:
         return "ceiling", f"the model is at ceiling ({level})"
     return "ok", f"the model is above chance and below ceiling ({level})"
+
+
+def _accuracy_slope(table: pd.DataFrame) -> Estimate:
+    """Of a straight line through accuracy against the log ratio."""
+    if table["ratio"].isna().any() or table["ratio"].nunique() < 2:
+        return Estimate.refused("the ratio doesn't vary")
+    x, y = np.log(table["ratio"].to_numpy(float)), table["correct"].to_numpy()
+    return intervals.ratio((x - x.mean()) * (y - y.mean()), (x - x.mean()) ** 2, clusters(table))
 
 
 def _descriptives(table: pd.DataFrame) -> dict[str, float]:

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from weber_mi.analyses.paper.behaviour import behaviour
+from weber_mi.analyses.paper.behaviour import UNINFORMATIVE, behaviour
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, rows, stack, task_name
 from weber_mi.core.tabular import Trials
 from weber_mi.experiments import pilot
+from weber_mi.experiments.paper import ORIGIN
 from weber_mi.figures import style
 from weber_mi.figures.cells import picked, with_task_names
 from weber_mi.runs.experiment import Experiment, Finding, Section
@@ -67,8 +68,13 @@ def _copy(lm: "LanguageModel", trials: Stored) -> Trials:
 
 
 def analyse(run: Run, tables: Tables) -> Tables:
+    # The paper's own data are there to give the paper's own numbers.
+    remove_bias = run.manifest.imported_from != ORIGIN
     options = {"resamples": run.settings.resamples, "seed": run.settings.seed}
-    return stack(behaviour(run[key], **options).tables() for key in run.keys("trials"))
+    results = (
+        behaviour(run[key], **options, remove_bias=remove_bias) for key in run.keys("trials")
+    )
+    return stack(each.tables() for each in results)
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
@@ -121,6 +127,7 @@ def _shown(behaviour: pd.DataFrame) -> pd.DataFrame:
         "entropy": "entropy",
         "delta_deviance": "Δ deviance",
         "weber_fraction": "Weber fraction",
+        "paper_weber_fraction": "by the paper's estimator",
     }
     return picked(with_task_names(behaviour), headings)
 
@@ -153,7 +160,10 @@ def outcome(task: pd.Series) -> str:
 
 @style.applied()
 def figure(tables: Tables) -> style.Figure:
+    """A panel for each task on which the answers show skill or, if there is none, for the first."""
     tasks = tables["behaviour"]
+    skilled = tasks[~tasks["status"].isin(UNINFORMATIVE)]
+    tasks = skilled if len(skilled) else tasks[:1]
     figure, axes = style.flow("Behaviour: accuracy on each task", len(tasks))
     look: dict[str, Any] = {**style.series(0), "label": "accuracy, 95% interval"}
     for ax, (_, task) in zip(axes, tasks.iterrows(), strict=True):
@@ -185,10 +195,10 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "B. Behaviour",
-            "Whole options are scored, and tasks are never pooled. The Weber fraction is the "
-            "ratio at which 75% of answers are right, minus one. It is given only where the model "
-            "is above chance, below ceiling, and crosses 75% within the tested ratios. An answer "
-            "is invalid if the model's likeliest reply is neither option.",
+            "The paper's tasks, scored by raw accuracy. The Weber fraction is the ratio at which "
+            "75% of answers are right, minus one, once any lean towards one option is set aside. "
+            "The paper's estimator, whose curve is drawn, counts that lean as error. An answer is "
+            "invalid if the model's likeliest reply is neither option.",
             table="behaviour",
             show=_shown,
             draw=figure,

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 from weber_mi.analyses.paper.behaviour import UNINFORMATIVE
+from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, rows
 from weber_mi.experiments.paper import ALPHA, behaviour, exploratory, geometry, precision, steering
 from weber_mi.experiments.paper.exploratory import same_weber_fraction
@@ -20,6 +21,7 @@ Ruling = tuple[bool | None, str]
 """Supported, not supported or not evaluable (None), with the evidence."""
 
 H7_SHARE = 0.75
+_NO_RISE = "Accuracy falls as the ratio grows: its slope on the log ratio is {slope:z.2f}."
 VERDICTS = {True: "supported", False: "not_supported", None: "not_evaluable"}
 
 
@@ -56,6 +58,8 @@ def _h2(tables: Tables) -> Ruling:
         return None, f"On the cross-format task {task['summary']}."
     if pd.isna(task["delta_deviance"]):
         return None, "The valid answers are all right or all wrong, so there is nothing to fit."
+    if task["accuracy_slope"] <= 0:
+        return False, _NO_RISE.format(slope=Estimate.of(task, "accuracy_slope"))
     return task["delta_deviance"] > 0 and task["deviance_p"] < ALPHA, (
         f"Deviance difference {task['delta_deviance']:.2f} (positive favours ratio), "
         f"p = {task['deviance_p']:.2g} by the paper's test. Vuong's test, which is valid for "
@@ -71,6 +75,7 @@ def _h3(tables: Tables) -> Ruling:
 
 def _h4(tables: Tables) -> Ruling:
     tasks = rows(tables, "behaviour", task="cross_format")
+    tasks = tasks[tasks["domain"].isin(PAPER_DOMAINS)] if len(tasks) else tasks
     count, q, p = same_weber_fraction(tasks)
     if count < 2:
         return None, f"It needs two cross-format Weber fractions, and there is {count or 'none'}."
@@ -107,6 +112,9 @@ def _h6(tables: Tables) -> Ruling:
     found = rows(tables, "effects", domain="numerical", task="cross_format")
     if found.empty or found["distance_p"].isna().any():
         return None, "It needs cross-format answers that are above chance and not all right."
+    task = rows(tables, "behaviour", domain="numerical", task="cross_format").iloc[0]
+    if task["accuracy_slope"] <= 0:
+        return False, _NO_RISE.format(slope=Estimate.of(task, "accuracy_slope"))
     row = found.iloc[0]
     return row["distance_p"] < 0.01 and row["size_p"] < 0.01 and row["interaction_p"] < 0.05, (
         f"Distance p = {row['distance_p']:.2g} and added log size p = {row['size_p']:.2g} must be "

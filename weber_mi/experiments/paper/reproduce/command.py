@@ -15,6 +15,7 @@ from weber_mi.corpus import figure as corpus_figure
 from weber_mi.corpus.counts import read_counts
 from weber_mi.corpus.fits import corpus
 from weber_mi.experiments.catalogue import EXPERIMENTS
+from weber_mi.experiments.paper import ORIGIN
 from weber_mi.experiments.paper.power import power
 from weber_mi.experiments.paper.precision import h3_layers
 from weber_mi.experiments.paper.reproduce import importer
@@ -30,7 +31,6 @@ from weber_mi.runs.settings import Settings
 from weber_mi.stimuli.domain import PAPER_DOMAINS
 from weber_mi.stimuli.probes import probes
 
-ORIGIN = "github.com/synthiumjp/weber"
 PRIMARY = ("llama_instruct", "mistral_instruct")
 _COUNTS = "results/appendix_e/corpus_magnitude_distribution.json"
 
