@@ -58,7 +58,7 @@ def smollm2() -> tuple[wm.LanguageModel, Any, Callable[[torch.Tensor], np.ndarra
 def choices() -> Iterator[Line]:
     (lm, plain, log_odds), task = smollm2(), wm.comparisons("numerical")
     task = replace(task, table=task.table.query("order == 0"))
-    ids = [each.question.prompt for each in Asker(lm.encoder, task, None).ask_all()]
+    ids = [each.sentences[0].tokens for each in Asker(lm.encoder, task, None).ask_all()]
     batches = np.array_split(np.argsort([len(each) for each in ids]), len(ids) // 32)
     alone, batched = "one at a time in transformers", "length-sorted batches of 32"
     x, out, products, samples = torch.randn(2048, 2048), torch.empty(2048, 2048), [], []

@@ -83,7 +83,7 @@ def test_a_model_is_asked_in_the_very_tokens_that_it_was_trained_on(tokens, leng
     text = examples(PRIORS["mirrored"], "compare", 6, np.random.default_rng(0))
     prompts, _ = training.encode(text._replace(operands=operands), words)
     asked = Asker(Encoder(words, None), task, None).ask_all()
-    assert prompts.tolist() == [list(each.question.prompt) for each in asked]
+    assert prompts.tolist() == [list(each.sentences[0].tokens) for each in asked]
     assert prompts.shape[1] == length
 
 

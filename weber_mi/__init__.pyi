@@ -18,6 +18,7 @@ from .core.errors import NotApplicable as NotApplicable
 from .core.errors import WeberError as WeberError
 from .core.estimate import Estimate as Estimate
 from .core.tabular import Trials as Trials
+from .core.task_states import TaskStates as TaskStates
 from .experiments.commands import analyse as analyse
 from .experiments.commands import run as run
 from .experiments.plot import plot as plot

@@ -106,6 +106,7 @@ def _centroids(activations: Activations, layer: int, method: str) -> tuple[Point
         "model": activations.model,
         "domain": activations.domain,
         "method": method,
+        "site": activations.site,
     }
 
 

@@ -123,7 +123,9 @@ class Activations(_ByLayer):
     domain: str
     model: str
     layers: list[int] | None = None
-    """Which layers `states` holds, if `select` has kept only some."""
+    """Which layers `states` holds, if they are not all of the stream's."""
+    site: str = "resid"
+    """The component that was read: the residual stream, or "mlp", "neurons", "head" and so on."""
 
     @property
     def _rows(self) -> int:

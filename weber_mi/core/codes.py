@@ -33,6 +33,7 @@ class Code(ABC):
     domain: str
     method: str
     logarithmic: bool = True
+    site: str = "resid"
 
     def scaled(self, values: Values) -> Values:
         return np.log(values) if self.logarithmic else values

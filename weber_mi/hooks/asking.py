@@ -8,10 +8,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from weber_mi.core.errors import InputError, require
-from weber_mi.hooks.encoding import Encoded, Encoder
+from weber_mi.hooks.encoding import Encoded, Encoder, Tokens
 from weber_mi.hooks.executor import Executor
 from weber_mi.hooks.half_precision import Hook
 from weber_mi.hooks.kinds import require_answers, require_decoder
+from weber_mi.hooks.places import Place, Text
 from weber_mi.hooks.scoring import Question, score
 from weber_mi.stimuli.comparisons import WORD, Comparisons
 
@@ -19,18 +20,25 @@ ANSWER_CUE = "\nAnswer:"
 """Follows a question when there is no chat template to say whose turn it is."""
 
 
-@dataclass(frozen=True)
-class Sentence:
-    """One text that the model reads, and the positions of the operands' tokens in it.
+@dataclass(frozen=True, kw_only=True)
+class Sentence(Text):
+    """One text that the model reads, with the question that is scored on it.
 
     In a likelihood task the question's only option is operand B and the rest of the sentence, so
-    `operand_b` lies past its prompt. A task without an operand B has an empty range.
+    the answer position is the token before operand B.
     """
 
     question: Question
-    operand_a: range
-    operand_b: range
     sign: int = 1
+
+    @property
+    def reach(self) -> int:
+        """How many of the tokens come before something that is scored."""
+        return min(len(self.tokens), self.question.reach)
+
+    def around_a(self) -> tuple[range, Tokens, Tokens]:
+        a = self.operand_a
+        return a, self.tokens[: a.start], self.tokens[a.stop :]
 
 
 @dataclass(frozen=True)
@@ -43,14 +51,34 @@ class Asked:
     row: Any
     sentences: tuple[Sentence, ...]
 
-    @property
-    def question(self) -> Question:
-        (sentence,) = self.sentences
-        return sentence.question
+    def count(self, at: Place) -> list[int]:
+        """How many tokens a place has in each sentence."""
+        return [len(sentence.positions(at)) for sentence in self.sentences]
 
-    @property
-    def operand(self) -> range:
-        return self.sentences[0].operand_a
+    def aligns_with(self, other: "Asked") -> bool:
+        """Whether the two differ in operand A's tokens alone, of which they have as many."""
+        return [s.around_a() for s in self.sentences] == [s.around_a() for s in other.sentences]
+
+
+def require_reach(asked: Sequence[Asked], at: Place) -> None:
+    """Refuse a place from which no edit could reach the answer."""
+    if any(s.positions(at).start >= s.reach for each in asked for s in each.sentences):
+        raise InputError(
+            f"Nothing is predicted after the place {at!r}, so no edit there can reach the answer. "
+            "Use an earlier place."
+        )
+
+
+def summed(asked: Sequence[Asked], logits: Float[np.ndarray, "sentence *rest"]) -> np.ndarray:
+    """Option A's log odds, from the logits of each prompt's sentences, which lie in a row."""
+    signs = np.array([sentence.sign for sentence in asked[0].sentences], float)
+    return np.einsum("s,ps...->p...", signs, logits.reshape(-1, len(signs), *logits.shape[1:]))
+
+
+def log_odds(executor: Executor, asked: Sequence[Asked]) -> Float[np.ndarray, " prompt"]:
+    """Of option A, with no edit."""
+    questions = [sentence.question for each in asked for sentence in each.sentences]
+    return summed(asked, score(executor, questions).logit)
 
 
 @dataclass(frozen=True)
@@ -80,9 +108,6 @@ class Asker:
         self.cue = "" if self.chat or task.continuation else ANSWER_CUE
         self.stem = self._stem()
 
-    def prompt(self, row: Any) -> Encoded:
-        return self.encoder.encode(row.prompt + self.cue + self.stem, chat=self.chat)
-
     def ask(self, row: Any) -> Asked:
         return self.ask_all([row])[0]
 
@@ -108,7 +133,7 @@ class Asker:
         ]
         questions = Question.encode_all(self.encoder, prompts, options)
         return [
-            Asked(row, (Sentence(question, *_operands(prompt, row)),))
+            Asked(row, (_sentence(prompt, row, question),))
             for row, prompt, question in zip(rows, prompts, questions, strict=True)
         ]
 
@@ -120,9 +145,9 @@ class Asker:
         encoded = self.encoder.encode_all([each.prompt for each in filled])
         sentences = []
         for index, (row, text) in enumerate(zip(filled, encoded, strict=True)):
-            a, b = _operands(text, row)
-            question = Question.of_ending(text.ids[: b.start], text.ids[b.start :])
-            sentences.append(Sentence(question, a, b, -1 if index % 2 else 1))
+            cut = text.tokens_of(row.start_b, row.end_b).start
+            question = Question.of_ending(text.ids[:cut], text.ids[cut:])
+            sentences.append(_sentence(text, row, question, -1 if index % 2 else 1))
         pairs = list(zip(sentences[::2], sentences[1::2], strict=True))
         if any(first.question.prompt == second.question.prompt for first, second in pairs):
             raise InputError(
@@ -145,9 +170,15 @@ class Asker:
         return self.task.stem if breaks else ""
 
 
-def _operands(text: Encoded, row: Any) -> tuple[range, range]:
-    b = text.tokens_of(row.start_b, row.end_b) if hasattr(row, "start_b") else range(0)
-    return text.tokens_of(row.start, row.end), b
+def _sentence(text: Encoded, row: Any, question: Question, sign: int = 1) -> Sentence:
+    return Sentence(
+        tokens=text.ids,
+        operand_a=text.tokens_of(row.start, row.end),
+        operand_b=text.tokens_of(row.start_b, row.end_b) if hasattr(row, "start_b") else range(0),
+        answer=len(question.prompt) - 1,
+        question=question,
+        sign=sign,
+    )
 
 
 def _with_word(row: Any, word: str) -> Any:

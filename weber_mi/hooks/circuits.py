@@ -9,20 +9,19 @@ import numpy as np
 import pandas as pd
 
 from weber_mi.core import progress
-from weber_mi.core.errors import InputError, require, unknown
+from weber_mi.core.errors import InputError, require
 from weber_mi.core.nodes import Node, matching
 from weber_mi.core.tabular import Patching
-from weber_mi.hooks.asking import Asked, Asker
+from weber_mi.hooks.asking import Asked, Asker, log_odds, require_reach, summed
 from weber_mi.hooks.executor import Executor
 from weber_mi.hooks.kinds import require_decoder
 from weber_mi.hooks.patching import Pair, Patch, Patcher, Receiver
-from weber_mi.hooks.scoring import Question, score
+from weber_mi.hooks.places import Place
 from weber_mi.stats import intervals
 from weber_mi.stats.patching import checked_metric, gap_warning, shares
 from weber_mi.stimuli.edits import corruptions
 
 Targets = str | Sequence[str | Sequence[str]]
-_PLACES = ("last", "operand", "all")
 _PAIRS_AT_ONCE = 16
 """Their recordings are held in memory together."""
 _CANDIDATES = 200
@@ -49,7 +48,7 @@ class PatchingTask:
             )
 
     def patch(
-        self, targets: Targets, at: str, to: str | None, random_sets: int, seed: int
+        self, targets: Targets, at: Place, to: str | None, random_sets: int, seed: int
     ) -> Patching:
         receiver, rng = self._receiver(to), np.random.default_rng(seed)
         patches = self._patches(targets, at, receiver)
@@ -65,7 +64,7 @@ class PatchingTask:
             table["control_for"] = names * len(self.prompts)
         return _result(table)
 
-    def screen(self, targets: Targets, at: str, count: int) -> Patching:
+    def screen(self, targets: Targets, at: Place, count: int) -> Patching:
         patches = self._patches(targets, at, None)
         table = self._run(patches, exact=False)
         strongest = np.argsort(-shares(table)["change"].abs().to_numpy())[:count]
@@ -75,13 +74,13 @@ class PatchingTask:
     def sweep(self) -> Patching:
         tokens = self._keep_commonest_layout()
         stream = matching("resid*", self.nodes)
-        table = self._run([Patch((node,), at) for node in stream for at in range(len(tokens))])
+        offsets = range(len(tokens))
+        table = self._run([Patch((n,), at, from_operand=True) for n in stream for at in offsets])
         return _result(table.assign(token=np.array(tokens)[table["at"]]))
 
-    def _patches(self, targets: Targets, at: str, to: Receiver) -> list[Patch]:
+    def _patches(self, targets: Targets, at: Place, to: Receiver) -> list[Patch]:
         """A name stands for each node that it matches, and a list for all its nodes together."""
-        if at not in _PLACES:
-            raise unknown("place", at, _PLACES)
+        require_reach([clean for clean, _ in self.prompts], at)
         require(targets, Iterable, 'names in quotes, such as "9.1"')
         patches = []
         for target in [targets] if isinstance(targets, str) else targets:
@@ -115,13 +114,20 @@ class PatchingTask:
     def _keep_commonest_layout(self) -> list[str]:
         """Keep prompts whose positions correspond, and name their tokens from the operand on."""
         layouts = [
-            (len(c.operand), len(c.question.prompt) - c.operand.start) for c, _ in self.prompts
+            tuple((len(s.operand_a), s.reach - s.operand_a.start) for s in clean.sentences)
+            for clean, _ in self.prompts
         ]
         commonest = Counter(layouts).most_common(1)[0][0]
+        if len(set(commonest)) > 1:
+            raise InputError(
+                "The task's two words differ in their number of tokens, so the positions of its "
+                "two sentences don't correspond. Use other words, or `patch` with a named place."
+            )
         self.prompts = [
             p for p, each in zip(self.prompts, layouts, strict=True) if each == commonest
         ]
-        columns = zip(*(c.question.prompt[c.operand.start :] for c, _ in self.prompts), strict=True)
+        texts = [s for clean, _ in self.prompts for s in clean.sentences]
+        columns = zip(*(s.tokens[s.operand_a.start : s.reach] for s in texts), strict=True)
         decode = self.asker.encoder.tokenizer.decode
         return [decode(ids[:1]) if len(set(ids)) == 1 else "(varies)" for ids in columns]
 
@@ -130,10 +136,9 @@ class PatchingTask:
     ) -> pd.DataFrame:
         """A row for each prompt and patch, with the log odds of the clean prompt's right answer."""
         pairs = [
-            Pair(corrupt.question, clean.question, clean.operand)
-            if self.restore
-            else Pair(clean.question, corrupt.question, clean.operand)
-            for clean, corrupt in self.prompts
+            Pair(corrupt, clean) if self.restore else Pair(clean, corrupt)
+            for both in self.prompts
+            for clean, corrupt in zip(*(each.sentences for each in both), strict=True)
         ]
         layers = [min(node.layer for node in patch.nodes) for patch in patches]
         order = sorted(range(len(patches)), key=layers.__getitem__)
@@ -150,11 +155,12 @@ class PatchingTask:
                 for group in groups:
                     method = patcher.exact if exact else patcher.attributed
                     logits[some, group] = method([patches[i] for i in group])
+        logits = summed(self.prompts[0], logits)
         return self._table(patches, logits, "exact" if exact else "attribution")
 
     def _table(self, patches: Sequence[Patch], logits: np.ndarray, method: str) -> pd.DataFrame:
         with progress.listening(None):
-            plain = score(self.executor, [each.question for pair in self.prompts for each in pair])
+            plain = log_odds(self.executor, [each for pair in self.prompts for each in pair])
         rows = pd.DataFrame([clean.row for clean, _ in self.prompts])
         side = np.where(rows["key"] == "A", 1, -1)
         prompts = rows[["domain", "task", "pair", "order", "prompt"]].assign(
@@ -162,8 +168,8 @@ class PatchingTask:
             cluster=intervals.clusters_of_pairs(rows["text_a"], rows["text_b"]),
             restore=self.restore,
             metric=self.metric,
-            clean=side * plain.logit[::2],
-            corrupt=side * plain.logit[1::2],
+            clean=side * plain[::2],
+            corrupt=side * plain[1::2],
         )
         described = pd.DataFrame(
             {
@@ -190,11 +196,9 @@ class PatchingTask:
 
     def _corrupt(self, clean: Asked) -> Asked | None:
         """The first corruption that differs from the clean prompt in its operand's tokens alone."""
-        ids, span = clean.question.prompt, clean.operand
         for row in islice(corruptions(self.asker.task, clean.row), _CANDIDATES):
-            new = self.asker.prompt(row).ids
-            if new[: span.start] + ids[span.start : span.stop] + new[span.stop :] == ids:
-                return Asked(row, Question(new, clean.question.options), span)
+            if (corrupt := self.asker.ask(row)).aligns_with(clean):
+                return corrupt
         return None
 
 

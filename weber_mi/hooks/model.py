@@ -1,28 +1,29 @@
 """`LanguageModel`: everything that can be asked of a loaded model."""
 
 import re
-from collections.abc import Sequence
-from functools import partialmethod
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, overload
 
 import numpy as np
 import pandas as pd
-import torch
 from jaxtyping import Float
 
 from weber_mi.core.activations import Activations
 from weber_mi.core.codes import CONTROLS, DOSES, Code, Direction
 from weber_mi.core.errors import InputError, require, unknown
 from weber_mi.core.tabular import Patching, Shifts, Steering, Trials
+from weber_mi.core.task_states import TaskStates
 from weber_mi.hooks import scoring, steering
 from weber_mi.hooks.asking import Asker
+from weber_mi.hooks.capturing import capture_probes, capture_task
 from weber_mi.hooks.circuits import PatchingTask, Targets
-from weber_mi.hooks.encoding import Encoder, read_probes
+from weber_mi.hooks.editing import Located
+from weber_mi.hooks.encoding import Encoder
 from weber_mi.hooks.executor import Executor
 from weber_mi.hooks.half_precision import Hook
 from weber_mi.hooks.inspection import Inspection, inspect
 from weber_mi.hooks.kinds import require_answers, require_decoder
-from weber_mi.hooks.packing import Job
+from weber_mi.hooks.places import Place
 from weber_mi.hooks.scoring import Question
 from weber_mi.stimuli.comparisons import Comparisons, later_columns
 from weber_mi.stimuli.domain import PAPER_SEED, Domain
@@ -34,6 +35,19 @@ class LanguageModel:
     """A model and its tokenizer, from `load` or `wrap`. `model` is the TransformerLens object.
 
     `kind` is "decoder", "encoder" or "encoder-decoder". What a kind can't do raises NotApplicable.
+
+    Every method that reads or edits tokens names them with `at`:
+
+    - "a", "a.first", "a.last": all of operand A's tokens, its first or its last;
+    - "b", "b.first", "b.last": the same of operand B;
+    - "after_a", "after_b": the token after an operand;
+    - "answer": the token at which the answer is predicted. That is the prompt's last or, in a
+      likelihood task, the one before operand B;
+    - "last", "all": every token from the answer position on, or from operand A on;
+    - an index: 0 is the BOS, and -1 the text's last token.
+
+    Example:
+        >>> activations = lm.capture(wm.probes("years"))
     """
 
     def __init__(
@@ -48,16 +62,74 @@ class LanguageModel:
         run = self.executor
         return f"<LanguageModel {self.name}: {run.n_blocks} blocks, {run.dtype} on {run.device}>"
 
-    def capture(self, probes: Probes) -> Activations:
-        """The residual stream at the last token of each magnitude, at every layer."""
-        require(probes, Probes, 'probes, such as wm.probes("numerical")')
-        texts, read = read_probes(self.encoder, probes.table)
-        jobs = [Job(t[: at + 1], text=t) for t, at in zip(texts, read["position"], strict=True)]
-        states = self.executor.states(jobs, range(self.executor.n_blocks + 1))
-        # NumPy has no BF16, and FP16 can't hold its range.
-        array = (states.float() if states.dtype == torch.bfloat16 else states).numpy()
-        shape = (len(array), len(probes.items), -1, array.shape[-1])
-        return Activations(array.reshape(shape), probes.items, read, probes.domain, self.name)
+    @overload
+    def capture(
+        self,
+        probes: Probes,
+        *,
+        at: Place = ...,
+        site: str = ...,
+        layers: int | Iterable[int] | None = ...,
+    ) -> Activations: ...
+
+    @overload
+    def capture(
+        self,
+        probes: Comparisons,
+        *,
+        at: Place = ...,
+        site: str = ...,
+        layers: int | Iterable[int] | None = ...,
+        sentence: Literal["A", "B"] = ...,
+        chat: bool | None = ...,
+    ) -> TaskStates: ...
+
+    def capture(
+        self,
+        probes: Probes | Comparisons,
+        *,
+        at: Place = "a.last",
+        site: str = "resid",
+        layers: int | Iterable[int] | None = None,
+        sentence: Literal["A", "B"] = "A",
+        chat: bool | None = None,
+    ) -> Activations | TaskStates:
+        """The model's states at one place in each probe, or in each prompt of a task.
+
+        Args:
+            probes: From `wm.probes`, whose magnitude counts as operand A, or a task from
+                `wm.comparisons`.
+            at: The tokens, as `help(wm.LanguageModel)` lists them. Several give their mean.
+            site: "resid" for the residual stream, "mlp" for the MLPs' outputs, "neurons" for their
+                units, or "head" for the heads' outputs, side by side. A name such as "neurons8" or
+                "head9.1" reads one. Its number is the layer that the block reads.
+            layers: The layers to keep. By default, all that the site has.
+            sentence: A likelihood task's prompt stands for two sentences. Every prompt is read in
+                the one with this option's word, so that the word gives no answer away.
+            chat: For a task, as in `choose`.
+
+        Returns:
+            For probes, `Activations` by layer, item and carrier. For a task, `TaskStates` by layer
+            and row of `task.table`.
+
+        Example:
+            >>> neurons = lm.capture(wm.probes("years"), site="neurons1")
+            >>> task = wm.comparisons("numerical", "rose_fell").sample(4)
+            >>> lm.capture(task, at="b.last").states.shape[:2]
+            (3, 8)
+        """
+        require(probes, Probes | Comparisons, 'probes, such as wm.probes("numerical"), or a task')
+        if isinstance(probes, Comparisons):
+            return capture_task(
+                self.executor,
+                Asker(self.encoder, probes, chat),
+                self.name,
+                at,
+                site,
+                layers,
+                sentence,
+            )
+        return capture_probes(self.executor, self.encoder, probes, self.name, at, site, layers)
 
     def score(
         self,
@@ -73,6 +145,19 @@ class LanguageModel:
         `hooks` are TransformerLens `(name, function)` pairs. They see unpadded batches in which
         the last position is the one being read. An encoder-decoder does not continue the prompt:
         the option is the beginning of its answer.
+
+        Args:
+            prompts: One text or several.
+            options: The continuations to score. Each is a text, or a list of its spellings.
+            chat: Whether each prompt is a user's turn in the chat template.
+            hooks: TransformerLens `(name, function)` pairs to run with.
+
+        Returns:
+            An array with a row for each prompt and a column for each option.
+
+        Example:
+            >>> lm.score("Which is larger, 3 or 8?", ["3", "8"]).shape
+            (1, 2)
         """
         require_answers(self.kind)
         if isinstance(options, str):
@@ -123,22 +208,46 @@ class LanguageModel:
     def steer(
         self,
         task: Comparisons,
-        direction: Direction,
+        direction: Direction | Sequence[Direction],
         *,
         doses: Sequence[float] = DOSES,
         controls: int = CONTROLS,
         chat: bool | None = None,
         seed: int = PAPER_SEED,
+        at: Place = "a.last",
     ) -> Steering:
-        """Push operand A's last token along `direction`, and along `controls` random directions.
+        """The paper's steering: push tokens along a direction, and along random directions.
 
-        Dose 1 reaches the projection of the largest probe (for years, the smallest).
+        Args:
+            task: From `wm.comparisons`.
+            direction: From `wm.fit_direction`. A list, such as one for each layer, is steered one
+                at a time, in a single run of the model.
+            doses: Shares of the way to the largest probe's projection (for years, the smallest's).
+            controls: How many random directions get the length of dose 1.
+            chat: As in `choose`.
+            seed: Decides the random directions.
+            at: The tokens to push, as `help(wm.LanguageModel)` lists them.
+
+        Returns:
+            `Steering`, with a row for each direction, prompt and condition. Pass it to `wm.causal`.
+
+        Example:
+            >>> axis = wm.fit_direction(lm.capture(wm.probes("years")), layer=1)
+            >>> steered = lm.steer(wm.comparisons("years").sample(2), axis, controls=2)
         """
-        self._require_own(direction, Direction)
-        random = self._controls(len(direction.basis), controls, seed)
-        anchor = direction.largest if task.towards == "largest" else direction.smallest
-        asked = Asker(self.encoder, task, chat).ask_all()
-        return Steering(steering.to_anchor(self.executor, asked, direction, anchor, doses, random))
+        directions = list(direction) if isinstance(direction, list | tuple) else [direction]
+        if not directions:
+            raise InputError("There is no direction to steer along. Pass one from fit_direction.")
+        for each in directions:
+            self._require_own(each, Direction)
+        if len({(each.layer, each.method) for each in directions}) < len(directions):
+            raise InputError(
+                "Two of the directions have the same layer and method, so their rows could not be "
+                "told apart. Steer along them in separate calls."
+            )
+        located, random = self._located(task, at, chat), self._controls(1, controls, seed)
+        table = steering.to_anchor(located, directions, task.towards, doses, random)
+        return Steering(table.assign(at=str(at)))
 
     def shift(
         self,
@@ -149,13 +258,32 @@ class LanguageModel:
         controls: int = CONTROLS,
         chat: bool | None = None,
         seed: int = PAPER_SEED,
+        at: Place = "a.last",
     ) -> Shifts:
         """Move operand A along a direction, subspace or curve, both down and up.
 
-        A dose is in stimulus units, such as "times 2" or "-20 years", and is set beside a real edit
-        of the text. It uses only prompts whose operand, before and after, is a numeral within the
-        code's range that the code was not fitted on. Without doses, a direction is pushed by half
-        the span of its probes, and set against up to ten shuffled-label directions too.
+        A dose is set beside a real edit of the text. It uses only prompts whose operand, before and
+        after, is a numeral within the code's range that the code was not fitted on. Without doses,
+        a direction is pushed by half the span of its probes, and is set against up to ten
+        shuffled-label directions too.
+
+        Args:
+            task: From `wm.comparisons`.
+            code: From `wm.fit_direction`, `wm.fit_subspace` or `wm.fit_curve`.
+            doses: In stimulus units, such as "times 2" or "-20 years". Each also runs reversed.
+            controls: How many random bases of the code's rank get the same step.
+            chat: As in `choose`.
+            seed: Decides the random bases.
+            at: The tokens that get the step, as `help(wm.LanguageModel)` lists them. At a place
+                of operand B, it is that operand that is pushed, and no dose can be given.
+
+        Returns:
+            `Shifts`, with a row for each prompt, dose and control. Pass it to `wm.effects`.
+
+        Example:
+            >>> axis = wm.fit_direction(lm.capture(wm.probes("numerical")), layer=1)
+            >>> task = wm.comparisons("numerical", "rose_fell").sample(4)
+            >>> shifts = lm.shift(task, axis, "times 2", controls=2, at="a")
         """
         require(doses, Sequence, 'a dose in words, such as "times 2" or "-20"')
         asker, doses = Asker(self.encoder, task, chat), [doses] if isinstance(doses, str) else doses
@@ -169,10 +297,11 @@ class LanguageModel:
                 )
             require_proportional(task)
             both = dict.fromkeys(d for text in doses for d in Dose.both_signs(text, task.units))
-            return self._shifts(steering.by_doses(self.executor, asker, code, list(both), random))
+            table = steering.by_doses(self.executor, asker, code, list(both), at, random)
+            return self._shifts(table, at)
         if not isinstance(code, Direction):
             raise InputError(f'A {code.method} needs a dose, such as "times 2" or "-20".')
-        return self._shifts(steering.both_ways(self.executor, asker.ask_all(), code, random))
+        return self._shifts(steering.both_ways(self._located(task, at, chat), code, random), at)
 
     def ablate(
         self,
@@ -182,12 +311,28 @@ class LanguageModel:
         controls: int = CONTROLS,
         chat: bool | None = None,
         seed: int = PAPER_SEED,
+        at: Place = "a.last",
     ) -> Shifts:
-        """Remove a code from operand A's last token. Controls match its rank and the length."""
+        """Remove a code from some tokens: within it, their states are set to the probes' mean.
+
+        Args:
+            task: From `wm.comparisons`.
+            code: From `wm.fit_direction`, `wm.fit_subspace` or `wm.fit_curve`.
+            controls: How many random bases of the code's rank get a step of the same length.
+            chat: As in `choose`.
+            seed: Decides the random bases.
+            at: The tokens, as `help(wm.LanguageModel)` lists them.
+
+        Returns:
+            `Shifts`, with a row for each prompt and control. Pass it to `wm.effects`.
+
+        Example:
+            >>> space = wm.fit_subspace(lm.capture(wm.probes("years")), layer=1)
+            >>> shifts = lm.ablate(wm.comparisons("years").sample(2), space, controls=2)
+        """
         self._require_own(code, Code)
         random = self._controls(len(code.basis), controls, seed)
-        asked = Asker(self.encoder, task, chat).ask_all()
-        return self._shifts(steering.ablated(self.executor, asked, code, random))
+        return self._shifts(steering.ablated(self._located(task, at, chat), code, random), at)
 
     def intervene(
         self,
@@ -199,25 +344,41 @@ class LanguageModel:
         controls: int = CONTROLS,
         chat: bool | None = None,
         seed: int = PAPER_SEED,
+        at: Place = "a.last",
     ) -> Shifts:
-        """Replace the states of operand A's last token by `edit(states, task.table)`.
+        """Replace some tokens' states by what your own function makes of them.
 
-        `states` has a row for each prompt. The effect is positive if the edit does what you
-        `expect`: makes the operand seem larger ("up") or smaller ("down"), or the answers "worse".
-        Each control moves every state as far, in a random direction.
+        Args:
+            task: From `wm.comparisons`.
+            edit: `edit(states, rows)` returns the new states. `states` is a tensor with a row for
+                each token that is edited, and `rows` has that token's row of `task.table`. A prompt
+                recurs if the place has several tokens, or the task two sentences.
+            layer: The layer of the residual stream.
+            expect: What counts as a positive effect: the operand seems larger ("up") or smaller
+                ("down"), or the answers get "worse".
+            controls: How many random directions to try. Each moves every state as far as you do.
+            chat: As in `choose`.
+            seed: Decides the random directions.
+            at: The tokens, as `help(wm.LanguageModel)` lists them.
+
+        Returns:
+            `Shifts`, with a row for each prompt and control. Pass it to `wm.effects`.
+
+        Example:
+            >>> task = wm.comparisons("years").sample(2)
+            >>> shifts = lm.intervene(task, lambda states, rows: 0 * states, layer=1, controls=2)
         """
         if expect not in ("up", "down", "worse"):
             raise unknown("expectation", expect, ("up", "down", "worse"))
-        random = self._controls(1, controls, seed)
-        asked = Asker(self.encoder, task, chat).ask_all()
-        return self._shifts(steering.by_function(self.executor, asked, edit, layer, expect, random))
+        located, random = self._located(task, at, chat), self._controls(1, controls, seed)
+        return self._shifts(steering.by_function(located, edit, layer, expect, random), at)
 
     def patch(
         self,
         task: Comparisons,
         targets: Targets,
         *,
-        at: str = "last",
+        at: Place = "last",
         to: str | None = None,
         restore: bool = True,
         metric: str = "logit",
@@ -226,14 +387,30 @@ class LanguageModel:
         chat: bool | None = None,
         seed: int = PAPER_SEED,
     ) -> Patching:
-        """Give corrupt prompts some clean activations or, without `restore`, the reverse.
+        """Give corrupt prompts some clean activations. Their operand A changes the answer.
 
-        `targets` names components: "head9.1", "query9.1", "key9.1", "value9.1", "pattern9.1",
-        "mlp8", "resid3", or many with `*`. Each is patched alone; a list within the list is patched
-        together, and set against `random_sets` others of its size. `at` is "last", "operand" or
-        "all". `to` is "logits" for the direct effect, or the component that a path ends at.
-        `metric` is "logit" or "probability". With `screen`, attribution estimates every target, and
-        only that many of the strongest are patched exactly.
+        Args:
+            task: From `wm.comparisons`.
+            targets: Components: "head9.1", "query9.1", "key9.1", "value9.1", "pattern9.1", "mlp8",
+                "resid3", or many with `*`. Each is patched alone. A list within the list is patched
+                together.
+            at: The tokens, as `help(wm.LanguageModel)` lists them.
+            to: "logits" for the direct effect, or the component that a path ends at.
+            restore: False gives clean prompts the corrupt activations instead.
+            metric: "logit" or "probability".
+            random_sets: How many random sets of the same size each set is compared with.
+            screen: With a count, attribution estimates every target, and only that many of the
+                strongest are patched exactly.
+            chat: As in `choose`.
+            seed: Decides the random sets.
+
+        Returns:
+            `Patching`. Its `table` has a row for each patch, with `effect`, the share of the
+            clean-corrupt `gap` that the patch accounts for, and the raw `change`.
+
+        Example:
+            >>> task = wm.comparisons("numerical", "rose_fell").sample(4)
+            >>> table = lm.patch(task, ["resid0", "mlp1"], at="a").table
         """
         patcher = PatchingTask(self.executor, Asker(self.encoder, task, chat), restore, metric)
         if screen is None:
@@ -242,8 +419,23 @@ class LanguageModel:
             raise InputError("A screen takes a count of 0 or more, and no `to` or `random_sets`.")
         return patcher.screen(targets, at, screen)
 
-    patch_heads = partialmethod(patch, targets="head*")
-    """`patch` for the output of each attention head, with the same options."""
+    def patch_heads(
+        self, task: Comparisons, *, targets: Targets = "head*", **options: Any
+    ) -> Patching:
+        """Patch the output of each attention head alone, by default at the last token.
+
+        Args:
+            task: From `wm.comparisons`.
+            targets: By default, every head.
+            **options: Those of `patch`, such as `at="all"` or `screen=10`.
+
+        Returns:
+            `Patching`, with a row of `table` for each head.
+
+        Example:
+            >>> heads = lm.patch_heads(wm.comparisons("years").sample(2), at="all").table
+        """
+        return self.patch(task, targets, **options)
 
     def sweep(
         self,
@@ -253,7 +445,21 @@ class LanguageModel:
         metric: str = "logit",
         chat: bool | None = None,
     ) -> Patching:
-        """Patch the stream at each layer and each token from operand A on: where is the number?"""
+        """Patch the stream at each layer and each token from operand A on: where is the number?
+
+        Args:
+            task: From `wm.comparisons`. Only the prompts of its commonest length are used.
+            restore: False gives clean prompts the corrupt activations instead.
+            metric: "logit" or "probability".
+            chat: As in `choose`.
+
+        Returns:
+            `Patching`, with a row of `table` for each layer and `token`. `at` counts the tokens
+            from operand A's first.
+
+        Example:
+            >>> table = lm.sweep(wm.comparisons("years").sample(2)).table
+        """
         return PatchingTask(self.executor, Asker(self.encoder, task, chat), restore, metric).sweep()
 
     def inspect(
@@ -270,6 +476,19 @@ class LanguageModel:
         The directions are fitted to a domain's probes, or to activations that you have captured.
         `read` is the magnitude whose token is marked: by default the first numeral, with its unit.
         `blocks` are those whose attention is drawn: by default all, or as many as a page can hold.
+
+        Args:
+            text: What the model reads.
+            along: A domain, or activations of this model.
+            read: A part of the text.
+            blocks: The numbers of the blocks to draw.
+            chat: Whether the text is a user's turn in the chat template.
+
+        Returns:
+            An `Inspection`, which a notebook displays. `table` has the projections.
+
+        Example:
+            >>> seen = lm.inspect("It happened in 1750.", "years")
         """
         require_decoder(self.kind, "Inspection")
         probed = along if isinstance(along, Activations) else self.capture(probes(along))
@@ -287,8 +506,11 @@ class LanguageModel:
         span = found.span() if found else None
         return inspect(self.executor, self.encoder, text, probed, span, blocks, chat)
 
-    def _shifts(self, table: pd.DataFrame) -> Shifts:
-        return Shifts(table.assign(model=self.name))
+    def _located(self, task: Comparisons, at: Place, chat: bool | None) -> Located:
+        return Located(self.executor, Asker(self.encoder, task, chat).ask_all(), at)
+
+    def _shifts(self, table: pd.DataFrame, at: Place) -> Shifts:
+        return Shifts(table.assign(model=self.name, at=str(at)))
 
     def _controls(self, rank: int, count: int, seed: int) -> steering.Bases:
         if count < 0:
@@ -300,6 +522,11 @@ class LanguageModel:
             raise InputError(
                 f"This takes no {type(code).__name__}. Pass the result of fit_direction or, to "
                 "`shift` and `ablate`, of fit_subspace or fit_curve."
+            )
+        if code.site != "resid":
+            raise InputError(
+                f"This was fitted at the site {code.site!r}, but steering edits the residual "
+                "stream. Fit it to a capture without `site`."
             )
         if code.model != self.name or code.basis.shape[1] != self.model.cfg.d_model:
             raise InputError(

@@ -12,12 +12,14 @@ from torch import Tensor
 from weber_mi.core import journal
 from weber_mi.core.layers import site
 from weber_mi.core.nodes import Node
+from weber_mi.hooks.asking import Sentence
 from weber_mi.hooks.batch import Cells
 from weber_mi.hooks.devices import to_device
 from weber_mi.hooks.encoding import Tokens
 from weber_mi.hooks.executor import Executor
 from weber_mi.hooks.interventions import Edit, Intervention
-from weber_mi.hooks.scoring import Question, Reads, score
+from weber_mi.hooks.places import Place
+from weber_mi.hooks.scoring import Reads, score
 
 Logits = Float[np.ndarray, "pair patch"]
 Receiver = Node | str | None
@@ -26,34 +28,30 @@ Receiver = Node | str | None
 
 @dataclass(frozen=True)
 class Pair:
-    """Two prompts that differ only at `operand`. `base` is run, with activations from `source`."""
+    """Two sentences that differ only in operand A. `base` is run with activations of `source`."""
 
-    base: Question
-    source: Question
-    operand: range
+    base: Sentence
+    source: Sentence
 
 
 @dataclass(frozen=True)
 class Patch:
-    """Nodes that are patched together, `at` "last", "operand", "all" or one position.
-
-    "last" is the prompt's last token, and any tokens of an option that follow it. A position counts
-    from the operand's first token.
-    """
+    """Nodes that are patched together at a place. `from_operand` counts an index from operand A."""
 
     nodes: tuple[Node, ...]
-    at: str | int
+    at: Place
+    from_operand: bool = False
 
     def __str__(self) -> str:
         return "+".join(map(str, self.nodes))
 
     def positions(self, pair: Pair) -> tuple[float, float]:
-        """Nothing before the operand differs between the prompts, so "all" starts there."""
-        first, last = pair.operand.start, len(pair.base.prompt) - 1
-        if isinstance(self.at, int):
-            return first + self.at, first + self.at + 1
-        spans = {"last": (last, np.inf), "operand": (first, pair.operand.stop)}
-        return spans.get(self.at, (first, np.inf))
+        """A start and a stop. "last" and "all" run on into the tokens of an option."""
+        if self.from_operand:
+            start = pair.base.operand_a.start + int(self.at)
+            return start, start + 1
+        span = pair.base.positions(self.at)
+        return span.start, np.inf if self.at in ("last", "all") else span.stop
 
 
 class Patcher:
@@ -70,15 +68,16 @@ class Patcher:
         executor.hook_points.require_editable(n.hook(blocks) for n in (*sorted(nodes), *receivers))
         self.frozen = executor.hook_points.writers(min(layers)) if to else {}
         self.source = executor.record(
-            [job for pair in pairs for job in pair.source.jobs()], [n.hook(blocks) for n in nodes]
+            [job for pair in pairs for job in pair.source.question.jobs()],
+            [n.hook(blocks) for n in nodes],
         )
         self.base = executor.record(
-            [job for pair in pairs for job in pair.base.jobs()],
+            [job for pair in pairs for job in pair.base.question.jobs()],
             [*self.frozen, *(site(layer, blocks) for layer in layers)],
         )
 
     def exact(self, patches: Sequence[Patch]) -> Logits:
-        """Option A's log odds under each patch.
+        """Each base sentence's logit under each patch.
 
         A path takes two passes. In the first, every head and MLP but the patched ones is held at
         its own value, so that the patch reaches the receiver through the residual stream alone. The
@@ -86,7 +85,9 @@ class Patcher:
         """
         pair, patch = np.divmod(np.arange(len(self.pairs) * len(patches)), len(patches))
         spans = np.array([each.positions(p) for p in self.pairs for each in patches])
-        questions = [self.pairs[i].base.edited(int(spans[e, 0]), e) for e, i in enumerate(pair)]
+        questions = [
+            self.pairs[i].base.question.edited(int(spans[e, 0]), e) for e, i in enumerate(pair)
+        ]
         in_source = self._in_source(pair)
         in_base = lru_cache(maxsize=1)(lambda cells: self.base.find(cells.prefixes))
         received: dict[tuple[int, Tokens], Tensor] = {}
@@ -139,8 +140,10 @@ class Patcher:
     def attributed(self, patches: Sequence[Patch]) -> Logits:
         """The same to first order, from one backward pass. All are patched at the same tokens."""
         spans = np.array([patches[0].positions(pair) for pair in self.pairs])
-        questions = [pair.base.edited(int(spans[i, 0]), i) for i, pair in enumerate(self.pairs)]
-        before = score(self.executor, [pair.base for pair in self.pairs])
+        questions = [
+            pair.base.question.edited(int(spans[i, 0]), i) for i, pair in enumerate(self.pairs)
+        ]
+        before = score(self.executor, [pair.base.question for pair in self.pairs])
         asked, in_source = Reads(questions), self._in_source(np.arange(len(questions)))
         weights = np.concatenate(
             [q.options.sensitivity(steps) for q, steps in zip(questions, before.steps, strict=True)]
@@ -185,7 +188,7 @@ class Patcher:
 
         @lru_cache(maxsize=1)
         def find(cells: Cells) -> Int[np.ndarray, " cell"]:
-            sources = (self.pairs[i].source.prompt for i in pair_of_edit[cells.edits].tolist())
+            sources = (self.pairs[i].source.tokens for i in pair_of_edit[cells.edits].tolist())
             both = zip(sources, cells.prefixes, strict=True)
             return self.source.find([source[: len(p)] + p[len(source) :] for source, p in both])
 

@@ -96,11 +96,12 @@ class Question:
             )
         return cls(prompt.ids, _options(spelt))
 
+    @property
+    def reach(self) -> int:
+        """The length of the longest sequence that is run: the prompt and all but a last token."""
+        return len(self.prompt) + max(map(len, self.options.stems))
+
     def edited(self, position: int, edit: int) -> Self:
-        if not 0 <= position < len(self.prompt):
-            raise InputError(
-                f"There is no position {position} in a prompt of {len(self.prompt)} tokens."
-            )
         return replace(self, position=position, edit=edit)
 
     def jobs(self) -> list[Job]:

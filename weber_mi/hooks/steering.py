@@ -1,6 +1,7 @@
-"""Add to the stream at operand A's last token, and the same again in control directions."""
+"""Steps along a code, or of a user's own making, each beside the same step in control bases."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,17 +9,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from weber_mi.core import progress
-from weber_mi.core.codes import Code, Direction
+from weber_mi.core.codes import Code, Direction, Subspace
 from weber_mi.core.errors import InputError
-from weber_mi.hooks.asking import Asked, Asker
-from weber_mi.hooks.batch import Cells
-from weber_mi.hooks.executor import Executor, Intervention
-from weber_mi.hooks.packing import Job
-from weber_mi.hooks.scoring import score
+from weber_mi.hooks.asking import Asker, log_odds
+from weber_mi.hooks.editing import Conditions, Indices, Located, run_conditions
+from weber_mi.hooks.executor import Executor
+from weber_mi.hooks.places import Place, is_of_b
 from weber_mi.stimuli.edits import Dose, with_operand
 
-OwnEdit = Callable[[Float[Tensor, "prompt width"], pd.DataFrame], Float[Tensor, "prompt width"]]
+OwnEdit = Callable[[Float[Tensor, "token width"], pd.DataFrame], Float[Tensor, "token width"]]
 Bases = Float[np.ndarray, "basis rank width"]
 _KEPT = [
     "domain",
@@ -34,6 +33,22 @@ _KEPT = [
 ]
 
 
+class Step(NamedTuple):
+    """What one dose adds to each token. A control adds its `coordinates` in another basis.
+
+    `columns` hold a value for each prompt, and go into the table of conditions.
+    """
+
+    dose: str | float
+    vectors: Float[np.ndarray, "token width"]
+    coordinates: Float[np.ndarray, "token rank"]
+    columns: Mapping[str, Any]
+
+    @classmethod
+    def within(cls, code: Code, dose: str | float, coordinates: np.ndarray, **columns: Any) -> Any:
+        return cls(dose, coordinates @ code.basis, coordinates, columns)
+
+
 def random_bases(count: int, rank: int, width: int, seed: int) -> Bases:
     """Orthonormal, so that a step has the same length in each as in the code's own."""
     drawn = np.random.default_rng(seed).standard_normal((count, rank, width))
@@ -42,100 +57,114 @@ def random_bases(count: int, rank: int, width: int, seed: int) -> Bases:
 
 
 def to_anchor(
-    executor: Executor,
-    asked: Sequence[Asked],
-    direction: Direction,
-    anchor: float,
+    located: Located,
+    directions: Sequence[Direction],
+    towards: str,
     doses: Sequence[float],
     random: Bases,
 ) -> pd.DataFrame:
-    """Paradigm D: dose 1 moves the token's projection to `anchor`. Controls get that length."""
-    gaps = anchor - _states(executor, asked, direction.layer) @ direction.vector
-    conditions = [(-1, float(dose)) for dose in doses] + [(c, 1.0) for c in range(len(random))]
-    table = pd.DataFrame(
-        [(i, c, dose, dose * gap) for i, gap in enumerate(gaps) for c, dose in conditions],
-        columns=["question", "control", "dose", "push"],
-    )
-    return _add(executor, asked, direction, random, table, table[["push"]].to_numpy())
+    """Paradigm D: dose 1 moves each token's projection to the anchor. Controls get that length."""
+    every = []
+    for direction, states in zip(directions, _states(located, directions), strict=True):
+        anchor = direction.largest if towards == "largest" else direction.smallest
+        gaps = anchor - states @ direction.vector
+        push = located.mean_by_prompt(gaps)
+        steps = [
+            Step.within(direction, float(dose), dose * gaps[:, None], push=dose * push)
+            for dose in (*doses, 1)
+        ]
+        runs = [(step, -1) for step in range(len(doses))]
+        runs += [(len(doses), control) for control in range(len(random))]
+        every.append(_conditions(located, direction.layer, steps, {"random": random}, runs))
+    table = _run(every, [direction.method for direction in directions]).drop(columns="kind")
+    table.insert(table.columns.get_loc("dose"), "control", table.pop("control"))  # type: ignore[arg-type]
+    return table
 
 
-def both_ways(
-    executor: Executor, asked: Sequence[Asked], direction: Direction, random: Bases
-) -> pd.DataFrame:
+def both_ways(located: Located, direction: Direction, random: Bases) -> pd.DataFrame:
     """Down and up by half the span of the probes, also along shuffled-label directions."""
-    half = np.full((len(asked), 1), (direction.largest - direction.smallest) / 2)
+    half = np.full((len(located.position), 1), (direction.largest - direction.smallest) / 2)
+    steps = [
+        Step.within(direction, dose, sign * half, expected=sign * _favours(located))
+        for dose, sign in {"down": -1.0, "up": 1.0}.items()
+    ]
     controls = {"random": random, "shuffled": direction.shuffled[: len(random), None]}
-    steps = {"down": (-1.0, -half), "up": (1.0, half)}
-    return _against_controls(executor, asked, direction, controls, steps)
+    return _run([_conditions(located, direction.layer, steps, controls)], [direction.method])
 
 
 def by_doses(
-    executor: Executor, asker: Asker, code: Code, doses: Sequence[Dose], random: Bases
+    executor: Executor, asker: Asker, code: Code, doses: Sequence[Dose], at: Place, random: Bases
 ) -> pd.DataFrame:
     """Each dose as a step in the code, and as a real edit of the text."""
+    if is_of_b(at):
+        raise InputError(f"A dose edits operand A, but {at!r} is a place of operand B. Give none.")
     parts = []
     for dose in doses:
-        rows, edited = [], []
-        for row in asker.task.table.itertuples():
-            new = dose.applied(row.text_a, row.value_a)
-            if new and _held_out(code, row.value_a) and _held_out(code, new.value):
-                rows.append(row)
-                edited.append(with_operand(row, new))
-        if not rows:
-            raise InputError(
-                f"No prompt can take the dose {dose.label!r}. Operand A must be a numeral that "
-                f"lies between {code.fitted_on.min():g} and {code.fitted_on.max():g} before and "
-                "after it, and is not one that the code was fitted on. Use more prompts or a "
-                "smaller dose."
-            )
-        asked, real = asker.ask_all(rows), asker.ask_all(edited)
-        old, new_values = (np.array([row.value_a for row in each]) for each in (rows, edited))
-        change = _states(executor, real, code.layer) - _states(executor, asked, code.layer)
-        step = (np.sign(dose.factor - 1 + dose.offset), code.move(old, new_values, change))
-        table = _against_controls(executor, asked, code, {"random": random}, {dose.label: step})
-        logit = score(executor, [each.question for each in real]).logit
+        located, real = _dosed(executor, asker, code, dose, at)
+        old, new = (
+            np.array([each.row.value_a for each in side.asked])[located.prompt]
+            for side in (located, real)
+        )
+        change = np.zeros((len(old), code.basis.shape[1]))
+        if isinstance(code, Subspace):
+            change = real.states([code.layer])[0] - located.states([code.layer])[0]
+        expected = np.sign(dose.factor - 1 + dose.offset) * _favours(located)
+        step = Step.within(code, dose.label, code.move(old, new, change), expected=expected)
+        table = _run([_conditions(located, code.layer, [step], {"random": random})], [code.method])
+        logit = log_odds(executor, real.asked)
         parts += [table, table[table["kind"] == "fitted"].assign(kind="text", logit=logit)]
     return pd.concat(parts, ignore_index=True)
 
 
-def ablated(executor: Executor, asked: Sequence[Asked], code: Code, random: Bases) -> pd.DataFrame:
+def ablated(located: Located, code: Code, random: Bases) -> pd.DataFrame:
     """Within the code, the state is set to the probes' mean. That should cost the right answer."""
-    removed = (code.centre - _states(executor, asked, code.layer)) @ code.basis.T
-    table = _against_controls(executor, asked, code, {"random": random}, {"ablated": (1, removed)})
-    return table.assign(expected=np.where(table["key"] == "A", -1, 1))
+    removed = (code.centre - located.states([code.layer])[0]) @ code.basis.T
+    step = Step.within(code, "ablated", removed, expected=_towards_wrong(located))
+    return _run([_conditions(located, code.layer, [step], {"random": random})], [code.method])
 
 
 def by_function(
-    executor: Executor,
-    asked: Sequence[Asked],
-    edit: OwnEdit,
-    layer: int,
-    expect: str,
-    random: Bases,
+    located: Located, edit: OwnEdit, layer: int, expect: str, random: Bases
 ) -> pd.DataFrame:
-    rows, before = pd.DataFrame([each.row for each in asked]), _states(executor, asked, layer)
-    after = torch.as_tensor(edit(torch.tensor(before), rows.drop(columns="Index"))).detach().cpu()
+    """A user's edit of the states. Each control moves every state as far."""
+    before = located.states([layer])[0]
+    rows = _rows(located).drop(columns="Index").iloc[located.prompt].reset_index(drop=True)
+    after = torch.as_tensor(edit(torch.tensor(before), rows)).detach().cpu()
     if after.shape != before.shape or not after.isfinite().all():
         raise InputError(f"The edit must return finite states of the shape {before.shape}.")
-    change = after.float() - torch.tensor(before)
-    table = pd.DataFrame({"question": range(len(asked)), "dose": expect}).merge(
-        pd.DataFrame({"control": range(-1, len(random))}), how="cross"
-    )
-    question, control = (table[name].to_numpy(copy=True) for name in ("question", "control"))
-    others = torch.tensor(np.vstack([random[:, 0], 0 * before[:1]]), dtype=torch.float32)
+    change, favours = after.float().numpy() - before, _favours(located)
+    expected = {"up": favours, "down": -favours, "worse": _towards_wrong(located)}[expect]
+    lengths = np.linalg.norm(change, axis=1, keepdims=True)
+    step = Step(expect, change, lengths, {"expected": expected})
+    conditions = _conditions(located, layer, [step], {"random": random})
+    table = _run([conditions], [getattr(edit, "__name__", "own")])
+    table.insert(table.columns.get_loc("kind"), "control", table.pop("control"))  # type: ignore[arg-type]
+    return table
 
-    def vectors(edits: np.ndarray) -> Float[Tensor, "edit width"]:
-        own, is_own = change[question[edits]], torch.from_numpy(control[edits] < 0)[:, None]
-        return torch.where(is_own, own, own.norm(dim=1, keepdim=True) * others[control[edits]])
 
-    towards_a = {
-        "up": rows["favours"],
-        "down": -rows["favours"],
-        "worse": 1 - 2 * (rows["key"] == "A"),
-    }
-    table["kind"] = np.where(control < 0, "fitted", "random")
-    table["expected"] = towards_a[expect].to_numpy()[question]
-    return _run(executor, asked, layer, getattr(edit, "__name__", "own"), table, vectors)
+def _dosed(
+    executor: Executor, asker: Asker, code: Code, dose: Dose, at: Place
+) -> tuple[Located, Located]:
+    """The prompts that can take a dose, before and after it is written into their text."""
+    rows, edited = [], []
+    for row in asker.task.table.itertuples():
+        new = dose.applied(row.text_a, row.value_a)
+        if new and _held_out(code, row.value_a) and _held_out(code, new.value):
+            rows.append(row)
+            edited.append(with_operand(row, new))
+    pairs = list(zip(asker.ask_all(rows), asker.ask_all(edited), strict=True))
+    if isinstance(code, Subspace):
+        # Its step is the real change of each token, so the tokens must correspond.
+        pairs = [(old, new) for old, new in pairs if old.count(at) == new.count(at)]
+    if not pairs:
+        raise InputError(
+            f"No prompt can take the dose {dose.label!r}. Operand A must be a numeral that "
+            f"lies between {code.fitted_on.min():g} and {code.fitted_on.max():g} before and "
+            "after it, and is not one that the code was fitted on. Use more prompts or a "
+            "smaller dose."
+        )
+    before, after = zip(*pairs, strict=True)
+    return Located(executor, before, at), Located(executor, after, at)
 
 
 def _held_out(code: Code, value: float) -> bool:
@@ -143,74 +172,78 @@ def _held_out(code: Code, value: float) -> bool:
     return bool(seen.min() < value < seen.max() and not np.isclose(seen, value, rtol=1e-9).any())
 
 
-def _states(
-    executor: Executor, asked: Sequence[Asked], layer: int
-) -> Float[np.ndarray, "question width"]:
-    jobs = [Job(a.question.prompt[: a.operand.stop], text=a.question.prompt) for a in asked]
-    with progress.listening(None):
-        return executor.states(jobs, [layer])[0].float().numpy()
+def _states(located: Located, codes: Sequence[Code]) -> list[Float[np.ndarray, "token width"]]:
+    layers = sorted({code.layer for code in codes})
+    states = located.states(layers)
+    return [states[layers.index(code.layer)] for code in codes]
 
 
-def _against_controls(
-    executor: Executor,
-    asked: Sequence[Asked],
-    code: Code,
-    controls: dict[str, Bases],
-    steps: Mapping[str, tuple[float, Float[np.ndarray, "question rank"]]],
-) -> pd.DataFrame:
-    """Each named step, which raises or lowers the operand, in the code and in every control."""
-    kinds = ["fitted", *(kind for kind, bases in controls.items() for _ in bases)]
-    conditions = [
-        ((i, name, kind, c - 1, sign * each.row.favours), coordinates[i])
-        for i, each in enumerate(asked)
-        for name, (sign, coordinates) in steps.items()
-        for c, kind in enumerate(kinds)
-    ]
-    rows, coordinates = zip(*conditions, strict=True)
-    table = pd.DataFrame(rows, columns=["question", "dose", "kind", "control", "expected"])
-    bases = np.concatenate(list(controls.values()))
-    return _add(executor, asked, code, bases, table, np.array(coordinates))
+def _rows(located: Located) -> pd.DataFrame:
+    return pd.DataFrame([each.row for each in located.asked])
 
 
-def _add(
-    executor: Executor,
-    asked: Sequence[Asked],
-    code: Code,
-    controls: Bases,
-    table: pd.DataFrame,
-    coordinates: Float[np.ndarray, "row rank"],
-) -> pd.DataFrame:
-    """Run each row of the table: its coordinates, in the basis of its control or, at -1, ours."""
-    bases = torch.tensor(np.concatenate([code.basis[None], controls]), dtype=torch.float32)
-    steps, basis = torch.tensor(coordinates, dtype=torch.float32), table["control"].to_numpy() + 1
-
-    def vectors(edits: np.ndarray) -> Float[Tensor, "edit width"]:
-        return (steps[edits, None] @ bases[basis[edits]])[:, 0]
-
-    return _run(executor, asked, code.layer, code.method, table, vectors)
+def _favours(located: Located) -> np.ndarray:
+    """1 where a larger magnitude at that place favours option A, and -1 where it favours B."""
+    sign = -1 if is_of_b(located.at) else 1
+    return sign * np.array([each.row.favours for each in located.asked])
 
 
-def _run(
-    executor: Executor,
-    asked: Sequence[Asked],
+def _towards_wrong(located: Located) -> np.ndarray:
+    return np.array([-1 if each.row.key == "A" else 1 for each in located.asked])
+
+
+def _conditions(
+    located: Located,
     layer: int,
-    name: str,
-    table: pd.DataFrame,
-    vectors: Callable[[np.ndarray], Float[Tensor, "edit width"]],
-) -> pd.DataFrame:
-    """Ask each row's question, with that row's vector added to operand A's last token."""
-    question = table.pop("question").to_numpy()
-    position = np.array([each.operand[-1] for each in asked])[question]
+    steps: Sequence[Step],
+    controls: Mapping[str, Bases],
+    runs: Sequence[tuple[int, int]] | None = None,
+) -> Conditions:
+    """A row for each prompt and run. A run is a step and a control, or -1 for the step itself.
 
-    def add(stream: Float[Tensor, "cell width"], cells: Cells) -> Float[Tensor, "cell width"]:
-        (at,) = (cells.positions == position[cells.edits]).nonzero()
-        stream[at] += vectors(cells.edits[at]).to(stream)
-        return stream
+    By default, every step is run with every control.
+    """
+    kinds = np.array(["fitted", *(kind for kind, bases in controls.items() for _ in bases)])
+    if runs is None:
+        runs = [(step, c) for step in range(len(steps)) for c in range(-1, len(kinds) - 1)]
+    question = np.arange(len(located.asked)).repeat(len(runs))
+    step, control = np.tile(np.array(runs, int).reshape(-1, 2).T, len(located.asked))
+    table = pd.DataFrame(
+        {"question": question, "dose": np.array([each.dose for each in steps])[step]}
+        | {"kind": kinds[control + 1], "control": control}
+        | {
+            name: np.array([each.columns[name] for each in steps])[step, question]
+            for name in steps[0].columns
+        }
+    )
+    own, coordinates, bases = (
+        torch.tensor(np.array(each), dtype=torch.float32)
+        for each in (
+            [each.vectors for each in steps],
+            [each.coordinates for each in steps],
+            np.concatenate(list(controls.values())),
+        )
+    )
 
-    plain = [each.question for each in asked]
-    steered = [plain[i].edited(int(position[edit]), edit) for edit, i in enumerate(question)]
-    intervention = Intervention(layer, {executor.site(layer): add})
-    logits = score(executor, [*plain, *steered], (), intervention).logit
-    rows = pd.DataFrame([each.row for each in asked])[_KEPT].iloc[question].reset_index(drop=True)
-    rows = rows.assign(position=position, layer=layer, direction=name)
-    return rows.join(table).assign(logit_before=logits[question], logit=logits[len(plain) :])
+    def vectors(rows: Indices, tokens: Indices) -> Float[Tensor, "cell width"]:
+        added = own[step[rows], tokens]
+        (others,) = (control[rows] >= 0).nonzero()
+        rows, tokens = rows[others], tokens[others]
+        added[others] = (coordinates[step[rows], tokens][:, None] @ bases[control[rows]])[:, 0]
+        return added
+
+    return Conditions(located, layer, table, vectors)
+
+
+def _run(every: Sequence[Conditions], names: Sequence[str]) -> pd.DataFrame:
+    """Run the conditions, and label each row with its prompt, its place and the code's name."""
+    tables = []
+    found = run_conditions(every[0].located.executor, every)
+    for each, name, table in zip(every, names, found, strict=True):
+        located, question = each.located, table.pop("question").to_numpy()
+        position = np.array([span[-1] for span in located.spans[:: located.n_sentences]])
+        rows = _rows(located)[_KEPT].assign(favours=_favours(located))
+        rows = rows.iloc[question].reset_index(drop=True)
+        rows = rows.assign(position=position[question], layer=each.layer, direction=name)
+        tables.append(rows.join(table))
+    return pd.concat(tables, ignore_index=True)
