@@ -16,10 +16,11 @@ import weber_mi as wm
 from conftest import fuzzed
 from weber_mi.corpus import text as corpus_text
 from weber_mi.corpus.counting import count_streams
-from weber_mi.corpus.counts import read_counts
 from weber_mi.corpus.fits import corpus
 from weber_mi.corpus.mentions import count_mentions
+from weber_mi.files.counts import read_counts
 
+pytestmark = pytest.mark.filterwarnings("ignore::weber_mi.core.notes.WeberWarning")
 VALUES = np.arange(1, 1001)
 DOCUMENTS = ["It cost 2,500 in 47.\n12 came", "3 or 3.14 \u2014 £1,000", "", "7"] * 50
 EXPECTED = {3: 50, 7: 50, 12: 50, 47: 50, 1000: 50}
@@ -108,9 +109,17 @@ def test_encodings_and_line_ends(tmp_path, monkeypatch, kind, encoding):
     assert counted(tmp_path) == EXPECTED
 
 
+def test_a_link_has_the_format_of_its_own_name(tmp_path):
+    """As in the Hugging Face cache. Read as plain text, each record's id would count."""
+    (tmp_path / "0a1b").write_bytes(gzip.compress(as_jsonl(DOCUMENTS)))
+    (tmp_path / "train.jsonl.gz").symlink_to(tmp_path / "0a1b")
+    assert counted(tmp_path / "train.jsonl.gz") == counted(tmp_path) == EXPECTED
+
+
 def test_a_null_or_a_broken_surrogate_loses_nothing(tmp_path):
     (tmp_path / "a.jsonl").write_bytes(as_jsonl([*DOCUMENTS, None, "\ud83d"]))
-    assert counted(tmp_path) == EXPECTED
+    with pytest.warns(UserWarning, match="Left out 1 records"):
+        assert counted(tmp_path) == EXPECTED
 
 
 def test_many_files_are_all_counted_once(tmp_path):
@@ -162,6 +171,8 @@ def test_a_hugging_face_data_set_is_streamed(command, tmp_path):
         '\ufeffCounts\r\n\r\n Count ;VALUE\r\n"2,500";1\r\n;\r\n3.0;7\r\n',
         '{"frequencies": {"1": 2500, "7": 3}}',
         '{"1": 2500, "7": 3}',
+        "value,n\n1,2500\n7,3",
+        "n,count\n1,2500\n7,3",
     ],
 )
 def test_a_table_of_counts(tmp_path, text):
@@ -173,6 +184,7 @@ def test_a_table_of_counts(tmp_path, text):
     ("text", "cause"),
     [
         ("value,count\n1,2,500", "row 2"),
+        ("value,count,notes\n1,2,500\n7,3,", "row 2: a comma split"),
         ("value,count\n1,2.500", "thousands or a decimal"),
         ("value,count\n1,0.25", "not a whole number"),
         ("value,count\n1,5\n1,6", "row 3: 1 is listed twice"),

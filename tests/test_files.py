@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+import unicodedata
 
 import openpyxl
 import pandas as pd
@@ -11,23 +13,27 @@ from hypothesis import strategies as st
 
 import weber_mi as wm
 from conftest import fuzzed
+from weber_mi.core import notes
 from weber_mi.files.csv_text import csv_bytes, read_csv
-from weber_mi.files.numbers import Cell, numbers
-from weber_mi.stimuli.domain import get_domain
+from weber_mi.files.latex import latex_bytes
+from weber_mi.files.tables import read_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::weber_mi.core.notes.WeberWarning")
 
 ITEMS = {"5 µg": 0.005, "£2.50": 2.5, "-3 °C": -3, "big, hot": 1500, "sun": 2_000_000}
 CLEAN = 'text,value\n5 µg,0.005\n£2.50,2.5\n-3 °C,-3\n"big, hot",1500\nsun,2000000\n'
 EUROPEAN = "Text;Value\n5 µg;0,005\n£2.50;2,5\n-3 °C;-3\nbig, hot;1.500\nsun;2.000.000\n"
 FIVE = "text,value\na,1\nb,2\nc,3\nd,4\ne,5\n"
+MASSES = "text,value\n2 g,2\n5 g,5\n9 g,9\n30 g,30\n75 g,75\n"
 
 
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
 
-    def items(content, name="mine.csv"):
+    def items(content, name="mine.csv", **options):
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return {item.text: item.value for item in get_domain(folder / name).items}
+        return {item.text: item.value for item in wm.Domain.load(folder / name, **options).items}
 
     return items
 
@@ -56,8 +62,11 @@ def workbook(rows, formats=()):
         "sep=;\n" + EUROPEAN.replace("2.000.000", "2\N{NO-BREAK SPACE}000\N{NO-BREAK SPACE}000"),
         CLEAN.replace("1500", '"1,500"').replace(",-3", ",\N{MINUS SIGN}3"),
         workbook([["A title"], [], ["text", "value"], *ITEMS.items()]),
+        workbook([["text", "value"], *ITEMS.items()], {"XFD3": "0", "A1048576": "0"}),
+        CLEAN + "# checked in May, 2024\n#12 g,12\n#N/A,17\n",
+        '"text"\t"value"\n' + "".join(f'"{i}"\t"{x}"\t{ITEMS[x]}\n' for i, x in enumerate(ITEMS)),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_an_ordinary_file_gives_the_clean_result(read, content):
     assert read(content) == ITEMS
@@ -74,8 +83,14 @@ def test_a_workbook_gives_the_text_that_it_shows(read):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (FIVE + 'f,"1,000"', "row 7: '1,000' could be thousands or a decimal"),
-        (FIVE + "f,2.500", "row 7: '2.500' could be thousands or a decimal"),
+        (FIVE + 'f,"1,250"', "row 7: '1,250' could be thousands or a decimal.*--decimal"),
+        (FIVE + "f,6.000", "row 7: '6.000' could be thousands or a decimal"),
+        (FIVE.replace(",", "\t") + "f\t6.500\ng\t7.500", "row 7: '6.500' could be thousands"),
+        (FIVE.replace("value", "value,notes") + "f,2,500", "row 7: a comma split a number"),
+        (MASSES + "Total (g),3", "row 7: 'Total .g.' looks like a summary"),
+        (MASSES + "Summe,121", "row 7: 'Summe' looks like a summary"),
+        (workbook([["text", "value"], *ITEMS.items(), ["=A2", "=B2*2"]]), "row 7.*no saved result"),
+        (FIVE.replace("a,", "五十円,").encode("cp932"), "--encoding"),
         (FIVE + "f,1,000", "row 7, has more than the header's 2 cells"),
         (FIVE.replace("value", "value,unit") + "f,7,000", "row 7: a comma split a number"),
         (FIVE + 'f,6.5\ng,"7,5"', "row 8: '7,5' has another decimal mark"),
@@ -83,7 +98,6 @@ def test_a_workbook_gives_the_text_that_it_shows(read):
         (FIVE + "f,nan", "row 7: 'nan' is not a number"),
         (FIVE + "f,1e200", "row 7: 1e\\+200 is beyond"),
         (FIVE + "Total,15", "row 7: 'Total' looks like a summary"),
-        (FIVE + "five,5", "row 7: 'five' = 5 has the same value as 'e'"),
         (FIVE + "e,6", "row 7: 'e' = 6 has the same text"),
         (FIVE + "\x1b[2Jf,6", "row 7.*control character"),
         (FIVE + "f" * 201 + ",6", "row 7.*over 200 characters"),
@@ -91,14 +105,12 @@ def test_a_workbook_gives_the_text_that_it_shows(read):
         (FIVE.removesuffix("e,5\n"), "4 magnitudes, which is too few"),
         ("text,value\n" + "".join(f"n{i},{i}\n" for i in range(1001)), "too many"),
         (b" " * (2**22 + 1), "over the limit of 4 MiB"),
-        (FIVE.replace("a,", "5 км,").encode("cp1251"), "Save it as UTF-8"),
         (workbook([["text", "value"]])[:-40], "can't be read as an .xlsx"),
         ("text,value\n1 g,1\n5 g,5\n2 kg,2\n7 kg,7\nhalf a kilo,0.5", "one base unit"),
         (FIVE + "f,10\N{SUPERSCRIPT TWO}", "row 7: .* is not a number"),
         (FIVE + "f,20%", "row 7: '20%' is not in the unit of '1'"),
-        (FIVE.replace("a,", "5 °C,").encode("mac_roman"), "Save it as UTF-8"),
     ],
-    ids=range(23),
+    ids=range(26),
 )
 def test_an_unclear_file_is_refused_with_its_row_and_the_cause(read, content, cause):
     with pytest.raises(wm.InputError, match=cause):
@@ -126,44 +138,95 @@ def test_a_mistake_in_toml_is_named(read, line, cause):
         read(f"items = [0, 1, 2, 3, 4]\n{line}", "mine.toml")
 
 
+def written(cells, delimiter):
+    text, rows = io.StringIO(), [(f"item {i}", cell) for i, cell in enumerate(cells)]
+    csv.writer(text, delimiter=delimiter).writerows([("text", "value"), *rows])
+    return text.getvalue()
+
+
 @pytest.mark.parametrize(
-    ("column", "values"),
+    ("delimiter", "column", "values"),
     [
-        (["5", "1,000", "20,000"], [5, 1000, 20_000]),
-        (["5", "1.000", "20.000"], [5, 1000, 20_000]),
-        (["0,5", "1,000"], [0.5, 1]),
-        (["1.125", "5", "2.375"], [1.125, 5, 2.375]),
-        (["$1,200.50", "(3)", "1,00,000", "1'000", "5E-3"], [1200.5, -3, 1e5, 1000, 0.005]),
-        (["7%", "12,5 %"], [0.07, 0.125]),
+        (",", ["5", "1,000", "20,000"], [5, 1000, 20_000]),
+        (";", ["5", "1.000", "20.000"], [5, 1000, 20_000]),
+        (",", ["50", "1.250", "2.500"], [50, 1.25, 2.5]),
+        (";", ["50", "1,250", "2,500"], [50, 1.25, 2.5]),
+        (",", ["0,5", "1,000"], [0.5, 1]),
+        (",", ["$1,200.50", "(3)", "1,00,000", "1'000", "5E-3"], [1200.5, -3, 1e5, 1000, 0.005]),
+        (",", ["7%", "12,5 %"], [0.07, 0.125]),
+        (";", ["R$ 1,00", "R$ 1.200,50", "+1.000"], [1, 1200.5, 1000]),
     ],
 )
-def test_a_column_settles_its_own_marks(column, values):
-    assert numbers(list(map(Cell, column)), delimiter=",") == values
+def test_a_column_settles_its_own_marks(tmp_path, delimiter, column, values):
+    (tmp_path / "t.csv").write_text(written(column, delimiter))
+    assert read_table(tmp_path / "t.csv", {"value": ()}, {}).numbers("value") == values
 
 
-TEXTS = st.text(st.characters(categories=("L", "P", "S", "Nd")), min_size=1, max_size=8)
+def test_what_was_assumed_is_a_warning_until_it_is_stated(read):
+    prices = "Price,Amount,shop\n" + "".join(f"{n} zł,{n}.250,x\n" for n in range(1, 6))
+    data, columns = prices.encode("cp1250"), {"text": "Price", "value": "Amount"}
+    with pytest.warns(UserWarning, match="Windows-1252, which gives 'z³'.*'1.250' is 1.25,"):
+        read(data, columns=columns)
+    with notes.listening((told := []).append):
+        assert read(data, columns=columns, encoding="cp1250", decimal=",")["5 zł"] == 5250
+    assert [note.doubts for note in told] == [()]
+    assert "5 rows, with the columns 'Price' as text" in told[0].facts and "shop" in told[0].facts
+    toml = 'items = "mine.csv"\nencoding = "cp1250"\ncolumns = { text = "Price", value = "Amount" }'
+    assert read(toml, "mine.toml")["5 zł"] == 5.25
 
 
-@fuzzed(40)
+@pytest.mark.parametrize(
+    "texts", [["1st", "2nd", "3rd", "4th", "5th"], ["#1", "#2", "#3", "#4", "#5"]]
+)
+def test_ranks_are_neither_units_nor_comments(read, texts):
+    rows = "".join(f"{text},{rank}\n" for rank, text in enumerate(texts, 1))
+    assert list(read(f"text,value\n{rows}")) == texts
+
+
+TEXTS = st.text(st.characters(categories=("L", "P", "S", "Nd"), exclude_characters="{"), max_size=8)
+# Each row has its own number of decimals, as typed by hand: 10 beside 1.250.
+AMOUNTS = st.tuples(
+    st.integers(-(10**9), 10**9) | st.integers(1, 9999), st.sampled_from([0, 0, 1, 3, 3])
+)
+STRAYS = ["", " ", "# checked{0} 2024", "#12 g{0}12", "#N/A{0}17", "text{0}value", "{0}"]
+
+
+@fuzzed(100)
 @given(
-    st.lists(st.tuples(TEXTS, st.integers(-(10**9), 10**9)), min_size=5, unique_by=lambda x: x[1]),
-    st.sampled_from([",.", ";,", "\t,", "\t.", ";."]),
+    st.lists(st.tuples(TEXTS, AMOUNTS), min_size=5, unique_by=lambda x: x[1][0] / 10 ** x[1][1]),
+    st.sampled_from([",.", ",,", ";,", "\t,", "\t.", ";."]),
     st.sampled_from(["", " ", "'", "mark"]),
-    st.integers(0, 4),
+    st.lists(st.tuples(st.integers(1, 9), st.sampled_from(STRAYS)), max_size=2),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
-def test_a_table_is_never_misread(read, rows, marks, group, decimals, encoding):
+def test_a_table_is_read_rightly_or_names_the_option_with_which_it_is(
+    read, rows, marks, group, strays, encoding
+):
     (delimiter, mark), text = marks, io.StringIO()
     style = str.maketrans({".": mark, ",": group.replace("mark", ".,".replace(mark, ""))})
-    items = {f"{i}.5:{name}": n / 10**decimals for i, (name, n) in enumerate(rows)}
-    written = [(name, f"{x:,.{decimals}f}".translate(style)) for name, x in items.items()]
-    csv.writer(text, delimiter=delimiter).writerows([("text", "value"), *written])
-    try:
-        found = read(text.getvalue().encode(encoding))
-    except wm.InputError as error:
-        assert "thousands or a decimal" in str(error) or "holds a slot" in str(error)
-    else:
-        assert list(found.values()) == list(items.values())
+    names = [unicodedata.normalize("NFC", f"{i}.5:{x}:") for i, (x, _) in enumerate(rows)]
+    items = {name: n / 10**places for name, (_, (n, places)) in zip(names, rows, strict=True)}
+    cells = [f"{n / 10**places:,.{places}f}".translate(style) for _, (n, places) in rows]
+    csv.writer(text, delimiter=delimiter).writerows(
+        [("text", "value"), *zip(names, cells, strict=True)]
+    )
+    lines = text.getvalue().split("\r\n")
+    for place, line in strays:
+        lines.insert(place, line.format(delimiter))
+    data = "\n".join(lines).encode(encoding)
+    assert read(data, decimal=mark) == items
+    # Only where every mark stands alone before three digits could it be the other one.
+    if not all(re.fullmatch(r"-?(\d{1,3}[.,]\d{3}|[\d ']+)", cell) for cell in cells):
+        assert read(data) == items
+        return
+    with notes.listening((told := []).append):
+        try:
+            found = read(data)
+        except wm.InputError as error:
+            assert "--decimal" in str(error) and re.search("[.,]", "".join(cells))
+        else:
+            usual = marks in (",.", ";,")
+            assert found == items or (not usual and "Assumed that" in str(told[0]))
 
 
 @fuzzed(40)
@@ -204,3 +267,15 @@ def test_no_cell_of_ours_is_a_formula_and_each_reads_back(tmp_path):
     cells = [row[0] for row in csv.reader((tmp_path / "t.csv").read_text("utf-8").splitlines())]
     assert [cell for cell in cells if cell[0] in "=+-@"] == ["-5"]
     assert read_csv(tmp_path / "t.csv").to_dict("list") == {"text": texts, "value": [-1.5] * 9}
+
+
+def test_a_header_stays_text_too(tmp_path):
+    (tmp_path / "t.csv").write_bytes(csv_bytes(pd.DataFrame({"=1+1": [2]})))
+    assert (tmp_path / "t.csv").read_text() == "'=1+1\n2\n"
+    assert list(read_csv(tmp_path / "t.csv")) == ["=1+1"]
+
+
+def test_latex_gets_no_bare_sign_and_no_row_that_opens_an_argument():
+    text = latex_bytes(pd.DataFrame({"[a]": ["[x] <5", "*y >6"], "b": "[1, 2]"})).decode()
+    assert "\n{[}x] \\textless{}5 & [1, 2]" in text and "\n{*}y \\textgreater{}6" in text
+    assert "\n{[}a] & b" in text

@@ -7,7 +7,7 @@ from rich.text import Text
 from typer import Option
 
 from weber_mi.cli import terminal
-from weber_mi.cli.options import DOMAINS, Trust
+from weber_mi.cli.options import DOMAINS, Column, Decimal, Encoding, Trust, table_options
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,12 +27,15 @@ def check(
     ] = None,
     seed: Annotated[int, Option(min=0)] = 42,
     trust_remote_code: Trust = False,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    column: Column = None,
 ) -> None:
     """Show a domain as it was read: items, tokens and prompts, and what they can tell apart."""
     from weber_mi.experiments import check
-    from weber_mi.stimuli.domain import DEFAULT_DOMAINS, get_domain
+    from weber_mi.stimuli.domain import DEFAULT_DOMAINS, Domain
 
-    spec = get_domain(domain)
+    spec = Domain.load(domain, **table_options(encoding, decimal, column))
     tasks, designs = check.tasks(spec, seed), check.designs(spec, quick=quick, seed=seed)
     simulations = 20 * (domain in DEFAULT_DOMAINS) if simulations is None else simulations
     for name, design in designs.items():

@@ -1,12 +1,13 @@
 """`weber-mi import`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from weber_mi.cli import terminal
-from weber_mi.cli.options import Out
+from weber_mi.cli.options import Column, Decimal, Encoding, Out, assignments, table_options
 
 
 def import_(
@@ -26,10 +27,19 @@ def import_(
         bool,
         Option("--as-listed", help="The array follows the domain's file, which is not sorted."),
     ] = False,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    column: Column = None,
+    keys: Annotated[
+        str | None, Option(metavar="KEY=A,KEY=B", help="Which response means which answer.")
+    ] = None,
 ) -> None:
     """Analyse activations, RDMs or trials that were made elsewhere."""
+    from weber_mi.files.options import TableOptions
     from weber_mi.imports.folder import imported_run
 
+    options = TableOptions(**table_options(encoding, decimal, column))
+    meanings = assignments("--keys", re.split(r"(?<=[^,]),", keys)) if keys else None
     terminal.analyse_and_summarise(
-        imported_run(out, domain, activations, rdms, trials, name, as_listed)
+        imported_run(out, domain, activations, rdms, trials, name, as_listed, options, meanings)
     )

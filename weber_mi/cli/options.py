@@ -6,17 +6,56 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from weber_mi.core.errors import InputError
+from weber_mi.core.limits import MOST_RESAMPLES
+
 DOMAINS = "numerical, temporal, spatial, years, or your own CSV, .xlsx or TOML file."
 Out = Annotated[Path, Option(help="The folder for the results.")]
 Trust = Annotated[
     bool, Option("--trust-remote-code", help="Run the Python code that comes with the model.")
 ]
 Permutations = Annotated[
-    int | None, Option(min=99, show_default="10000", help="Permutations of each Mantel test.")
+    int | None,
+    Option(
+        min=99, max=MOST_RESAMPLES, show_default="10000", help="Permutations of each Mantel test."
+    ),
 ]
 Resamples = Annotated[
-    int | None, Option(min=99, show_default="10000", help="Resamples of each Weber fraction.")
+    int | None,
+    Option(
+        min=99, max=MOST_RESAMPLES, show_default="10000", help="Resamples of each Weber fraction."
+    ),
 ]
+Encoding = Annotated[
+    str | None,
+    Option(show_default="UTF-8, UTF-16 or Windows-1252", help="Of the tables: cp1250, say."),
+]
+Decimal = Annotated[
+    str | None, Option(metavar="MARK", help="The tables' decimal mark, a point or a comma.")
+]
+Column = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=HEADER", help="Which of a table's columns is which. May be repeated."),
+]
+
+
+def table_options(
+    encoding: str | None, decimal: str | None, column: list[str] | None
+) -> dict[str, Any]:
+    """The arguments of `TableOptions`."""
+    return {
+        "encoding": encoding,
+        "decimal": decimal,
+        "columns": assignments("--column", column or []),
+    }
+
+
+def assignments(flag: str, texts: Sequence[str]) -> dict[Any, str]:
+    """From texts such as "choice=key_resp.keys"."""
+    for text in texts:
+        if "=" not in text:
+            raise InputError(f"{flag} takes NAME=VALUE, and {text!r} has no =. Add it.")
+    return {name.strip(): value.strip() for name, _, value in (x.partition("=") for x in texts)}
 
 
 def given(**options: Any) -> dict[str, Any]:

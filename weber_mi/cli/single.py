@@ -6,7 +6,18 @@ from typing import Annotated
 from typer import Argument, Option
 
 from weber_mi.cli import terminal
-from weber_mi.cli.options import DOMAINS, Permutations, Resamples, Trust, given, listed
+from weber_mi.cli.options import (
+    DOMAINS,
+    Column,
+    Decimal,
+    Encoding,
+    Permutations,
+    Resamples,
+    Trust,
+    given,
+    listed,
+    table_options,
+)
 from weber_mi.core.errors import WeberError
 
 
@@ -51,6 +62,9 @@ def run(
     trust_remote_code: Trust = False,
     permutations: Permutations = None,
     resamples: Resamples = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    column: Column = None,
 ) -> None:
     """Measure a model, and write its tables, figures and report. Running it again resumes."""
     from weber_mi.experiments.catalogue import EXPERIMENTS
@@ -68,6 +82,7 @@ def run(
         untrained=untrained,
         counts=str(counts) if counts else None,
         seed=seed,
+        **table_options(encoding, decimal, column),
         **given(stages=listed([only] if only else []), domains=listed(domain or [])),
         **given(permutations=permutations, resamples=resamples),
     )

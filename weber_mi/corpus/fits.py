@@ -11,7 +11,7 @@ from scipy.stats import chisquare
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Result
-from weber_mi.corpus.mentions import LARGEST, Counts
+from weber_mi.files.counts import LARGEST, Counts
 from weber_mi.stats import intervals
 
 _VALUES = np.arange(1, LARGEST + 1)

@@ -1,11 +1,8 @@
 """Count the integers from 1 to 1000 in text, as English writes them."""
 
 import numpy as np
-from jaxtyping import Int
 
-LARGEST = 1000
-Counts = Int[np.ndarray, " value"]
-"""How often each integer from 1 to `LARGEST` occurs."""
+from weber_mi.files.counts import LARGEST, Counts
 
 _IS_LETTER = np.array([bytes([byte]).isalpha() or byte == ord("_") for byte in range(256)])
 _PAD = b"    "

@@ -6,6 +6,7 @@ import lzma
 import re
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -18,9 +19,10 @@ import pyarrow.json
 import pyarrow.parquet
 
 from weber_mi.core.errors import InputError
+from weber_mi.core.notes import tell
 
-Block = Callable[[], bytes]
-"""Gives a block's text. A stream is read by one thread at a time, but any can parse its blocks."""
+Block = Callable[[], tuple[bytes, int]]
+"""Gives a block's text, and how many of its records had none. Any thread may call it."""
 Stream = Iterator[Block]
 
 BLOCK_BYTES = 4 * 2**20
@@ -34,30 +36,41 @@ _CODECS = {
     ".lz4": "lz4",
     ".xz": "xz",
 }
-_JSON = (".jsonl", ".ndjson", ".json")
-_IN_FOLDERS = (".txt", ".text", ".md", ".parquet", *_JSON)
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_FORMATS = (
+    dict.fromkeys((".txt", ".text", ".md"), "text")
+    | dict.fromkeys((".jsonl", ".ndjson", ".json"), "JSONL")
+    | {".parquet": "Parquet"}
+)
+_HALF_A_PAIR = re.compile(rb"\\u[dD]")
 # Up to the last byte that can't belong to a number or decide whether one counts.
 _SAFE_CUT = re.compile(rb".*[^0-9A-Za-z_.,]", re.DOTALL)
 _WHOLE_LINES = re.compile(rb".*\n", re.DOTALL)
 
 
-def file_streams(paths: Sequence[Path], field: str) -> list[Stream]:
+def file_streams(paths: Sequence[Path], field: str, encoding: str | None = None) -> list[Stream]:
     """A stream for each file. A folder stands for the text, JSONL and Parquet files under it."""
-    files = []
+    # A file that two names lead to is read once. Its format is that of the name, not the target.
+    files, others = dict[Path, Path](), list[str]()
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist. For a Hugging Face data set, use --dataset.")
-        inside = (p for p in sorted(path.rglob("*")) if p.is_file() and _kind(p) in _IN_FOLDERS)
-        found = [p for p in inside if not _hidden(p.relative_to(path))] if path.is_dir() else [path]
+        inside = [
+            p for p in sorted(path.rglob("*")) if p.is_file() and not _hidden(p.relative_to(path))
+        ]
+        found = [p for p in inside if _format(p)] if path.is_dir() else [path]
         if not found:
-            raise InputError(f"{path} has no {', '.join(_IN_FOLDERS)} files. Name the files.")
-        files += found
-    return [_file(path, field) for path in dict.fromkeys(path.resolve() for path in files)]
+            raise InputError(f"{path} has no {', '.join(_FORMATS)} files. Name the files.")
+        others += [p.name for p in inside if not _format(p)]
+        for file in found:
+            files.setdefault(file.resolve(), file)
+    formats = Counter(_format(file) or "text" for file in files.values())
+    facts = [f"Files read: {', '.join(f'{n:,} as {name}' for name, n in formats.items())}."]
+    if set(formats) != {"text"}:
+        facts.append(f"Of records, only the field {field!r} is used.")
+    if others:
+        facts.append(f"Ignored {len(others):,} with other endings, such as {others[0]!r}.")
+    tell(" ".join(facts))
+    return [_file(file, field, encoding) for file in files.values()]
 
 
 def dataset_streams(
@@ -78,6 +91,7 @@ def dataset_streams(
             for batch in shard.with_format("arrow").iter(_ROWS):
                 yield partial(_joined, _column(batch, field, name))
 
+    tell(f"Read the field {field!r} of {name}, in the split {split!r}.")
     return [stream(shard) for shard in shards]
 
 
@@ -85,19 +99,20 @@ def _hidden(path: Path) -> bool:
     return any(part.startswith(".") for part in path.parts)
 
 
-def _kind(path: Path) -> str:
-    return (Path(path.stem) if path.suffix.lower() in _CODECS else path).suffix.lower()
+def _format(path: Path) -> str | None:
+    unpacked = Path(path.stem) if path.suffix.lower() in _CODECS else path
+    return _FORMATS.get(unpacked.suffix.lower())
 
 
-def _file(path: Path, field: str) -> Stream:
-    codec, kind = _CODECS.get(path.suffix.lower()), _kind(path)
+def _file(path: Path, field: str, encoding: str | None) -> Stream:
+    codec, kind = _CODECS.get(path.suffix.lower()), _format(path)
     with (
         _explained(str(path), "Check that it is whole, and named for its format."),
         ExitStack() as s,
     ):
         opener: Any = lzma.open if codec == "xz" else partial(pa.input_stream, compression=codec)
         file = s.enter_context(opener(path))
-        if kind == ".parquet":
+        if kind == "Parquet":
             if codec:
                 # Parquet is read from its end.
                 packed, file = file, s.enter_context(tempfile.TemporaryFile())
@@ -106,19 +121,22 @@ def _file(path: Path, field: str) -> Stream:
             _column(table.schema_arrow.empty_table(), field, str(path))
             for batch in table.iter_batches(_ROWS, columns=[field], use_threads=False):
                 yield partial(_joined, batch[field])
-        elif kind in _JSON:
-            for block in _blocks(file, _WHOLE_LINES, path):
+        elif kind == "JSONL":
+            for block in _blocks(file, _WHOLE_LINES, path, encoding):
                 yield partial(_json_text, block, field, path)
         else:
-            for block in _blocks(file, _SAFE_CUT, path):
-                yield partial(bytes, block)
+            for block in _blocks(file, _SAFE_CUT, path, encoding):
+                yield partial(tuple, (block, 0))
 
 
-def _blocks(file: IO[bytes], whole: re.Pattern[bytes], path: Path) -> Iterator[bytes]:
+def _blocks(
+    file: IO[bytes], whole: re.Pattern[bytes], path: Path, encoding: str | None
+) -> Iterator[bytes]:
+    """In an encoding that extends ASCII, which is all that counting digits needs."""
     chunk, held = file.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8), b""
-    wide = next((name for mark, name in _BOMS.items() if chunk.startswith(mark)), None)
-    decoder = codecs.getincrementaldecoder(wide)() if wide else None
-    if not wide and b"\0" in chunk[:4096]:
+    encoding = encoding or json.detect_encoding(chunk)
+    decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)()
+    if not decoder and b"\0" in chunk[:4096]:
         raise InputError(
             f"{path} is not plain text. Unpack it if it is an archive, or save it as UTF-8."
         )
@@ -133,33 +151,23 @@ def _blocks(file: IO[bytes], whole: re.Pattern[bytes], path: Path) -> Iterator[b
     yield held
 
 
-def _json_text(block: bytes, field: str, path: Path) -> bytes:
-    schema = pa.schema({field: pa.large_string()})
-    try:
-        texts = pyarrow.json.read_json(
-            pa.py_buffer(block),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
-            pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
-        )[field]
-        if not texts.null_count:
-            return _joined(texts)
-    except pa.ArrowInvalid:
-        pass
-    # Python's parser is slower, but takes a broken surrogate, and can say which line is at fault.
-    lines = (line.decode(errors="replace") for line in block.splitlines() if line.strip())
-    return "\n".join(_record_text(line, field, path) for line in lines).encode(errors="replace")
-
-
-def _record_text(line: str, field: str, path: Path) -> str:
-    try:
-        record = json.loads(line)
-    except ValueError:
-        record = None
-    if not isinstance(record, dict):
-        raise InputError(f"{path} must have one JSON object on each line, but has {line[:60]!r}.")
-    if not isinstance(record.get(field, 0), str | None):
-        raise _no_text(str(path), field, list(record))
-    return record[field] or ""
+def _json_text(block: bytes, field: str, path: Path) -> tuple[bytes, int]:
+    if not block or block.isspace():
+        return b"", 0
+    # The parser takes neither stray bytes nor half of a surrogate pair. No count depends on them.
+    valid = block if block.isascii() else block.decode(errors="replace").encode()
+    records = pa.py_buffer(_HALF_A_PAIR.sub(rb"\\ue", valid))
+    whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1)
+    only = pyarrow.json.ParseOptions(
+        pa.schema({field: pa.large_string()}), unexpected_field_behavior="ignore"
+    )
+    with _explained(str(path), "Give one JSON object on each line, with its text under --field."):
+        texts = pyarrow.json.read_json(records, whole, only)[field]
+        if texts.null_count == len(texts):
+            names = pyarrow.json.read_json(records, whole).column_names
+            if field not in names:
+                raise _no_text(str(path), field, names)
+    return _joined(texts)
 
 
 def _column(table: pa.Table, field: str, source: str) -> Any:
@@ -176,12 +184,14 @@ def _no_text(source: str, field: str, names: list[str]) -> InputError:
     )
 
 
-def _joined(texts: Any) -> bytes:
+def _joined(texts: Any) -> tuple[bytes, int]:
     """The documents, a line apart so that two of them never make one number."""
     texts = texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
     every = texts.drop_null().cast(pa.large_string()).view(pa.large_binary())
     together = pa.LargeListArray.from_arrays([0, len(every)], every)
-    return pc.binary_join(together, pa.scalar(b"\n", pa.large_binary()))[0].as_py()
+    return pc.binary_join(together, pa.scalar(b"\n", pa.large_binary()))[
+        0
+    ].as_py(), texts.null_count
 
 
 @contextmanager

@@ -17,16 +17,17 @@ from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.layers import primary_layers
 from weber_mi.core.tables import Tables, rows, stack
-from weber_mi.corpus.counts import read_counts
 from weber_mi.experiments.paper import listed_probes
 from weber_mi.figures import style
 from weber_mi.figures.cells import with_interval
 from weber_mi.figures.explorer import packed_distances
+from weber_mi.files.counts import read_counts
 from weber_mi.hooks.kinds import require_decoder
 from weber_mi.runs.experiment import Experiment, Finding, Section
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement, capture
+from weber_mi.runs.settings import Settings
 from weber_mi.stimuli.probes import Probes, probes
 
 if TYPE_CHECKING:
@@ -59,17 +60,18 @@ def measure(run: Run) -> Iterator[Measurement]:
         design = probes(domain, dense=bool(domain.dense), quick=settings.quick, seed=settings.seed)
         if domain.dense:
             yield Measurement(Key("activations", name, "dense"), capture, {"probes": design})
-        yield _frequencies(design, settings.counts)
+        yield _frequencies(design, settings)
         for twin in range(1, TWINS + 1):
             key = Key("distances", name, "twins", twin)
             yield Measurement(key, distances, {"probes": design}, twin=settings.seed + twin)
 
 
-def _frequencies(design: Probes, counts: str | None) -> Measurement:
+def _frequencies(design: Probes, settings: Settings) -> Measurement:
     key = Key("scores", design.domain, "dense_frequency")
     items = design.items.drop_duplicates("value")[["text", "value"]]
-    if counts and design.domain == "numerical":
-        mentions = read_counts(Path(counts))[items["value"].astype(int) - 1]
+    if settings.counts and design.domain == "numerical":
+        counts = read_counts(Path(settings.counts), settings.tables)
+        mentions = counts[items["value"].astype(int) - 1]
         counted = items.assign(frequency=np.log(mentions + 0.5))
         return Measurement(key, counted_frequencies, {"items": counted})
     return Measurement(key, own_frequencies, {"items": items, "prefix": _FREQUENCY_PREFIX})

@@ -28,8 +28,8 @@ def run(
         experiments: Your own, which join the built-in ones.
         only: The stages to measure, such as ["geometry"]. By default, all but "heads".
         **options: The command's other options: `domains`, `quick`, `seed`, `untrained`, `device`,
-            `dtype`, `quantise`, `revision`, `counts`, `permutations`, `resamples` and
-            `trust_remote_code`.
+            `dtype`, `quantise`, `revision`, `counts`, `permutations`, `resamples`,
+            `trust_remote_code`, and for tables `encoding`, `decimal` and `columns`.
 
     Returns:
         The finished run.

@@ -12,7 +12,7 @@ _TEXT = ("domain", "task", "model", "text", "text_a", "text_b")
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:
-    """A cell such as "=1+1" or "-5 °C" gets an apostrophe before it."""
+    """A cell or a header such as "=1+1" or "-5 °C" gets an apostrophe before it."""
     return _on_texts(table, _guarded).to_csv(index=False, lineterminator="\n").encode()
 
 
@@ -27,7 +27,7 @@ def _guarded(text: str) -> str:
 
 
 def _on_texts(table: pd.DataFrame, change: Any) -> pd.DataFrame:
-    table = table.copy(deep=False)
+    table = table.rename(columns=lambda name: change(name) if isinstance(name, str) else name)
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].map(lambda x: change(x) if isinstance(x, str) else x)
     return table

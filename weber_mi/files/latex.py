@@ -1,7 +1,14 @@
 """A table as LaTeX, for the booktabs package."""
 
+import re
+
 import pandas as pd
+
+# pandas leaves these, which LaTeX's default font encoding prints as other signs.
+_SIGNS = str.maketrans({"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"})
 
 
 def latex_bytes(table: pd.DataFrame) -> bytes:
-    return table.to_latex(index=False, escape=True).encode()
+    """A row's leading [ or * is braced, or it would be an argument of the line before."""
+    text = table.to_latex(index=False, escape=True).translate(_SIGNS)
+    return re.sub(r"(?m)^ *([\[*])", r"{\1}", text).encode()

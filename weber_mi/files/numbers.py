@@ -1,116 +1,68 @@
-"""A column of numbers, in whichever convention it was written. Nothing ambiguous is guessed."""
+"""Numbers as people write them, with either decimal mark."""
 
 import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from decimal import Decimal
-from itertools import pairwise
-from typing import NamedTuple
+from contextlib import suppress
 
-from weber_mi.core.errors import InputError
+from babel import Locale
+from babel.numbers import parse_decimal
 
-UNKNOWN_FORMAT = "\0"
-"""Begins the text of a workbook's cell whose look we can't reproduce, such as a date."""
+_LOCALES = {".": (Locale("en"), Locale("en", "IN")), ",": (Locale("de"),)}
 _MINUS = dict.fromkeys(map(ord, "\N{MINUS SIGN}\N{EN DASH}"), "-")
-_GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}"
-_PARTS = re.compile(r"([-+]?) ?(\D??) ?([-+]?)([\d.,][\d.,'’ ]*?)(e[-+]?\d{1,3})? ?(\D?)")  # noqa: RUF001
+_GAP = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
+_PARTS = re.compile(
+    r"(?P<sign>[-+]?) ?(?P<before>[A-Z]{1,3}\$|[^\w\s.,+-]?) ?(?P<inner_sign>[-+]?)"
+    r"(?P<digits>[\d.,]{1,60}(?:[eE][-+]?\d{1,3})?) ?(?P<after>\W?)"
+)
 
 
-class Cell(NamedTuple):
-    """What a cell shows, where it is, and the number that a workbook holds in it."""
-
-    text: str
-    place: str = ""
-    number: float | None = None
+def parse(text: str, mark: str) -> float | None:
+    """The number that a text stands for if `mark` is its decimal mark. "5%" is 0.05."""
+    # Normalising would turn a superscript into a digit.
+    if not text.isascii() and any(unicodedata.category(each) == "No" for each in text):
+        return None
+    text = _GAP.sub("", unicodedata.normalize("NFKC", text).translate(_MINUS).strip().lstrip("'"))
+    parts = _PARTS.fullmatch(f"-{text[1:-1]}" if text[:1] + text[-1:] == "()" else text)
+    if not parts or (parts["sign"] and parts["inner_sign"]):
+        return None
+    symbols = parts["before"][-1:] + parts["after"].removesuffix("%")
+    if any(unicodedata.category(each) != "Sc" for each in symbols):
+        return None
+    for locale in _LOCALES[mark]:
+        with suppress(ValueError, ArithmeticError):
+            exact = parse_decimal(parts["digits"], locale, strict=True)
+            size = float(exact / 100 if parts["after"] == "%" else exact)
+            if math.isfinite(size):
+                return -size if "-" in (parts["sign"], parts["inner_sign"]) else size
+    return None
 
 
 def readings(text: str) -> dict[str, float]:
     """The number under each decimal mark with which the text makes sense."""
-    if any(unicodedata.category(each) == "No" for each in text):
-        # Normalising would turn a superscript into a digit.
-        return {}
-    text = unicodedata.normalize("NFKC", text).translate(_MINUS).strip().lstrip("'").lower()
-    text = f"-{text[1:-1]}" if text[:1] + text[-1:] == "()" else text
-    if len(text) > 60 or not (parts := _PARTS.fullmatch(text)):
-        return {}
-    sign, before, inner_sign, digits, exponent, after = parts.groups("")
-    symbols = (before + after).removesuffix("%")
-    if (sign and inner_sign) or any(unicodedata.category(each) != "Sc" for each in symbols):
-        return {}
-    found = {}
-    for mark, other in (".,", ",."):
-        grouped = rf"(?!0)\d{{1,3}}(?P<gap>[{other}{_GAPS}])(\d{{2,3}}(?P=gap))*\d{{3}}"
-        if re.fullmatch(rf"({grouped}|\d*)([{mark}]\d*)?", digits):
-            plain = re.sub(rf"[{other}{_GAPS}]", "", digits).replace(",", ".")
-            if plain != ".":
-                number = Decimal(sign + inner_sign + plain + exponent)
-                found[mark] = float(number / 100 if after == "%" else number)
-    return {mark: value for mark, value in found.items() if math.isfinite(value)}
+    return {mark: number for mark in _LOCALES if (number := parse(text, mark)) is not None}
 
 
-def numbers(cells: Sequence[Cell], *, delimiter: str = "", whole: bool = False) -> list[float]:
-    """One decimal mark holds for the whole column. `whole` says that these are counts."""
-    options = [
-        readings(cell.text) if cell.number is None else dict.fromkeys(".,", float(cell.number))
-        for cell in cells
-    ]
-    marks = {".", ","}
-    for cell, option in zip(cells, options, strict=True):
-        if not option:
-            shown = cell.text.replace(UNKNOWN_FORMAT, "the date ")
-            what = f"{shown!r} is not a number" if cell.text else "A number is missing"
-            raise InputError(f"{cell.place}: {what}. Give a plain number, or remove the row.")
-        if not (marks := marks & option.keys()):
-            raise InputError(
-                f"{cell.place}: {cell.text!r} has another decimal mark than the rows above it. "
-                "Write them all in the same way."
-            )
-    _require_one_unit([cell for cell in cells if cell.number is None])
-    columns = {mark: [option[mark] for option in options] for mark in marks}
-    unclear = [c for c, o in zip(cells, options, strict=True) if len({o[m] for m in marks}) > 1]
-    mark = _decimal_mark(columns, unclear, delimiter, whole) if unclear else min(marks)
-    for cell, value in zip(cells, columns[mark], strict=True) if whole else ():
-        if value % 1 or abs(value) >= 1e18:
-            raise InputError(f"{cell.place}: {cell.text!r} is not a whole number. Give raw counts.")
-    return columns[mark]
-
-
-def _require_one_unit(cells: Sequence[Cell]) -> None:
-    """Some amounts may lack the currency sign, but a lacking % sign changes a number."""
-    first: dict[str, Cell] = {}
-    for cell in (each for each in cells if each.text.strip("0.,")):
-        sign = "".join(c for c in cell.text if c == "%" or unicodedata.category(c) == "Sc")
-        first.setdefault(sign, cell)
-        if len(first.keys() - {""}) > 1 or first.keys() >= {"", "%"}:
-            other = next(iter(first.values())).text
-            raise InputError(
-                f"{cell.place}: {cell.text!r} is not in the unit of {other!r}. Give plain "
-                "numbers, all in one unit."
-            )
-
-
-def _decimal_mark(
-    columns: dict[str, list[float]], unclear: Sequence[Cell], delimiter: str, whole: bool
-) -> str:
-    """For a column whose only marks come before three digits, as in 1,000 and 1.125."""
-    used = "," if "," in unclear[0].text else "."
-    as_thousands = "." if used == "," else ","
-    # A program that writes 1.250 also writes 5.000, so beside a bare 5 the zero means thousands.
-    hinted = len(unclear) < len(columns["."]) and any(re.search(r"0\D*$", c.text) for c in unclear)
-    in_order = [mark for mark, values in columns.items() if _ordered(values)]
-    if whole and (used == "," or hinted):
-        return as_thousands
-    if hinted and len(unclear) > 1 and in_order == [as_thousands]:
-        return as_thousands
-    if (used, delimiter) == (".", ",") and not (whole or hinted or in_order == [","]):
-        return "."
-    raise InputError(
-        f"{unclear[0].place}: {unclear[0].text!r} could be thousands or a decimal. Write it "
-        "without a thousands separator, or a decimal with other than three places."
+def symbol(text: str) -> str:
+    """The currency sign or the % beside a number."""
+    return "".join(
+        re.findall(
+            r"[A-Z]+\$|[^\w\s.,'\u2019()+\u2212\u2013-]", unicodedata.normalize("NFKC", text)
+        )
     )
 
 
-def _ordered(values: Sequence[float]) -> bool:
-    steps = [b - a for a, b in pairwise(values)]
-    return min(steps, default=0) > 0 or max(steps, default=0) < 0
+def usual_mark(unclear: Sequence[str], beside_bare: bool, delimiter: str) -> str | None:
+    """The decimal mark that convention gives to cells such as 1.250 and 1,000, if it gives one.
+
+    Commas divide a table whose decimal mark is the point, and semicolons one whose mark is the
+    comma. Whoever writes 5 without decimals doesn't write 1 as 1,000. Where those two conventions
+    conflict, or neither applies, there is no answer.
+    """
+    used, other = (",", ".") if "," in unclear[0] else (".", ",")
+    as_decimal = {",": ".", ";": ","}.get(delimiter) == used
+    as_thousands = beside_bare and any(re.search(r"000\D*$", text) for text in unclear)
+    if as_decimal == as_thousands:
+        return None
+    return used if as_decimal else other

@@ -1,5 +1,6 @@
 """Settings that a user writes, in TOML or in Python, with errors that name the key."""
 
+import json
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from weber_mi.core.errors import InputError, unknown
-from weber_mi.files.text import MIB, decoded, read_bytes
+from weber_mi.files.text import MIB, lines, read_bytes
 
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass
@@ -42,8 +43,12 @@ class Spec(BaseModel, metaclass=_Explaining):
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """TOML is UTF-8. The byte-order mark with which Windows may save it says so, or UTF-16."""
+    data = read_bytes(path, MIB)
     try:
-        return tomllib.loads(decoded(read_bytes(path, MIB), path))
+        return tomllib.loads(lines(data, json.detect_encoding(data)).read())
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8, as TOML must be. Save it as that.") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Correct that line: text goes in straight quotes, "
@@ -62,4 +67,6 @@ def explained(source: object) -> Iterator[None]:
         ours = fault.get("ctx", {}).get("error")
         advice = "Add it" if fault["type"] == "missing" else "Correct it"
         place = f"{source}, `{keys[1:]}`" if keys else source
+        if isinstance(source, Path) and str(ours).startswith((source.name, str(source))):
+            raise InputError(str(ours)) from error
         raise InputError(f"{place}: {ours or fault['msg'] + f'. {advice}.'}") from error

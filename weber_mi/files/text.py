@@ -1,20 +1,21 @@
-"""A small file's bytes and text."""
+"""A file's bytes, and their text."""
 
-import json
-import re
+import io
 from pathlib import Path
+
+import chardet
 
 from weber_mi.core.errors import InputError
 
 MIB = 2**20
-# Another legacy encoding, read as Windows-1252, gives rare signs or words of only accented letters.
-_NOT_WESTERN = re.compile(
-    r"[^\0-\x7f\xc0-\xffŒœ€£¥¢°µ±²³¼½¾§«»ºª·\xa0\u2013\u2014\u2018-\u201e…]|Ã[\x80-\xbf]"
-    r"|(?<![A-Za-z\xc0-\xff])(?![àèé\xd7][^\xc0-\xff])[\xc0-\xff]+(?![A-Za-z\xc0-\xff])"
-)
+ENCODINGS = (
+    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252",
+)  # fmt: skip
+"""Those that need not be stated. A short file is misread if any other may be guessed."""
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
+    """The content of a file of at most `limit` bytes."""
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
     if path.stat().st_size > limit:
@@ -22,16 +23,18 @@ def read_bytes(path: Path, limit: int) -> bytes:
     return path.read_bytes()
 
 
-def decoded(data: bytes, path: Path) -> str:
-    """UTF-8, UTF-16 or Windows-1252. A statistical guess would misread a short file's "£"."""
-    for encoding in (json.detect_encoding(data), "cp1252"):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text and not (encoding == "cp1252" and _NOT_WESTERN.search(text)):
-            return re.sub(r"\r+\n?", "\n", text.replace("\ufeff", ""))
-    raise InputError(
-        f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, which Excel "
-        'calls "CSV UTF-8", or a table as .xlsx.'
+def encoding_of(data: bytes) -> str:
+    """The name of one of `ENCODINGS`. For other bytes it is UTF-8, which fails to decode them."""
+    found = chardet.detect(
+        data,
+        max_bytes=len(data) + 1,
+        include_encodings=ENCODINGS,
+        no_match_encoding="utf-8",
+        compat_names=False,
     )
+    return found["encoding"] or "utf-8"
+
+
+def lines(data: bytes, encoding: str) -> io.TextIOWrapper:
+    """The text, decoded as it is read."""
+    return io.TextIOWrapper(io.BytesIO(data), encoding)

@@ -3,67 +3,76 @@
 import io
 import re
 import warnings
-from collections.abc import Iterator
 from decimal import ROUND_HALF_UP, Decimal, localcontext
-from itertools import islice
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
+from python_calamine import CalamineWorkbook
+
 from weber_mi.core.errors import InputError
-from weber_mi.files.numbers import UNKNOWN_FORMAT, Cell
+from weber_mi.files.columns import Stored
 
-_COLUMNS = 2000
 _FORMAT = re.compile(r'((?:"[^"]*"|[^#0?"])*)(#,##)?0(?:\.(0+))?((?:"[^"]*"|[^#0?",.])*)')
+_UNSHOWN = "a date or a specially formatted number. Format the column as Text, and type it again"
+_UNCALCULATED = "a formula with no saved result. Open the workbook in a spreadsheet, and save it"
 
 
-def sheets(
-    data: bytes, path: Path, limit: int, rows: int
-) -> Iterator[tuple[str, list[list[Cell]]]]:
-    """Each visible sheet's name and its first `rows` rows."""
+def sheets(data: bytes, path: Path, limit: int) -> dict[str, list[list[str]]]:
+    """The rows of each visible sheet. calamine gives the values, but no formats or formulas."""
     from openpyxl import load_workbook
 
     try:
         if sum(entry.file_size for entry in ZipFile(io.BytesIO(data)).infolist()) > 8 * limit:
             raise ValueError("it unpacks to far more than its limit")
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         with warnings.catch_warnings(action="ignore"):
-            book = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            found = []
-            for sheet in (each for each in book.worksheets if each.sheet_state == "visible"):
-                # Some programs record a wrong size, at which reading would stop.
-                sheet.reset_dimensions()
-                cells = [[_cell(c) for c in row[:_COLUMNS]] for row in islice(sheet, rows)]
-                found.append((sheet.title, cells))
+            return {
+                sheet.title: _rows(book.get_sheet_by_name(sheet.title).to_python(False), sheet)
+                for sheet in load_workbook(io.BytesIO(data), read_only=True).worksheets
+                if sheet.sheet_state == "visible"
+            }
     # A damaged workbook fails in whichever of its parsers meets the damage first.
     except Exception as error:
         raise InputError(
             f"{path} can't be read as an .xlsx workbook ({error}). Save it again, or as CSV."
         ) from error
-    return iter(found)
 
 
-def _cell(cell: Any) -> Cell:
-    value = cell.value
-    if value is None or isinstance(value, str | bool):
-        return Cell("" if value is None else str(value))
-    if not isinstance(value, int | float):
-        return Cell(f"{UNKNOWN_FORMAT}{value}")
-    return Cell(_shown(value, cell.number_format), number=value)
+def _rows(values: list[list[Any]], sheet: Any) -> list[list[str]]:
+    rows, formulas = [[""] * len(row) for row in values], []
+    # Some programs record a wrong size, at which reading would stop.
+    sheet.reset_dimensions()
+    for row in sheet.iter_rows(max_col=len(values[0])) if values else ():
+        for cell in (each for each in row if each.value is not None):
+            r, c = cell.row - 1, cell.column - 1
+            rows += [[""] * len(row) for _ in range(len(rows), r + 1)]
+            value = values[r][c] if r < len(values) else ""
+            rows[r][c] = _cell(cell.value if cell.data_type == "e" else value, cell.number_format)
+            if cell.data_type == "f":
+                formulas.append((r, c))
+    if not any(rows[r][c] for r, c in formulas):
+        for r, c in formulas:
+            rows[r][c] = Stored("=...", fault=_UNCALCULATED)
+    return rows
 
 
-def _shown(value: float, code: str) -> str:
+def _cell(value: Any, code: str) -> str:
     """Typing $5 or 5% stores a bare number, and leaves the sign to the cell's format."""
+    if isinstance(value, str | bool):
+        return str(value)
+    if not isinstance(value, int | float):
+        return Stored(str(value), fault=_UNSHOWN)
     if code in ("General", "@"):
-        return f"{value:.15g}"
+        return Stored(f"{value:.15g}", value)
     first, *others = code.split(";")
     first = re.sub(r"\[\$([^-\]]*)[^\]]*\]", r'"\1"', first)
     found = _FORMAT.fullmatch(re.sub(r"[_*].|\[[^\]]*\]|\\", "", first))
     if not found or (others and value < 0) or (len(others) > 1 and value == 0):
-        return f"{UNKNOWN_FORMAT}{value}"
+        return Stored(f"{value:.15g}", value, _UNSHOWN)
     before, grouped, decimals, after = found.groups("")
-    size = Decimal(f"{abs(value):.15g}") * (
-        100 if "%" in re.sub(r'"[^"]*"', "", before + after) else 1
-    )
+    percent = "%" in re.sub(r'"[^"]*"', "", before + after)
+    size = Decimal(f"{abs(value):.15g}") * (100 if percent else 1)
     with localcontext(rounding=ROUND_HALF_UP):
         digits = format(size, f"{',' if grouped else ''}.{len(decimals)}f")
-    return f"{'-' * (value < 0)}{before}{digits}{after}".replace('"', "")
+    return Stored(f"{'-' * (value < 0)}{before}{digits}{after}".replace('"', "").strip(), value)

@@ -1,16 +1,21 @@
 """`weber-mi import`: a run folder of measurements that were made elsewhere."""
 
-import warnings
+import hashlib
 from pathlib import Path
 from typing import Any
 
+from weber_mi.core import notes
 from weber_mi.core.errors import InputError
+from weber_mi.files.options import UNSTATED, TableOptions
+from weber_mi.imports.answers import Keys
 from weber_mi.imports.states import STAND_IN, read_activations, read_rdms
-from weber_mi.imports.trials import read_trials
+from weber_mi.imports.trials import COLUMNS, read_trials
 from weber_mi.runs.folder import Manifest, ModelRecord, Run, earlier_run, locked, versions
+from weber_mi.runs.hashing import digest
 from weber_mi.runs.settings import Settings
 from weber_mi.stimuli.designs import plain
 from weber_mi.stimuli.domain import get_domain
+from weber_mi.stimuli.items import item_columns
 
 _REVISION = "imported"
 
@@ -23,37 +28,56 @@ def imported_run(
     trials: Path | None,
     name: str | None,
     as_listed: bool = False,
+    options: TableOptions = UNSTATED,
+    keys: Keys | None = None,
 ) -> Run:
-    """An earlier import in the folder is replaced."""
+    """A folder that holds the results of other data is refused. The same import may be repeated."""
     files = [file for file in (activations, rdms, trials) if file]
     if not files or (activations and rdms):
         raise InputError("Give --activations or --rdms, or --trials, or one of each kind.")
     if not domain and (activations or rdms):
         raise InputError("Say which magnitudes these are, with --domain FILE.")
-    name, spec = plain(name or files[0].stem), get_domain(domain) if domain else None
-    subject = spec.name if spec else "imported"
-    texts = [item.text for item in spec.items] if spec and as_listed else None
-    found: dict[str, Any] = {}
-    if spec and activations:
-        found[f"activations/{subject}"] = read_activations(
-            activations, spec, texts=texts, model=name
-        )
-    if spec and rdms:
-        found[f"distances/{subject}"] = read_rdms(rdms, spec, texts=texts, model=name)
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        for task, each in read_trials(trials, domain=spec or subject).items() if trials else ():
-            found[f"trials/{task}"] = each
+    name, found, read = plain(name or files[0].stem), dict[str, Any](), list[notes.Note]()
+    with notes.listening(read.append):
+        spec = get_domain(domain, options) if domain else None
+        options.check_columns([*COLUMNS, *item_columns(spec.covariates if spec else ())])
+        texts = [item.text for item in spec.items] if spec and as_listed else None
+        if spec and activations:
+            states = read_activations(activations, spec, texts=texts, model=name)
+            found[f"activations/{spec.name}"] = states
+        if spec and rdms:
+            stated = options.model_dump(exclude={"columns"})
+            found[f"distances/{spec.name}"] = read_rdms(
+                rdms, spec, texts=texts, model=name, **stated
+            )
+        if trials:
+            stated = options.for_columns(COLUMNS).model_dump()
+            tasks = read_trials(trials, domain=spec or "imported", keys=keys, **stated)
+            found |= {f"trials/{task}": each for task, each in tasks.items()}
+    settings = Settings.of(model=name, domains=[spec] if spec else [])
+    manifest = Manifest(
+        settings=settings.model_copy(update={"read": tuple(read)}),
+        model=ModelRecord(id=name, revision=_REVISION, label=name, dtype="", device=""),
+        versions=versions(),
+        imported_from=", ".join(file.name for file in files),
+        import_digest=digest([*map(_digest, files), repr((spec, as_listed, options, keys))]),
+        notes=[STAND_IN] if rdms else [],
+        finished=False,
+    )
     with locked(out):
         earlier = earlier_run(out, name, _REVISION)
-        manifest = Manifest(
-            settings=Settings.of(model=name, domains=[spec] if spec else []),
-            model=ModelRecord(id=name, revision=_REVISION, label=name, dtype="", device=""),
-            versions=versions(),
-            imported_from=", ".join(file.name for file in files),
-            notes=[STAND_IN] * bool(rdms) + [str(each.message) for each in caught],
-            outputs=earlier.manifest.outputs if earlier else [],
-            finished=False,
-        )
+        if earlier and earlier.manifest.outputs:
+            if earlier.manifest.import_digest != manifest.import_digest:
+                raise InputError(
+                    f"{out} holds another import, of {earlier.manifest.imported_from}. Nothing was "
+                    "changed. Choose another --out, or delete that folder."
+                )
+            manifest.outputs = earlier.manifest.outputs
         run = Run(out, manifest)
         run.fill(found)
     return run
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,7 +1,7 @@
 """Activations and RDMs that were made elsewhere, as ordinary measurements."""
 
+import re
 from collections.abc import Sequence
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,13 @@ from safetensors.numpy import load_file
 
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError
+from weber_mi.files.options import TableOptions
 from weber_mi.files.tables import read_table
+from weber_mi.imports.labels import Labels, is_counter, item_of_each_row, matching
 from weber_mi.stimuli.domain import Domain, get_domain
 
 STAND_IN = "One set of RDMs was given. It stands in for both the cosine and the Euclidean ones."
+_DESCRIPTIVE = ("layer", "carrier")
 
 
 def read_activations(
@@ -25,29 +28,50 @@ def read_activations(
     texts: Sequence[str] | None = None,
     model: str = "imported",
 ) -> Activations:
-    """From an array, a tensor or a file. `texts` gives the order of its items.
+    """Read hidden states that another program captured.
 
-    The axes are layer, item, carrier and width; or layer, item and width; or item and width. Layer
-    0 should be the embedding. Without `texts`, the items run from small to large.
+    Args:
+        states: An array, a tensor, or a .npy or .safetensors file, with the axes (layer, item,
+            carrier, width), (layer, item, width) or (item, width). Layer 0 should be the embedding.
+            Or a DataFrame or an rsatoolbox Dataset, whose rows are labelled by the items' texts or
+            values. Those may repeat, for several carriers, and have a label "layer".
+        domain: The magnitudes: a built-in name, a file or a `Domain`.
+        texts: The order of the items, where nothing labels them. By default, from small to large.
+        model: A name for the results.
+
+    Returns:
+        The states, with their items from small to large.
+
+    Example:
+        >>> states = np.random.default_rng(0).normal(size=(3, 26, 8))
+        >>> activations = wm.read_activations(states, "numerical")
     """
-    spec, given = get_domain(domain), _array(states)
-    if hasattr(states, "columns") and all(isinstance(label, str) for label in states.index):
-        texts = list(states.index)
-    order, count = _order(spec, texts), len(spec.items)
-    array = given[None] if given.ndim == 2 else given
+    spec = get_domain(domain)
+    count = len(spec.items)
+    if hasattr(states, "obs_descriptors"):
+        index = pd.MultiIndex.from_frame(
+            pd.DataFrame(states.obs_descriptors or {"row": range(states.n_obs)})
+        )
+        states = pd.DataFrame(states.measurements, index)
+    array = _from_frame(states, spec, texts) if isinstance(states, pd.DataFrame) else _array(states)
+    shape = array.shape
+    array = array[None] if array.ndim == 2 else array
     array = array[:, :, None] if array.ndim == 3 else array
     if array.ndim != 4 or array.shape[1] != count or array.shape[-1] < 2:
-        raise InputError(
-            f"The activations have the shape {given.shape}, and {spec.name} has {count} items. "
-            "Give the axes as (layer, item, carrier, width), (layer, item, width) or (item, width)."
-        )
+        raise _wrong_axes(shape, spec)
     if not array.any(axis=-1).all():
         raise InputError("A state is all zeros, so it has no cosine. Was it read at padding?")
+    if (array == array[:, :1]).all():
+        raise InputError(
+            "Every item has the same state. Read it at or after the magnitude's token."
+        )
+    if not isinstance(states, pd.DataFrame):
+        array = array[:, item_of_each_row({}, spec, texts, _described(states, array)).argsort()]
     items = spec.table()
     probes = items[["text", "value"]].reset_index(names="item")
     probes = probes.merge(pd.DataFrame({"carrier": range(array.shape[2])}), how="cross")
     unknown = {"token": "", "start": 0, "end": 0, "n_tokens": np.nan}
-    return Activations(array[:, order], items, probes.assign(**unknown), spec.name, model)
+    return Activations(array, items, probes.assign(**unknown), spec.name, model)
 
 
 def read_rdms(
@@ -56,22 +80,39 @@ def read_rdms(
     *,
     texts: Sequence[str] | None = None,
     model: str = "imported",
+    encoding: str | None = None,
+    decimal: str | None = None,
 ) -> Distances:
-    """From one RDM or one for each layer, square or condensed. `texts` is as for activations.
+    """Read representational dissimilarity matrices: one, or one for each layer.
 
-    They may be an array, rsatoolbox's RDMs, an array's file, or a square table whose rows and
-    columns are headed by the items' texts. Whatever they measure, they stand in for both the cosine
-    and the Euclidean RDMs.
+    Args:
+        rdms: An array or its file, square or condensed. Or rsatoolbox's RDMs, a DataFrame or a
+            square table in a file, labelled by the items' texts or values.
+        domain: The magnitudes: a built-in name, a file or a `Domain`.
+        texts: The order of the items, where nothing labels them. By default, from small to large.
+        model: A name for the results.
+        encoding: A table's, if it is not UTF-8, UTF-16 or Windows-1252.
+        decimal: "." or ",", for numbers such as 1.250 that could be thousands.
+
+    Returns:
+        The distances. Whatever they measure, they stand in for the cosine and the Euclidean ones.
+
+    Example:
+        >>> logs = np.log(wm.probes("numerical").items["value"].to_numpy())
+        >>> distances = wm.read_rdms(abs(logs[:, None] - logs), "numerical")
     """
-    spec = get_domain(domain)
+    spec, source = get_domain(domain), rdms
+    n = len(spec.items)
+    # rsatoolbox numbers the patterns itself, under "index".
+    described = getattr(rdms, "pattern_descriptors", {}).items()
+    labels: Labels = {
+        f"descriptor {name!r}": x for name, x in described if name != "index" or not is_counter(x)
+    }
     if isinstance(rdms, str | Path) and Path(rdms).suffix not in (".npy", ".safetensors"):
-        texts = [item.text for item in spec.items]
-        rdms = _square_table(Path(rdms), texts)
-    if hasattr(rdms, "columns") and all(isinstance(label, str) for label in rdms.columns):
-        texts = list(rdms.columns)
-        rdms = rdms.loc[texts] if set(rdms.index) == set(texts) else rdms
-    texts = getattr(rdms, "pattern_descriptors", {}).get("text", texts)
-    array, n = _array(getattr(rdms, "dissimilarities", rdms)).astype(float), len(spec.items)
+        rdms = _square_table(Path(rdms), spec, TableOptions(encoding=encoding, decimal=decimal))
+    if isinstance(rdms, pd.DataFrame):
+        rdms, labels = _square_frame(rdms, spec)
+    array = _array(getattr(rdms, "dissimilarities", rdms)).astype(float)
     first, second = np.triu_indices(n, 1)
     if array.shape[-1:] == first.shape and array.ndim <= 2:
         squares = np.zeros((len(np.atleast_2d(array)), n, n))
@@ -91,34 +132,93 @@ def read_rdms(
             "similarities, subtract them from their maximum. If they are cross-validated, and "
             "dip below zero, clip them there."
         )
-    order = _order(spec, texts)
+    order = item_of_each_row(labels, spec, texts, _described(source, squares)).argsort()
     distances = squares[:, order[first], order[second]].clip(0)
     return Distances(distances, distances, spec.table(), spec.name, model)
 
 
-def _order(domain: Domain, texts: Sequence[str] | None) -> np.ndarray:
-    """Where each item, from small to large, lies in the array."""
-    rising, listed = list(domain.table()["text"]), [item.text for item in domain.items]
-    if texts is None and listed != rising:
+def _described(source: Any, array: np.ndarray) -> str:
+    name = Path(source).name if isinstance(source, str | Path) else "the array"
+    axes = "layer, item, carrier, width" if array.ndim == 4 else "layer, item, item"
+    return f"{name} as ({axes}) = {array.shape}"
+
+
+def _wrong_axes(shape: tuple[int, ...], domain: Domain) -> InputError:
+    return InputError(
+        f"The activations have the shape {shape}, and {domain.name} has {len(domain.items)} items. "
+        "Give the axes as (layer, item, carrier, width), (layer, item, width) or (item, width)."
+    )
+
+
+def _separated(frame: pd.DataFrame, domain: Domain) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """A DataFrame's measurements, and the levels of its index and the columns that label them."""
+    labels, kept = {}, []
+    # pandas numbers the rows itself, from 0.
+    if not frame.index.equals(pd.RangeIndex(len(frame))):
+        for level, name in enumerate(frame.index.names):
+            labels[f"index {name!r}" if name else "index"] = frame.index.get_level_values(level)
+    values = domain.table()["value"].to_numpy(np.float32)
+    for name, column in frame.items():
+        numeric = pd.api.types.is_numeric_dtype(column)
+        like_items = numeric and np.isin(values, column.to_numpy(np.float32)).mean() > 0.5
+        # Distances from one item may be the others' values, but then they hold a zero.
+        is_distances = frame.shape == (len(values),) * 2 and numeric and (column == 0).any()
+        label = not numeric or name in _DESCRIPTIVE or like_items or is_counter(column)
+        kept.append(is_distances or not label)
+        if not kept[-1]:
+            labels[f"column {name!r}"] = column
+    return frame.loc[:, kept], labels
+
+
+def _from_frame(frame: pd.DataFrame, domain: Domain, texts: Sequence[str] | None) -> np.ndarray:
+    """With the axes (layer, item, carrier, width), and the items from small to large."""
+    states, labels = _separated(frame, domain)
+    found, count = matching(labels, domain), len(domain.items)
+    if not found and len(frame) != count:
+        raise _wrong_axes(frame.shape, domain)
+    layers = labels.get("index 'layer'", labels.get("column 'layer'", np.zeros(len(frame))))
+    known = [
+        *found,
+        *(f"{place} {name!r}" for place in ("index", "column") for name in _DESCRIPTIVE),
+    ]
+    unused = [f"Ignored the {x}." for x in labels if x not in known and x.startswith("column")]
+    what = f"a table of {len(frame):,} states of width {states.shape[1]:,}"
+    items = item_of_each_row(labels, domain, texts, what, *unused)
+    sizes = pd.crosstab(np.asarray(layers), items).to_numpy()
+    if sizes.min() < sizes.max():
         raise InputError(
-            f"{domain.name} doesn't list its items from small to large, as wm.probes does, so the "
-            "array could be in either order. Say which, with --as-listed or texts=, or sort both."
+            "Some items have more rows than others. Give each the same, in each layer."
         )
-    given = rising if texts is None else list(texts)
-    if sorted(given) != sorted(rising):
-        raise InputError(f"The texts must be those of {domain.name}, each once.")
-    return np.array([given.index(text) for text in rising])
+    return _array(states)[np.lexsort((items, layers))].reshape(len(sizes), count, sizes.max(), -1)
 
 
-def _square_table(path: Path, texts: list[str]) -> np.ndarray:
-    table = read_table(path, dict.fromkeys(texts, ()), {})
-    columns = np.reshape(table.numbers(*texts), (len(texts), -1))
-    # As words, since a label that was copied from a page may have a no-break space.
-    wanted = [text.split() for text in texts]
-    for column in zip_longest(*table.rows, fillvalue=""):
-        if sorted(labels := [text.split() for text in column]) == sorted(wanted):
-            return columns[:, [labels.index(words) for words in wanted]]
-    raise InputError(f"{path} needs a row for each item and no other, with its text in one column.")
+def _square_frame(frame: pd.DataFrame, domain: Domain) -> tuple[pd.DataFrame, Labels]:
+    """With its rows in the order of its columns, and their labels."""
+    square, labels = _separated(frame, domain)
+    if square.columns.equals(pd.RangeIndex(square.shape[1])):
+        return square, labels
+    labels["header"] = square.columns
+    rows = matching({name: x for name, x in labels.items() if name != "header"}, domain)
+    columns = matching({"header": square.columns}, domain)
+    if not (rows and columns):
+        return square, labels
+    row_of_item = next(iter(rows.values())).argsort()
+    return square.iloc[row_of_item[columns["header"]]], {"header": square.columns}
+
+
+def _square_table(path: Path, domain: Domain, options: TableOptions) -> pd.DataFrame:
+    names = {item.text: (re.escape(f"{item.value:.15g}") + r"(\.0)?",) for item in domain.items}
+    table = read_table(path, names, {}, options, keep_others=True)
+    others = {f"column {name[1:]}": x for name, x in table.columns.items() if name not in names}
+    if not (rows := matching(others, domain)) or len(table.rows) != len(names):
+        raise InputError(
+            f"{path} needs a row for each item and no other, with its text in one column."
+        )
+    distances = np.reshape(table.numbers(*names), (len(names), -1)).T
+    table.tell()
+    return pd.DataFrame(
+        distances, domain.table()["text"].iloc[next(iter(rows.values()))], list(names)
+    )
 
 
 def _array(given: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Trials that were run elsewhere: through an API, say, or on people."""
 
-import warnings
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from unicodedata import normalize
 
@@ -10,112 +11,140 @@ import pandas as pd
 from weber_mi.analyses.trials import clusters
 from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Trials
-from weber_mi.files.numbers import numbers
-from weber_mi.files.tables import Table, frame_table, read_table
+from weber_mi.files.columns import Table
+from weber_mi.files.options import TableOptions
+from weber_mi.files.tables import frame_table, read_table
+from weber_mi.imports.answers import LOGP, Keys, has_log_probabilities, lacking, scores
 from weber_mi.stimuli.designs import plain
-from weber_mi.stimuli.domain import Domain
+from weber_mi.stimuli.domain import Domain, get_domain
 from weber_mi.stimuli.pairs import cells
 
 _NEEDED = {"value_a": (), "value_b": ()}
 _APART = ("model", "domain", "condition", "observer")
-_OPTIONAL = dict.fromkeys(("logp_a", "logp_b", "text_a", "text_b", "asks", "task", *_APART), ()) | {
-    "choice": ("response", "chosen"),
-    "observer": [
-        name + end for name in ("observer", "subject", "participant") for end in ("", "id")
-    ],
+_OPTIONAL = dict.fromkeys((*LOGP, "text_a", "text_b", "asks", "task", *_APART), ()) | {
+    "choice": ("response|chosen", r".+\.keys|keypress|resp"),
+    "observer": (
+        "(observer|subject|participant)(id)?",
+        r"(observer|subject|subj|sub|participant|ppt?)\.?(id|nr|no|num|number|code)?",
+    ),
 }
-_CHOICES = {"a": "A", "first": "A", "left": "A", "b": "B", "second": "B", "right": "B"}
+COLUMNS = (*_NEEDED, *_OPTIONAL)
+_FAVOURS = {"larger": 1, "smaller": -1}
+_FILE = re.compile(r"/|\.(toml|[ct]sv|xlsx)$")
 _OFTEN = 1 / 3
-_NEVER = -30.0
-"""The log-probability that stands for an option that was not chosen."""
 
 
 def read_trials(
-    source: str | Path | pd.DataFrame, *, domain: str | Domain = "imported"
+    source: str | Path | pd.DataFrame,
+    *,
+    domain: str | Path | Domain = "imported",
+    columns: Mapping[str, str | None] | None = None,
+    keys: Keys | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
 ) -> dict[str, Trials]:
-    """By "domain/task". Each model, domain, condition and observer becomes a domain of its own.
+    """Read two-alternative comparisons, as PsychoPy, jsPsych or your own script saved them.
 
-    The columns are value_a, value_b, and either choice (A or B) or logp_a and logp_b. There may be
-    those four, task, text_a, text_b, and asks (larger, the default, or smaller). `domain` is a name
-    or a `Domain`, whose scales then hold.
+    Rows without values, such as instructions, and rows without a response are left out. A warning
+    counts them, and names the columns that were not used.
+
+    Args:
+        source: A CSV, TSV or .xlsx file, or a DataFrame. Its columns are value_a, value_b, and
+            either choice or logp_a and logp_b. It may have observer, condition, model, domain,
+            task, text_a, text_b, and asks ("larger", the default, or "smaller").
+        domain: A name for the magnitudes; or a `Domain` or its file, whose scales then hold.
+        columns: The table's own headers for those columns, such as {"choice": "key_resp.keys"}.
+        keys: What the responses mean, such as {"f": "A", "j": "B"}. By default A is "a", "first",
+            "left" or "arrowleft". A key that means None leaves its rows out.
+        encoding: The file's, if it is not UTF-8, UTF-16 or Windows-1252.
+        decimal: "." or ",", for numbers such as 1.250 that could be thousands.
+
+    Returns:
+        `Trials` by "domain/task". Each model, domain, condition and observer is a domain of its
+        own. The last column, `choices_only`, says that `logp_a` and `logp_b` merely code a choice.
+
+    Example:
+        >>> table = pd.DataFrame({"value_a": [10, 30], "value_b": [12, 20], "key": ["j", "f"]})
+        >>> found = wm.read_trials(table, columns={"choice": "key"}, keys={"f": "A", "j": "B"})
+        >>> list(found)
+        ['imported/comparison']
     """
-    given = (
-        frame_table(source, _NEEDED, _OPTIONAL)
-        if isinstance(source, pd.DataFrame)
-        else read_table(Path(source), _NEEDED, _OPTIONAL)
-    )
+    options = TableOptions(encoding=encoding, decimal=decimal, columns=columns or {})
+    options.check_columns(COLUMNS)
+    if isinstance(domain, Path) or (isinstance(domain, str) and _FILE.search(domain)):
+        domain = get_domain(domain)
+    if isinstance(source, pd.DataFrame):
+        given = frame_table(source, _NEEDED, _OPTIONAL, options)
+    else:
+        given = read_table(Path(source).expanduser(), _NEEDED, _OPTIONAL, options)
+    given.skip(lacking(given, *_NEEDED), "with no values, such as instructions")
+    answers = scores(given, keys)
     a, b = np.reshape(given.numbers(*_NEEDED), (2, -1))
-    table = pd.DataFrame({"value_a": a, "value_b": b, **_scores(given)})
+    table = pd.DataFrame({"value_a": a, "value_b": b, **answers})
     for side in "ab":
         shown = table[f"value_{side}"].map("{:.15g}".format)
         table[f"text_{side}"] = given.texts(f"text_{side}") if f"text_{side}" in given else shown
-    table["domain"] = domain if isinstance(domain, str) else domain.name
-    for labels in (_labels(given, name) for name in _APART if name in given):
-        table["domain"] += [f" {label}" for label in labels] if len(set(labels)) > 1 else ""
-    table["favours"] = _coded(given, "asks", {"larger": 1, "smaller": -1}) if "asks" in given else 1
-    table["task"] = (
-        [x or "comparison" for x in _labels(given, "task")] if "task" in given else "comparison"
-    )
+    table["domain"] = _domains(given, domain if isinstance(domain, str) else domain.name)
+    table["favours"] = _favours(given) if "asks" in given else 1
+    tasks = _labels(given, "task") if "task" in given else [""] * len(table)
+    table["task"] = _names([(task or "comparison",) for task in tasks])
     table["task"] += np.where(table["favours"] < 0, " smaller", "")
-    if (a == b).all():
-        raise InputError("The two values are equal in every trial. Check the columns.")
-    if equal := int((a == b).sum()):
-        warnings.warn(
-            f"{equal} trials with equal values, and so no key, are left out.", stacklevel=2
+    given.skip(a == b, "with equal values, and so no key")
+    if [name for name in given.ignored if not name.startswith("Unnamed: ")]:
+        given.doubts.append(
+            "Trials are pooled over the ignored columns. If one tells observers or conditions "
+            "apart, name it, as in --column observer=HEADER."
         )
+    given.tell()
     ratios = isinstance(domain, str) or "log" in domain.tested
-    tasks = (
-        table[a != b]
-        .sort_values("favours", ascending=False, kind="stable")
-        .groupby(["domain", "task"], sort=False)
-    )
-    return {"/".join(key): _trials(part.reset_index(drop=True), ratios) for key, part in tasks}
+    ordered = table[a != b].sort_values("favours", ascending=False, kind="stable")
+    return {
+        "/".join(key): _trials(
+            part.reset_index(drop=True), ratios, not has_log_probabilities(given)
+        )
+        for key, part in ordered.groupby(["domain", "task"], sort=False)
+    }
 
 
-def _scores(given: Table) -> dict[str, np.ndarray]:
-    first = np.array(_coded(given, "choice", _CHOICES)) == "A" if "choice" in given else None
-    if not ("logp_a" in given and "logp_b" in given):
-        if first is None:
-            raise InputError("The trials have no answers. Add choice, or logp_a and logp_b.")
-        return {"logp_a": _NEVER * ~first, "logp_b": _NEVER * first}
-    typed = given.columns["logp_a"] + given.columns["logp_b"]
-    finite = [
-        c._replace(number=-1e4) if c.text.lower() in ("-inf", "-infinity") else c for c in typed
-    ]
-    a, b = np.reshape(numbers(finite, delimiter=given.delimiter), (2, -1))
-    if max(a.max(), b.max()) > 1e-6:
-        raise InputError(
-            f"{given.places[0]} and on: log-probabilities are never above zero. Take the log of "
-            "probabilities, or the log-softmax of logits."
-        )
-    for place in [] if first is None else np.array(given.places)[(first != (a > b)) & (a != b)]:
-        raise InputError(
-            f"{place}: the choice is not the likelier option. Keep one kind of column."
-        )
-    return {"logp_a": a, "logp_b": b}
+def _domains(given: Table, name: str) -> list[str]:
+    """The domain's name, followed by each label that varies among the rows."""
+    labels = [_labels(given, column) for column in _APART if column in given]
+    varying = [each for each in labels if len(set(each)) > 1]
+    return _names(list(zip([name] * len(given.rows), *varying, strict=True)))
+
+
+def _names(rows: list[tuple[str, ...]]) -> list[str]:
+    """A name for each row's labels, without a slash. Different labels get different names."""
+    distinct = set(rows)
+    for between, slash in ((" ", "-"), (" ", "\N{DIVISION SLASH}"), (" | ", "\N{DIVISION SLASH}")):
+        names = {labels: between.join(labels).replace("/", slash) for labels in distinct}
+        if len(set(names.values())) == len(distinct):
+            return [names[labels] for labels in rows]
+    raise InputError("Two sets of labels run together into one name. Write them without a |.")
 
 
 def _labels(given: Table, column: str) -> list[str]:
     """A slip such as "Ann" for "ann" would split one observer's trials in two."""
-    spelt: dict[str, str] = {}
-    for text, place in zip(given.texts(column), given.places, strict=True):
+    texts, spelt = given.texts(column), dict[str, str]()
+    for text in dict.fromkeys(texts):
         first = spelt.setdefault(normalize("NFKC", plain(text)).casefold().rstrip("."), text)
         if first != text or ("" in spelt and len(spelt) > 1):
             fault = f"{text!r} is nearly {first!r}" if first != text else "some rows have none"
-            raise InputError(f"{place}, {column}: {fault}. Write each in one way, in every row.")
-    return [text.replace("/", "-") for text in given.texts(column)]
-
-
-def _coded(given: Table, column: str, codes: dict) -> list:
-    for text, place in zip(given.texts(column), given.places, strict=True):
-        if text.lower() not in codes:
             raise InputError(
-                f"{place}: {text!r} is no {column}. Write one of {', '.join(codes)}, or drop it."
+                f"{given.place(texts.index(text))}, {column}: {fault}. Write each in one way, in "
+                f"every row, or turn the column off with --column {column}=."
             )
-    return [codes[text.lower()] for text in given.texts(column)]
+    return texts
 
 
-def _trials(table: pd.DataFrame, ratios: bool) -> Trials:
+def _favours(given: Table) -> list[int]:
+    for index, text in enumerate(given.texts("asks")):
+        if text.lower() not in _FAVOURS:
+            raise InputError(f"{given.place(index)}: it asks {text!r}. Write larger or smaller.")
+    return [_FAVOURS[text.lower()] for text in given.texts("asks")]
+
+
+def _trials(table: pd.DataFrame, ratios: bool, choices_only: bool) -> Trials:
     a, b, says_a = table["value_a"], table["value_b"], table["logp_a"] > table["logp_b"]
     nominal = (
         cells(a, b)
@@ -135,5 +164,6 @@ def _trials(table: pd.DataFrame, ratios: bool) -> Trials:
         table.assign(**nominal, **unknown, pair=pair, cluster=pair, chance=0.5).assign(
             key=np.where(table["favours"] * (a - b) > 0, "A", "B"),
             **dict.fromkeys(("format", "format_a", "format_b"), "as given"),
+            choices_only=choices_only,
         )
     )

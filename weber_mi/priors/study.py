@@ -17,8 +17,8 @@ from pydantic import Field
 
 from weber_mi.core import progress
 from weber_mi.core.errors import InputError, unknown
-from weber_mi.corpus.counts import read_counts
 from weber_mi.experiments.paper import behaviour, precision
+from weber_mi.files.counts import read_counts
 from weber_mi.files.specs import Spec
 from weber_mi.priors import stimuli
 from weber_mi.priors.fits import FEWEST_SIGHTINGS, seen

@@ -66,7 +66,11 @@ def findings(experiments: Sequence[Experiment], tables: Tables) -> Iterator[Find
 
 
 def warnings(run: Run, experiments: Sequence[Experiment], tables: Tables) -> list[str]:
-    found = [*run.manifest.notes, *_about_the_run(run)]
+    found = [
+        *run.manifest.notes,
+        *(str(x) for x in run.settings.read if x.doubts),
+        *_about_the_run(run),
+    ]
     for each in experiments:
         found += each.cautions(visible_run(each, run), visible_tables(each, tables))
     return list(dict.fromkeys(found))
@@ -93,6 +97,8 @@ def _facts(run: Run, experiments: Sequence[Experiment]) -> dict[str, str]:
     facts = {"Model": model.id, "Revision": model.revision}
     if run.manifest.imported_from:
         facts["Imported from"] = run.manifest.imported_from
+    if settings.read:
+        facts["Files"] = " ".join(map(str, settings.read))
     if model.dtype:
         bits = f", with {settings.quantise}-bit weights" if settings.quantise else ""
         facts["Arithmetic"] = f"{model.dtype} on {model.device}{bits}"

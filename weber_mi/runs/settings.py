@@ -8,9 +8,15 @@ from pydantic import BaseModel, ConfigDict
 from weber_mi.analyses.paper.behaviour import RESAMPLES
 from weber_mi.analyses.paper.geometry import PERMUTATIONS
 from weber_mi.core.errors import InputError, unknown
+from weber_mi.core.limits import MOST_RESAMPLES
+from weber_mi.core.notes import Note, listening
+from weber_mi.files.counts import COLUMNS as COUNT_COLUMNS
+from weber_mi.files.counts import read_counts
+from weber_mi.files.options import UNSTATED, TableOptions
 from weber_mi.files.specs import explained
 from weber_mi.stimuli.comparisons import comparisons
 from weber_mi.stimuli.domain import DEFAULT_DOMAINS, PAPER_SEED, Domain, get_domain
+from weber_mi.stimuli.items import item_columns
 from weber_mi.stimuli.probes import probes
 
 
@@ -33,16 +39,31 @@ class Settings(BaseModel):
     seed: int = PAPER_SEED
     permutations: int = PERMUTATIONS
     resamples: int = RESAMPLES
+    tables: TableOptions = UNSTATED
+    """What the user stated about the tables of items and of counts."""
+    read: tuple[Note, ...] = ()
+    """How each file was read."""
 
     @classmethod
     def of(cls, **given: Any) -> Self:
         """From a user's options. A file is read at once, so the manifest holds its domain."""
+        stated = {name: given.pop(name) for name in TableOptions.model_fields if name in given}
         for name in given:
             if name not in cls.model_fields:
-                raise unknown("option", name, cls.model_fields)
-        domains = tuple(map(_as_recorded, given.get("domains", DEFAULT_DOMAINS)))
+                raise unknown("option", name, [*cls.model_fields, *TableOptions.model_fields])
+        tables, read = TableOptions(**stated), list[Note]()
+        domains = given.get("domains", DEFAULT_DOMAINS)
+        listed = [domains] if isinstance(domains, str | Path | Domain) else domains
+        with listening(read.append):
+            specs = [get_domain(each, tables) for each in listed]
+            if given.get("counts"):
+                given["counts"] = str(given["counts"])
+                read_counts(Path(given["counts"]), tables)
+        covariates = [name for each in specs for name in each.covariates]
+        tables.check_columns([*item_columns(covariates), *COUNT_COLUMNS])
+        made = {"domains": tuple(map(_as_recorded, specs)), "tables": tables, "read": read}
         with explained("The run's options"):
-            return cls.model_validate(given | {"domains": domains})
+            return cls.model_validate(given | made)
 
     @property
     def specs(self) -> dict[str, Domain]:
@@ -54,15 +75,17 @@ class Settings(BaseModel):
             raise InputError("Two of the domains have the same name. Rename one of the files.")
         if not 0 <= self.seed < 2**31:
             raise InputError(f"The seed must be between 0 and {2**31 - 1}.")
+        for name in ("permutations", "resamples"):
+            if not 1 <= getattr(self, name) <= MOST_RESAMPLES:
+                raise InputError(f"The {name} must be between 1 and {MOST_RESAMPLES:,}.")
         for domain in (each for each in self.domains if isinstance(each, Domain)):
             probes(domain, dense=bool(domain.dense), seed=self.seed)
             for task in domain.tasks:
                 comparisons(domain, task, seed=self.seed)
 
 
-def _as_recorded(given: str | Path | Domain) -> str | Domain:
+def _as_recorded(domain: Domain) -> str | Domain:
     """A built-in domain goes by its name, which no other may take: the paper's rules read it."""
-    domain = get_domain(given)
     if domain.name not in DEFAULT_DOMAINS:
         return domain
     if domain != get_domain(domain.name):

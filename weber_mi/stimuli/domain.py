@@ -1,7 +1,7 @@
 """A domain: one continuous variable, with the sentences and questions that measure it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -13,6 +13,7 @@ from pydantic import Field, field_validator, model_validator
 
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.core.scales import COVARIATE
+from weber_mi.files.options import UNSTATED, TableOptions
 from weber_mi.files.specs import Spec, explained, read_toml
 from weber_mi.stimuli.defaults import CARRIERS, default_carriers, default_tasks
 from weber_mi.stimuli.designs import (
@@ -27,6 +28,7 @@ from weber_mi.stimuli.items import (
     as_items,
     check_items,
     evident_bounds,
+    item_columns,
     item_texts,
     unit_of,
 )
@@ -67,13 +69,39 @@ class Domain(Spec):
     ratios: tuple[float, ...] | None = None
     pairs: PairDesign | None = None
     tasks: dict[str, Task] = Field({}, max_length=20)
+    # How a table of `items` is read. They are used up in reading it.
+    encoding: str | None = Field(None, exclude=True, repr=False)
+    decimal: str | None = Field(None, exclude=True, repr=False)
+    columns: dict[str, str | None] | None = Field(None, exclude=True, repr=False)
     graded: GradedDesign | None = None
     """The pairs on which the verdicts about choices are measured. By default, each task's own."""
 
     @staticmethod
-    def load(source: str | Path) -> "Domain":
-        """A built-in domain by its name, or that of a CSV, .xlsx or TOML file."""
-        return get_domain(source)
+    def load(
+        source: str | Path,
+        *,
+        encoding: str | None = None,
+        decimal: str | None = None,
+        columns: Mapping[str, str | None] | None = None,
+    ) -> "Domain":
+        """Get a built-in domain by its name, or read one from a CSV, .xlsx or TOML file.
+
+        Args:
+            source: "numerical", "temporal", "spatial", "years", "animals", or a file.
+            encoding: A table's, if it is not UTF-8, UTF-16 or Windows-1252.
+            decimal: "." or ",", for numbers such as 1.250 that could be thousands.
+            columns: The table's own headers for text, value and unit, such as {"value": "Mass"}.
+
+        Returns:
+            The domain. Whatever was assumed or left out in reading it is a warning.
+
+        Example:
+            >>> years = wm.Domain.load("years")
+        """
+        options = TableOptions(encoding=encoding, decimal=decimal, columns=columns or {})
+        domain = get_domain(source, options)
+        options.check_columns(item_columns(domain.covariates))
+        return domain
 
     def task(self, name: str | None) -> tuple[str, Task]:
         name = name or next(iter(self.tasks), "")
@@ -141,8 +169,11 @@ class Domain(Spec):
         own, asks = given.pop("questions", None), given.pop("asks", None)
         if asks and not own:
             raise ValueError("`asks` goes with `questions`. Give those, or put it in a task.")
+        stated = {key: given.pop(key, None) for key in TableOptions.model_fields}
+        options = TableOptions(**{key: value for key, value in stated.items() if value})
         if "items" in given:
-            given["items"] = as_items(given["items"], given.get("covariates", ()))
+            given["items"] = as_items(given["items"], given.get("covariates", ()), options)
+        options.check_columns(item_columns(given.get("covariates", ())))
         texts = item_texts(given.get("items"))
         defaults = {"carriers": default_carriers(texts), "tasks": default_tasks(texts, own, asks)}
         return defaults | given
@@ -177,7 +208,7 @@ class Domain(Spec):
         return self
 
 
-def get_domain(domain: str | Path | Domain) -> Domain:
+def get_domain(domain: str | Path | Domain, options: TableOptions = UNSTATED) -> Domain:
     """A built-in domain by name, or that of a CSV, .xlsx or TOML file, or a `Domain` itself."""
     if isinstance(domain, Domain):
         return domain
@@ -187,7 +218,7 @@ def get_domain(domain: str | Path | Domain) -> Domain:
     if not (path.suffix or path.is_file()):
         error = unknown("domain", str(domain), BUILT_IN_DOMAINS)
         raise InputError(f"{error} Or give a CSV, .xlsx or TOML file.")
-    return _read(path)
+    return _read(path, options)
 
 
 @cache
@@ -195,11 +226,14 @@ def _built_in(name: str) -> Domain:
     return _read(_BUILT_IN / f"{name}.toml")
 
 
-def _read(path: Path) -> Domain:
+def _read(path: Path, options: TableOptions = UNSTATED) -> Domain:
     is_toml = path.suffix.lower() == ".toml"
     content: dict[str, Any] = read_toml(path) if is_toml else {"items": path.name}
     if isinstance(content.get("items"), str):
         content["items"] = path.parent / content["items"]
+        covariates = content.get("covariates")
+        own = options.for_columns(item_columns(covariates if isinstance(covariates, list) else ()))
+        content = own.model_dump() | content
     if (base := content.pop("extends", None)) is not None:
         if base not in BUILT_IN_DOMAINS:
             raise unknown(f"domain for {path} to extend:", str(base), BUILT_IN_DOMAINS)

@@ -10,6 +10,7 @@ import numpy as np
 
 from weber_mi.core.errors import InputError
 from weber_mi.files.numbers import readings
+from weber_mi.files.options import UNSTATED, TableOptions
 from weber_mi.files.specs import explained
 from weber_mi.files.tables import read_table
 from weber_mi.files.text import MIB
@@ -17,48 +18,74 @@ from weber_mi.stimuli.designs import FEWEST_ITEMS, MOST_ITEMS, Item
 
 NUMERAL = r"\d+(?:[.,]\d+|[ '\xa0\u202f]\d{3}(?!\d))*"
 _FIELDS = ("text", "value", "unit")
-_SUMMARIES = ("total", "totals", "grand total", "subtotal", "sum", "mean", "average")
+_SUMMARY = r"(?i)((grand |sub)?totals?|sum|mean|average|median)"
+_SPREADSHEET_ERROR = r"#(N/A|NAME\?|(REF|VALUE|NUM|NULL|SPILL|DIV/0)!)"
+_ORDINAL = ("st", "nd", "rd", "th")
 
 
-def read_items(path: Path, covariates: Sequence[str] = ()) -> list[Item]:
+def item_columns(covariates: Sequence[str] = ()) -> tuple[str, ...]:
+    """The columns that a table of items may have."""
+    return (*_FIELDS, *covariates)
+
+
+def read_items(
+    path: Path, covariates: Sequence[str] = (), options: TableOptions = UNSTATED
+) -> list[Item]:
     """From the columns text and value, those of the `covariates`, and unit if there is one."""
     needed = dict.fromkeys(("text", "value", *covariates), ())
-    table = read_table(path, needed, {"unit": ("units",)}, 4 * MIB)
+    table = read_table(path, needed, {"unit": ("units",)}, options, limit=4 * MIB)
+    errors = [bool(re.fullmatch(_SPREADSHEET_ERROR, text)) for text in table.texts("text")]
+    table.skip(errors, "whose text is a spreadsheet's error")
+    _require_count(len(table.rows), f"{path} has")
     others = {
         name: table.numbers(name) if any(map(readings, table.texts(name))) else table.texts(name)
         for name in covariates
     }
-    texts = table.texts("text")
+    texts, values = table.texts("text"), table.numbers("value")
     units = table.texts("unit") if "unit" in table else [""] * len(texts)
-    _require_count(len(texts), f"{path} has")
-    items: list[Item] = []
-    for text, value, unit, place in zip(
-        texts, table.numbers("value"), units, table.places, strict=True
-    ):
-        if text.lower().rstrip(":") in _SUMMARIES and (text == texts[-1] or unit_of(texts[0])):
-            raise InputError(f"{place}: {text!r} looks like a summary of the table. Remove it.")
+    places, items = list(map(table.place, range(len(texts)))), list[Item]()
+    for index, (text, value, unit) in enumerate(zip(texts, values, units, strict=True)):
+        if _is_summary(index, texts, values):
+            raise InputError(
+                f"{places[index]}: {text!r} looks like a summary of the table. Remove it."
+            )
         if unit.isdigit():
-            raise InputError(f"{place}: a comma split a number, leaving {unit!r} as its unit.")
-        with explained(place):
-            own = {name: column[len(items)] for name, column in others.items()}
+            raise InputError(
+                f"{places[index]}: a comma split a number, leaving {unit!r} as its unit."
+            )
+        with explained(places[index]):
+            own = {name: column[index] for name, column in others.items()}
             item = {"text": text, "value": value, "unit": unit, "covariates": own}
             items.append(Item.model_validate(item))
-    check_items(items, table.places)
+    check_items(items, places)
+    table.tell()
     return items
 
 
-def as_items(given: Any, covariates: Sequence[str] = ()) -> Any:
-    """From a DataFrame, a mapping of texts to values, or a list of pairs or of bare numbers."""
+def _is_summary(index: int, texts: Sequence[str], values: Sequence[float]) -> bool:
+    """By its name or, in any language, as the last row's sum of a column of numerals."""
+    text, last = texts[index], index == len(texts) - 1
+    if re.fullmatch(rf"{_SUMMARY}\W*(\(.*\))?:?", text):
+        return last or bool(unit_of(texts[0]))
+    named = re.match(rf"{_SUMMARY}\b", text)
+    if not (named or (last and math.isclose(values[-1], sum(values[:-1])))):
+        return False
+    return [i for i, each in enumerate(texts) if not re.search(r"\d", each)] == [index]
+
+
+def as_items(given: Any, covariates: Sequence[str] = (), options: TableOptions = UNSTATED) -> Any:
+    """From a file, a DataFrame, a mapping of texts to values, or a list of pairs or of numbers."""
     if not isinstance(covariates, list | tuple) or not all(isinstance(c, str) for c in covariates):
         raise InputError('`covariates` are the names of columns. Give a list, such as ["legs"].')
     if hasattr(given, "columns"):
+        given = given.rename(columns={own: name for name, own in options.columns.items()})
         known = given.rename(columns=lambda c: c if c in covariates else str(c).strip().lower())
         if known.filter(["text"]).isna().any(axis=None):
             raise InputError("A text is missing. Fill it in, or drop its row.")
         known = known.filter([*_FIELDS, *covariates]).fillna({"unit": ""})
         given = known.to_dict("records")
     if isinstance(given, str | Path):
-        return read_items(Path(given), covariates)
+        return read_items(Path(given), covariates, options)
     if not isinstance(given, Iterable):
         return given
     labelled = hasattr(given, "iloc") and all(isinstance(x, str) for x in dict(given))
@@ -102,7 +129,8 @@ def check_items(items: Sequence[Item], places: Sequence[str]) -> None:
         )
     # "5 g" and "7 kg" with the values 5 and 7 would be analysed as if they were close.
     counted = [item for item in items if re.search(r"\d", item.text)]
-    units = sorted({(i.unit or unit_of(i.text)).lower() for i in counted if i.value != 1} - {""})
+    units = sorted({(i.unit or unit_of(i.text)).lower() for i in counted if i.value != 1})
+    units = [unit for unit in units if unit not in ("", *_ORDINAL)]
     # Other endings of one word, as in "metre" and "metres", are one unit.
     stem = max([3, *(len(unit) - 2 for unit in units)])
     differ = len({unit[:stem] for unit in units}) > 1

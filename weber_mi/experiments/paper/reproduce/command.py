@@ -12,7 +12,6 @@ from weber_mi.core.errors import InputError
 from weber_mi.core.progress import Step
 from weber_mi.core.tables import Tables
 from weber_mi.corpus import figure as corpus_figure
-from weber_mi.corpus.counts import read_counts
 from weber_mi.corpus.fits import corpus
 from weber_mi.experiments.catalogue import EXPERIMENTS
 from weber_mi.experiments.paper import ORIGIN
@@ -21,6 +20,7 @@ from weber_mi.experiments.paper.precision import h3_layers
 from weber_mi.experiments.paper.reproduce import importer
 from weber_mi.experiments.paper.reproduce.claims import check_claims
 from weber_mi.figures.page import Block, page
+from weber_mi.files.counts import read_counts
 from weber_mi.hooks.sources import ALIASES
 from weber_mi.runs.analysis import analyse
 from weber_mi.runs.compare import side_by_side

@@ -1,0 +1,175 @@
+"""The columns that were found in a table: their texts and numbers, and how they were read."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import compress, takewhile
+from typing import Self
+
+from weber_mi.core.errors import InputError
+from weber_mi.core.notes import tell
+from weber_mi.files.numbers import parse, readings, symbol, usual_mark
+
+_DECIMAL = 'Say which with --decimal . or --decimal , (in Python and TOML, decimal=".")'
+_MOST_NAMED = 100
+
+
+class Stored(str):
+    """The text of a workbook's or a DataFrame's cell, with its `number` or why it can't be used."""
+
+    number: float | None
+    fault: str
+
+    def __new__(cls, text: str, number: float | None = None, fault: str = "") -> Self:
+        cell = super().__new__(cls, text)
+        cell.number, cell.fault = number, fault
+        return cell
+
+
+@dataclass
+class Table:
+    """The columns that a reader asked for, under its own names for them."""
+
+    source: str
+    headers: dict[str, str]
+    """Each column's name in the table itself."""
+    ignored: list[str] = field(default_factory=list)
+    delimiter: str = ""
+    decimal: str | None = None
+    rows: list[int] = field(default_factory=list)
+    """Each row's number in the file."""
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    beside: dict[str, list[str]] = field(default_factory=dict)
+    """The unused column to the right of a used one, into which a comma may have split a number."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    remarks: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    def place(self, index: int) -> str:
+        """The file and the row, for a message. Columns that are read together wrap around."""
+        return f"{self.source}, row {self.rows[index % len(self.rows)]}"
+
+    def skip(self, unwanted: Iterable[bool], why: str) -> None:
+        """Leave out some rows, and count them."""
+        kept = [not each for each in unwanted]
+        if left_out := [row for row, keep in zip(self.rows, kept, strict=True) if not keep]:
+            rows = _listed(map(str, left_out), 3)
+            self.doubts.append(f"Left out {len(left_out):,} {why} (row {rows}).")
+        self.rows = list(compress(self.rows, kept))
+        for group in (self.columns, self.beside):
+            group.update({name: list(compress(cells, kept)) for name, cells in group.items()})
+        if not self.rows:
+            raise InputError(
+                " ".join([f"{self.source} has no rows to use.", *self.doubts, "Add some."])
+            )
+
+    def ignore(self, name: str) -> None:
+        """Treat a column that was found as one that is not used."""
+        del self.columns[name]
+        self.ignored.append(self.headers.pop(name))
+
+    def texts(self, name: str) -> list[str]:
+        """A column's cells as they show."""
+        for index, cell in enumerate(self.columns[name]):
+            if isinstance(cell, Stored) and cell.fault:
+                raise InputError(f"{self.place(index)}: the {name} {cell!r} is {cell.fault}.")
+        return list(map(str, self.columns[name]))
+
+    def numbers(self, *names: str, whole: bool = False) -> list[float]:
+        """Those columns, one after another, with one decimal mark. `whole` ones are counts."""
+        cells = [cell for name in names for cell in self.columns[name]]
+        read = {mark: _until_failure(cells, mark) for mark in self.decimal or ".,"}
+        complete = {mark: values for mark, values in read.items() if len(values) == len(cells)}
+        if not complete:
+            index = max(map(len, read.values()))
+            raise InputError(f"{self.place(index)}: {_why_not(cells[index])}")
+        for name in self.beside.keys() & set(names):
+            self._require_unsplit(name)
+        self._require_one_unit(cells)
+        unclear = [
+            i for i, each in enumerate(zip(*complete.values(), strict=True)) if len(set(each)) > 1
+        ]
+        mark = self._assumed_mark(cells, unclear, complete, whole) if unclear else max(complete)
+        if mark == ",":
+            self.remarks.append("The decimal mark is the comma.")
+        for index, value in enumerate(complete[mark]):
+            if whole and (value % 1 or abs(value) >= 1e18):
+                raise InputError(
+                    f"{self.place(index)}: {cells[index]!r} is not a whole number. Give raw counts."
+                )
+        return complete[mark]
+
+    def tell(self) -> None:
+        """Say in one line what was read."""
+        used = (name if name == own else f"{own!r} as {name}" for name, own in self.headers.items())
+        skipped = _listed(f"{count:,} {why}" for why, count in self.skipped.items())
+        facts = [f"Read {self.source}: {len(self.rows):,} rows, with the columns {_listed(used)}."]
+        if self.ignored:
+            facts.append(f"Ignored the columns {_listed(self.ignored)}.")
+        if skipped:
+            facts.append(f"Rows passed over: {skipped}.")
+        tell(" ".join(dict.fromkeys([*facts, *self.remarks])), *self.doubts)
+
+    def _assumed_mark(
+        self, cells: Sequence[str], unclear: list[int], read: dict[str, list[float]], whole: bool
+    ) -> str:
+        """For columns whose only marks come before three digits, as in 1,000 and 1.125."""
+        first, beside_bare = cells[unclear[0]], len(unclear) < len(cells)
+        mark = usual_mark([cells[i] for i in unclear], beside_bare, self.delimiter)
+        if whole:
+            mark = "." if "," in first else "," if beside_bare else None
+        if mark is None:
+            raise InputError(
+                f"{self.place(unclear[0])}: {first!r} could be thousands or a decimal. {_DECIMAL}."
+            )
+        self.doubts.append(
+            f"Assumed that {first!r} is {read[mark][unclear[0]]:.15g}, and not "
+            f"{read[',' if mark == '.' else '.'][unclear[0]]:.15g}. {_DECIMAL}."
+        )
+        return mark
+
+    def _require_unsplit(self, name: str) -> None:
+        """Three digits in a column of notes are likely the rest of the number before them."""
+        pairs = [f"{a},{b}" for a, b in zip(self.columns[name], self.beside[name], strict=True)]
+        numeric = [i for i, cell in enumerate(self.beside[name]) if cell[:1].isdigit()]
+        split = [i for i in numeric if parse(pairs[i], ".") is not None]
+        if split and split == numeric and len(numeric) < len(pairs) and not self.decimal:
+            raise InputError(
+                f"{self.place(split[0])}: a comma split a number, {pairs[split[0]]}, between two "
+                "columns. Drop that comma or, if they are two cells, say so with --decimal ."
+            )
+
+    def _require_one_unit(self, cells: Sequence[str]) -> None:
+        """Some amounts may lack the currency sign, but a lacking % sign changes a number."""
+        first: dict[str, str] = {}
+        for index, cell in enumerate(cells):
+            if cell.strip("0.,") and not isinstance(cell, Stored):
+                first.setdefault(symbol(cell), cell)
+            if len(first.keys() - {""}) > 1 or first.keys() >= {"", "%"}:
+                raise InputError(
+                    f"{self.place(index)}: {cell!r} is not in the unit of "
+                    f"{next(iter(first.values()))!r}. Give plain numbers, all in one unit."
+                )
+
+
+def _until_failure(cells: Sequence[str], mark: str) -> list[float]:
+    numbers = (cell.number if isinstance(cell, Stored) else parse(cell, mark) for cell in cells)
+    return list(takewhile(lambda number: number is not None, numbers))  # type: ignore[arg-type]
+
+
+def _why_not(cell: str) -> str:
+    if isinstance(cell, Stored):
+        return f"{cell!r} is {cell.fault}."
+    if readings(cell):
+        return f"{cell!r} has another decimal mark than the other rows, or than --decimal. Use one."
+    what = f"{cell!r} is not a number" if cell else "A number is missing"
+    return f"{what}. Give a plain number, or remove the row."
+
+
+def _listed(texts: Iterable[str], most: int = _MOST_NAMED) -> str:
+    shown = [re.sub(r"[\0-\x1f\x7f-\x9f]", " ", text)[:80] for text in texts]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if shown[most:] else "")
