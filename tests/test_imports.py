@@ -42,7 +42,9 @@ def test_an_export_gives_each_observers_own_choices(
     )
     options = {"columns": {"choice": column}} if column == "pressed" else {}
     options |= {"keys": {keys[0]: "A", keys[1]: "B"}} if isinstance(keys, str) else {}
-    with pytest.warns(UserWarning, match="columns rt.*1 with no values.*1 with no response"):
+    with pytest.warns(
+        UserWarning, match="columns rt.*1 row with no values.*1 row with no response"
+    ):
         found = wm.read_trials(file, **options).values()
     assert list(map(choices, found)) == ["BABB", "BA"]
     assert all(each.table.choices_only.all() for each in found)
@@ -64,6 +66,13 @@ def test_an_export_gives_each_observers_own_choices(
 def test_a_doubt_about_trials_names_its_option(table, remedy):
     with pytest.raises(wm.InputError, match=remedy):
         wm.read_trials(table)
+
+
+def test_a_row_of_totals_is_no_observer(tmp_path):
+    table = TRIALS.assign(observer="ann", logp_a=-1, logp_b=-2).iloc[:, 3:].join(TRIALS.iloc[:, :2])
+    (tmp_path / "t.csv").write_text(table.to_csv(index=False) + "Total,-4,-8,53,45")
+    with pytest.warns(UserWarning, match="1 row of totals"):
+        assert list(wm.read_trials(tmp_path / "t.csv")) == ["imported/comparison"]
 
 
 def test_log_probabilities_win_over_a_free_text_response():

@@ -17,6 +17,7 @@ from .core.errors import InputError as InputError
 from .core.errors import NotApplicable as NotApplicable
 from .core.errors import WeberError as WeberError
 from .core.estimate import Estimate as Estimate
+from .core.notes import WeberWarning as WeberWarning
 from .core.tabular import Trials as Trials
 from .core.task_states import TaskStates as TaskStates
 from .experiments.commands import analyse as analyse

@@ -12,6 +12,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy.spatial.distance import squareform
 
+from weber_mi.core.arguments import explaining
 from weber_mi.core.errors import InputError
 from weber_mi.core.layers import primary_layers
 
@@ -61,6 +62,7 @@ class _ByLayer:
         return self._rows - 1
 
 
+@explaining
 @dataclass(frozen=True, eq=False)
 class Distances(_ByLayer):
     """Representational dissimilarity matrices (RDMs) at layers 0 to `n_blocks`.
@@ -109,6 +111,7 @@ class Distances(_ByLayer):
         )
 
 
+@explaining
 @dataclass(frozen=True, eq=False)
 class Activations(_ByLayer):
     """The state at each magnitude's token, at layers 0 to `n_blocks`, in every carrier sentence.

@@ -8,7 +8,13 @@ from dataclasses import dataclass
 
 
 class WeberWarning(UserWarning):
-    """Something was assumed or left out, and that could change a result."""
+    """Something was assumed or left out, and that could change a result.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="error", category=wm.WeberWarning):
+        ...     years = wm.Domain.load("years")
+    """
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,17 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from weber_mi.core.arguments import explaining
+
 
 @dataclass(frozen=True, eq=False)
 class Tabular:
     """Holds `table`, and shows it in a notebook."""
 
     table: pd.DataFrame = field(repr=False)
+
+    def __init_subclass__(cls) -> None:
+        explaining(cls)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -35,7 +40,15 @@ class Trials(Tabular):
     Beside the task's own columns: `logp_a` and `logp_b` of the two options and their joint
     `option_mass`; `entropy` of the answer's first token, in nats; `valid`, whether greedy decoding
     gives an option; and `chance`, the expected score of a model that doesn't read the magnitudes.
-    Imported trials may have missing values for mass, entropy and validity.
+    Imported trials may have missing values for mass, entropy and validity. Their `choices_only`
+    is true if only the choice is known, which `logp_a` and `logp_b` then code as 0 and -30.
+
+    Args:
+        table: Those rows. `lm.choose` and `wm.read_trials` make them for you.
+
+    Example:
+        >>> trials = lm.choose(wm.comparisons("years").sample(4))
+        >>> log_odds = trials.table["logp_a"] - trials.table["logp_b"]
     """
 
 

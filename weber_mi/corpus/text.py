@@ -126,7 +126,7 @@ def _file(path: Path, field: str, encoding: str | None) -> Stream:
                 yield partial(_json_text, block, field, path)
         else:
             for block in _blocks(file, _SAFE_CUT, path, encoding):
-                yield partial(tuple, (block, 0))
+                yield partial(_plain_text, block)
 
 
 def _blocks(
@@ -149,6 +149,10 @@ def _blocks(
             raise InputError(f"{path} has a line of over {LONGEST_LINE >> 20} MiB. Split it.")
         chunk = file.read(BLOCK_BYTES)
     yield held
+
+
+def _plain_text(block: bytes) -> tuple[bytes, int]:
+    return block, 0
 
 
 def _json_text(block: bytes, field: str, path: Path) -> tuple[bytes, int]:

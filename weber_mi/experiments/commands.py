@@ -1,5 +1,6 @@
 """`weber-mi run` and `weber-mi analyse` from Python, with experiments of your own."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -35,11 +36,12 @@ def run(
         The finished run.
 
     Example:
-        >>> run = wm.run("gpt2", out="runs/small", domains=["years"], only=["precision"])
-        >>> table = run.table("precision")
+        >>> run = wm.run("gpt2", domains=["years"], only=["precision"])  # doctest: +SKIP
+        >>> table = run.table("precision")  # doctest: +SKIP
     """
     every = (*EXPERIMENTS, *experiments)
-    settings = Settings.of(model=str(model), stages=only, **options)
+    stages = only.split(",") if isinstance(only, str) else only
+    settings = Settings.of(model=os.fspath(model), stages=stages, **options)
     measured = measure(settings, every, Path(out) if out else None)
     analysis.analyse(measured, every)
     return measured
@@ -56,7 +58,7 @@ def analyse(folder: str | Path, *, experiments: Sequence[Experiment] = ()) -> Ru
         The run, with its new tables.
 
     Example:
-        >>> run = wm.analyse("runs/gpt2-quick")
+        >>> run = wm.analyse("runs/gpt2-quick")  # doctest: +SKIP
     """
     saved = open_run(folder)
     analysis.analyse(saved, (*EXPERIMENTS, *experiments))

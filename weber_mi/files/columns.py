@@ -57,8 +57,9 @@ class Table:
         """Leave out some rows, and count them."""
         kept = [not each for each in unwanted]
         if left_out := [row for row, keep in zip(self.rows, kept, strict=True) if not keep]:
-            rows = _listed(map(str, left_out), 3)
-            self.doubts.append(f"Left out {len(left_out):,} {why} (row {rows}).")
+            counted = f"{len(left_out):,} row{'s' if len(left_out) > 1 else ''}"
+            rows = _listed((f"row {row}" for row in left_out), 3)
+            self.doubts.append(f"Left out {counted} {why} ({rows}).")
         self.rows = list(compress(self.rows, kept))
         for group in (self.columns, self.beside):
             group.update({name: list(compress(cells, kept)) for name, cells in group.items()})

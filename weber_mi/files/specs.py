@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from weber_mi.core.arguments import explaining
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.files.text import MIB, lines, read_bytes
 
@@ -27,11 +28,20 @@ class _Explaining(ModelMetaclass):
         with explained(cls.__name__):
             return super().__call__(**given)
 
+    def __dir__(cls) -> list[str]:
+        """What `help` lists: the class's own methods, without pydantic's."""
+        hidden = set(dir(BaseModel))
+        return [name for name in super().__dir__() if name not in hidden and name[0] != "_"]
+
 
 class Spec(BaseModel, metaclass=_Explaining):
     """Settings that can't be changed once they are checked."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **given: Any) -> None:
+        explaining(cls)
 
     @model_validator(mode="before")
     @classmethod

@@ -22,6 +22,7 @@ from weber_mi.files.text import MIB, encoding_of, lines, read_bytes
 
 MOST_ROWS = 500_000
 _HEADER_WITHIN = 50
+_TOTAL = r"(?i)(grand )?totals?\W*(\(.*\))?"
 _ENCODING = 'state it with --encoding cp1250, say (in Python and TOML, encoding="cp1250")'
 Names = Mapping[str, Sequence[str]]
 """Each column, with patterns for its other names, the best first. They see no case or spaces."""
@@ -86,7 +87,9 @@ def frame_table(
     table, chosen = _headed("the table", header, {**needed, **optional}, options)
     table.rows = list(range(1, len(frame) + 1))
     table.columns = {name: list(map(_frame_cell, frame.iloc[:, at])) for name, at in chosen.items()}
-    table.skip((not any(row) for row in zip(*table.columns.values(), strict=True)), "empty rows")
+    table.skip(
+        (not any(row) for row in zip(*table.columns.values(), strict=True)), "with nothing in them"
+    )
     return table
 
 
@@ -131,7 +134,7 @@ def _table(
     table.columns = {name: [] for name in chosen}
     if sheet.delimiter == ",":
         table.beside = {name: [] for name, at in chosen.items() if at + 1 in unused}
-    keys, hashed = list(map(_key, header)), []
+    keys, firsts = list(map(_key, header)), []
     longest = max(len(header), mode([len(row) for row in (header, *top) if row]))
     for number, row in enumerate(chain(top, sheet.rows), above + 2):
         first = row[0].strip() if row else ""
@@ -139,7 +142,7 @@ def _table(
             table.skipped["empty"] += 1
         elif first and _key(first) == keys[0] and list(map(_key, row)) == keys:
             table.skipped["repeating the header"] += 1
-        elif first.startswith("#") and not any(map(str.strip, row[1:])):
+        elif first.startswith(("#", "```")) and not any(map(str.strip, row[1:])):
             table.skipped["of comment"] += 1
         else:
             too_long = len(row) > longest or any(map(str.strip, row[len(header) :]))
@@ -148,7 +151,7 @@ def _table(
                     f"{sheet.source}, row {number}, has more than the header's {len(header)} "
                     f"cells. Quote a cell that holds a {sheet.delimiter!r}, and drop separators."
                 )
-            hashed.append(first.startswith("#"))
+            firsts.append(first)
             table.rows.append(number)
             for group, shift in ((table.columns, 0), (table.beside, 1)):
                 for name, cells in group.items():
@@ -156,6 +159,10 @@ def _table(
                     cells.append(_tidy(row[at]) if at < len(row) else "")
         if len(table.rows) > MOST_ROWS:
             raise InputError(f"{sheet.source} has over {MOST_ROWS:,} rows. Give a smaller table.")
+    hashed = [first.startswith("#") for first in firsts]
+    if firsts and chosen.get("text") != 0 and re.fullmatch(_TOTAL, firsts[-1]):
+        table.skip((row == table.rows[-1] for row in table.rows), "of totals")
+        hashed.pop()
     # If every row begins so, they are ranks or colours.
     table.skip([False] * len(hashed) if all(hashed) else hashed, "that began with #, as comments")
     return table

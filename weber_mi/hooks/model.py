@@ -9,6 +9,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from weber_mi.core.activations import Activations
+from weber_mi.core.arguments import explaining
 from weber_mi.core.codes import CONTROLS, DOSES, Code, Direction
 from weber_mi.core.errors import InputError, require, unknown
 from weber_mi.core.tabular import Patching, Shifts, Steering, Trials
@@ -31,6 +32,7 @@ from weber_mi.stimuli.edits import Dose, require_proportional
 from weber_mi.stimuli.probes import Probes, probes
 
 
+@explaining
 class LanguageModel:
     """A model and its tokenizer, from `load` or `wrap`. `model` is the TransformerLens object.
 

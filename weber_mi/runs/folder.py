@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from weber_mi.core.activations import Activations, Distances
+from weber_mi.core.arguments import explaining
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.files.csv_text import read_csv
 from weber_mi.runs import cache
@@ -77,9 +78,19 @@ class Stored:
         return cache.load(self.kind, self.file)
 
 
+@explaining
 @dataclass
 class Run:
-    """Reads a run's measurements and tables. It needs neither the model nor torch."""
+    """A run folder, from which to read measurements and tables without the model or torch.
+
+    Args:
+        path: The folder. `wm.open_run` and `wm.run` make a `Run` for you.
+        manifest: Its settings, its model and the list of its files.
+
+    Example:
+        >>> run = wm.open_run("runs/gpt2-quick")  # doctest: +SKIP
+        >>> trials = run["trials/numerical/cross_format"]  # doctest: +SKIP
+    """
 
     path: Path
     manifest: Manifest
@@ -95,12 +106,33 @@ class Run:
         return list(dict.fromkeys([*self.settings.specs, *(k.domain for k in self.keys("trials"))]))
 
     def keys(self, kind: str, domain: str | None = None) -> list[Key]:
-        """The keys of the measurements of one kind, such as "trials", and perhaps one domain."""
+        """List the measurements of one kind.
+
+        Args:
+            kind: Such as "trials" or "activations".
+            domain: The one domain to keep. By default, all.
+
+        Returns:
+            Their keys, each of which can index the run.
+
+        Example:
+            >>> tasks = [run[key] for key in run.keys("trials", "years")]  # doctest: +SKIP
+        """
         every = map(parse_key, self.manifest.measurements)
         return [key for key in every if key.kind == kind and domain in (None, key.domain)]
 
     def names(self, prefix: str) -> list[str]:
-        """The measurements under a prefix, such as "trials" or "steering/years"."""
+        """List the measurements whose names begin alike.
+
+        Args:
+            prefix: Such as "trials" or "steering/years".
+
+        Returns:
+            Their names.
+
+        Example:
+            >>> names = run.names("steering/years")  # doctest: +SKIP
+        """
         return [name for name in self.manifest.measurements if name.startswith(f"{prefix}/")]
 
     def __contains__(self, name: str | Key) -> bool:
@@ -111,21 +143,52 @@ class Run:
         return self.stored(name).load()
 
     def stored(self, name: str | Key) -> Stored:
-        """A measurement that is not read yet, to pass to a `Measurement` that builds on it."""
+        """Refer to a measurement without reading it, for a `Measurement` that builds on it.
+
+        Args:
+            name: The measurement's name or key.
+
+        Returns:
+            A reference, whose `load()` reads it.
+
+        Example:
+            >>> states = run.stored("activations/years").load()  # doctest: +SKIP
+        """
         if name not in self:
             raise unknown("measurement", str(name), self.manifest.measurements)
         file = self.manifest.measurements[str(name)]
         return Stored(parse_key(str(name)).kind, self.path / "cache" / file)
 
     def has_representations(self, name: str) -> bool:
+        """Whether the run has activations or distances of the domain of that name."""
         return f"activations/{name}" in self or f"distances/{name}" in self
 
     def representations(self, name: str) -> Activations | Distances:
-        """The activations of "numerical", say, or their distances if only those were imported."""
+        """Read a domain's activations, or its distances if only those were imported.
+
+        Args:
+            name: The domain's.
+
+        Returns:
+            Either of the two, which the analyses take alike.
+
+        Example:
+            >>> shape = wm.geometry(run.representations("numerical"))  # doctest: +SKIP
+        """
         return self[f"distances/{name}" if f"distances/{name}" in self else f"activations/{name}"]
 
     def table(self, name: str) -> pd.DataFrame:
-        """One of tables/*.csv, such as "geometry"."""
+        """Read one of the run's tables.
+
+        Args:
+            name: That of a file in tables/, such as "geometry".
+
+        Returns:
+            The table. docs/run-folder.md says what a row of each is.
+
+        Example:
+            >>> verdicts = run.table("verdicts")  # doctest: +SKIP
+        """
         known = [Path(file).stem for file in self.manifest.outputs if file.endswith(".csv")]
         if not self.manifest.finished:
             raise InputError(f"{self.path} was interrupted. Repeat the command that made it.")
