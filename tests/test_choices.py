@@ -1,13 +1,20 @@
 """Psychophysics of choices, against planted observers and outside oracles."""
 
+import runpy
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy.special import log_expit
 from sklearn.metrics import roc_auc_score
 
 import planted
 import weber_mi as wm
-from weber_mi.stats import choices
+from conftest import ROOT
+from weber_mi.experiments.paper.hypotheses import hypotheses
+from weber_mi.stats import choices, intervals, single_index
 from weber_mi.stimuli.edits import Dose
 
 
@@ -60,7 +67,9 @@ def test_a_model_at_ceiling_shows_neither_ratio_nor_difference(domain, lapses):
         table = wm.comparisons(domain, seed=seed).table
         slips = np.where(np.random.default_rng(seed).random(len(table)) < lapses, -3, 3)
         trials = planted.answering(table, slips * np.sign(table.value_a - table.value_b))
-        assert "close pairs" in wm.verdicts(trials=trials).table.evidence[3]
+        result = wm.verdicts(trials=trials)
+        assert answers(result)["ratio_dependent"] == "cannot_tell"
+        assert "There is no k" in result.table.evidence[3]
 
 
 def test_a_dose_that_rounding_would_alter_is_not_applied():
@@ -76,4 +85,133 @@ def test_a_model_that_prefers_the_larger_whatever_is_asked_gets_no_yes():
         smaller = planted.observer(lambda a, b, s=sign: s * planted.weber(0.25)(a, b), task)
         result = wm.verdicts(trials=[larger, smaller])
         assert answers(result)["ratio_dependent"] == expected
-        assert "asked for the smaller" in result.table.evidence[3]
+        assert ("asked for the smaller" in result.table.evidence[3]) == (sign > 0)
+
+
+STUDY = runpy.run_path(str(ROOT / "benchmarks" / "calibration_choices.py"))
+
+
+def with_odds(table, odds):
+    table = table.assign(logp_a=log_expit(odds), logp_b=log_expit(-odds), chance=0.5)
+    return wm.Trials(table.assign(option_mass=1.0, entropy=0.5, valid=True))
+
+
+def graded(rule, name="rose_fell", noise=0.5, seed=0):
+    table = wm.comparisons("numerical", name).sample(160).table
+    errors = noise * np.random.default_rng(seed).standard_normal(len(table))
+    return with_odds(table, rule(table.value_a, table.value_b) + errors)
+
+
+def by_ratio(a, b):
+    return 4 * np.log(a / b)
+
+
+def surer_of_close_pairs(a, b):
+    return np.sign(a - b) * (3 - 2 * abs(np.log(a / b)))
+
+
+@pytest.mark.parametrize("name", STUDY["OBSERVERS"])
+def test_each_planted_observer_is_judged_rightly(name):
+    observer = STUDY["OBSERVERS"][name]
+    found = STUDY["simulate"](observer, seed=0)
+    for said, truth in zip(found.answer, observer.truth, strict=True):
+        assert said != "yes" if truth == "not yes" else truth in (said, "any")
+    if not np.isnan(observer.k):
+        assert found.effect["webers_law"] == pytest.approx(observer.k, abs=0.3)
+
+
+def test_the_index_and_its_link_are_recovered_and_influence_equals_hc3():
+    rng = np.random.default_rng(0)
+    base, terms = rng.normal(size=500), rng.normal(size=(500, 2))
+    y = 1 + np.tanh(base + terms @ [0.7, -0.3])
+    fit = single_index.fit_index(y, base, terms, np.ones(500), np.zeros(2))
+    np.testing.assert_allclose(fit.coefficients, [0.7, -0.3], atol=0.01)
+    design = np.column_stack([terms, np.ones(500)])
+    theirs = sm.OLS(y, design).fit(cov_type="HC3")
+    assert np.linalg.norm(single_index.influence(design, theirs.resid)) == pytest.approx(
+        theirs.bse[0]
+    )
+
+
+def test_intervals_allow_for_pairs_that_share_an_item():
+    items, rng = np.array(np.triu_indices(25, 1)).T, np.random.default_rng(0)
+    covered = []
+    for _ in range(200):
+        x = rng.normal(size=25)[items].sum(axis=1) + rng.normal(size=len(items))
+        found = intervals.dyadic(x.mean(), (x - x.mean()) / len(x), items)
+        covered.append(found.low < 0 < found.high)
+    assert 0.9 <= np.mean(covered) <= 0.99
+
+
+@pytest.mark.parametrize(
+    ("rule", "trend"), [(surer_of_close_pairs, "falls"), (lambda a, b: 3 * np.sign(a - b), "flat")]
+)
+def test_there_is_no_k_unless_margins_rise_and_the_verdict_says_why(rule, trend):
+    trials = graded(rule, noise=0.2)
+    found = wm.psychophysics(trials)
+    assert found.table.trend.item() == trend and found.k.status == "not_identified"
+    assert trend.removesuffix("s") in wm.verdicts(trials=trials).table.evidence[3]
+    assert "nearly perfectly" in wm.verdicts(trials=trials).table.evidence[3]
+
+
+def test_wordings_are_pooled_only_if_they_agree():
+    first, second = graded(by_ratio), graded(by_ratio, "up_down", seed=1)
+    one, both = wm.psychophysics(first).k, wm.psychophysics([first, second]).k
+    assert both.low < 1 < both.high and both.high - both.low < one.high - one.low
+    again = wm.psychophysics([first, first]).k
+    assert again.high - again.low == pytest.approx(one.high - one.low)
+    assert answers(wm.verdicts(wordings=[first, second]))["webers_law"] == "yes"
+    for other in (surer_of_close_pairs, lambda a, b: (a - b) / 30):
+        split = wm.verdicts(wordings=[first, graded(other, "up_down")])
+        assert answers(split)["webers_law"] != "yes"
+
+
+@pytest.mark.parametrize("lean", [0.25, -3, 12])
+def test_a_constant_in_the_log_odds_moves_neither_k_nor_the_weber_fraction(lean):
+    plain, leaning = (graded(lambda a, b, c=c: by_ratio(a, b) + c) for c in (0, lean))
+    assert wm.psychophysics(leaning).k.value == pytest.approx(wm.psychophysics(plain).k.value)
+    before, after = (wm.behaviour(each, resamples=19) for each in (plain, leaning))
+    assert after.weber_fraction.value == pytest.approx(before.weber_fraction.value)
+    assert before.weber_fraction.value == pytest.approx(np.expm1(0.6745 * 0.5 / 4), rel=0.3)
+    assert after.table.can_compare.item()
+
+
+@pytest.mark.parametrize("only_choices", [False, True])
+def test_a_noiseless_observer_who_leans_has_no_weber_fraction_but_the_papers(only_choices):
+    table = wm.comparisons("numerical").table
+    odds = np.log(table.value_a / table.value_b) + 0.15
+    trials = with_odds(table, 9 * np.sign(odds) if only_choices else odds)
+    row = wm.behaviour(trials, resamples=19).table.iloc[0]
+    assert np.isnan(row.weber_fraction) and 0.05 < row.paper_weber_fraction < 0.25
+    papers = wm.behaviour(trials, resamples=19, remove_bias=False).weber_fraction
+    assert papers.value == row.paper_weber_fraction
+
+
+def test_accuracy_that_falls_with_the_ratio_supports_no_hypothesis_and_is_reported():
+    result = wm.behaviour(
+        planted.observer(lambda a, b: np.sign(a - b) * (1.6 - 1.3 * abs(np.log(a / b)))),
+        resamples=19,
+    )
+    h2 = hypotheses(result.tables()).set_index("hypothesis").loc["H2"]
+    assert result.table.delta_deviance.item() > 6 and h2.verdict == "not_supported"
+    assert "falls" in h2.evidence and "falls" in result.summary
+
+
+def test_a_few_pairs_at_a_new_ratio_leave_the_papers_fraction_in_place():
+    table = planted.observer(planted.weber(0.3)).table
+    extra = table[table.ratio == 3].head(6).assign(ratio=4.0)
+    before, after = (
+        wm.behaviour(wm.Trials(each), resamples=19, remove_bias=False).weber_fraction.value
+        for each in (table, pd.concat([table, extra], ignore_index=True))
+    )
+    assert after == pytest.approx(before, rel=0.05)
+
+
+def test_h4_reads_only_the_papers_domains():
+    parts = []
+    for domain, fraction in {"numerical": 0.15, "mine": 0.6}.items():
+        task = wm.comparisons("numerical")
+        task = replace(task, table=task.table.assign(domain=domain))
+        parts.append(wm.behaviour(planted.observer(planted.weber(fraction), task), resamples=19))
+    found = hypotheses({"behaviour": pd.concat(each.table for each in parts)})
+    assert found.set_index("hypothesis").verdict["H4"] == "not_evaluable"

@@ -79,10 +79,10 @@ def _unbeaten_shortcut(found: Psychophysics) -> str:
     named = left[left["winner"]] if left["winner"].any() else left
     best = named.loc[named["held_out_r2"].idxmax()]
     ratio = accounts.set_index("account").loc["ratio", "held_out_r2"]
-    how = "worse than by" if best.beats_ratio else "not clearly better than by"
+    how = "better than" if best.beats_ratio else "about as well as"
     return (
-        f"held-out pairs are predicted by the ratio {how} {DESCRIPTIONS[best.account]} "
-        f"(R² {ratio:z.2f} against {best.held_out_r2:z.2f})"
+        f"a shortcut, {DESCRIPTIONS[best.account]}, predicts held-out pairs {how} the ratio does "
+        f"(R² {best.held_out_r2:z.2f} against {ratio:z.2f})"
     )
 
 
@@ -100,9 +100,11 @@ def _ratio(found: Psychophysics) -> Answer:
         return answer._replace(evidence=f"{evidence} Neither is clearly better.")
     if shortcut := _unbeaten_shortcut(found):
         return answer._replace(evidence=f"The ratio beats the difference, but {shortcut}.")
-    best = shortcuts["held_out_r2"].idxmax()
-    rival = f"{DESCRIPTIONS[best]}, explains {max(shortcuts.loc[best, 'held_out_r2'], 0):.0%}"
-    return answer._replace(answer="yes", evidence=f"{evidence} The best shortcut, {rival}.")
+    best = max(shortcuts["held_out_r2"].max(), 0)
+    rivals = f"Shortcuts, such as the first digit that differs, explain at most {best:.0%}."
+    if "first_digit" not in shortcuts.index:
+        rivals = f"Shortcuts explain at most {best:.0%}."
+    return answer._replace(answer="yes", evidence=f"{evidence} {rivals}")
 
 
 def _weber(found: Psychophysics) -> Answer:

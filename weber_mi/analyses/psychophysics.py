@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from weber_mi.core.tabular import Result, Trials
 from weber_mi.stats import intervals
 from weber_mi.stats.exponent import Exponent, fit_exponent
 
-_SIZES, _BINS = 3, 6
+_SIZES, _BINS = 3, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,24 +123,24 @@ def _pooled(exponents: Sequence[Exponent], pairs: Sequence[pd.DataFrame]) -> Est
 
 
 def _curves(pairs: pd.DataFrame) -> list[dict[str, object]]:
-    """The mean margin and accuracy in bins of ratio and of difference, for each band of sizes."""
+    """The mean margin and accuracy in bins of ratio and of difference: by size, and for "all"."""
+    # The decimals are there to trap a shortcut, and would pass for the smallest sizes.
+    pairs = pairs[pairs["group"] != "decimals"]
     columns = ["numeral_smaller", "numeral_larger"] if _has_units(pairs) else []
     low, high = pairs[columns or ["value_smaller", "value_larger"]].to_numpy().T
-    size = np.sqrt(low * high)
-    bands = pd.qcut(size, _SIZES, labels=False, duplicates="drop")
+    pairs = pairs.assign(size=np.sqrt(low * high), ratio=high / low, difference=high - low)
+    bands = {}
+    for _, band in pairs.groupby(pd.qcut(pairs["size"], _SIZES, False, duplicates="drop")):
+        ends = (f"{float(f'{end:.2g}'):g}" for end in band["size"].agg(["min", "max"]))
+        bands[" to ".join(ends)] = band
     points: list[dict[str, object]] = []
-    for axis, x in {"ratio": high / low, "difference": high - low}.items():
-        for _, band in pairs.assign(x=x, size=size).groupby(bands):
-            ends = (f"{float(f'{end:.3g}'):g}" for end in band["size"].agg(["min", "max"]))
-            about = {"sizes": " to ".join(ends), "axis": axis}
-            bins = pd.qcut(
-                band["x"].rank(), min(_BINS, len(band) // 5 + 1), False, duplicates="drop"
+    for axis, (sizes, band) in product(("ratio", "difference"), (bands | {"all": pairs}).items()):
+        count = min(_BINS + 3 * (sizes == "all"), len(band) // 6 + 1)
+        for _, part in band.groupby(pd.qcut(band[axis].rank(), count, False, duplicates="drop")):
+            each = np.arange(len(part))
+            points.append(
+                {"sizes": sizes, "axis": axis, "x": part[axis].median(), "pairs": len(part)}
+                | intervals.mean(part["margin"].to_numpy(), each).columns("margin")
+                | intervals.proportion(part["right"].to_numpy(), each).columns("accuracy")
             )
-            for _, part in band.groupby(bins):
-                each = np.arange(len(part))
-                points.append(
-                    {**about, "x": np.exp(np.log(part["x"]).mean()), "pairs": len(part)}
-                    | intervals.mean(part["margin"].to_numpy(), each).columns("margin")
-                    | intervals.proportion(part["right"].to_numpy(), each).columns("accuracy")
-                )
     return points

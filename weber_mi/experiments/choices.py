@@ -67,17 +67,35 @@ def _has_ratios(run: Run, key: Key) -> bool:
     return bool(run[pilot.pilot_key(key.domain, key.details[0])].table["ratio"].notna().all())
 
 
-def psychometric_curve(ax: Axes, points: pd.DataFrame, axis: str, y: str = "margin") -> Axes:
-    """One task's rows of `choice_curves`: a line for each band of sizes."""
-    bands = points[points["axis"] == axis].groupby("sizes", sort=False)
+def margin_curves(ax: Axes, points: pd.DataFrame, axis: str = "ratio") -> Axes:
+    """One task's rows of `choice_curves`: how sure the choice is, for each band of sizes."""
+    bands = _along(ax, points[points["sizes"] != "all"], axis).groupby("sizes", sort=False)
     for (sizes, band), colour, marker in zip(bands, _SIZE_COLOURS, style.MARKERS, strict=False):
-        style.band(ax, band, "x", y, color=colour, marker=marker, label=sizes)
+        style.band(ax, band, "x", "margin", color=colour, marker=marker, label=sizes)
+    ax.axhline(0, color=style.GREY, linewidth=0.8, linestyle=":")
+    ax.set_ylabel("log odds of the right answer")
+    ax.legend(title="size of the pair", fontsize=7.5, title_fontsize=7.5, loc="upper left")
     style.log_axis(ax, "x")
-    ax.axhline(0 if y == "margin" else 0.5, color=style.GREY, linewidth=0.8, linestyle=":")
-    labels = {"margin": "log odds of the right answer", "accuracy": "accuracy, without the bias"}
-    ax.set(xlabel=f"{axis} of the two magnitudes", ylabel=labels[y])
-    ax.legend(title="size of the pair", fontsize=7.5, title_fontsize=7.5, loc="best")
     return ax
+
+
+def accuracy_curve(ax: Axes, points: pd.DataFrame) -> Axes:
+    every = _along(ax, points[points["sizes"] == "all"], "ratio")
+    ax.errorbar(every["x"], every["accuracy"], style.errors(every, "accuracy"), **style.series(0))
+    ax.axhline(0.75, color=style.GREY, linewidth=0.8, linestyle="--")
+    ax.set(ylabel="accuracy, without the bias", ylim=(min(0.45, every["accuracy"].min()), 1.02))
+    style.log_axis(ax, "x")
+    return ax
+
+
+def _along(ax: Axes, points: pd.DataFrame, axis: str) -> pd.DataFrame:
+    """The points of one axis. A ratio shows as a percentage, which spreads out the close pairs."""
+    points = points[points["axis"] == axis]
+    if axis == "ratio":
+        ax.set_xlabel("ratio: one is larger by (%)")
+        return points.assign(x=100 * (points["x"] - 1))
+    ax.set_xlabel("difference")
+    return points
 
 
 def best_curves(tables: Tables, domain: str) -> pd.DataFrame:
@@ -97,14 +115,13 @@ def curves_figure(tables: Tables) -> style.Figure:
         points = best_curves(tables, domain)
         task = rows(tables, "psychophysics", domain=domain, task=points["task"].iloc[0]).iloc[0]
         middle.sharey(left)
-        psychometric_curve(left, points, "difference").set_title(task_name(domain, task.task))
+        margin_curves(left, points, "difference").set_title(task_name(domain, task.task))
         k = f"k = {Estimate.of(task, 'k'):z.2f}" if pd.notna(task.k) else f"no k ({task.trend})"
-        psychometric_curve(middle, points, "ratio").set_title(k)
-        psychometric_curve(right, points, "ratio", "accuracy")
+        margin_curves(middle, points).set_title(k)
+        middle.get_legend().remove()
+        accuracy_curve(right, points)
         if pd.notna(task.weber_fraction):
             right.set_title(f"Weber fraction {Estimate.of(task, 'weber_fraction'):.2g}")
-        for ax in (middle, right):
-            ax.get_legend().remove()
     return figure
 
 

@@ -15,7 +15,7 @@ from scipy.special import expit
 Vector = Float[np.ndarray, " n"]
 Terms = Float[np.ndarray, "n term"]
 _STEPS, _HALVINGS, _TOLERANCE = 30, 5, 1e-5
-_KNOTS = 7
+_KNOTS = 9
 _LONGEST_STEP = 1.0
 
 
@@ -31,7 +31,7 @@ class Link:
     def fit(cls, index: Vector, y: Vector, root_weights: Vector) -> Self:
         low, high = np.quantile(index, [0.02, 1])
         spacing = max(high - low, 1e-6) / (_KNOTS - 1)
-        blank = cls(np.linspace(low, high, _KNOTS), spacing / 2, np.zeros(0))
+        blank = cls(np.linspace(low, high, _KNOTS), spacing / 3, np.zeros(0))
         weights = nnls(blank.curves(index) * root_weights[:, None], y * root_weights, maxiter=999)[
             0
         ]

@@ -20,14 +20,15 @@ def graded_pairs(
 ) -> list[Operands]:
     """Distinct pairs, in a random order within each.
 
-    Of every ten draws, seven are plain. Two make one pair that straddles a round number and one of
-    the same ratio beside it that doesn't (190 and 210; 210 and 232). The last is a trap: crossed
-    units (3000 metres and 2 km) or, without units, decimals (9.11 and 9.9). `write` replaces the
-    plain way of writing values, and then there are no traps.
+    Most are plain. Two in ten set a pair that straddles a round number beside one of the same ratio
+    that doesn't (190 and 210; 210 and 232). Two in ten cross units (3000 metres and 2 km) or,
+    without units, one in ten has decimals (9.11 and 9.9). `write` replaces the plain way of writing
+    values, and then there are neither crossed units nor decimals.
     """
     units = [_unit(domain, name) for name in design.units]
     found: dict[frozenset[str], Operands] = {}
-    kinds = cycle(["plain"] * 3 + ["boundary"] + ["plain"] * 4 + ["trap"])
+    plain = ["plain"] * 3
+    kinds = cycle([*plain, "boundary", "trap" if units else "plain", *plain, "trap"])
     for _ in range(_ATTEMPTS * design.count):
         unit = rng.choice(units) if units else None
         for a, b in _draw(next(kinds), design, units, unit, write, domain, rng):

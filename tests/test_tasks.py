@@ -1,0 +1,148 @@
+"""Tasks with their own options, tasks of two sentences, their pairs, and the pilot."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import log_expit
+
+import weber_mi as wm
+from weber_mi.experiments import check, choices, pilot
+from weber_mi.hooks.model import LanguageModel
+from weber_mi.stimuli.cues import first_difference, solving_cues
+
+OPTIONS = {"a_larger": "went down", "b_larger": "rose"}
+
+
+@pytest.fixture(scope="module")
+def lm(tiny_folder):
+    return wm.load(tiny_folder, device="cpu")
+
+
+def log_probability(lm, text, start):
+    """Of `text[start:]`, from one plain pass over the whole text."""
+    encoded = lm.encoder.encode(text)
+    first = encoded.tokens_of(start, len(text)).start
+    ids = torch.tensor([encoded.ids])
+    logp = lm.model(ids)[0].log_softmax(-1)
+    return sum(logp[i - 1, ids[0, i]].item() for i in range(first, ids.shape[1]))
+
+
+@pytest.mark.parametrize(
+    "template", ["It {word} from {a} to {b} today.", "From {a} it {word} to {b}."]
+)
+def test_two_sentences_are_scored_from_operand_b_on(lm, template):
+    task = wm.comparisons("numerical", wm.Task(questions=template, options=OPTIONS, pairs="graded"))
+    for row in lm.choose(task.sample(3)).table.itertuples():
+        assert row.key == ("A" if row.value_a > row.value_b else "B")
+        for word, ours in zip(OPTIONS.values(), (row.logp_a, row.logp_b), strict=True):
+            before, after = template.format(word=word, a=row.text_a, b="|").split("|")
+            expected = log_probability(lm, before + row.text_b + after, len(before))
+            assert ours == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_sentence_is_continued_with_whole_options_and_without_a_chat(lm):
+    own = wm.Task(questions="Compared with {b}, {a} ", options=OPTIONS)
+    for row in lm.choose(wm.comparisons("temporal", own).sample(2)).table.itertuples():
+        assert not row.chat and row.prompt[row.start_b : row.end_b] == row.text_b
+        expected = log_probability(lm, f"{row.prompt} went down", len(row.prompt))
+        assert row.logp_a == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_task_in_a_file_is_the_task_in_python(tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        'items = [1, 2, 4, 8, 16, 32]\n[tasks.grew]\nquestions = "It {word} from {a} to {b}."\n'
+        'options = { a_larger = "went down", b_larger = "rose" }\n'
+        '[tasks.asked]\nquestions = "From {a} to {b}: up or down?"\n'
+        'options = { a_larger = "down", b_larger = "up" }\n'
+    )
+    domain = wm.Domain.load(tmp_path / "mine.toml")
+    assert domain.tasks["grew"] == wm.Task(questions="It {word} from {a} to {b}.", options=OPTIONS)
+    assert [task.answer for task in domain.tasks.values()] == ["likelihood", "option"]
+    domain.save(tmp_path / "mine.toml")
+    assert wm.Domain.load(tmp_path / "mine.toml") == domain
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"questions": "{a} to {b} is", "options": ["down", "up"]}, "which option means what"),
+        ({"questions": "{a} to {b} {word}.", "options": OPTIONS}, "must come before"),
+        ({"questions": "It {word} from {a} to {b}."}, "as `options`"),
+        (
+            {"questions": "{a} to {b}", "options": {"a_larger": "up", "b_larger": "up a bit"}},
+            "begins",
+        ),
+        ({"questions": "{a} to {b}", "options": OPTIONS, "asks": "smaller"}, "Drop `asks`"),
+        ({"questions": "Which is quieter: A) {a} or B) {b}?"}, 'asks = "smaller"'),
+    ],
+)
+def test_an_unclear_task_is_refused_with_the_remedy(given, words):
+    with pytest.raises(wm.InputError, match=words):
+        wm.Task(**given)
+
+
+def test_a_question_whose_direction_is_unknown_says_how_it_is_keyed():
+    with pytest.warns(UserWarning, match="larger value is taken as the right answer"):
+        wm.Task(questions="Which is milder: A) {a} or B) {b}?")
+
+
+@pytest.mark.parametrize("pairs", [-1, 2.5, "9"])
+def test_a_sample_takes_a_count(pairs):
+    with pytest.raises(wm.InputError, match="whole number"):
+        wm.comparisons("years").sample(pairs)
+
+
+def test_graded_pairs_set_each_shortcut_against_the_magnitude():
+    numbers = wm.comparisons("numerical", "rose_fell").table.query("value_a > value_b")
+    assert (numbers.text_a.str.len() < numbers.text_b.str.len()).sum() > 5
+    close = numbers[numbers.value_a < 1.1 * numbers.value_b]
+    places = [first_difference(a, b)[0] for a, b in zip(close.text_a, close.text_b, strict=True)]
+    assert places.count(0) > 20 and places.count(1) > 20
+    crossed = wm.comparisons("spatial", "rose_fell").table.query("format == 'crossed_units'")
+    metres_win = crossed.text_a.str.contains("metres") == (crossed.key == "A")
+    assert len(crossed) > 40 and 0.3 < metres_win.mean() < 0.7
+    for domain in ("numerical", "temporal", "spatial"):
+        assert not solving_cues(wm.comparisons(domain, "rose_fell").table)
+
+
+def test_check_names_a_cue_that_alone_solves_a_task():
+    cues = check.tasks(wm.Domain.load("spatial"), 42).set_index("task").iloc[:, -1]
+    assert "numerals as displayed" in cues["cross_format"] and cues["cross_unit"] == "none"
+    tens = wm.Domain(name="tens", items=[10**i for i in range(6)])
+    assert "length (100%)" in check.tasks(tens, 42).iloc[0, -1]
+
+
+def test_words_as_items_get_carriers_and_tasks_that_read_properly():
+    masses = {"duck": 1, "owl": 1, "cat": 4, "dog": 20, "pig": 150, "cow": 650}
+    domain = wm.Domain(name="farm", items=masses)
+    assert all("came to" not in carrier for carrier in domain.carriers)
+    table = wm.comparisons(domain, "compared_with").table
+    assert (table.value_a != table.value_b).all() and len(table) == 2 * 14
+
+
+@pytest.mark.usefixtures("without_sections")
+def test_a_run_rests_its_verdicts_on_what_the_pilot_found(tiny_folder, tmp_path, monkeypatch):
+    asked = {}
+
+    def observer(self, task, chat=None):
+        """It reads two wordings by the ratio, with a heavy bias, and nothing else."""
+        table = task.table
+        asked.setdefault(task.task, []).append(table)
+        noise = np.random.default_rng(len(table)).standard_normal(len(table))
+        gain = 8 if task.task in ("up_down", "so_it_has") else 0
+        odds = 9 + gain * np.log(table.value_a / table.value_b) + 0.3 * noise
+        scores = {"logp_a": log_expit(odds), "logp_b": log_expit(-odds), "chance": 0.5}
+        return wm.Trials(table.assign(**scores, option_mass=1.0, entropy=0.1, valid=True))
+
+    monkeypatch.setattr(LanguageModel, "choose", observer)
+    options = {"domains": ["numerical"], "only": ["behaviour"], "quick": True}
+    run = wm.run(str(tiny_folder), out=tmp_path / "run", device="cpu", **options)
+    assert set(pilot.able_tasks(run, "numerical")) == {"up_down", "so_it_has"}
+    assert {name for name, calls in asked.items() if len(calls) > 1} == {"up_down", "so_it_has"}
+    tried, tested = (set(map(frozenset, t[["text_a", "text_b"]].values)) for t in asked["up_down"])
+    assert len(tested) == choices.QUICK_PAIRS and not tried & tested
+    said = run.table("verdicts").set_index("question")
+    assert said.answer["ratio_dependent"] == said.answer["webers_law"] == "yes"
+    assert said.effect["webers_law"] == pytest.approx(1, abs=0.1)
+    least, greatest = pilot.ratio_range(run, "numerical")
+    assert least < np.exp(0.6745 * 0.3 / 8) < greatest
