@@ -111,7 +111,7 @@ def _run(folder: Path) -> None:
         stages=stages,
     )
     run = measure(settings, EXPERIMENTS, folder / "run")
-    assert not run.manifest.failed and len(run.names("distances/numerical/twins")) == 3
+    assert not run.manifest.failed and len(run.names("distances/numerical/twins")) == 5
     assert run.names("steering/numerical")
     print(f"Beyond the libraries, with twins and both dtypes: {peak() - libraries:.2f} GiB")
 

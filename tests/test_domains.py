@@ -142,7 +142,7 @@ def test_a_file_goes_through_everything_and_its_text_stays_text(
     run = wm.open_run(tmp_path / "run")
     for table in ("geometry", "behaviour", "precision", "steering", "verdicts"):
         assert set(run.table(table).domain) == {odd.stem, "temperatures"}
-    assert len(run.names("distances/temperatures/twins")) == 3
+    assert len(run.names("distances/temperatures/twins")) == 5
     assert set(ODD[:-1]) <= set(run.table("rdm").text_a)
     assert ",=1+1" not in (run.path / "tables/rdm.csv").read_text("utf-8")
     assert r"odd\_\&\_" in (run.path / "tables/table_3_behaviour.tex").read_text("utf-8")

@@ -1,6 +1,7 @@
 """`weber-mi priors`: planted codes and observers, and one model that is really trained."""
 
 import shutil
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -29,7 +30,9 @@ ONE = {"priors": ["power-1"], "tasks": ["compare"], "tokens": ["number"], "seeds
 
 def code(scale, prior, seed=0, examples=10**6):
     made = planted.CODES["noise"] if scale is None else planted.straight(scale)
-    return CodeFit(planted.plant(made, ITEMS, np.random.default_rng(seed)), prior, examples)
+    data = planted.plant(made, ITEMS, np.random.default_rng(seed))
+    # Far from the origin, cosine distance is the squared Euclidean one, and doesn't bend the code.
+    return CodeFit(replace(data, cosine=data.euclidean**2), prior, examples)
 
 
 @pytest.mark.parametrize(("name", "power"), PREDICTIONS.items())

@@ -105,7 +105,7 @@ def test_a_random_model_gets_no_yes(full_run):
     assert len(table) == 32 and set(table.answer) == {"no", "cannot_tell"}
     assert table.query("question in ('learned', 'causal')").effect_low.notna().all()
     twins = [run[name].cosine[1, 0] for name in run.names("distances/numerical/twins")]
-    assert len(set(twins)) == 3 and "frequency" in set(run.table("accounts").account)
+    assert len(set(twins)) == 5 and "frequency" in set(run.table("accounts").account)
 
 
 def test_an_untrained_subject_is_a_model_of_its_own(command, small, full_run, tmp_path):
@@ -116,7 +116,7 @@ def test_an_untrained_subject_is_a_model_of_its_own(command, small, full_run, tm
         run["activations/years"].states != wm.open_run(full_run)["activations/years"].states
     ).any()
     names = ["activations/years/dense", *run.names("distances/years/twins")]
-    assert len({run[name].distances().cosine[1, 0] for name in names}) == 4
+    assert len({run[name].distances().cosine[1, 0] for name in names}) == 6
     status, printed = command(*small)
     assert status == 2 and "holds a run of the untrained" in printed
 

@@ -1,12 +1,13 @@
-"""The five questions and the rival accounts, against planted truths and outside oracles."""
+"""The questions on the code and the rival accounts, against planted truths and outside oracles."""
 
 import runpy
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
-from scipy.spatial.distance import cdist, pdist, squareform
+from scipy.spatial.distance import pdist
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression, RidgeCV
@@ -17,10 +18,21 @@ import planted
 import weber_mi as wm
 from conftest import ROOT
 from weber_mi.analyses.accounts import ACCOUNTS
-from weber_mi.analyses.planted import CODES, of_account, plant, saturating
-from weber_mi.analyses.summaries import summarise
+from weber_mi.analyses.comparison import Comparison
+from weber_mi.analyses.planted import (
+    CODES,
+    as_distances,
+    of_account,
+    plant,
+    saturating,
+    standardised,
+)
+from weber_mi.analyses.robustness import robustness
+from weber_mi.figures.code import draw_number_line
+from weber_mi.figures.style import Figure
 from weber_mi.stats import held_out, intervals, jackknife
 from weber_mi.stats.linked import PartialRegression
+from weber_mi.stats.scatter import shrink_scatter
 
 DENSE = wm.probes("numerical", dense=True)
 ITEMS = DENSE.items.query("format == 'digits'")
@@ -36,31 +48,98 @@ def judged(code, twin="noise", items=ITEMS, twins=3):
     return answers(wm.verdicts(plant(CODES[code], items, rng), twins=others))
 
 
+STUDY = runpy.run_path(ROOT / "benchmarks/calibration_code.py")
+
+
 def test_a_small_calibration():
-    study = runpy.run_path(ROOT / "benchmarks/calibration.py")
-    found = study["summary"]([row for seed in range(3) for row in study["simulate"](seed)])
-    code, observer, direction = found["code"], found["observer"], found["direction"]
-    spelling = ["digit count", "one-hot digits", "noise"]
-    true = [
-        *code.learned[["log", "square root", "linear"]],
-        *code.compressive[["log", "square root"]],
-        *code.loc["log", ["logarithmic", "fixed step"]],
-        *code["own account"],
-        observer.ratio_dependent["ratio"],
-        direction.causal["used"],
-    ]
-    false = [
-        *code.learned[spelling],
-        *code.compressive[[*spelling, "linear", "linear, not saturating"]],
-        *code.logarithmic.drop("log"),
-        code["fixed step"]["linear"],
-        *observer.ratio_dependent.drop("ratio"),
-        *direction.causal.drop("used"),
-    ]
-    assert min(true) > 0.6 and np.mean(true) > 0.9
-    assert max(false) < 0.4 and np.mean(false) < 0.05
-    assert found["interval"].covers.mean() > 0.9
-    assert code.H1["digit count"] == 1, "the paper's rule takes a count of digits for the log"
+    rows = list(STUDY["simulate"](0, "quick"))
+    rates = STUDY["rates"](rows)
+    true, false = rates.query("right == 'y'"), rates.query("right == 'n'")
+    assert true.yes.mean() > 0.8 and true.no.mean() < 0.03 and false.yes.mean() < 0.03
+    assert np.mean([row["covers"] for row in rows if "covers" in row]) > 0.8
+    assert set(true.query("yes == 1").question) == set(false.query("no == 1").question)
+
+
+def drawn(truth, design="full"):
+    rng, truth = np.random.default_rng(0), STUDY["TRUTHS"][truth]
+    items = STUDY["drawn_items"](truth.domain, design, rng, 0).query("format == 'digits'")
+    return as_distances(truth.model(items, rng), items)
+
+
+@pytest.mark.parametrize(
+    ("truth", "answer", "first"),
+    [("log", "yes", "log"), ("square root", "no", "power"), ("rank", "no", "position")],
+)
+def test_the_verdict_and_the_table_of_rivals_agree(truth, answer, first):
+    data = drawn(truth)
+    table = wm.rivals(data).table
+    assert answers(wm.verdicts(data))["logarithmic"] == answer
+    assert table.account[0] == first and table.winner[0]
+    assert table.set_index("account").tied["log"] == (answer == "yes")
+
+
+def test_frequency_is_controlled_and_its_absence_is_said():
+    data = drawn("frequency")
+    assert wm.verdicts(data).table.effect[0] < 0.15
+    bare = wm.verdicts(replace(data, items=data.items.drop(columns="frequency"))).table
+    assert bare.effect[0] > 0.3 and "frequency was not given" in bare.evidence[0]
+
+
+def test_a_scale_is_judged_within_units_and_crossing_them_depends_on_their_sizes():
+    data = drawn("distances: log")
+    value = data.items.value.where(data.items.unit != "km", data.items.value / 30)
+    right, wrong = (
+        wm.verdicts(each).table.set_index("question")
+        for each in (data, replace(data, items=data.items.assign(value=value)))
+    )
+    assert right.effect["logarithmic"] == pytest.approx(wrong.effect["logarithmic"], abs=0.01)
+    assert right.answer["crosses_units"] == "yes" and wrong.answer["crosses_units"] != "yes"
+
+
+def test_an_answer_names_its_layers():
+    found = wm.verdicts(drawn("log in early layers only", "quick")).table
+    assert found.layers[0] == "0-1" and found.answer[1] == "yes"
+    one = planted.activations(np.log, noise=0.1).select(layer=1)
+    twins = [planted.activations(np.sin, noise=9, seed=seed) for seed in (1, 2, 3)]
+    assert list(wm.verdicts(one, twins=twins).table.loc[0, ["answer", "layers"]]) == ["yes", "1"]
+
+
+def test_a_log_in_one_massive_dimension_does_not_speak_for_a_linear_rest():
+    acts = planted.activations(np.log, wm.probes("numerical", dense=True, quick=True), 0.05)
+    line = (acts.values - acts.values.mean()) / acts.values.std()
+    acts.states[..., 2:] += 0.02 * line[:, None, None]
+    assert answers(wm.verdicts(acts.distances()))["logarithmic"] == "yes"
+    found = wm.verdicts(acts).table
+    assert list(found.answer[1:3]) == ["cannot_tell"] * 2 and "five most" in found.evidence[2]
+
+
+def test_a_covariate_is_controlled_and_skewed_values_give_sane_scores():
+    items, rng = wm.probes("animals").items, np.random.default_rng(0)
+    kinds = plant(lambda items: pd.get_dummies(items.covariate_kind).to_numpy(float), items, rng)
+    assert not wm.verdicts(kinds).table.effect_low[0] > 0.05
+    assert wm.rivals(kinds).table.account[0] == "covariate_kind"
+    table = wm.rivals(plant(CODES["log"], items, rng)).table
+    assert table.r2.between(-0.1, 1).all() and table.unique.between(-0.1, 1).all()
+
+
+def test_one_step_cannot_make_precision_fall():
+    def falls(code):
+        data = planted.activations(code, DENSE, noise=0.03, blocks=1).in_digits()
+        return wm.verdicts(data).support["fixed_step"].falls.item()
+
+    assert falls(np.log) and not falls(lambda values: values + 3000 * (values > 22))
+
+
+def test_each_analysis_of_a_planted_root_finds_it():
+    acts = planted.activations(np.sqrt, wm.probes("numerical", dense=True, quick=True), 0.05)
+    table = robustness(Comparison(acts)).set_index("choice")
+    assert set(table.index) == {
+        *("verdicts", "metric", "centring", "layers", "carrier", "controls", "range")
+    }
+    assert table.exponent.drop("centring").between(0.35, 0.65).all()
+    ax = draw_number_line(Figure().subplots(), wm.rivals(acts).tables(), "numerical")
+    amounts, places = ax.collections[0].get_offsets().T
+    assert np.corrcoef(np.sqrt(amounts), places)[0, 1] > 0.995
 
 
 def test_a_code_that_untrained_twins_share_is_not_learned():
@@ -98,24 +177,30 @@ def test_the_dense_design(domain):
     assert (
         digits.text.str.split().str[0].astype(int) * digits.unit.map(sizes) == digits.value
     ).all()
+    ranges = digits.groupby("unit").value.agg(["min", "max"]).sort_values("min").to_numpy()
+    assert (ranges[1:, 0] < ranges[:-1, 1]).all(), "each unit overlaps the next"
 
 
-def test_digits_against_words_equals_a_plain_computation():
-    acts = planted.activations(
-        np.log, wm.probes("numerical", dense=True, quick=True), 0.3, blocks=1
-    )
-    digits, words = (half - half.mean(axis=0) for half in np.split(acts.centroids(1), 2))
-    across = cdist(digits, words, "cosine")
-    expected = squareform(across + across.T, checks=False)
-    np.testing.assert_allclose(summarise(acts.distances()).across, expected / expected.mean())
-
-
-def test_the_partial_correlation_equals_a_regression_with_a_dummy_for_each_item():
-    y, x, *covariates = np.random.default_rng(0).random((4, 66))
-    dummies = sum(np.eye(12)[side] for side in np.triu_indices(12, 1))
-    fit = sm.OLS(y, np.column_stack([x, *covariates, dummies])).fit()
+@pytest.mark.parametrize("groups", [np.zeros(14, int), np.arange(14) % 2])
+def test_the_partial_correlation_equals_a_regression_with_a_dummy_for_each_item(groups):
+    y, x, *covariates = np.random.default_rng(0).random((4, 91))
+    dummies = sum(np.eye(14)[side] for side in np.triu_indices(14, 1))
+    within = pdist(groups[:, None]) == 0
+    fit = sm.OLS(y[within], np.column_stack([x, *covariates, dummies])[within]).fit()
     expected = fit.tvalues[0] / np.hypot(fit.tvalues[0], np.sqrt(fit.df_resid))
-    assert PartialRegression(np.array(covariates)).order(y, x).value == pytest.approx(expected)
+    ours = PartialRegression(np.array(covariates), groups).order(y, x)
+    assert ours.value == pytest.approx(expected)
+
+
+def test_shrinking_scatter_equals_rescaling_the_residuals_principal_axes():
+    rng = np.random.default_rng(0)
+    states = rng.standard_normal((60, 30)) * np.r_[20, 9, np.ones(28)]
+    pca = PCA().fit(states)
+    sizes = pca.explained_variance_.copy()
+    sizes[:8] = sizes[:8].clip(max=sizes[8:].sum() / 8)
+    expected = pdist(pca.transform(states) * np.sqrt(sizes / pca.explained_variance_))
+    ours = shrink_scatter(pdist(states) ** 2, np.full((60, 1), 60**-0.5))
+    np.testing.assert_allclose(ours, expected**2)
 
 
 def test_the_quick_jackknife_equals_leaving_each_item_out():
@@ -189,7 +274,7 @@ def test_the_other_accounts_win_their_own_codes(name):
     )
     codes = {
         "spline": saturating(lambda v: np.tanh(2 * np.log(v / 60))),
-        "modulo_3": lambda items: pdist(items[["value"]] % 3, "hamming"),
+        "modulo_3": lambda items: np.eye(3)[items.value.astype(int) % 3],
     }
     code = codes.get(name) or of_account(name)
     table = wm.rivals(plant(code, items, rng), {"modulo_3": modulo_3}).table.set_index("account")
@@ -200,7 +285,8 @@ def test_the_other_accounts_win_their_own_codes(name):
 def test_an_account_that_explains_far_less_does_not_tie():
     """A steep code is mostly the offsets of a few small items, as in SmolLM2."""
     steep, digits = saturating(lambda values: values**-0.5), of_account("digits")
-    data = plant(lambda items: steep(items) + 0.2 * digits(items), ITEMS, np.random.default_rng(0))
+    mixed = np.c_[standardised(steep(ITEMS)), 0.45 * standardised(digits(ITEMS))]
+    data = plant(lambda items: mixed, ITEMS, np.random.default_rng(0))
     table = wm.rivals(data).table.set_index("account")
     assert 0 < table.r2_low["digits"] < table.r2_high["digits"] < table.r2_low["power"]
     assert table.tied["power"] and not table.tied["digits"]

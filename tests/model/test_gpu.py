@@ -39,4 +39,4 @@ def test_a_run_has_its_twins_and_both_half_dtypes(command, tiny_folder, tmp_path
     run = wm.open_run(tmp_path)
     assert run.manifest.model.dtype == "float16" and not run.manifest.failed
     assert run["activations/numerical"].states.dtype == np.float16
-    assert len(run.names("distances/numerical/twins")) == 3
+    assert len(run.names("distances/numerical/twins")) == 5

@@ -1,9 +1,9 @@
 """Rival accounts of the distances between magnitudes. Each is a small function of two tables.
 
 Row by row, `a` and `b` hold the two items of each pair, with the columns text, value, unit,
-n_tokens, numeral (the text's first number), position (in the sorted list) and, where
-they are known or tested, frequency (as a log), log and logit. An account returns how far apart it
-puts each pair, as
+n_tokens, numeral (the text's first number), leading (its first digit), position (in the sorted
+list), `covariate_NAME` for each covariate and, where they are known or tested, frequency (as a
+log), log and logit. An account returns how far apart it puts each pair, as
 
 - one array;
 - a list of arrays, which get fitted weights of zero or more; or
@@ -17,19 +17,20 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from pandas.api.types import is_numeric_dtype
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cpdist
 from scipy.interpolate import BSpline
 
 from weber_mi.core.errors import InputError
-from weber_mi.core.scales import axis, scales
+from weber_mi.core.scales import COVARIATE, axis, covariates, scales
 from weber_mi.files.numbers import readings
+from weber_mi.stats.linked import Pairs, Terms, link
 from weber_mi.stimuli.items import NUMERAL
 
 Items: TypeAlias = pd.DataFrame
 Account = Callable[[Items, Items], Any]
-Terms = Float[np.ndarray, "term pair"]
-_PLACES = 4
+_PLACES, _MOST_CATEGORIES = 4, 12
 
 
 def power(a: Items, b: Items) -> dict[str, Any]:
@@ -80,7 +81,7 @@ ACCOUNTS: dict[str, Account] = {
     "digit_count": lambda a, b: abs(a["digit_count"] - b["digit_count"]),
     "token_count": lambda a, b: abs(a["n_tokens"] - b["n_tokens"]),
     "edit_distance": lambda a, b: cpdist(
-        list(a["text"]), list(b["text"]), scorer=Levenshtein.distance
+        a["text"].to_numpy(object), b["text"].to_numpy(object), scorer=Levenshtein.distance
     ),
     "unit": lambda a, b: a["unit"] != b["unit"],
     "digits": digits,
@@ -89,23 +90,90 @@ ACCOUNTS: dict[str, Account] = {
 }
 
 
-def paired(items: Items) -> tuple[Items, Items]:
-    """The first and the second item of every pair, in the order of an RDM."""
+def described(items: Items) -> Items:
+    """The items with every column that an account may read.
+
+    Args:
+        items: With `text` and `value` at least.
+
+    Returns:
+        A copy. A column that is not known, such as `frequency`, is empty.
+
+    Example:
+        >>> items = described(wm.probes("spatial").items)
+    """
     absent = {name: np.nan for name in ("n_tokens", "frequency") if name not in items}
-    absent |= {} if "unit" in items else {"unit": 0}
+    absent |= {} if "unit" in items else {"unit": ""}
     written = items["text"].map(_numeral)
     decimals = min(9, written.str.partition(".")[2].str.len().max())
-    items = items.assign(
+    return items.assign(
         numeral=written.astype(float),
+        leading=[int(f"{float(each):e}"[0]) for each in written],
         digit_count=written.str.count(r"\d"),
         # All the numerals with their decimal points in line, so that their places correspond.
         aligned=(written.astype(float) * 10.0**decimals).round() % 10**_PLACES,
         position=items["value"].rank(),
         **absent,
         **{name: scales(items).get(name, np.nan) for name in ("log", "logit")},
-    )
+    ).reset_index(drop=True)
+
+
+def amounts(items: Items) -> Float[np.ndarray, " item"]:
+    """Each magnitude in its own unit: 3 for "3 km". With one unit, or no numeral, it is the value.
+
+    Args:
+        items: From `described`.
+
+    Returns:
+        A number for each item.
+
+    Example:
+        >>> numerals = amounts(described(wm.probes("spatial").items))
+    """
+    if items["unit"].nunique() < 2:
+        return items["value"].to_numpy(float)
+    ratios = abs(items["value"] / items["numeral"].where(items["numeral"] > 0))
+    sizes = ratios.where(ratios > 0).groupby(items["unit"]).transform("median").fillna(1)
+    return (items["value"] / sizes).to_numpy(float)
+
+
+def paired(items: Items) -> tuple[Items, Items]:
+    """The first and the second item of every pair, in the order of an RDM.
+
+    Args:
+        items: With `text` and `value` at least.
+
+    Returns:
+        Two tables with a row for each pair, and the columns of `described`.
+
+    Example:
+        >>> a, b = paired(wm.probes("numerical").items)
+    """
+    items = described(items)
     a, b = (items.iloc[side].reset_index(drop=True) for side in np.triu_indices(len(items), 1))
     return a, b
+
+
+def covariate_accounts(items: Items) -> dict[str, Account]:
+    """An account for each of a user's covariates: its difference, or whether its category differs.
+
+    Args:
+        items: With a column `covariate_NAME` for each.
+
+    Returns:
+        The accounts, under those columns' names.
+
+    Example:
+        >>> list(covariate_accounts(wm.probes("animals").items))
+        ['covariate_kind']
+    """
+
+    def account(column: str) -> Account:
+        if is_numeric_dtype(items[column]):
+            return lambda a, b: abs(a[column].astype(float) - b[column].astype(float))
+        return lambda a, b: a[column] != b[column]
+
+    return {COVARIATE + name: account(COVARIATE + name) for name in covariates(items)}
 
 
 def predictions(items: Items, accounts: Mapping[str, Account]) -> dict[str, dict[str, Terms]]:
@@ -127,15 +195,67 @@ def fixed(items: Items, accounts: Mapping[str, Account]) -> dict[str, Float[np.n
     return {name: each[""][0] for name, each in found.items() if len(each.get("", ())) == 1}
 
 
-def surface(items: Items) -> Terms:
-    """What the spelling alone predicts. Each pairing of digit counts, or of units, has a level."""
-    a, b = paired(items)
+def spelling(items: Items) -> Terms:
+    """What the spelling alone predicts. Each pairing of digit counts, or of units, has a level.
+
+    Args:
+        items: With `text` and `value` at least.
+
+    Returns:
+        A row for each term that varies.
+
+    Example:
+        >>> terms = spelling(wm.probes("numerical").items)
+    """
+    return _spelling(*paired(items))
+
+
+def _spelling(a: Items, b: Items) -> Terms:
     terms = digits(a, b) + [ACCOUNTS[name](a, b) for name in ("token_count", "edit_distance")]
-    for kinds in ([a["digit_count"], b["digit_count"]], [a["unit"], b["unit"]]):
-        codes = pd.factorize(np.concatenate(kinds), use_na_sentinel=False)[0].reshape(2, -1)
-        pairing = codes.min(axis=0) * (codes.max() + 1) + codes.max(axis=0)
-        terms += [pairing == level for level in np.unique(pairing)[1:]]
-    return _varying("surface", terms, len(a))
+    terms += [*_pairings(a, b, "digit_count"), *_pairings(a, b, "unit")]
+    return _varying("spelling", terms, len(a))
+
+
+def controls(items: Items) -> Terms:
+    """The terms of every account that is not a scale of magnitude, and of the user's covariates.
+
+    Args:
+        items: With `text` and `value` at least.
+
+    Returns:
+        A row for each term that varies. Frequency and numeric covariates get a free link, as a
+        scale does, and categories a level for each pairing.
+
+    Example:
+        >>> terms = controls(wm.probes("animals").items)
+    """
+    a, b = paired(items)
+    terms = [*_spelling(a, b), *circles(a, b), *helix(a, b)[1:]]
+    terms += [a["leading"] != b["leading"], (a["leading"] - b["leading"]) ** 2]
+    terms.append((a["n_tokens"] - b["n_tokens"]) ** 2)
+    for column in ("frequency", *covariate_accounts(items)):
+        if not is_numeric_dtype(a[column]):
+            terms += _pairings(a, b, column)
+        elif a[column].notna().all() and b[column].notna().all():
+            terms += _any_curve(a[column].to_numpy(float), b[column].to_numpy(float))
+    return _varying("controls", terms, len(a))
+
+
+def _any_curve(x: Pairs, y: Pairs) -> list[Pairs]:
+    """The distances of a code of one number, which may saturate, or bend as a parabola does."""
+    centre, spread = np.r_[x, y].mean(), np.r_[x, y].std() or 1
+    x, y = (x - centre) / spread, (y - centre) / spread
+    return [*link(abs(x - y)), (x**2 - y**2) ** 2, (x**2 + x - y**2 - y) ** 2]
+
+
+def _pairings(a: Items, b: Items, column: str) -> list[Any]:
+    """A level for each pairing of categories or, of many, one for sharing a category."""
+    codes, names = pd.concat([a[column], b[column]]).factorize(use_na_sentinel=False)
+    first, second = codes.reshape(2, -1)
+    if len(names) > _MOST_CATEGORIES:
+        return [first != second]
+    pairing = np.minimum(first, second) * len(names) + np.maximum(first, second)
+    return [pairing == level for level in np.unique(pairing)[1:]]
 
 
 def _varying(name: str, given: Any, pairs: int) -> Terms:

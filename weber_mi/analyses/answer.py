@@ -29,6 +29,9 @@ class Answer(NamedTuple):
     measure: str = ""
     effect: Estimate = Estimate(nan)
     layers: str = ""
+    control_effect: float = nan
+    """The effect that `compared_with` has, for drawing beside this one."""
+    compared_with: str = ""
 
 
 UNMEASURED = Answer("cannot_tell", "What this needs was not measured.")
@@ -47,5 +50,6 @@ def answer_table(domain: str, answers: Mapping[str, Answer]) -> pd.DataFrame:
         {"domain": domain, "question": question, "answer": each.answer, "measure": each.measure}
         | each.effect.columns("effect")
         | {"evidence": each.evidence, "layers": each.layers}
+        | {"control_effect": each.control_effect, "compared_with": each.compared_with}
         for question, each in answers.items()
     )

@@ -1,139 +1,251 @@
-"""Is the code learned, is it compressive, and is it logarithmic?"""
+"""The rules that turn the comparison of scales into verdicts on the code."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from weber_mi.analyses.accounts import surface
 from weber_mi.analyses.answer import Answer, Judgement
+from weber_mi.analyses.comparison import (
+    MOST_SHORTFALL,
+    TOLERANCE,
+    WITHOUT_MASSIVE,
+    Comparison,
+    ScaleFits,
+)
+from weber_mi.analyses.crossing import crosses_formats, crosses_units
 from weber_mi.analyses.fixed_step import fixed_step
-from weber_mi.analyses.summaries import FEWEST_ITEMS, Summary, summarise
+from weber_mi.analyses.order import LEAST_ORDER, ByMetric
+from weber_mi.analyses.summaries import FEWEST_ITEMS, by_metric
 from weber_mi.core.activations import Activations, Distances
-from weber_mi.core.errors import InputError
-from weber_mi.core.estimate import Estimate
-from weber_mi.core.scales import NO_LOG, scales, wide
+from weber_mi.core.errors import InputError, require
+from weber_mi.core.scales import NO_LOG, wide
 from weber_mi.stats.intervals import null_bound
-from weber_mi.stats.linked import PartialRegression, gain
-from weber_mi.stats.scaling import differences
 
-TWINS = 3
-TOLERANCE = 0.25
-"""An exponent this near 0 counts as the log: it is nearer to that than to the square root."""
-_WEAK_ORDER = 0.2
-_EXPONENT, _GAIN = "Box-Cox exponent", "share of linear's error that log removes"
+Rule = Callable[[ScaleFits], Answer]
+CODE_QUESTIONS = ("learned", "compressive", "logarithmic", "crosses_units", "crosses_formats")
+FEWEST_TWINS = 3
+TWINS = 5
+"""How many a run draws. The bar is then 2.3 of their standard deviations up; with three, 3.4."""
+COMPRESSIVE = 0.85
+"""An exponent counts as compressive below this, and as not compressive above it."""
+_VIEWS = {
+    "cosine": "in cosine distance",
+    "euclidean": "in Euclidean distance",
+    WITHOUT_MASSIVE: "without the five most variable dimensions",
+}
+_NAMES = {"position": "mere order", "linear": "a straight line", "logit": "the logit"}
 
 
 def judge_code(
     data: Activations | Distances, twins: Iterable[Activations | Distances]
 ) -> Judgement:
-    """The answers about the code, from a model's states and those of its untrained twins."""
+    """The answers about the code, from a model's states and those of its untrained twins.
+
+    Args:
+        data: The model's states or distances.
+        twins: The same of untrained copies of it, on the same items. They need no number words.
+
+    Returns:
+        The answers to `CODE_QUESTIONS`, and the tables behind them.
+
+    Example:
+        >>> answers, tables = judge_code(lm.capture(wm.probes("numerical")), [])
+    """
     if len(set(data.values)) < FEWEST_ITEMS:
         few = Answer("cannot_tell", f"This needs at least {FEWEST_ITEMS} different magnitudes.")
-        return Judgement(dict.fromkeys(("learned", "compressive", "logarithmic"), few), {})
-    subject = summarise(data.distances())
-    others = [_twin(each, subject) for each in twins]
-    if len({each.across.tobytes() for each in others}) < len(others):
+        return Judgement(dict.fromkeys(CODE_QUESTIONS, few), {})
+    return judge_comparison(Comparison(data), twins)
+
+
+def judge_comparison(comparison: Comparison, twins: Iterable[Activations | Distances]) -> Judgement:
+    """As `judge_code`, from a comparison that is already made.
+
+    Args:
+        comparison: Of the model's states.
+        twins: The states or distances of untrained copies.
+
+    Returns:
+        The answers, and the tables `fixed_step`, `fixed_step_precision` and, if there is a code,
+        `scales` and `scale_line`.
+
+    Example:
+        >>> answers, tables = judge_comparison(Comparison(lm.capture(wm.probes("numerical"))), [])
+    """
+    untrained = [_twin(each, comparison.distances) for each in twins]
+    if len({each.tobytes() for each in untrained}) < len(untrained):
         raise InputError("Two of the twins are the same model. Give each its own seed.")
-    return Judgement(code_answers(subject, others), fixed_step(subject, data.domain))
+    tables = {**fixed_step(comparison), **comparison.tables()}
+    return Judgement(code_answers(comparison, untrained), tables)
 
 
-def _twin(data: Activations | Distances, subject: Summary) -> Summary:
-    twin = summarise(data.distances())
-    if (
-        list(twin.items["text"]) != list(subject.items["text"])
-        or twin.has_words != subject.has_words
-    ):
+def _twin(data: Activations | Distances, subject: Distances) -> ByMetric:
+    require(data, Activations | Distances, "each twin as the result of lm.capture")
+    twin = data.distances().in_digits()
+    if list(twin.items["text"]) != list(subject.items["text"]):
         raise InputError("A twin was shown other items than the model. Capture the same probes.")
-    return twin
+    rows = {layer: row for row, layer in enumerate(twin.layer_numbers)}
+    if absent := [layer for layer in subject.layer_numbers if layer not in rows]:
+        raise InputError(f"A twin lacks layer {absent[0]}. Give it the layers that the model has.")
+    return by_metric(twin)[:, [rows[layer] for layer in subject.layer_numbers]]
 
 
-def code_answers(subject: Summary, twins: Sequence[Summary] = ()) -> dict[str, Answer]:
-    """The twins were shown the same items. A scale is fitted only where there is an order."""
-    spelling, values = surface(subject.items), subject.items["value"].to_numpy()
-    position = subject.items["value"].rank().to_numpy()
-    beyond = PartialRegression(spelling)
-    if beyond.spare(differences(position)) < len(values):
+def code_answers(comparison: Comparison, twins: Sequence[ByMetric] = ()) -> dict[str, Answer]:
+    """The answer to each of `CODE_QUESTIONS`. A scale is judged only where there is an order.
+
+    Args:
+        comparison: Of the model's states.
+        twins: Each twin's RDMs, from `by_metric`.
+
+    Returns:
+        The answers by question.
+
+    Example:
+        >>> answers = code_answers(Comparison(lm.capture(wm.probes("numerical"))))
+    """
+    if not comparison.design.testable:
         why = "The items' spellings and units alone account for their order. Add more in each unit."
-        return dict.fromkeys(("learned", "compressive", "logarithmic"), Answer("cannot_tell", why))
-    strata = subject.items["part"].factorize()[0] if "part" in subject.items else None
-    order, *untrained = (
-        beyond.order(s.across, differences(position), strata) for s in (subject, *twins)
-    )
-    learned, ordered = _learned(order, [each.value for each in untrained], subject.has_words)
-    if not ordered:
-        none = Answer("cannot_tell", "No scale is judged, since the order was not established.")
-    elif "log" not in (tested := scales(subject.items)):
-        none = Answer("cannot_tell", f"{NO_LOG}, so only the rival accounts compare scales.")
-    elif not wide(subject.items):
-        none = Answer("cannot_tell", "Over so narrow a range, all the scales are nearly alike.")
+        return dict.fromkeys(CODE_QUESTIONS, Answer("cannot_tell", why))
+    learned = _learned(comparison, twins)
+    beyond_twins = learned.answer == "yes" or len(twins) < FEWEST_TWINS
+    if comparison.ordered and beyond_twins:
+        crossings = [crosses_units(comparison), crosses_formats(comparison)]
+        answers = [learned, *_scale_answers(comparison), *crossings]
     else:
-        exponent = beyond.exponent(subject.within, values)
-        log, line, rank = (
-            beyond.misfit(subject.within, scale) for scale in (np.log(values), values, position)
-        )
-        compressive = _compressive(exponent, gain(log, line))
-        logarithmic = _logarithmic(exponent, gain(log, rank))
-        if "logit" in tested:
-            logarithmic = _or_logit(
-                logarithmic, gain(beyond.misfit(subject.within, tested["logit"]), log)
-            )
-        return {"learned": learned, "compressive": compressive, "logarithmic": logarithmic}
-    return {"learned": learned, "compressive": none, "logarithmic": none}
+        none = Answer("cannot_tell", "This is not judged, since no learned order was established.")
+        answers = [learned, *[none] * 4]
+    caveat = ""
+    if comparison.design.items["frequency"].isna().any():
+        caveat = " Token frequency was not given, so it is not controlled."
+    return {
+        question: each._replace(evidence=each.evidence + caveat, layers=comparison.layers)
+        if each.measure
+        else each
+        for question, each in zip(CODE_QUESTIONS, answers, strict=True)
+    }
 
 
-def _learned(order: Estimate, twins: Sequence[float], has_words: bool) -> tuple[Answer, bool]:
-    """With whether there is an order. It must hold up against other stimuli and other seeds."""
-    what = "distances from digits to words" if has_words else "distances"
-    found = f"Beyond spelling, {what} follow order at r = {order:z.2f}"
-    enough, usual, bar = len(twins) >= TWINS, 0.0, 0.0
-    against = f"it takes {TWINS} untrained twins to show that training caused any of that"
-    if enough:
-        usual, bar = max(0.0, float(np.mean(twins))), null_bound(np.array(twins))
-        against = f"untrained twins average {np.mean(twins):z.2f} and set the bar at {bar:z.2f}"
-    answer = Answer("cannot_tell", f"{found}; {against}.", "partial correlation", order)
-    if order.low > usual and order.value > bar:
-        return answer._replace(answer="yes") if enough else answer, True
-    if order.high < max(_WEAK_ORDER, usual + _WEAK_ORDER / 2):
-        return answer._replace(answer="no"), False
-    return answer, False
+def _learned(comparison: Comparison, twins: Sequence[ByMetric]) -> Answer:
+    """The order must hold up against other stimuli, and against other draws of the weights."""
+    design, order = comparison.design, comparison.order
 
+    def untrained(rows: list[int]) -> np.ndarray:
+        return np.array([design.order(each, rows).value for each in twins])
 
-def _compressive(exponent: Estimate, over_linear: Estimate) -> Answer:
-    """Two tests at 2.5% each. Only the second works when the exponent has run to a bound."""
+    def usual(rows: list[int]) -> float:
+        return max(0.0, float(untrained(rows).mean())) if twins else 0.0
+
+    def absent(rows: list[int]) -> bool:
+        r, level = design.order(comparison.rdms, rows), usual(rows)
+        return r.value < level + LEAST_ORDER and r.high < level + 2 * LEAST_ORDER
+
+    layers = f"layer{'s' if len(comparison.rows) > 1 else ''} {comparison.layers}"
     found = (
-        f"The best exponent is {_exponent(exponent)}, where linear is 1, and the log removes "
-        f"{over_linear:z.0%} of the linear scale's error."
+        f"In {layers}, magnitudes that differ more lie further apart at r = {order:z.2f}, once "
+        "spelling and the other controls are removed."
     )
-    if exponent.high < 1:
-        return Answer("yes", found, _EXPONENT, exponent)
-    if over_linear.low > 0:
-        return Answer("yes", found, _GAIN, over_linear)
-    linear = exponent.low > 1 - TOLERANCE or (exponent.value > 1 and over_linear.high < 0)
-    return Answer("no" if linear else "cannot_tell", found, _EXPONENT, exponent)
+    answer = Answer("cannot_tell", "", "partial correlation", order)
+    if len(twins) < FEWEST_TWINS:
+        against = f"It takes {FEWEST_TWINS} untrained twins to show that training caused that."
+    else:
+        others = untrained(comparison.rows)
+        bar = max(null_bound(others), usual(comparison.rows) + LEAST_ORDER)
+        against = (
+            f"{len(twins)} untrained copies of the model reach {others.mean():z.2f}, and chance "
+            f"alone would rarely pass {bar:z.2f}."
+        )
+        answer = answer._replace(
+            control_effect=float(others.mean()), compared_with="untrained twins"
+        )
+        if order.low > usual(comparison.rows) + LEAST_ORDER and order.value > bar:
+            answer = answer._replace(answer="yes")
+    every_layer = ([row] for row in range(comparison.rdms.shape[1]))
+    if absent(comparison.rows) and all(map(absent, every_layer)):
+        answer, against = answer._replace(answer="no"), f"{against} No single layer does better."
+    return answer._replace(evidence=f"{found} {against}")
 
 
-def _logarithmic(exponent: Estimate, over_position: Estimate) -> Answer:
-    found = f"The best exponent is {_exponent(exponent)}"
-    beats = f"it removes {over_position:z.0%} of list position's error"
-    answer = Answer("cannot_tell", "", _EXPONENT, exponent)
-    if exponent.low > TOLERANCE or exponent.high < -TOLERANCE:
-        return answer._replace(answer="no", evidence=f"{found}, well away from the log's 0.")
-    if not -TOLERANCE < exponent.low <= exponent.high < TOLERANCE:
-        return answer._replace(evidence=f"{found}, which is not shown to be within 0.25 of 0.")
-    if not over_position.low > 0:
-        return answer._replace(evidence=f"{found}, but the log may be mere order: {beats}.")
-    return answer._replace(answer="yes", evidence=f"{found}, as for the log, and {beats}.")
-
-
-def _or_logit(answer: Answer, over_log: Estimate) -> Answer:
-    evidence = f"{answer.evidence} The logit removes {over_log:z.0%} of the log's error."
-    if over_log.low > 0:
-        return answer._replace(answer="no", evidence=evidence)
-    undecided = answer.answer == "yes" and not over_log.high < 0
-    return answer._replace(answer="cannot_tell" if undecided else answer.answer, evidence=evidence)
-
-
-def _exponent(exponent: Estimate) -> str:
-    return f"{exponent:z.2f}" + (
-        " (the end of the search)" if exponent.status == "at_bound" else ""
+def _scale_answers(comparison: Comparison) -> list[Answer]:
+    """The answers to `compressive` and `logarithmic`."""
+    design = comparison.design
+    if "log" not in design.scales:
+        return [Answer("cannot_tell", f"{NO_LOG}, so only the rival accounts compare scales.")] * 2
+    units = design.items[design.groups >= 0].groupby("unit", dropna=False)
+    if not any(wide(items) for _, items in units):
+        return [Answer("cannot_tell", "Over so narrow a range, all the scales are alike.")] * 2
+    fits = comparison.fits
+    cosine, euclidean = fits["cosine"].exponent, fits["euclidean"].exponent
+    within = "Within units, distance" if len(units) > 1 else "Distance"
+    found = (
+        f"{within} follows magnitude to the power {cosine:z.2f} (Euclidean: {euclidean:z.2f}), "
+        "where 1 is a straight line and 0 the log."
     )
+    compressive = _in_every_view(fits, _compressive, _beats_order, found)
+    logarithmic = _in_every_view(fits, _near_the_log, _beats_other_scales, found)
+    return [
+        compressive._replace(control_effect=1.0, compared_with="a linear code"),
+        logarithmic._replace(control_effect=0.0, compared_with="a log code"),
+    ]
+
+
+def _in_every_view(fits: Mapping[str, ScaleFits], holds: Rule, wins: Rule, found: str) -> Answer:
+    """Yes if the scale `holds` however distance is measured, and `wins` in one of those ways.
+
+    Each way distorts some codes, so it may veto a scale without having to prove it. For the same
+    reason, one way's no stands only if no other says yes.
+    """
+    each = {view: holds(fit) for view, fit in fits.items()}
+    proofs = {view: wins(fit) for view, fit in fits.items() if each[view].answer == "yes"}
+    proved = [proof for proof in proofs.values() if proof.answer == "yes"]
+    worst = min(each, key=lambda view: ("no", "cannot_tell", "yes").index(each[view].answer))
+    if each[worst].answer == "yes":
+        answer = (proved or [proofs["euclidean"]])[0]
+    elif len({said.answer for said in each.values()}) == 1:
+        answer = each[worst]
+    else:
+        why = f"{_VIEWS[worst]}, {each[worst].evidence}"
+        answer = each[worst]._replace(evidence=why)
+        if proved:
+            answer = Answer("cannot_tell", f"it depends on how distance is measured: {why}")
+    evidence = f"{found} {answer.evidence[0].upper()}{answer.evidence[1:]}."
+    return Answer(answer.answer, evidence, "Box-Cox exponent", fits["cosine"].exponent)
+
+
+def _compressive(fits: ScaleFits) -> Answer:
+    if fits.exponent.low > COMPRESSIVE:
+        return Answer("no", "large magnitudes are no more crowded than small ones")
+    # At the end of its search, an exponent's interval says little.
+    trusted = fits.exponent.status == "ok" or fits.beats("power", "linear")
+    if not (fits.exponent.high < COMPRESSIVE and trusted):
+        return Answer("cannot_tell", "a straight line is not ruled out")
+    if fits.beats("position", "spline"):
+        return Answer("cannot_tell", "the items' mere order fits better than any smooth scale")
+    return Answer("yes", "")
+
+
+def _beats_order(fits: ScaleFits) -> Answer:
+    if fits.beats("power", "position") or fits.beats("spline", "position"):
+        return Answer("yes", "that fits better than a straight line, or than mere order")
+    return Answer("cannot_tell", "the items' mere order fits as well")
+
+
+def _near_the_log(fits: ScaleFits) -> Answer:
+    if fits.rejects("log"):
+        better = [_NAMES[name] for name in fits.fixed if fits.beats(name, "log")]
+        return Answer("no", f"{better[0]} fits better than the log" if better else _misses(fits))
+    if not -TOLERANCE < fits.exponent.low <= fits.exponent.high < TOLERANCE:
+        return Answer("cannot_tell", f"the power is not shown to be within {TOLERANCE} of 0")
+    return Answer("yes", "")
+
+
+def _beats_other_scales(fits: ScaleFits) -> Answer:
+    if not fits.shortfall("log").high < MOST_SHORTFALL:
+        return Answer("cannot_tell", f"{_misses(fits)}, which may be over {MOST_SHORTFALL:.0%}")
+    # The exponent's interval has already ruled out a straight line.
+    rivals = [name for name in fits.fixed if name not in ("log", "linear")]
+    if unbeaten := [_NAMES[name] for name in rivals if not fits.beats("log", name)]:
+        return Answer("cannot_tell", f"{unbeaten[0]} fits as well as the log")
+    return Answer("yes", "the log beats the other fixed scales, and no smooth one does much better")
+
+
+def _misses(fits: ScaleFits) -> str:
+    return f"the log misses {fits.shortfall('log'):z.0%} of what the best scale explains"

@@ -5,31 +5,58 @@ import pandas as pd
 
 from weber_mi.analyses import planted
 from weber_mi.analyses.accounts import ACCOUNTS, fixed
-from weber_mi.analyses.code_questions import TWINS, code_answers
-from weber_mi.analyses.summaries import summarise
+from weber_mi.analyses.code_questions import FEWEST_TWINS, code_answers
+from weber_mi.analyses.comparison import Comparison
+from weber_mi.analyses.order import Design
+from weber_mi.analyses.summaries import by_metric
 from weber_mi.core import progress
 from weber_mi.core.scales import scales
 from weber_mi.stats.mantel import unit_ranks
 
+_QUESTIONS = ("learned", "compressive", "logarithmic")
+
 
 def confounds(items: pd.DataFrame) -> pd.DataFrame:
-    """Spearman's rho of each scale with each that has nothing to fit."""
+    """How alike the accounts are on these items. Near 1, no model could tell two of them apart.
+
+    Args:
+        items: In one format.
+
+    Returns:
+        Spearman's rho, with a column for each scale and a row for each account with nothing to fit.
+
+    Example:
+        >>> table = confounds(wm.probes("numerical").items)
+    """
     ranks = pd.DataFrame({name: unit_ranks(gaps) for name, gaps in fixed(items, ACCOUNTS).items()})
     return (ranks.T @ ranks)[list(scales(items))]
 
 
 def design_power(items: pd.DataFrame, simulations: int, seed: int) -> pd.DataFrame:
-    """For each planted code, how often each question about the code gets a yes."""
+    """For each planted code, how often the questions about its order and its scale get a yes.
+
+    Args:
+        items: A design's. Number words are left out.
+        simulations: Of each code.
+        seed: Draws the noise.
+
+    Returns:
+        A row for each code, and a column for `learned`, `compressive` and `logarithmic`.
+
+    Example:
+        >>> table = design_power(wm.probes("numerical").items, 1, seed=0)
+    """
     rng, rows = np.random.default_rng(seed), []
-    words = "format" in items and items["format"].nunique() > 1
-    items = items.drop_duplicates("value")
+    items = items[items["format"] == "digits"] if "format" in items else items
+    design = Design(items)
     # Only codes that these values can have are planted.
     kinds = [c for c in planted.CODES if "log" in scales(items) or c not in ("log", "square_root")]
     for done in range(simulations):
         progress.advance(done, simulations)
-        codes = [planted.CODES["noise"]] * TWINS + [planted.CODES[kind] for kind in kinds]
-        made = [summarise(planted.plant(code, items, rng, words=words)) for code in codes]
-        for name, subject in zip(kinds, made[TWINS:], strict=True):
-            answers = code_answers(subject, made[:TWINS])
-            rows.append({"code": name} | {q: each.answer == "yes" for q, each in answers.items()})
+        blanks = (planted.plant(planted.CODES["noise"], items, rng) for _ in range(FEWEST_TWINS))
+        twins = [by_metric(each) for each in blanks]
+        for kind in kinds:
+            comparison = Comparison(planted.plant(planted.CODES[kind], items, rng), design)
+            answers = code_answers(comparison, twins)
+            rows.append({"code": kind} | {q: answers[q].answer == "yes" for q in _QUESTIONS})
     return pd.DataFrame(rows).groupby("code", sort=False).mean()

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import squareform
-from scipy.stats import pearsonr
+from scipy.stats import pearsonr, rankdata
 
-from weber_mi.analyses.summaries import Summary
+from weber_mi.analyses.comparison import Comparison
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.scales import wide
 from weber_mi.core.tables import Tables
@@ -13,32 +13,56 @@ from weber_mi.core.tables import Tables
 _BLOCKS = 8
 
 
-def fixed_step(summary: Summary, domain: str) -> Tables:
+def fixed_step(comparison: Comparison) -> Tables:
     """The distance per unit over a fixed step, and whether it follows the step's log ratio.
 
     The step is an eighth of the grid, since nearer items differ mostly by noise. No item is in
-    two steps, so they are independent.
+    two steps, so they are independent. The first step spans the most digits and stands far out,
+    so the correlation is of ranks, and a fall must stay significant without any one step.
+
+    Args:
+        comparison: Of a dense design. Any other has no grid, and gets no tables.
+
+    Returns:
+        `fixed_step`, with `step`, `steps`, `r` and its interval, `p`, `falls` and `r_without_one`,
+        the least r without any one step; and `fixed_step_precision`, with each step's `midpoint`
+        and `distance_per_unit`.
+
+    Example:
+        >>> tables = fixed_step(Comparison(lm.capture(wm.probes("numerical"))))
     """
-    if "part" not in summary.items:
+    items, domain = comparison.distances.items, comparison.data.domain
+    if "part" not in items:
         return {}
-    (grid,) = (summary.items["part"] == "grid").to_numpy().nonzero()
-    values = summary.items["value"].to_numpy()[grid]
-    if len(grid) < _BLOCKS or not wide(summary.items.iloc[grid]):
+    (grid,) = (items["part"] == "grid").to_numpy().nonzero()
+    values = items["value"].to_numpy()[grid]
+    if len(grid) < _BLOCKS or not wide(items.iloc[grid]):
         return {}
     if not np.allclose(np.diff(values), values[1] - values[0], atol=0):
         return {}
     lag = max(1, len(grid) // _BLOCKS)
     low = np.array([i for i in range(len(grid) - lag) if i // lag % 2 == 0])
     high, step = low + lag, values[lag] - values[0]
-    per_unit = squareform(summary.within)[grid[low], grid[high]] / step
-    r, p = Estimate(np.nan), np.nan
-    if np.ptp(per_unit) > 1e-9 * per_unit.max():
-        found = pearsonr(per_unit, np.log(values[high] / values[low]))
-        r = Estimate(found.statistic, *found.confidence_interval())
-        p = found.pvalue / 2 if r.value > 0 else 1 - found.pvalue / 2
-    test = {"step": step, "steps": len(low), **r.columns("r"), "p": p, "falls": r.low > 0}
+    per_unit = squareform(comparison.views["cosine"])[grid[low], grid[high]] / step
+    ratios = np.log(values[high] / values[low])
+    r, p = _rank_correlation(per_unit, ratios)
+    without = [
+        _rank_correlation(np.delete(per_unit, i), np.delete(ratios, i)) for i in range(len(low))
+    ]
+    falls = r.low > 0 and all(each < 0.05 for _, each in without)
+    test = {"step": step, "steps": len(low), **r.columns("r"), "p": p, "falls": falls}
+    test["r_without_one"] = np.min([each.value for each, _ in without])
     steps = {"midpoint": values[low] + step / 2, "distance_per_unit": per_unit}
     return {
         "fixed_step": pd.DataFrame([{"domain": domain, **test}]),
         "fixed_step_precision": pd.DataFrame({"domain": domain, **steps}),
     }
+
+
+def _rank_correlation(x: np.ndarray, y: np.ndarray) -> tuple[Estimate, float]:
+    """Spearman's rho, and its one-sided p for a rise."""
+    if not np.ptp(x) > 1e-9 * x.max():
+        return Estimate(np.nan), np.nan
+    found = pearsonr(rankdata(x), rankdata(y))
+    p = found.pvalue / 2 if found.statistic > 0 else 1 - found.pvalue / 2
+    return Estimate(found.statistic, *found.confidence_interval()), p

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from weber_mi.analyses.accounts import ACCOUNTS, Account, predictions
-from weber_mi.analyses.summaries import Summary, mean_rdm, summarise
+from weber_mi.analyses.accounts import ACCOUNTS, Account, covariate_accounts, predictions
+from weber_mi.analyses.comparison import Comparison
+from weber_mi.analyses.summaries import mean_rdm
 from weber_mi.core.activations import Activations, Distances, rdm
 from weber_mi.core.errors import InputError, require
-from weber_mi.core.layers import primary_layers
 from weber_mi.core.scales import axis, scales
+from weber_mi.core.tables import Tables
 from weber_mi.core.tabular import Result
 from weber_mi.stats import held_out, intervals
 from weber_mi.stats.jackknife import estimate, sums_without_each, without_offsets
@@ -22,63 +23,142 @@ from weber_mi.stats.scaling import coordinates, standardise
 
 @dataclass(frozen=True, eq=False)
 class Rivals(Result):
-    """`table` has a row for each account, from the best to the worst.
+    """Rival accounts of a code, and how well the magnitude can be read out of it.
 
-    `r2` is on held-out magnitudes, and `unique` is what the mixture of all accounts loses without
-    this one. No account can be expected to pass the `noise_ceiling`. An account is `tied` unless
-    the best one has significantly less error: first as it stands and then, among those left, with
-    each item's offset removed. The `winner` is the tied one with the fewest `parameters`, if it
-    explains anything.
-    `readouts` has a row for each layer, method and scale, and `line` one for each layer and item.
+    Args:
+        table: A row for each account: the `winner`, the scales as the verdicts rank them, and then
+            the rest by `r2`. `r2` is the account's alone, on held-out magnitudes, and `unique` is
+            what a mixture of all of them loses without it. None can be expected to pass the
+            `noise_ceiling`. `partial_r2` is a scale's share of what the controls leave, and
+            `shortfall` its worst lag behind the best scale. An account is `tied` unless another
+            beats it, and the winner is the tied one with the fewest `parameters`.
+        readouts: A row for each layer, method and scale.
+        line: A row for each layer and item, with its first three principal components.
+        support: The tables `scales` and `scale_line`, if there is an ordered code.
+
+    Example:
+        >>> table = wm.rivals(lm.capture(wm.probes("numerical"))).table
     """
 
     readouts: pd.DataFrame = field(repr=False)
     line: pd.DataFrame = field(repr=False)
+    support: Tables = field(default_factory=dict, repr=False)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {"accounts": self.table, "readouts": self.readouts, "number_line": self.line}
+        """`accounts`, `readouts`, `number_line` and the support, as a run saves them."""
+        own = {"accounts": self.table, "readouts": self.readouts, "number_line": self.line}
+        return {**own, **self.support}
 
 
 def rivals(data: Activations | Distances, accounts: Mapping[str, Account] | None = None) -> Rivals:
-    """Score the built-in accounts, and your own `accounts`, on the primary layers' mean RDM.
+    """Score the built-in accounts, your covariates and your own accounts.
 
-    An account takes two tables of items and returns their distances, such as
-    `{"parity": lambda a, b: a["value"] % 2 != b["value"] % 2}`.
+    They are scored on the layers that the verdicts judge, and the scales by the verdicts' own fits.
+
+    Args:
+        data: The result of `lm.capture`, or its distances.
+        accounts: By name, functions that take two tables of items and return their distances.
+
+    Returns:
+        The accounts' scores, the readouts and the principal components.
+
+    Example:
+        >>> parity = lambda a, b: a["value"] % 2 != b["value"] % 2
+        >>> found = wm.rivals(lm.capture(wm.probes("numerical")), {"parity": parity})
     """
     require(data, Activations | Distances, "the result of lm.capture")
     require(accounts or {}, Mapping, 'the accounts by name, as {"mine": function}')
-    for name in set(accounts or {}) & set(ACCOUNTS):
-        raise InputError(f"There is a built-in account called {name!r}. Give yours another name.")
-    distances = data.distances().in_digits()
-    table = score_accounts(summarise(distances), {**ACCOUNTS, **(accounts or {})})
-    table.insert(0, "domain", data.domain)
-    ceiling = (
-        _noise_ceiling(data, len(distances.items)) if isinstance(data, Activations) else np.nan
+    if taken := sorted(set(accounts or {}) & set(ACCOUNTS)):
+        raise InputError(f"There is a built-in account called {taken[0]!r}. Rename yours.")
+    return compared_rivals(Comparison(data), accounts or {})
+
+
+def compared_rivals(comparison: Comparison, accounts: Mapping[str, Account]) -> Rivals:
+    """As `rivals`, from a comparison that is already made.
+
+    Args:
+        comparison: Of the model's states.
+        accounts: Those to score besides the built-in ones.
+
+    Returns:
+        The accounts' scores, the readouts and the principal components.
+
+    Example:
+        >>> found = compared_rivals(Comparison(lm.capture(wm.probes("numerical"))), {})
+    """
+    table = score_accounts(comparison, accounts)
+    table.insert(0, "domain", comparison.data.domain)
+    table.insert(table.columns.get_loc("joint_r2") + 1, "noise_ceiling", _noise_ceiling(comparison))
+    return Rivals(table, *_number_lines(comparison.distances), comparison.tables())
+
+
+def score_accounts(comparison: Comparison, accounts: Mapping[str, Account]) -> pd.DataFrame:
+    """The table of `Rivals`, without the domain and the noise ceiling.
+
+    Args:
+        comparison: Of the model's states.
+        accounts: Those to score besides the built-in ones.
+
+    Returns:
+        A row for each account that says anything about these items.
+
+    Example:
+        >>> table = score_accounts(Comparison(lm.capture(wm.probes("numerical"))), {})
+    """
+    items = comparison.distances.items
+    table = _held_out_scores(
+        _observed(comparison), items, {**ACCOUNTS, **covariate_accounts(items), **accounts}
     )
-    return Rivals(table.assign(noise_ceiling=ceiling), *_number_lines(distances))
+    table["partial_r2"] = table["shortfall"] = np.nan
+    eligible = table["tied"] & (table["r2_low"] > 0)
+    if comparison.ordered:
+        # Among the scales, the verdicts' fits decide. A control wins only by beating them all.
+        scores = comparison.table().groupby("account", sort=False)
+        scale = table["account"].isin(scores.groups)
+        scale_leads = (table["tied"] & scale).any()
+        table["partial_r2"] = table["account"].map(scores["partial_r2"].first())
+        table["shortfall"] = table["account"].map(scores["shortfall"].max())
+        table.loc[scale, "tied"] = ~table["account"][scale].map(scores["rejected"].any())
+        scale_leads = scale_leads or not (eligible & ~scale).any()
+        eligible = table["tied"] & scale if scale_leads else eligible & ~scale
+    by_fit = table.sort_values("shortfall", kind="stable")
+    simplest = by_fit["parameters"][eligible].nsmallest(1)
+    table.insert(table.columns.get_loc("tied") + 1, "winner", table.index.isin(simplest.index))
+    # Of the scales that nothing beats, the simplest comes first.
+    unbeaten = table["parameters"].where(table["tied"] & table["shortfall"].notna())
+    ranked = table.assign(loser=~table["winner"], unbeaten=unbeaten)
+    ranked = ranked.sort_values(["loser", "unbeaten", "shortfall"], kind="stable")
+    return table.loc[ranked.index].reset_index(drop=True).assign(layers=comparison.layers)
 
 
-def score_accounts(summary: Summary, accounts: Mapping[str, Account]) -> pd.DataFrame:
-    families = {n: held_out.Family(p) for n, p in predictions(summary.items, accounts).items()}
-    y, count = summary.within, len(families)
-    total, tests = np.zeros((2 * count + 1, len(y))), np.zeros(len(y))
-    for seen, new in held_out.halves(len(summary.items)):
+def _observed(comparison: Comparison) -> Pairs:
+    """The cosine distances as they were measured, which the noise ceiling is about too."""
+    return mean_rdm(comparison.distances.cosine[comparison.rows])
+
+
+def _held_out_scores(
+    y: Pairs, items: pd.DataFrame, accounts: Mapping[str, Account]
+) -> pd.DataFrame:
+    families = {n: held_out.Family(p) for n, p in predictions(items, accounts).items()}
+    count = len(families)
+    total, (level, tests) = np.zeros((2 * count + 1, len(y))), np.zeros((2, len(y)))
+    for seen, new in held_out.halves(len(items)):
         each = np.array([family.fit(y, seen).predicted for family in families.values()])
         total += np.vstack([each, held_out.together(each, y, seen)]) * new
+        level += y[seen].mean() * new
         tests += new
-    r2, joint, without = np.split(held_out.explained(y, total / tests), [count, count + 1], axis=1)
+    scores = held_out.explained(y, total / tests, level / tests)
+    r2, joint, without = np.split(scores, [count, count + 1], axis=1)
     tied = _unbeaten(errors := y - total[:count] / tests)
     tied[tied] = _unbeaten(without_offsets(errors[tied]))
-    table = pd.DataFrame(
+    return pd.DataFrame(
         {"account": name, "parameters": family.parameters}
         | {"form": family.fit(y, tests > 0).label if len(family.options) > 1 else ""}
         | estimate(r2[:, i]).columns("r2")
         | estimate(joint[:, 0] - without[:, i]).columns("unique")
-        | {"tied": tied[i]}
+        | {"tied": tied[i], "joint_r2": joint[0, 0]}
         for i, (name, family) in enumerate(families.items())
     ).sort_values("r2", ascending=False, ignore_index=True)
-    simplest = table["parameters"][table["tied"] & (table["r2_low"] > 0)].nsmallest(1)
-    return table.assign(winner=table.index.isin(simplest.index), joint_r2=joint[0, 0])
 
 
 def _unbeaten(errors: Float[np.ndarray, "account pair"]) -> Bool[np.ndarray, " account"]:
@@ -88,27 +168,49 @@ def _unbeaten(errors: Float[np.ndarray, "account pair"]) -> Bool[np.ndarray, " a
 
 
 def joint_winners(accounts: pd.DataFrame) -> pd.Series:
-    """The winner, and the accounts that are as simple, explain something and tie with it."""
-    simple = accounts["parameters"].isin(accounts["parameters"][accounts["winner"]])
-    return simple & accounts["tied"] & (accounts["r2_low"] > 0)
+    """The winner, and the accounts of its kind that are as simple and tie with it.
+
+    Args:
+        accounts: The table of `rivals`, for one domain.
+
+    Returns:
+        For each row, whether it is one of them.
+
+    Example:
+        >>> best = joint_winners(wm.rivals(lm.capture(wm.probes("numerical"))).table)
+    """
+    winner, judged = accounts["winner"], accounts["shortfall"].notna()
+    alike = accounts["parameters"].isin(accounts["parameters"][winner]) & judged.isin(
+        judged[winner]
+    )
+    return alike & accounts["tied"] & (judged | (accounts["r2_low"] > 0))
 
 
-def fitted_gaps(distances: Distances) -> dict[str, Pairs]:
-    """How far apart each built-in account puts the pairs, with its weights fitted to them all."""
-    summary = summarise(distances)
-    every = np.ones(len(summary.within), bool)
-    found = predictions(summary.items, ACCOUNTS)
-    return {
-        name: held_out.Family(each).fit(summary.within, every).gaps for name, each in found.items()
-    }
+def fitted_gaps(comparison: Comparison) -> dict[str, Pairs]:
+    """How far apart each built-in account puts the pairs, with its weights fitted to them all.
+
+    Args:
+        comparison: Of the model's states.
+
+    Returns:
+        An RDM for each account.
+
+    Example:
+        >>> gaps = fitted_gaps(Comparison(lm.capture(wm.probes("numerical"))))
+    """
+    observed, found = _observed(comparison), predictions(comparison.distances.items, ACCOUNTS)
+    every = np.ones(len(observed), bool)
+    return {name: held_out.Family(each).fit(observed, every).gaps for name, each in found.items()}
 
 
-def _noise_ceiling(activations: Activations, items: int) -> float:
+def _noise_ceiling(comparison: Comparison) -> float:
     """The reliability of the centroids' RDM, from that of two disjoint halves of the carriers.
 
     An RDM's noise falls with the number of carriers, or with its square, as is assumed.
     """
-    layers = activations.states[primary_layers(activations.n_blocks), :items]
+    if not isinstance(comparison.data, Activations):
+        return np.nan
+    layers = comparison.data.states[comparison.rows, : len(comparison.distances.items)]
     count = layers.shape[2]
     if not (half := count // 2):
         return np.nan
@@ -124,7 +226,7 @@ def _number_lines(distances: Distances) -> tuple[pd.DataFrame, pd.DataFrame]:
     tested, rising = scales(distances.items), axis(distances.items)
     targets, items = np.column_stack(list(tested.values())), np.arange(len(distances.items))
     rows, lines = [], []
-    for layer, gaps in enumerate(distances.euclidean):
+    for layer, gaps in zip(distances.layer_numbers, distances.euclidean, strict=True):
         if not gaps.any():
             continue
         points, index = coordinates(gaps), {"domain": distances.domain, "layer": layer}

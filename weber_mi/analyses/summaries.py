@@ -1,51 +1,101 @@
-"""One RDM for a whole model. Layers are not replications, so the primary ones are averaged."""
+"""A model's RDMs, made ready for the comparison. Layers are not replications: they are averaged."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from scipy.spatial.distance import squareform
+from scipy.linalg import orth
+from scipy.stats import zscore
 
-from weber_mi.core.activations import Distances
-from weber_mi.core.errors import InputError
-from weber_mi.core.layers import primary_layers
+from weber_mi.core.activations import METRICS, Distances
+from weber_mi.core.scales import scales
+from weber_mi.stats.linked import Pairs, Terms
+from weber_mi.stats.scatter import shrink_scatter
 
 FEWEST_ITEMS = 10
 
 
-@dataclass(frozen=True, eq=False)
-class Summary:
-    """`within` is among the digits. `across` is from digits to words if there are any."""
+def mean_rdm(rdms: Terms) -> Pairs:
+    """The mean of several layers' RDMs, each scaled to a mean of one so that none outweighs others.
 
-    items: pd.DataFrame
-    within: Float[np.ndarray, " pair"]
-    across: Float[np.ndarray, " pair"]
-    has_words: bool
+    Args:
+        rdms: A row for each layer.
 
+    Returns:
+        One RDM.
 
-def summarise(distances: Distances) -> Summary:
-    layers, digits = primary_layers(distances.n_blocks), distances.in_digits()
-    if len(np.unique(digits.values)) < FEWEST_ITEMS:
-        raise InputError(f"This needs at least {FEWEST_ITEMS} different magnitudes.")
-    within = across = mean_rdm(digits.cosine[layers])
-    if has_words := len(digits.items) < len(distances.items):
-        across = mean_rdm(np.stack([_across_formats(distances, layer) for layer in layers]))
-    return Summary(digits.items, within, across, has_words)
-
-
-def mean_rdm(rdms: Float[np.ndarray, "layer pair"]) -> Float[np.ndarray, " pair"]:
-    """Each is first scaled to a mean of one, so that no layer outweighs the others."""
+    Example:
+        >>> mean = mean_rdm(np.array([[1.0, 2, 3], [10, 30, 20]]))
+    """
     means = rdms.mean(axis=1, keepdims=True)
     return (rdms / np.where(means > 0, means, 1)).mean(axis=0)
 
 
-def _across_formats(distances: Distances, layer: int) -> Float[np.ndarray, " pair"]:
-    """The cosine distance from "40" to "seventy" and from "70" to "forty", each format centred."""
-    n = len(distances.items) // 2
-    squares = squareform(distances.euclidean[layer]).reshape(2, n, 2, n) ** 2
-    squares = squares - squares.mean(axis=1, keepdims=True)
-    products = -(squares - squares.mean(axis=3, keepdims=True)) / 2
-    lengths = np.sqrt(np.einsum("fifi->fi", products).clip(1e-30))
-    cosines = products[0, :, 1] / np.outer(*lengths)
-    return squareform(1 - (cosines + cosines.T) / 2, checks=False)
+def tamed(squares: Iterable[Pairs], items: pd.DataFrame) -> Terms:
+    """RDMs in which no massive direction that is unrelated to magnitude can hide the code.
+
+    Args:
+        squares: RDMs of cosine distances, or of squared Euclidean ones.
+        items: Their items.
+
+    Returns:
+        A row for each RDM.
+
+    Example:
+        >>> data = lm.capture(wm.probes("numerical")).distances()
+        >>> rdms = tamed(data.cosine, data.items)
+    """
+    kinds = (
+        items.reindex(columns=["unit", "format"], fill_value="")
+        .fillna("")
+        .groupby(["unit", "format"])
+    )
+    terms = []
+    for rows in kinds.indices.values():
+        curves = _smooth_curves(items.iloc[rows])
+        terms.append(np.zeros((len(items), curves.shape[1])))
+        terms[-1][rows] = curves
+    explained = orth(np.hstack(terms))
+    return np.stack([shrink_scatter(each, explained) for each in squares])
+
+
+def _smooth_curves(items: pd.DataFrame) -> Float[np.ndarray, "item curve"]:
+    """Functions of magnitude that a code in one unit and format may follow: more for more items."""
+    place = 2 * items["value"].rank(pct=True).to_numpy() - 1
+    curves = [place**0, *(zscore(scale) for scale in scales(items).values() if np.ptp(scale))]
+    curves += [place**power for power in range(1, 5)]
+    return np.column_stack(curves[: 1 + len(items) // 4])
+
+
+def by_metric(distances: Distances) -> Float[np.ndarray, "metric layer pair"]:
+    """The cosine and the squared Euclidean distances, in both of which independent codes add up.
+
+    Args:
+        distances: Of items in one format.
+
+    Returns:
+        The `tamed` RDMs, in the order of `METRICS`.
+
+    Example:
+        >>> cosine, euclidean = by_metric(lm.capture(wm.probes("numerical")).distances())
+    """
+    squares = {"cosine": distances.cosine, "euclidean": distances.euclidean**2}
+    return np.stack([tamed(squares[metric], distances.items) for metric in METRICS])
+
+
+def layer_text(layers: Sequence[int]) -> str:
+    """Layer numbers with their runs joined.
+
+    Args:
+        layers: In rising order.
+
+    Returns:
+        A text for a table.
+
+    Example:
+        >>> layer_text([0, 1, 2, 5])
+        '0-2, 5'
+    """
+    runs = np.split(np.array(layers), np.flatnonzero(np.diff(layers) != 1) + 1)
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)

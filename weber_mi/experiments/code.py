@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from weber_mi.analyses.answer import answer_table
-from weber_mi.analyses.code_questions import TWINS, judge_code
-from weber_mi.analyses.rivals import fitted_gaps, joint_winners, rivals
+from weber_mi.analyses.code_questions import TWINS, judge_code, judge_comparison
+from weber_mi.analyses.comparison import Comparison
+from weber_mi.analyses.rivals import compared_rivals, fitted_gaps, joint_winners
+from weber_mi.analyses.robustness import robustness
 from weber_mi.analyses.summaries import FEWEST_ITEMS
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.layers import primary_layers
 from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.experiments.paper import listed_probes
-from weber_mi.figures import style
 from weber_mi.figures.cells import with_interval
+from weber_mi.figures.code import fixed_step_figure, rivals_figure, robustness_figure
 from weber_mi.figures.explorer import packed_distances
 from weber_mi.files.counts import read_counts
 from weber_mi.hooks.kinds import require_decoder
@@ -60,15 +60,16 @@ def measure(run: Run) -> Iterator[Measurement]:
         design = probes(domain, dense=bool(domain.dense), quick=settings.quick, seed=settings.seed)
         if domain.dense:
             yield Measurement(Key("activations", name, "dense"), capture, {"probes": design})
-        yield _frequencies(design, settings)
+        digits = design.in_digits()
+        yield _frequencies(digits, settings)
         for twin in range(1, TWINS + 1):
             key = Key("distances", name, "twins", twin)
-            yield Measurement(key, distances, {"probes": design}, twin=settings.seed + twin)
+            yield Measurement(key, distances, {"probes": digits}, twin=settings.seed + twin)
 
 
 def _frequencies(design: Probes, settings: Settings) -> Measurement:
     key = Key("scores", design.domain, "dense_frequency")
-    items = design.items.drop_duplicates("value")[["text", "value"]]
+    items = design.items[["text", "value"]]
     if settings.counts and design.domain == "numerical":
         counts = read_counts(Path(settings.counts), settings.tables)
         mentions = counts[items["value"].astype(int) - 1]
@@ -88,13 +89,18 @@ def _of_domain(run: Run, domain: str) -> Tables:
     twins = run.names(f"distances/{domain}/twins")
     if run.settings.specs[domain].dense and Key("activations", domain, "dense") not in run:
         twins = []
-    answers, support = judge_code(data, (run[name] for name in twins))
+    if len(set(data.values)) < FEWEST_ITEMS:
+        return {"code_verdicts": answer_table(domain, judge_code(data, ()).answers)}
+    comparison = Comparison(data)
+    answers, support = judge_comparison(comparison, (run[name] for name in twins))
     found = {"code_verdicts": answer_table(domain, answers), **support}
-    if len(set(data.values)) >= FEWEST_ITEMS:
-        found |= rivals(data).tables()
-        found["accounts"] = found["accounts"].assign(joint_winner=joint_winners(found["accounts"]))
-        in_digits = data.distances().in_digits()
-        found["explorer"] = packed_distances(in_digits, fitted_gaps(in_digits))
+    found |= compared_rivals(comparison, {}).tables()
+    accounts = found["accounts"]
+    place = accounts.columns.get_loc("noise_ceiling") + 1
+    accounts.insert(place, "joint_winner", joint_winners(accounts))
+    found["explorer"] = packed_distances(comparison.distances, fitted_gaps(comparison))
+    if answers["compressive"].measure:
+        found["robustness"] = robustness(comparison)
     return found
 
 
@@ -104,8 +110,8 @@ def _judged(run: Run, domain: str) -> Activations | Distances | None:
         return None
     data = run.representations(found[0])
     if (key := Key("scores", domain, "dense_frequency")) in run:
-        known = run[key].table.set_index("value")["frequency"]
-        data = replace(data, items=data.items.assign(frequency=data.items["value"].map(known)))
+        known = run[key].table.drop_duplicates("text").set_index("text")["frequency"]
+        data = replace(data, items=data.items.assign(frequency=data.items["text"].map(known)))
     return data
 
 
@@ -117,11 +123,15 @@ def findings(tables: Tables) -> Iterator[Finding]:
         short, detail = "none", "No account clearly predicts the held-out distances."
         for index, row in table[table["winner"]].iterrows():
             short = " or ".join(names[table["joint_winner"]])
-            detail = f"The R² of {names[index]} is {Estimate.of(row, 'r2'):z.2f}"
+            detail = f"Alone, {names[index]} has a held-out R² of {Estimate.of(row, 'r2'):z.2f}"
             ceiling = row["noise_ceiling"]
             detail += f", of a possible {ceiling:.2f}." if ceiling > 0 else "."
-            if tied := ", ".join(names[table["tied"] & ~table["winner"]]):
+            scale = table["shortfall"].notna()
+            alike = table["tied"] & ~table["winner"] & (scale == scale[index])
+            if tied := ", ".join(names[alike]):
                 detail += f" It can't be told from: {tied}."
+            if not scale[index] and scale.any():
+                detail += f" With that controlled, the best scale is {names[scale].iloc[0]}."
         yield Finding("Which account best predicts held-out distances?", domain, short, detail)
 
 
@@ -142,73 +152,19 @@ def facts(run: Run) -> dict[str, str]:
 
 
 def _accounts_shown(accounts: pd.DataFrame) -> pd.DataFrame:
-    names = accounts["account"].str.replace("_", " ")
-    table = accounts.assign(cell=with_interval(accounts.round(2), "r2"), account=names)
-    wide = table.pivot(index="account", columns="domain", values="cell")
-    return wide.loc[table["account"].unique(), table["domain"].unique()].reset_index()
-
-
-def account_scores(ax: Axes, accounts: pd.DataFrame) -> Axes:
-    best = joint_winners(accounts)
-    mark = np.where(best, " (wins)" if best.sum() == 1 else " (tied)", "")
-    names = accounts["account"].str.replace("_", " ") + mark
-    style.forest(ax, accounts, "r2", list(names))
-    ax.plot(
-        accounts["unique"], range(len(accounts)), "|", color=style.ORANGE, label="unique R²", ms=7
+    """Each domain's scales in the verdicts' order, and its best other account."""
+    scale = accounts["shortfall"].notna()
+    shown = accounts[scale | ~accounts["domain"].where(~scale).duplicated()]
+    return pd.DataFrame(
+        {
+            "domain": shown["domain"],
+            "account": shown["account"].str.replace("_", " "),
+            "standing": np.select([shown["winner"], shown["tied"]], ["wins", "tied"], "beaten"),
+            "held-out R², alone": with_interval(shown.round(2), "r2"),
+            "partial R²": shown["partial_r2"].round(2),
+            "shortfall": shown["shortfall"].round(2),
+        }
     )
-    if pd.notna(ceiling := accounts["noise_ceiling"].iloc[0]):
-        ax.axvline(ceiling, color=style.GREY, linewidth=0.8, linestyle="--", label="noise ceiling")
-    ax.set(xlabel="held-out R²", xlim=(-0.1, 1.02))
-    ax.tick_params(axis="y", labelsize=8)
-    return ax
-
-
-def readouts_by_layer(ax: Axes, readouts: pd.DataFrame) -> Axes:
-    for index, (method, part) in enumerate(readouts.groupby("method", sort=False)):
-        for scale, line in part.groupby("scale", sort=False):
-            look = {
-                "color": style.COLOURS[index + 2],
-                "linestyle": {"log": "-", "linear": "--", "logit": ":"}[scale],
-                "label": f"{method}, {scale}",
-            }
-            style.band(ax, line, "layer", "r2", **look)
-    style.layer_axis(ax)
-    ax.set(ylabel="held-out R²", ylim=(-0.1, 1.02), title="reading the magnitude out")
-    return ax
-
-
-def number_line(ax: Axes, line: pd.DataFrame) -> Axes:
-    layer = int(np.median(primary_layers(line["layer"].max())))
-    points = line[line["layer"] == layer]
-    ax.scatter(points["value"], points["pc1"], s=8, color=style.BLUE, linewidths=0)
-    style.magnitude_axis(ax, points["value"])
-    ax.set(ylabel="first principal component", title=f"layer {layer}")
-    return ax
-
-
-@style.applied()
-def rivals_figure(tables: Tables) -> style.Figure:
-    domains = tables["accounts"]["domain"].unique()
-    figure, axes = style.grid("Rival accounts, on held-out magnitudes", len(domains), 3)
-    for domain, (left, middle, right) in zip(domains, axes, strict=True):
-        account_scores(left, rows(tables, "accounts", domain=domain))
-        left.set_title(domain, fontweight="bold")
-        readouts_by_layer(middle, rows(tables, "readouts", domain=domain))
-        number_line(right, rows(tables, "number_line", domain=domain))
-    return style.legend_below(figure)
-
-
-@style.applied()
-def fixed_step_figure(tables: Tables) -> style.Figure:
-    tests = tables["fixed_step"]
-    figure, axes = style.flow("Precision per unit of magnitude, over a fixed step", len(tests))
-    for ax, test in zip(axes, tests.itertuples(), strict=True):
-        steps = rows(tables, "fixed_step_precision", domain=test.domain)
-        ax.plot(steps["midpoint"], steps["distance_per_unit"], linestyle="", **style.series(0))
-        found = "falls" if test.falls else "no clear fall"
-        ax.set(title=f"{test.domain}, step {test.step:g}: {found}", ylim=(0, None))
-        ax.set(xlabel="magnitude", ylabel="distance per unit")
-    return figure
 
 
 EXPERIMENT = Experiment(
@@ -226,6 +182,9 @@ EXPERIMENT = Experiment(
         "fixed_step",
         "fixed_step_precision",
         "explorer",
+        "scales",
+        "scale_line",
+        "robustness",
     ),
     findings=findings,
     cautions=cautions,
@@ -233,20 +192,30 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "Rival accounts",
-            "Each account is fitted to the mean distances of the primary layers on half the "
-            "magnitudes, and scored on the other half. The winner is the simplest one that the "
-            "best doesn't clearly beat. Unique R² is what a mixture of all the accounts loses "
-            "without this one. The middle panels read held-out magnitudes with a ridge probe, and "
-            "from the first PCA and PLS axes.",
+            "Held-out R² is each account's alone, fitted on half the magnitudes and scored on the "
+            "rest. The scales are ranked as the verdicts rank them: within units, with all the "
+            "other accounts controlled. Partial R² is a scale's share of what those leave, and its "
+            "shortfall is how much of the best scale's share it misses. The winner is the simplest "
+            "account that nothing clearly beats. The middle panels read held-out magnitudes with "
+            "a ridge probe, and from the first PCA and PLS axes.",
             table="accounts",
             show=_accounts_shown,
             draw=rivals_figure,
             figure="rivals",
         ),
         Section(
+            "How far the exponent depends on our choices",
+            "Each row changes one choice in the verdicts' analysis. An exponent of 1 is a straight "
+            "line and 0 the log. An analysis that finds no order has no row.",
+            table="robustness",
+            show=None,
+            draw=robustness_figure,
+        ),
+        Section(
             "Precision per unit of magnitude",
             "The distance between magnitudes that lie a fixed step apart. It falls under a log "
-            "code, and is flat under a linear one. r is its correlation with the step's log ratio.",
+            "code, and is flat under a linear one. r is its rank correlation with the step's log "
+            "ratio, and a fall must stay significant without any one step.",
             table="fixed_step",
             show=lambda table: table.drop(columns="p"),
             draw=fixed_step_figure,

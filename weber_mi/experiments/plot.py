@@ -2,14 +2,15 @@
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Result
-from weber_mi.experiments import causal, choices, code, heads, verdicts
+from weber_mi.experiments import causal, choices, heads, verdicts
 from weber_mi.experiments.paper import behaviour, geometry, precision, steering
+from weber_mi.figures.code import rivals_figure
 from weber_mi.figures.style import Figure
 
 # By the name of a result's first table.
 _FIGURES = {
     "verdicts": verdicts.verdicts_figure,
-    "accounts": code.rivals_figure,
+    "accounts": rivals_figure,
     "shifts": causal.shifts_figure,
     "heads": heads.patching_figure,
     "patching": heads.patching_figure,

@@ -10,7 +10,7 @@ import torch
 from scipy.stats import spearmanr
 from transformers import AutoModelForCausalLM
 
-from weber_mi.analyses.code_questions import TWINS
+from weber_mi.analyses.code_questions import FEWEST_TWINS
 from weber_mi.analyses.paper.behaviour import behaviour
 from weber_mi.analyses.paper.geometry import geometry
 from weber_mi.analyses.verdicts import verdicts
@@ -103,8 +103,8 @@ def _published(lm: LanguageModel) -> Iterator[Check]:
 
 
 def _negative_control(lm: LanguageModel) -> Iterator[Check]:
-    design, twins = probes("numerical", dense=True, quick=True), []
-    for seed in range(TWINS + 1):
+    design, twins = probes("numerical", dense=True, quick=True).in_digits(), []
+    for seed in range(FEWEST_TWINS + 1):
         twin = load("gpt2", device=lm.executor.device, untrained=seed)
         twins.append(twin.capture(design).distances())
     status = behaviour(twin.choose(_years())).status

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from weber_mi.analyses.answer import QUESTIONS, UNMEASURED, answer_table
-from weber_mi.analyses.code_questions import TOLERANCE
+from weber_mi.analyses.comparison import TOLERANCE
 from weber_mi.core.tables import Tables, rows
 from weber_mi.experiments import causal, choices, code
 from weber_mi.figures import style

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from scipy.interpolate import CubicSpline
 from scipy.optimize import minimize
 
-from weber_mi.analyses.accounts import surface
+from weber_mi.analyses.accounts import spelling
 from weber_mi.analyses.ratio import ratio_tables
 from weber_mi.core.activations import Distances
 from weber_mi.core.estimate import Estimate
@@ -48,7 +48,7 @@ class CodeFit:
         self.cosine = distances.cosine[:, pairs_among(kept)]
         self.headline = int(distances.items["n_tokens"].max() > 1)
         """The first layer that can hold the whole number: digits need a block to be joined."""
-        self.beyond = PartialRegression(surface(distances.items[kept]))
+        self.beyond = PartialRegression(spelling(distances.items[kept]))
 
     def table(self, layers: Iterable[int] | None = None) -> pd.DataFrame:
         """A row for each layer. No scale is fitted unless the order is clear."""
@@ -58,7 +58,7 @@ class CodeFit:
             order = self.beyond.order(observed, differences(self.values))
             exponent = power = Estimate.refused("the code is not ordered")
             if ordered := order.low > WEAKEST_ORDER:
-                exponent, power = self.beyond.exponent(observed, self.values), self._power(observed)
+                exponent, power = self._exponent(observed), self._power(observed)
             straight = fit_power(observed[None], self.values, FREE_BOUNDS).exponent[0]
             rows.append(
                 {"layer": layer, "headline": layer == self.headline, "items": len(self.values)}
@@ -97,6 +97,9 @@ class CodeFit:
             line = np.interp(knots, NUMBERS, self.prior.line(power))
             predicted[name.replace(" ", "_")] = (line - line[0]) / np.ptp(line)
         return pd.DataFrame({"value": knots, "place": places(best.x), **predicted})
+
+    def _exponent(self, observed: Pairs) -> Estimate:
+        return self.beyond.exponents(observed[None], self.values)[0]
 
     def _power(self, observed: Pairs) -> Estimate:
         if not np.ptp(self.prior.density):

@@ -9,9 +9,8 @@ from jaxtyping import Bool, Float
 from scipy.optimize import nnls
 
 from weber_mi.stats.jackknife import pairs_among, sums_without_each
-from weber_mi.stats.linked import Pairs, Samples, link
+from weber_mi.stats.linked import Pairs, Terms, link
 
-Terms = Float[np.ndarray, "term pair"]
 Mask = Bool[np.ndarray, " pair"]
 _GROUPS, _FOLDS = 4, 5
 _ALPHAS = np.logspace(-6, 2, 17)
@@ -47,7 +46,10 @@ class Family:
             gaps = terms[0] if len(terms) == 1 else _weights(terms, observed, seen) @ terms
             curves = self.links[label] if len(terms) == 1 else link(gaps)
             rising = _weights(curves, observed, seen) @ curves
-            fits.append(Fitted(label, gaps, rising + (observed - rising)[seen].mean()))
+            # A held-out magnitude may lie far beyond the others, where the link says nothing.
+            rising = rising.clip(max=rising[seen].max())
+            rising += (observed - rising)[seen].mean()
+            fits.append(Fitted(label, gaps, rising))
         return min(fits, key=lambda fit: ((observed - fit.predicted)[seen] ** 2).sum())
 
 
@@ -56,14 +58,29 @@ def together(predictions: Terms, observed: Pairs, seen: Mask) -> Float[np.ndarra
     gram, cross = _products(predictions, observed, seen)
     kept = np.vstack([np.ones(len(gram)), 1 - np.eye(len(gram))])
     mixed = np.array([_solve(gram * k * k[:, None], cross * k) for k in kept]) @ predictions
-    return mixed + (observed - mixed)[:, seen].mean(axis=1, keepdims=True)
+    mixed += (observed - mixed)[:, seen].mean(axis=1, keepdims=True)
+    return mixed.clip(observed[seen].min(), observed[seen].max())
 
 
-def explained(observed: Pairs, predicted: Terms) -> Float[np.ndarray, "sample term"]:
-    """R2, as the samples of a jackknife over stimuli."""
-    errors = sums_without_each((observed - predicted) ** 2)
-    total: Samples = sums_without_each((observed - observed.mean())[None] ** 2)
-    return 1 - errors / total
+def explained(
+    observed: Pairs, predicted: Terms, baseline: Pairs
+) -> Float[np.ndarray, "sample term"]:
+    """The out-of-sample R², as the samples of a jackknife over stimuli.
+
+    Args:
+        observed: An RDM.
+        predicted: A row of held-out predictions for each account.
+        baseline: The held-out prediction of no account: the mean of the pairs that were fitted.
+
+    Returns:
+        Each account's R² on all the items, and then without each of them.
+
+    Example:
+        >>> observed = np.arange(6.0)
+        >>> r2 = explained(observed, observed[None] + 0.1, np.full(6, 2.5))
+    """
+    errors = sums_without_each((observed - np.vstack([baseline, predicted])) ** 2)
+    return 1 - errors[:, 1:] / errors[:, :1]
 
 
 def readouts(

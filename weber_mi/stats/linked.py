@@ -4,88 +4,276 @@ Distances saturate, and a straight line through them would bend the scale to mak
 statistic comes as the samples of a jackknife over stimuli, so that differences have intervals too.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.interpolate import CubicSpline
+from scipy.sparse import csr_array
 from scipy.spatial.distance import num_obs_y
 from scipy.special import boxcox
 from scipy.stats import gmean
 
 from weber_mi.core.estimate import Estimate
-from weber_mi.stats.jackknife import estimate, sums_without_each, without_offsets
-from weber_mi.stats.scaling import FREE_BOUNDS, differences, span
+from weber_mi.stats.jackknife import estimate
+from weber_mi.stats.scaling import FREE_BOUNDS
 
 Pairs = Float[np.ndarray, " pair"]
+Terms = Float[np.ndarray, "term pair"]
+Scale = Float[np.ndarray, " item"]
 Samples = Float[np.ndarray, " sample"]
+"""A statistic of all the items, followed by that statistic without each of them."""
 _KNOTS = (0.05, 0.25, 0.6)
+_GRID, _STEPS, _NUDGE = 16, 4, 1e-5
 
 
-def link(gaps: Pairs) -> Float[np.ndarray, "term pair"]:
-    """Rising curves: a parabola, a line, and three that level off at quantiles of the gaps."""
-    x = gaps / (gaps.max() or 1)
-    apart = x[x > 0] if x.any() else np.ones(1)
-    knots = np.quantile(apart[:: len(apart) // 2000 + 1], _KNOTS)[:, None]
+def link(gaps: Pairs, like: Pairs | None = None) -> Terms:
+    """Rising curves: a parabola, a line, and three that level off at quantiles of the gaps.
+
+    Args:
+        gaps: How far apart a scale puts each pair.
+        like: The gaps that set the curves' shapes, if they are not these.
+
+    Returns:
+        A row for each curve. A weighted sum of them turns gaps into distances.
+
+    Example:
+        >>> curves = link(np.arange(10.0))
+    """
+    like = gaps if like is None else like
+    top = like.max() or 1
+    apart = like[like > 0] / top if like.any() else np.ones(1)
+    x, knots = gaps / top, np.quantile(apart[:: len(apart) // 1000 + 1], _KNOTS)[:, None]
     return np.vstack([x**2, x, x / (x + knots)])
 
 
+class FreeScale(NamedTuple):
+    """A fitted smooth scale, and where each item would go if it alone were free to move."""
+
+    smooth: Scale
+    own: Scale
+
+
 class PartialRegression:
-    """Statistics of what is left of an RDM after the covariates and an offset for each item.
+    """Statistics of what is left of RDMs after the covariates and an offset for each item.
 
     In real models, items that lie far from all the others make about half of the noise.
+
+    Args:
+        covariates: Each one's distance for every pair, in the order of an RDM.
+        groups: A number for each item. Only pairs within a group are then used, each group has a
+            link of its own, and an item whose number is negative is left out.
+
+    Example:
+        >>> covariate, observed, predicted = np.random.default_rng(0).random((3, 66))
+        >>> r = PartialRegression(covariate[None]).order(observed, predicted)
     """
 
-    def __init__(self, covariates: Float[np.ndarray, "term pair"]) -> None:
-        self._basis = span(without_offsets(covariates).round(9))
+    def __init__(self, covariates: Terms, groups: Int[np.ndarray, " item"] | None = None) -> None:
+        count = num_obs_y(np.empty(covariates.shape[1]))
+        groups = np.zeros(count, int) if groups is None else groups
+        first, second = np.triu_indices(count, 1)
+        (used,) = ((groups[first] == groups[second]) & (groups[first] >= 0)).nonzero()
+        self._used = used[np.argsort(groups[first[used]], kind="stable")]
+        self._first, self._second = first[self._used], second[self._used]
+        ends = np.unique(groups[self._first], return_counts=True)[1].cumsum()
+        self._blocks = [slice(*each) for each in zip([0, *ends], ends, strict=False)]
+        places = np.r_[self._first, self._second], np.tile(np.arange(len(used)), 2)
+        self._members = csr_array((np.ones(2 * len(used)), places), shape=(count, len(used)))
+        shared = (self._members @ self._members.T).toarray()
+        self._offsets = np.linalg.pinv(shared, 1e-10, hermitian=True)
+        self._basis = np.empty((0, len(used)))
+        self._basis = self._orthonormal(covariates[:, self._used])
+        self._free = len(used) - np.count_nonzero(shared.diagonal()) - len(self._basis)
 
     def spare(self, predicted: Pairs) -> int:
         """The degrees of freedom left to test a prediction: none, if nothing is left of it."""
-        left = self._residuals(predicted[None])[0]
-        free = len(left) - num_obs_y(left) - self._basis.shape[1]
-        return int(free) if left @ left > 1e-12 * (predicted @ predicted) else 0
+        return int(self._free) * len(self._orthonormal(predicted[None, self._used]))
 
     def order(
         self, observed: Pairs, predicted: Pairs, strata: Int[np.ndarray, " item"] | None = None
     ) -> Estimate:
         """The partial correlation. It is zero if nothing but rounding is left of either."""
-        given = np.stack([observed, predicted])
-        y, x = left = self._residuals(given)
-        if ((left**2).sum(axis=1) <= 1e-12 * (given**2).sum(axis=1)).any():
+        return self.best_order(observed[None], predicted[None], strata)
+
+    def best_order(
+        self, observed: Terms, predicted: Terms, strata: Int[np.ndarray, " item"] | None = None
+    ) -> Estimate:
+        """The largest partial correlation of any of the RDMs with any of the predictions."""
+        ys, xs = (self._directions(each[:, self._used]) for each in (observed, predicted))
+        if not (len(ys) and len(xs)):
             return Estimate(0.0, 0.0, 0.0)
-        xy, xx, yy = sums_without_each(np.stack([x * y, x * x, y * y])).T
-        r, x, y = xy / np.sqrt(xx * yy), x / np.sqrt(xx[0]), y / np.sqrt(yy[0])
-        return estimate(
-            r, by_pairs=((x * y - r[0] * (x * x + y * y) / 2) ** 2).sum(), strata=strata
-        )
+        row, column = np.unravel_index((ys @ xs.T).argmax(), (len(ys), len(xs)))
+        y, x = ys[row], xs[column]
+        xy, xx, yy = self._sums(np.stack([x * y, x * x, y * y]))
+        r = xy / np.sqrt(xx * yy + 1e-300)
+        by_pairs = ((x * y - r[0] * (x * x + y * y) / 2) ** 2).sum()
+        return estimate(r, by_pairs=by_pairs, strata=strata)
 
-    def misfit(self, observed: Pairs, scale: Float[np.ndarray, " item"]) -> Samples:
-        """The squared error that this scale leaves, through the link."""
-        left = self._residuals(np.vstack([observed, link(differences(scale))]))
-        # Orthogonal terms keep the small systems well conditioned.
-        sizes, axes = np.linalg.eigh(left[1:] @ left[1:].T)
-        left[1:] = (axes / np.sqrt(sizes.clip(0) + 1e-12)).T @ left[1:]
-        row, column = np.triu_indices(len(left))
-        sums = sums_without_each(left[row] * left[column])
-        gram = np.empty((len(sums), len(left), len(left)))
-        gram[:, row, column] = gram[:, column, row] = sums
-        cross = gram[:, 1:, :1]
-        weights = np.linalg.solve(gram[:, 1:, 1:] + 1e-9 * np.eye(len(left) - 1), cross)
-        return (gram[:, 0, 0] - (weights * cross).sum(axis=(1, 2))).clip(1e-12)
+    def products(self, observed: Terms, predicted: Pairs) -> Float[np.ndarray, "term sample"]:
+        """Each RDM's partial covariance with a prediction, up to a factor that they share."""
+        left = self._residuals(np.vstack([predicted, observed])[:, self._used])
+        return self._sums(left[1:] * left[0])
 
-    def exponent(self, observed: Pairs, values: Float[np.ndarray, " item"]) -> Estimate:
-        """Of the Box-Cox scale that fits best: 1 is linear, 0.5 the square root and 0 the log."""
-        coarse, fine = np.linspace(*FREE_BOUNDS, 25), np.linspace(*FREE_BOUNDS, 6001)
-        fits = [self.misfit(observed, boxcox(values / gmean(values), each)) for each in coarse]
-        best = fine[CubicSpline(coarse, fits)(fine).argmin(axis=0)]
-        if best[0] in FREE_BOUNDS:
-            return Estimate(float(best[0]), status="at_bound", reason="at the end of the search")
-        return estimate(best)
+    def misfit(
+        self, observed: Float[np.ndarray, "*rdm pair"], scale: Scale | None
+    ) -> Float[np.ndarray, "*rdm sample"]:
+        """The squared error that a scale leaves through the link, or that no scale leaves."""
+        return self._misfit(self._left(observed), scale).reshape(*observed.shape[:-1], -1)
 
-    def _residuals(self, x: Float[np.ndarray, "term pair"]) -> Float[np.ndarray, "term pair"]:
-        x = without_offsets(x)
-        return x - x @ self._basis @ self._basis.T
+    def predict(self, observed: Pairs, scale: Scale) -> Pairs:
+        """The distances that a scale gives through its fitted link. Unused pairs get zero."""
+        curves, found = self._link(self._gaps(scale)), np.zeros(len(observed))
+        found[self._used] = _weights(self._residuals(curves), self._left(observed)[0]) @ curves
+        return found
+
+    def profile(
+        self, observed: Terms, family: Callable[[float], Scale], bounds: tuple[float, float]
+    ) -> list[Estimate]:
+        """For each RDM, the parameter whose scale in the `family` fits best."""
+        coarse, fine = np.linspace(*bounds, _GRID), np.linspace(*bounds, 1501)
+        left = self._left(observed)
+        fits = np.stack([self._misfit(left, family(each)) for each in coarse], axis=1)
+        found = []
+        for each in fits:
+            best = _minima(fine, CubicSpline(coarse, each)(fine))
+            interval = estimate(best)
+            if best[0] in bounds:
+                interval = replace(interval, status="at_bound", reason="at the end of the search")
+            found.append(interval)
+        return found
+
+    def exponents(self, observed: Terms, values: Scale) -> list[Estimate]:
+        """Of the Box-Cox scale that fits each RDM: 1 is linear, 0.5 the root and 0 the log."""
+        return self.profile(observed, lambda power: power_scale(values, power), FREE_BOUNDS)
+
+    def free_scale(
+        self, observed: Pairs, start: Scale, bends: Float[np.ndarray, "bend item"]
+    ) -> FreeScale:
+        """The scale that fits best when any mixture of `bends` may be added to the `start`."""
+        left, scale = self._left(observed), start / start.std()
+        error = self._misfit(left, scale)[0, 0]
+        for _ in range(_STEPS):
+            curves, slopes, rest = self._linearised(left[0], scale)
+            moves = self._residuals(slopes * (bends[:, self._first] - bends[:, self._second]))
+            # Gauss-Newton, with the link's weights free to follow.
+            step = _weights(np.vstack([moves, curves]), rest)[: len(bends)] @ bends
+            for share in (1, 0.4, 0.1):
+                if (found := self._misfit(left, scale + share * step)[0, 0]) < error:
+                    scale, error = scale + share * step, found
+                    break
+            else:
+                break
+        _, slopes, rest = self._linearised(left[0], scale)
+        return FreeScale(scale, scale + self._own_steps(slopes, rest))
+
+    def _own_steps(self, slopes: Pairs, rest: Pairs) -> Scale:
+        """Each item's Gauss-Newton step, with its offset free to follow."""
+        count = self._members.shape[0]
+        items, signed = np.r_[self._first, self._second], np.r_[slopes, -slopes]
+        means = np.bincount(items, signed, count) / np.bincount(items, minlength=count).clip(1)
+        signed = signed - means[items]
+        pull = np.bincount(items, signed * np.tile(rest, 2), count)
+        return pull / (np.bincount(items, signed**2, count) + 1e-300)
+
+    def _linearised(self, left: Pairs, scale: Scale) -> tuple[Terms, Pairs, Pairs]:
+        """The link's curves, the fit's slope on each pair's first item, and what it leaves."""
+        signed = scale[self._first] - scale[self._second]
+        gaps = abs(signed)
+        raw = self._link(gaps)
+        curves = self._residuals(raw)
+        weights = _weights(curves, left)
+        slopes = weights @ (self._link(gaps + _NUDGE, gaps) - raw) / _NUDGE
+        return curves, slopes * np.sign(signed), left - weights @ curves
+
+    def _misfit(self, left: Terms, scale: Scale | None) -> Float[np.ndarray, "rdm sample"]:
+        if scale is not None:
+            curves = self._orthonormal(self._link(self._gaps(scale)))
+            left = left - left @ curves.T @ curves
+        # Refitting without an item would change its sum only in the second order.
+        return self._sums(left**2).clip(1e-12)
+
+    def _gaps(self, scale: Scale) -> Pairs:
+        return abs(scale[self._first] - scale[self._second])
+
+    def _link(self, gaps: Pairs, like: Pairs | None = None) -> Terms:
+        curves = np.zeros((len(self._blocks), 2 + len(_KNOTS), len(gaps)))
+        for group, block in enumerate(self._blocks):
+            curves[group, :, block] = link(gaps[block], None if like is None else like[block])
+        return curves.reshape(-1, len(gaps))
+
+    def _left(self, observed: Float[np.ndarray, "*rdm pair"]) -> Terms:
+        return self._residuals(np.atleast_2d(observed)[:, self._used])
+
+    def _residuals(self, x: Terms) -> Terms:
+        offsets = (self._members @ x.T).T @ self._offsets
+        x = x - offsets.take(self._first, axis=1) - offsets.take(self._second, axis=1)
+        return x - x @ self._basis.T @ self._basis
+
+    def _directions(self, x: Terms) -> Terms:
+        """The residuals at length one, without those that are only rounding."""
+        left = self._residuals(x)
+        lengths = np.linalg.norm(left, axis=1)
+        real = lengths > 1e-6 * np.linalg.norm(x, axis=1)
+        return left[real] / lengths[real, None]
+
+    def _orthonormal(self, x: Terms) -> Terms:
+        directions = self._directions(x)
+        sizes, axes = np.linalg.eigh(directions @ directions.T)
+        real = sizes > 1e-9
+        return (axes[:, real] / np.sqrt(sizes[real])).T @ directions
+
+    def _sums(self, x: Terms) -> Float[np.ndarray, "term sample"]:
+        total = x.sum(axis=1, keepdims=True)
+        return np.hstack([total, total - (self._members @ x.T).T])
+
+
+def power_scale(values: Scale, exponent: float) -> Scale:
+    """Box and Cox's scale: the values to a power, which is the log at an exponent of 0.
+
+    Args:
+        values: Magnitudes above zero.
+        exponent: The power.
+
+    Returns:
+        Each value's place on the scale.
+
+    Example:
+        >>> places = power_scale(np.array([1.0, 10, 100]), 0.5)
+    """
+    return boxcox(values / gmean(values), exponent)
 
 
 def gain(misfit: Samples, rival: Samples) -> Estimate:
-    """The share of the rival's error that is removed. It is tested as a likelihood ratio."""
+    """The share of a rival's error that a fit removes. It is tested as a likelihood ratio.
+
+    Args:
+        misfit: The fit's squared error, as the samples of a jackknife.
+        rival: The rival's.
+
+    Returns:
+        The share, with its 95% interval.
+
+    Example:
+        >>> share = gain(np.array([1, 0.9, 0.8, 0.85]), np.array([2, 1.7, 1.8, 1.6]))
+    """
     ratio = estimate(np.log(misfit / rival))
     return Estimate(*(-np.expm1([ratio.value, ratio.high, ratio.low])).tolist())
+
+
+def _weights(terms: Terms, observed: Pairs) -> Float[np.ndarray, " term"]:
+    """Least squares, with next to no weight on a term of which next to nothing is left."""
+    gram = terms @ terms.T
+    ridge = 1e-8 * gram.diagonal() + 1e-14 * gram.trace() + 1e-300
+    return np.linalg.solve(gram + np.diag(ridge), terms @ observed)
+
+
+def _minima(grid: Float[np.ndarray, " x"], curves: Float[np.ndarray, "x sample"]) -> Samples:
+    """Where each curve is least. A parabola refines it: samples differ by less than a step."""
+    best, columns = curves.argmin(axis=0), np.arange(curves.shape[1])
+    inner = best.clip(1, len(grid) - 2)
+    left, centre, right = (curves[inner + i, columns] for i in (-1, 0, 1))
+    shift = (left - right) / (2 * (left - 2 * centre + right).clip(1e-300))
+    return grid[best] + (grid[1] - grid[0]) * np.where(best == inner, shift.clip(-1, 1), 0)

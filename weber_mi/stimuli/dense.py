@@ -1,5 +1,7 @@
 """The dense design: enough magnitudes, irregularly spaced, to tell the accounts of a code apart."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 
@@ -10,13 +12,28 @@ from weber_mi.stimuli.items import bare
 from weber_mi.stimuli.wording import spell
 
 _BARE = Unit(many="")
+_LARGEST_NUMERAL = 100_000
 
 
 def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) -> pd.DataFrame:
-    """Text, value, unit, its `part` (grid, crowd or spread), and its `words`, if it has any.
+    """The magnitudes of a domain's dense design.
 
     Even steps serve a linear scale and log-uniform draws a log one. A crowd of near neighbours
-    tells any smooth scale from list position. A quick design has every second one of each kind.
+    tells any smooth scale from list position. Where two units' ranges would not overlap, some
+    large numerals in the smaller unit ("4700 metres") make them.
+
+    Args:
+        domain: It must have a `dense` table.
+        quick: Keep every second magnitude of each part.
+        seed: Draws the magnitudes.
+
+    Returns:
+        A row for each magnitude, in rising order: `text`, `value`, `unit`, `part` (grid, crowd,
+        overlap or spread) and, if the design has them, `words`.
+
+    Example:
+        >>> from weber_mi.stimuli.domain import get_domain
+        >>> items = dense_items(get_domain("spatial"), quick=True)
     """
     if (design := domain.dense) is None:
         raise InputError(f"The domain {domain.name!r} has no dense design. Give it `dense`.")
@@ -28,7 +45,10 @@ def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) 
     near = range(middle, min(middle + 2 * size, design.high + 1))
     drawn = [(int(n), units[0]) for n in rng.permutation(near) if n * units[0].size not in taken]
     del drawn[size:]
-    crowd = set(drawn)
+    parts = dict.fromkeys(grid, "grid") | dict.fromkeys(drawn, "crowd")
+    overlap = _overlap(design, units, rng)
+    parts |= dict.fromkeys(overlap, "overlap")
+    drawn += overlap
     taken |= {numeral * unit.size for numeral, unit in drawn}
     for _ in range(100 * design.count):
         if len(taken) >= design.count:
@@ -41,16 +61,31 @@ def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) 
     if quick:
         grid, drawn = grid[::2], drawn[::2]
     rows = []
-    for index, (numeral, unit) in enumerate([*grid, *drawn]):
+    for numeral, unit in [*grid, *drawn]:
         text = unit.written(str(numeral))
         words = {"words": text.replace(str(numeral), spell(numeral), 1)} if design.words else {}
         item = {"text": text, "value": numeral * unit.size, "unit": unit.name}
-        part = "grid" if index < len(grid) else "crowd" if (numeral, unit) in crowd else "spread"
-        rows.append(item | {"part": part} | words)
+        rows.append(item | {"part": parts.get((numeral, unit), "spread")} | words)
     table = pd.DataFrame(rows).astype({"value": float}).sort_values("value", ignore_index=True)
     if domain.ends and not table["value"].between(*domain.ends, inclusive="neither").all():
         raise InputError(f"{domain.name}: the dense design leaves the bounds. Narrow its range.")
     return domain.on_scales(table)
+
+
+def _overlap(
+    design: DenseDesign, units: list[Unit], rng: np.random.Generator
+) -> list[tuple[int, Unit]]:
+    """Numerals above `high` that carry a unit over the first decade of the next larger one."""
+    found = []
+    for small, large in pairwise(sorted(units, key=lambda unit: unit.size)):
+        ratio = large.size / small.size
+        start, stop = max(design.high + 1, design.low * ratio), 10 * design.low * ratio
+        if start < stop <= _LARGEST_NUMERAL:
+            drawn = np.exp(rng.uniform(np.log(start), np.log(stop), design.count // 10))
+            # People write three digits at most. A whole number of the larger unit may be taken.
+            numerals = {int(float(f"{each:.3g}")) for each in drawn}
+            found += [(n, small) for n in sorted(numerals) if n % ratio and n > design.high]
+    return found
 
 
 def _units(domain: Domain, design: DenseDesign) -> list[Unit]:

@@ -1,8 +1,9 @@
 """Probe sentences: every magnitude of a domain in every carrier."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 
@@ -13,19 +14,52 @@ from weber_mi.stimuli.domain import PAPER_SEED, Domain, get_domain
 
 @dataclass(frozen=True, eq=False)
 class Probes(Tabular):
-    """A row for each item and carrier, item by item. `sentence[start:end]` is what is read."""
+    """Probe sentences, ready for `lm.capture`.
+
+    Args:
+        table: A row for each item and carrier, item by item. `sentence[start:end]` is what is read.
+        items: A row for each item, with its `text`, `value` and `unit`.
+        domain: The domain's name.
+
+    Example:
+        >>> sentences = wm.probes("numerical").table["sentence"]
+    """
 
     items: pd.DataFrame = field(repr=False)
     domain: str
+
+    def in_digits(self) -> Self:
+        """Without the dense design's number words, which an untrained twin need not be shown.
+
+        Returns:
+            The probes of the other items.
+
+        Example:
+            >>> digits = wm.probes("numerical", dense=True, quick=True).in_digits()
+        """
+        if "format" not in self.items:
+            return self
+        items = self.items[self.items["format"] == "digits"]
+        return replace(self, table=self.table[self.table["item"] < len(items)], items=items)
 
 
 def probes(
     domain: str | Path | Domain, *, dense: bool = False, quick: bool = False, seed: int = PAPER_SEED
 ) -> Probes:
-    """The probe sentences of a domain: "numerical", "temporal", "spatial", "years" or a file.
+    """The probe sentences of a domain: each of its magnitudes in each of its carrier sentences.
 
-    They are the paper's, unless they are `dense`. Those are drawn from the seed and, where the
-    domain has number words, follow again in those. `quick` keeps every second item and carrier.
+    Args:
+        domain: "numerical", "temporal", "spatial", "years", "animals", a file or a `Domain`.
+        dense: Use the dense design, which the verdicts need, rather than the listed items. Where
+            the domain has number words, its magnitudes follow again in those.
+        quick: Keep every second item and carrier of the dense design.
+        seed: Draws the dense design.
+
+    Returns:
+        The probes. Their table has `item`, `carrier`, `text`, `value`, `sentence`, `start`, `end`.
+
+    Example:
+        >>> design = wm.probes("spatial", dense=True, quick=True)
     """
     spec = get_domain(domain)
     if not dense:
@@ -38,7 +72,19 @@ def probes(
 
 
 def cross(name: str, items: pd.DataFrame, carriers: Sequence[str]) -> Probes:
-    """Put each item's text at each carrier's `{x}`, and its slot, if it has one, at `{slot}`."""
+    """Put each item's text at each carrier's `{x}`, and its slot, if it has one, at `{slot}`.
+
+    Args:
+        name: The domain's.
+        items: With `text` and `value`.
+        carriers: The sentences.
+
+    Returns:
+        The probes.
+
+    Example:
+        >>> design = cross("mine", pd.DataFrame({"text": ["4"], "value": [4]}), ["I saw {x}."])
+    """
     rows = []
     for i, item in enumerate(items.to_dict("records")):
         for c, carrier in enumerate(carriers):

@@ -1,0 +1,270 @@
+"""How often the verdicts on the code are right, and their intervals cover, under planted truths.
+
+python benchmarks/calibration_code.py [SIMULATIONS] [full|quick|listed]   docs/calibration.md
+python benchmarks/calibration_code.py noise    the planted noise beside that of GPT-2
+python benchmarks/calibration_code.py MODEL    a real model and one of its twins, at eight seeds
+
+Each simulation draws a new design from its seed.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import rankdata
+
+import weber_mi as wm
+from weber_mi.analyses import planted
+from weber_mi.analyses.accounts import described
+from weber_mi.analyses.code_questions import CODE_QUESTIONS, TWINS, code_answers
+from weber_mi.analyses.comparison import Comparison
+from weber_mi.analyses.order import Design
+from weber_mi.analyses.planted import Features, States, noisy_states, standardised
+from weber_mi.analyses.summaries import by_metric
+
+Row = dict[str, Any]
+Rng = np.random.Generator
+Model = Callable[[pd.DataFrame, Rng], list[States]]
+"""From the items in digits to each layer's states: those of the digits, and perhaps the words'."""
+
+
+class Truth(NamedTuple):
+    """`right` has y, n or - (either may be right) for each of `CODE_QUESTIONS`."""
+
+    right: str
+    model: Model
+    exponent: float | None = None
+    domain: str = "numerical"
+
+
+def of(*codes: planted.PlantedCode, size: float = 1) -> Model:
+    """A model with these codes side by side, each with an SD of `size`."""
+
+    def model(items: pd.DataFrame, rng: Rng) -> list[States]:
+        features = np.hstack([standardised(code(items)) for code in codes])
+        return [noisy_states(size * features, rng)] * 2
+
+    return model
+
+
+def line(scale: Callable[[np.ndarray], np.ndarray], column: str = "value") -> planted.PlantedCode:
+    return lambda items: scale(items[column].to_numpy(float))[:, None]
+
+
+def tuned(items: pd.DataFrame) -> Features:
+    logs = standardised(LOG(items))
+    return np.exp(-((logs - np.linspace(-5, 4, 30)) ** 2) / 2)
+
+
+def unit(items: pd.DataFrame) -> Features:
+    return pd.get_dummies(items["unit"]).to_numpy(float)
+
+
+def from_zero(code: planted.PlantedCode, reach: float) -> Model:
+    """A line that starts at the mean state and is `reach` times as long, so cosine bends it."""
+
+    def model(items: pd.DataFrame, rng: Rng) -> list[States]:
+        places = code(items) - code(items).min()
+        return [noisy_states(places / places.max() * reach * planted.MEAN_LENGTH, rng)] * 2
+
+    return model
+
+
+def with_massive(code: planted.PlantedCode) -> Model:
+    """Three more dimensions, far from zero, that vary five times as much as the code does."""
+
+    def model(items: pd.DataFrame, rng: Rng) -> list[States]:
+        return [np.c_[of(code)(items, rng)[0], rng.normal(30, 5, (len(items), 3))]] * 2
+
+    return model
+
+
+def by_layer(*codes: planted.PlantedCode) -> Model:
+    return lambda items, rng: [of(code)(items, rng)[0] for code in codes]
+
+
+def in_words(strength: float, *, shared: bool = True) -> Model:
+    """A log code in digits, and in words on the same axis or on another."""
+
+    def model(items: pd.DataFrame, rng: Rng) -> list[States]:
+        digits = standardised(LOG(items)) * [1, 0]
+        words = strength * (digits if shared else digits[:, ::-1])
+        return [noisy_states(np.r_[digits, words], rng)] * 2
+
+    return model
+
+
+def one_axis(items: pd.DataFrame) -> Features:
+    """A linear code to which frequency adds, along the same direction."""
+    return standardised(LINEAR(items)) - 0.5 * standardised(FREQUENCY(items))
+
+
+LOG, LINEAR, NONE = line(np.log), line(np.asarray), planted.CODES["noise"]
+FREQUENCY = line(np.asarray, "frequency")
+spatial, temporal = partial(Truth, domain="spatial"), partial(Truth, domain="temporal")
+TRUTHS = {
+    "log": Truth("yyy--", of(LOG), 0),
+    "log, saturating": Truth("yyy--", of(planted.CODES["log"]), 0),
+    "log, as tuning curves": Truth("yyy--", of(tuned), 0),
+    "log, half as strong": Truth("yyy--", of(LOG, size=0.5), 0),
+    "log and frequency": Truth("yyy--", of(LOG, FREQUENCY, size=0.7), 0),
+    "log and a helix's circles": Truth("yyy--", of(LOG, planted.of_account("circles")), 0),
+    "log, with massive dimensions": Truth("yyy--", with_massive(LOG), 0),
+    "log in early layers only": Truth("yyy--", by_layer(LOG, LOG, NONE, NONE, NONE), 0),
+    "power 0.3": Truth("yyn--", of(line(lambda v: v**0.3)), 0.3),
+    "square root": Truth("yyn--", of(line(np.sqrt)), 0.5),
+    "power -0.5": Truth("yyn--", of(line(lambda v: v**-0.5))),
+    "two segments": Truth("yyn--", of(line(lambda v: np.interp(v, [1, 100, 999], [0, 2, 3])))),
+    "n / (n + 50)": Truth("yyn--", of(line(lambda v: v / (v + 50)))),
+    "1 - exp(-n / 150)": Truth("yyn--", of(line(lambda v: -np.expm1(-v / 150)))),
+    "log(n + 20)": Truth("yyn--", of(line(lambda v: np.log(v + 20)))),
+    "log and linear, by layer": Truth("yyn--", by_layer(LOG, LOG, LOG, LINEAR, LINEAR)),
+    "linear": Truth("ynn--", of(LINEAR), 1),
+    "linear, saturating": Truth("ynn--", of(planted.CODES["linear"]), 1),
+    "linear, twice the mean's length": Truth("ynn--", from_zero(LINEAR, 2), 1),
+    "linear, with massive dimensions": Truth("ynn--", with_massive(LINEAR), 1),
+    "linear and frequency": Truth("ynn--", of(LINEAR, FREQUENCY), 1),
+    "linear and frequency, on one axis": Truth("ynn--", of(one_axis)),
+    "linear and digit count": Truth("ynn--", of(LINEAR, planted.CODES["digit_count"]), 1),
+    "helix": Truth("ynn--", of(planted.of_account("helix")), 1),
+    "rank": Truth("ynn--", of(line(rankdata))),
+    "frequency": Truth("nnn--", of(FREQUENCY)),
+    "digit count": Truth("nnn--", of(planted.CODES["digit_count"])),
+    "one-hot digits": Truth("nnn--", of(planted.CODES["digits"])),
+    "leading digit": Truth("nnn--", of(line(np.asarray, "leading"))),
+    "noise": Truth("nnn--", of(NONE)),
+    "log, in words too": Truth("yyy-y", in_words(1)),
+    "log, half as strong in words": Truth("yyy-y", in_words(0.5)),
+    "log, on another axis in words": Truth("yyy-n", in_words(1, shared=False)),
+    "log, none in words": Truth("yyy-n", in_words(0)),
+    "distances: log": spatial("yyyy-", of(LOG), 0),
+    "distances: unit and log numeral": spatial("yyyn-", of(unit, line(np.log, "numeral")), 0),
+    "distances: unit and linear numeral": spatial("ynnn-", of(unit, line(abs, "numeral")), 1),
+    "distances: square root": spatial("yyn--", of(line(np.sqrt)), 0.5),
+    "distances: unit": spatial("nnnn-", of(unit)),
+    "durations: log": temporal("yyyy-", of(LOG), 0),
+    "durations: log and unit": temporal("yyyy-", of(LOG, unit), 0),
+    "durations: log numeral": temporal("yyyn-", of(line(np.log, "numeral")), 0),
+    "durations: unit and linear numeral": temporal("ynnn-", of(unit, line(abs, "numeral")), 1),
+}
+
+
+def drawn_items(domain: str, design: str, rng: Rng, seed: int) -> pd.DataFrame:
+    """A design, with a frequency that falls with the log and is high for round numbers."""
+    dense = design != "listed"
+    items = described(wm.probes(domain, dense=dense, quick=design == "quick", seed=seed).items)
+    numerals = items.groupby("value")["numeral"].transform("first")
+    round_number = (numerals % 5 == 0) * 1.0 + (numerals % 10 == 0) + (numerals % 100 == 0)
+    noise = rng.normal(0, 0.4, len(items))
+    return items.assign(frequency=round_number - 1.3 * np.log(numerals) + noise)
+
+
+def simulate(seed: int, design: str = "full", names: tuple[str, ...] = (*TRUTHS,)) -> Iterator[Row]:
+    """One draw of each truth. The twins are noise, so the controls alone must reject spelling."""
+    rng = np.random.default_rng(seed)
+    truths = {name: TRUTHS[name] for name in names}
+    for domain in dict.fromkeys(each.domain for each in truths.values()):
+        items = drawn_items(domain, design, rng, seed)
+        digits = items[items["format"] == "digits"] if "format" in items else items
+        shared = Design(digits)
+        blanks = [by_metric(planted.plant(NONE, digits, rng)) for _ in range(TWINS)]
+        for name, truth in truths.items():
+            layers = truth.model(digits, rng) if truth.domain == domain else []
+            if not layers or len(layers[0]) > len(items):
+                continue
+            comparison = Comparison(planted.as_distances(layers, items[: len(layers[0])]), shared)
+            answers = code_answers(comparison, [each[:, [0] * len(layers)] for each in blanks])
+            row: Row = {"truth": name} | {q: each.answer for q, each in answers.items()}
+            if truth.exponent is not None and comparison.ordered:
+                exponent = comparison.fits["euclidean"].exponent
+                row["covers"] = float(exponent.low <= truth.exponent <= exponent.high)
+            yield row
+
+
+def rates(rows: list[Row]) -> pd.DataFrame:
+    """A row for each truth and question: what is `right`, and the shares of `yes` and of `no`."""
+    return pd.DataFrame(
+        {"truth": name, "question": question, "right": right}
+        | {answer: (part[question] == answer).mean() for answer in ("yes", "no")}
+        for name, part in pd.DataFrame(rows).groupby("truth", sort=False)
+        for question, right in zip(CODE_QUESTIONS, TRUTHS[str(name)].right, strict=True)
+        if right != "-"
+    )
+
+
+def markdown(table: pd.DataFrame) -> str:
+    lines = [[table.index.name or "", *table.columns], ["---"] * (1 + table.shape[1])]
+    lines += [[name, *row] for name, row in table.fillna("").iterrows()]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) + "\n"
+
+
+def study(simulations: int, design: str) -> None:
+    """Print the percentages of yes and of no, with the right one in bold."""
+    rows = [row for seed in range(simulations) for row in simulate(seed, design)]
+    table, covers = rates(rows), pd.DataFrame(rows).groupby("truth", sort=False)["covers"].mean()
+    forms = {"y": "**{:.0f}** / {:.0f}", "n": "{:.0f} / **{:.0f}**"}
+    table["cell"] = [forms[r.right].format(100 * r.yes, 100 * r.no) for r in table.itertuples()]
+    wide = table.pivot_table("cell", "truth", "question", "first", sort=False)
+    wide = wide.reindex(columns=CODE_QUESTIONS)
+    print(markdown(wide.assign(covers=covers.dropna().map("{:.0%}".format))))
+    true, false = table[table["right"] == "y"], table[table["right"] == "n"]
+    for name, shares in {
+        "power": true["yes"],
+        "false yes": false["yes"],
+        "false no": true["no"],
+        "coverage": covers.dropna(),
+    }.items():
+        print(f"{name}: mean {shares.mean():.1%}, from {shares.min():.0%} to {shares.max():.0%}")
+
+
+def noise_of(data: wm.Distances) -> Row:
+    """The judged layers' cosine distances, and how much of them the log explains."""
+    comparison = Comparison(data)
+    low, high = np.quantile(comparison.distances.cosine[comparison.rows].mean(axis=1), [0, 1])
+    explained = comparison.fits["cosine"].explained("log").value
+    return {"mean cosine distance": f"{low:.2f}-{high:.2f}", "log's partial R²": f"{explained:.2f}"}
+
+
+def real(name: str, seeds: int = 8) -> None:
+    """A quick run's verdicts on numbers at each seed, and those on an untrained twin."""
+    designs = [wm.probes("numerical", dense=True, quick=True, seed=seed) for seed in range(seeds)]
+
+    def measured(lm: wm.LanguageModel, design: wm.Probes) -> wm.Activations:
+        found = lm.capture(design)
+        frequency = lm.score("It was about", [f" {text}." for text in design.items["text"]])[0]
+        return replace(found, items=found.items.assign(frequency=frequency))
+
+    lm = wm.load(name)
+    subjects = {"trained": [measured(lm, design) for design in designs]}
+    lm = wm.load(name, untrained=0)
+    subjects["untrained"] = [measured(lm, design.in_digits()) for design in designs]
+    twins = []
+    for draw in range(1, TWINS + 1):
+        lm = wm.load(name, untrained=draw)
+        twins.append([lm.capture(design.in_digits()).distances() for design in designs])
+    for label, each in subjects.items():
+        tables = (wm.verdicts(data, twins=[t[i] for t in twins]) for i, data in enumerate(each))
+        table = pd.concat(found.table for found in tables).dropna(subset="effect")
+        for question, part in table.groupby("question", sort=False):
+            low, high = part["effect"].quantile([0, 1])
+            print(label, question, part["answer"].value_counts().to_dict(), f"{low:.2f} {high:.2f}")
+
+
+def main(argument: str = "100", design: str = "full") -> None:
+    if argument.isdigit():
+        study(int(argument), design)
+    elif argument == "noise":
+        probes = wm.probes("numerical", dense=True).in_digits()
+        log = planted.plant(LOG, probes.items, np.random.default_rng(0))
+        found = {"GPT-2": wm.load("gpt2").capture(probes).distances(), "a planted log": log}
+        print(markdown(pd.DataFrame({name: noise_of(each) for name, each in found.items()}).T))
+    else:
+        real(argument)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:3])

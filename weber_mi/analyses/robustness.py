@@ -1,0 +1,93 @@
+"""How far the code's exponent depends on the choices that an analyst could make otherwise."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from weber_mi.analyses.accounts import spelling
+from weber_mi.analyses.comparison import WITHOUT_MASSIVE, Comparison
+from weber_mi.analyses.summaries import FEWEST_ITEMS, layer_text, mean_rdm, tamed
+from weber_mi.core.activations import Activations, rdm
+from weber_mi.core.estimate import Estimate
+from weber_mi.stats.linked import Pairs, PartialRegression
+from weber_mi.stats.scaling import coordinates
+
+Choice = tuple[str, str]
+"""What is chosen, such as "layers", and how, such as "0-3"."""
+_LAYER_BANDS = 4
+
+
+def robustness(comparison: Comparison) -> pd.DataFrame:
+    """The exponent when one choice at a time departs from the verdicts' analysis.
+
+    Args:
+        comparison: Of a code whose scale could be judged.
+
+    Returns:
+        A row for each analysis that shows an order: `domain`, `choice`, `option`, `exponent` with
+        its interval, and `status`. The first row is the verdicts' own.
+
+    Example:
+        >>> table = robustness(Comparison(lm.capture(wm.probes("numerical"))))
+    """
+    design, cosine = comparison.design, comparison.views["cosine"]
+    found = {("verdicts", "cosine"): comparison.fits["cosine"].exponent}
+    names = {"euclidean": "Euclidean, squared", WITHOUT_MASSIVE: WITHOUT_MASSIVE}
+    for view in list(comparison.fits)[1:]:
+        found["metric", names[view]] = comparison.fits[view].exponent
+    found |= _exponents(comparison, design.regression, dict(_other_rdms(comparison)))
+    controls = {"spelling only": spelling(design.items), "none": design.controls[:0]}
+    for name, terms in controls.items():
+        regression = PartialRegression(terms, design.groups)
+        found |= _exponents(comparison, regression, {("controls", name): cosine})
+    for name, groups in _ranges(comparison):
+        regression = PartialRegression(design.controls, groups)
+        found |= _exponents(comparison, regression, {("range", name): cosine})
+    return pd.DataFrame(
+        {"domain": comparison.data.domain, "choice": choice, "option": option}
+        | each.columns("exponent")
+        | {"status": each.status}
+        for (choice, option), each in found.items()
+    )
+
+
+def _exponents(
+    comparison: Comparison, regression: PartialRegression, rdms: dict[Choice, Pairs]
+) -> dict[Choice, Estimate]:
+    """An RDM without an order has no exponent."""
+    design = comparison.design
+    kept = {name: each for name, each in rdms.items() if design.shows_order(each, regression)}
+    if not kept:
+        return {}
+    found = regression.exponents(np.stack(list(kept.values())), design.amounts)
+    return dict(zip(kept, found, strict=True))
+
+
+def _other_rdms(comparison: Comparison) -> Iterator[tuple[Choice, Pairs]]:
+    distances, rows, data = comparison.distances, comparison.rows, comparison.data
+    items = distances.items
+    yield ("metric", "Euclidean"), mean_rdm(np.sqrt(comparison.rdms[1, rows]))
+    yield ("metric", "cosine, no scatter shrunk"), mean_rdm(distances.cosine[rows])
+    centred = (rdm(coordinates(each), "cosine") for each in distances.euclidean[rows])
+    yield ("centring", "cosine of centred states"), mean_rdm(tamed(centred, items))
+    count = len(distances.cosine)
+    for band in np.array_split(np.arange(count), min(_LAYER_BANDS, count)):
+        name = layer_text(distances.layer_numbers[band].tolist())
+        yield ("layers", name), mean_rdm(comparison.rdms[0, band])
+    if isinstance(data, Activations) and data.states.shape[2] > 1:
+        for place, carrier in enumerate(data.probes["carrier"].unique()):
+            rdms = (rdm(data.states[row, : len(items), place], "cosine") for row in rows)
+            yield ("carrier", f"sentence {carrier + 1}"), mean_rdm(tamed(rdms, items))
+
+
+def _ranges(comparison: Comparison) -> Iterator[tuple[str, np.ndarray]]:
+    """The magnitudes below and above the power of ten that splits them most evenly."""
+    design = comparison.design
+    amounts = design.amounts
+    powers = 10.0 ** np.arange(np.log10(amounts.min()) // 1, np.log10(amounts.max()) + 1)
+    split = min(powers, key=lambda power: abs((amounts < power).mean() - 0.5))
+    for name, kept in {"below": amounts < split, "from": amounts >= split}.items():
+        groups = np.where(kept, design.groups, -1)
+        if np.bincount(groups[groups >= 0], minlength=1).max() >= FEWEST_ITEMS:
+            yield f"{name} {split:g}", groups
