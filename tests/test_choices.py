@@ -163,7 +163,7 @@ def test_wordings_are_pooled_only_if_they_agree():
     assert answers(wm.verdicts(wordings=[first, second]))["webers_law"] == "yes"
     for other in (surer_of_close_pairs, lambda a, b: (a - b) / 30):
         split = wm.verdicts(wordings=[first, graded(other, "up_down")])
-        assert answers(split)["webers_law"] != "yes"
+        assert answers(split)["webers_law"] == answers(split)["ratio_dependent"] == "cannot_tell"
 
 
 @pytest.mark.parametrize("lean", [0.25, -3, 12])

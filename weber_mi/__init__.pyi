@@ -9,10 +9,15 @@ from .analyses.paper.precision import precision as precision
 from .analyses.psychophysics import Psychophysics as Psychophysics
 from .analyses.psychophysics import psychophysics as psychophysics
 from .analyses.rivals import rivals as rivals
+from .analyses.tuning_curves import TuningCurves as TuningCurves
+from .analyses.tuning_curves import tuning_curves as tuning_curves
 from .analyses.verdicts import verdicts as verdicts
 from .core.activations import Activations as Activations
 from .core.activations import Distances as Distances
+from .core.codes import Code as Code
+from .core.codes import Curve as Curve
 from .core.codes import Direction as Direction
+from .core.codes import Subspace as Subspace
 from .core.errors import InputError as InputError
 from .core.errors import NotApplicable as NotApplicable
 from .core.errors import WeberError as WeberError

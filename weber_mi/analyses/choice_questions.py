@@ -42,9 +42,12 @@ def _doubt(found: Psychophysics, first: Trials, others: Sequence[Trials]) -> str
         other = table[table["k"].isna()].sort_values("trend").iloc[0]
         one = with_k.iloc[0]
         return (
-            f"The wordings disagree: {one.task} gives k = {Estimate.of(one, 'k'):z.2f}, but in "
+            f"{_skill(best)}The wordings disagree: {one.task} gives k = {Estimate.of(one, 'k'):z.2f}, but in "
             f"{other.task} {other.note}."
         )
+    if (with_k["k_high"] < 0.5).any() and (with_k["k_low"] > 0.5).any():
+        listed = ", ".join(f"{row.k:z.2f} in {row.task}" for row in with_k.itertuples())
+        return f"{_skill(best)}The wordings disagree: k is {listed}."
     mirrors = [each for each in others if each.table["favours"].iloc[0] < 0]
     if mirrors and _is_lettered(first) and first.table["favours"].iloc[0] > 0:
         mirror = sensitivity(scored(mirrors[0].table))

@@ -15,6 +15,7 @@ from scipy.spatial.distance import squareform
 from weber_mi.core.arguments import explaining
 from weber_mi.core.errors import InputError
 from weber_mi.core.layers import primary_layers
+from weber_mi.core.saving import Saveable
 
 Metric = Literal["cosine", "euclidean"]
 METRICS: tuple[Metric, ...] = ("cosine", "euclidean")
@@ -36,7 +37,7 @@ def rdm(points: Float[np.ndarray, "item width"], metric: Metric) -> Float[np.nda
     return np.where(distances < 1e-12, 0.0, distances)
 
 
-class _ByLayer:
+class _ByLayer(Saveable):
     """Which layers an array holds: all from 0 up, or those in `layers` after a selection."""
 
     layers: list[int] | None

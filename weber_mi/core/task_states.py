@@ -6,11 +6,12 @@ import numpy as np
 from jaxtyping import Float
 
 from weber_mi.core.errors import unknown
+from weber_mi.core.saving import Saveable
 from weber_mi.core.tabular import Tabular
 
 
 @dataclass(frozen=True, eq=False)
-class TaskStates(Tabular):
+class TaskStates(Tabular, Saveable):
     """The states at one place in each prompt of a task, from `lm.capture(task)`.
 
     `states[i, j]` belongs to `layers[i]` and to row j of `table`. That is the task's table, with

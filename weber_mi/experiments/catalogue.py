@@ -12,6 +12,7 @@ _MODULES = (
     "pilot",
     "choices",
     "causal",
+    "knowledge",
     "heads",
     "explorer",
     "paper.hypotheses",

@@ -4,6 +4,7 @@ from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Result
 from weber_mi.experiments import causal, choices, heads, verdicts
 from weber_mi.experiments.paper import behaviour, geometry, precision, steering
+from weber_mi.figures import tuning_curves
 from weber_mi.figures.code import rivals_figure
 from weber_mi.figures.style import Figure
 
@@ -15,6 +16,7 @@ _FIGURES = {
     "heads": heads.patching_figure,
     "patching": heads.patching_figure,
     "psychophysics": choices.curves_figure,
+    "tuned_units": tuning_curves.figure,
     "geometry": geometry.figure,
     "behaviour": behaviour.figure,
     "precision": precision.figure,

@@ -14,7 +14,7 @@ from weber_mi.core.codes import CONTROLS, DOSES, Code, Direction
 from weber_mi.core.errors import InputError, require, unknown
 from weber_mi.core.tabular import Patching, Shifts, Steering, Trials
 from weber_mi.core.task_states import TaskStates
-from weber_mi.hooks import scoring, steering
+from weber_mi.hooks import generating, scoring, steering
 from weber_mi.hooks.asking import Asker
 from weber_mi.hooks.capturing import capture_probes, capture_task
 from weber_mi.hooks.circuits import PatchingTask, Targets
@@ -463,6 +463,52 @@ class LanguageModel:
             >>> table = lm.sweep(wm.comparisons("years").sample(2)).table
         """
         return PatchingTask(self.executor, Asker(self.encoder, task, chat), restore, metric).sweep()
+
+    def generate(
+        self,
+        prompt: str,
+        direction: Direction | None = None,
+        amount: float = 1.0,
+        *,
+        at: Place = "all",
+        operand: str | None = None,
+        max_new_tokens: int = 20,
+        chat: bool = False,
+    ) -> str:
+        """Continue a text greedily, with or without a push along a direction.
+
+        Args:
+            prompt: The text to continue.
+            direction: From `wm.fit_direction` or `wm.Direction.from_vector`.
+            amount: How far to push along its vector, in units of the distance between its smallest
+                and its largest magnitude. A negative amount pushes the other way.
+            at: The tokens, as `help(wm.LanguageModel)` lists them. "all" and "last" include the
+                new ones.
+            operand: The part of the prompt that is operand A. By default it is the first numeral
+                or, without one, the whole prompt.
+            max_new_tokens: It stops after this many, or at the end-of-text token.
+            chat: Whether the prompt is a user's turn in the chat template.
+
+        Returns:
+            The new text alone.
+
+        Example:
+            >>> direction = wm.fit_direction(lm.capture(wm.probes("years")), layer=1)
+            >>> text = lm.generate("It lasted from 1720 to", direction, 0.5, max_new_tokens=3)
+        """
+        require_decoder(self.kind, "Generation")
+        if not prompt.strip() or not np.isfinite(amount):
+            raise InputError("Give a prompt with some text in it, and a finite `amount`.")
+        push = None
+        if direction is not None:
+            self._require_own(direction, Direction)
+            length = amount * abs(direction.largest - direction.smallest)
+            push = direction.layer, length * direction.vector
+        text = self.encoder.encode(prompt, chat=chat)
+        tokens = generating.operand_in(text, prompt, operand)
+        return generating.generate(
+            self.executor, self.encoder, text.ids, tokens, push, at, max_new_tokens
+        )
 
     def inspect(
         self,

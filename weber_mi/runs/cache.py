@@ -1,23 +1,21 @@
 """Measurements on disk: safetensors for arrays and Parquet for tables. Nothing is pickled."""
 
-import json
 import os
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from pyarrow import ArrowException
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError
+from weber_mi.core.saving import read_parts, to_parts
 from weber_mi.core.tabular import Shifts, Steering, Tabular, Trials
 
 UNFINISHED = ".unfinished"
@@ -33,6 +31,8 @@ KINDS: dict[str, Any] = {
     "patches": Tabular,
     "pilots": Trials,
     "choices": Trials,
+    "answers": Trials,
+    "readouts": Tabular,
 }
 
 
@@ -57,9 +57,7 @@ def _contents(path: Path) -> pd.DataFrame | dict[str, Any]:
         raise ValueError("The file has changed since it was written.")
     if path.suffix == ".parquet":
         return pd.read_parquet(path)
-    with safe_open(path, "numpy") as file:
-        labels = {name: json.loads(text) for name, text in (file.metadata() or {}).items()}
-        return labels | {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    return read_parts(path)
 
 
 def _checksum_file(path: Path) -> Path:
@@ -112,15 +110,7 @@ def save(measurement: Activations | Distances | Tabular, path: Path) -> None:
         if isinstance(measurement, Tabular):
             measurement.table.to_parquet(temporary, index=False)
             return
-        arrays, labels = {}, {}
-        for field in fields(measurement):
-            value = getattr(measurement, field.name)
-            if isinstance(value, np.ndarray):
-                # safetensors writes a view's buffer as it lies, which scrambles a transpose.
-                arrays[field.name] = np.ascontiguousarray(value)
-            else:
-                plain = value.to_dict("list") if isinstance(value, pd.DataFrame) else value
-                labels[field.name] = json.dumps(plain)
+        arrays, labels = to_parts(measurement)
         save_file(arrays, temporary, metadata=labels)
 
 
@@ -136,8 +126,7 @@ def load(kind: str, path: Path) -> Any:
         ) from error
     if isinstance(found, pd.DataFrame):
         return KINDS[kind](found)
-    parts = {name: pd.DataFrame(v) if isinstance(v, dict) else v for name, v in found.items()}
-    return KINDS[kind](**parts)
+    return KINDS[kind](**found)
 
 
 def as_kind(name: str, result: Any) -> Activations | Distances | Tabular:
