@@ -83,7 +83,7 @@ def test_a_workbook_gives_the_text_that_it_shows(read):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (FIVE + 'f,"1,250"', "row 7: '1,250' could be thousands or a decimal.*--decimal"),
+        (FIVE + 'f,"1,125"', "row 7: '1,125' could be thousands or a decimal.*--decimal"),
         (FIVE + "f,6.000", "row 7: '6.000' could be thousands or a decimal"),
         (FIVE.replace(",", "\t") + "f\t6.500\ng\t7.500", "row 7: '6.500' could be thousands"),
         (FIVE.replace("value", "value,notes") + "f,2,500", "row 7: a comma split a number"),
@@ -148,6 +148,7 @@ def written(cells, delimiter):
     ("delimiter", "column", "values"),
     [
         (",", ["5", "1,000", "20,000"], [5, 1000, 20_000]),
+        (",", ["5", "1,200", "1 00 000"], [5, 1200, 100_000]),
         (";", ["5", "1.000", "20.000"], [5, 1000, 20_000]),
         (",", ["50", "1.250", "2.500"], [50, 1.25, 2.5]),
         (";", ["50", "1,250", "2,500"], [50, 1.25, 2.5]),

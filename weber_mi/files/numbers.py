@@ -5,19 +5,21 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from babel import Locale
 from babel.numbers import parse_decimal
 
 _LOCALES = {".": (Locale("en"), Locale("en", "IN")), ",": (Locale("de"),)}
 _MINUS = dict.fromkeys(map(ord, "\N{MINUS SIGN}\N{EN DASH}"), "-")
-_GAP = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
+_GAP = re.compile(r"(?<=\d)[ '\u2019](?=(\d\d[ '\u2019])*\d{3}(?!\d))")
 _PARTS = re.compile(
     r"(?P<sign>[-+]?) ?(?P<before>[A-Z]{1,3}\$|[^\w\s.,+-]?) ?(?P<inner_sign>[-+]?)"
     r"(?P<digits>[\d.,]{1,60}(?:[eE][-+]?\d{1,3})?) ?(?P<after>\W?)"
 )
 
 
+@lru_cache(2**14)
 def parse(text: str, mark: str) -> float | None:
     """The number that a text stands for if `mark` is its decimal mark. "5%" is 0.05."""
     # Normalising would turn a superscript into a digit.
@@ -62,7 +64,9 @@ def usual_mark(unclear: Sequence[str], beside_bare: bool, delimiter: str) -> str
     """
     used, other = (",", ".") if "," in unclear[0] else (".", ",")
     as_decimal = {",": ".", ";": ","}.get(delimiter) == used
-    as_thousands = beside_bare and any(re.search(r"000\D*$", text) for text in unclear)
+    # Only a program quotes a comma in such a table, and it pads all of its decimals or none.
+    zeros = "0" if used == delimiter else "000"
+    as_thousands = beside_bare and any(re.search(rf"{zeros}\D*$", text) for text in unclear)
     if as_decimal == as_thousands:
         return None
     return used if as_decimal else other

@@ -53,7 +53,7 @@ def measure(
             whole = cache.is_whole(file)
             if not whole and experiment in wanted:
                 _take(run, subject, measurement, file, step)
-                whole = str(measurement.key) not in run.manifest.failed
+                whole = cache.is_whole(file)
             if whole:
                 run.manifest.measurements[str(measurement.key)] = file.name
                 run.manifest.owners[str(measurement.key)] = experiment.name
