@@ -1,7 +1,7 @@
 """`weber-mi corpus`: get the counts of integers, analyse them and write the results."""
 
 from collections.abc import Sequence
-from threading import Lock
+from threading import Event, Lock
 
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
@@ -23,19 +23,24 @@ def count_streams(streams: Sequence[Stream], workers: int | None = None) -> Coun
     tasks = [[each] for each in locked] + [locked] * (workers - 1)
     pool = Parallel(workers, backend="threading", return_as="generator_unordered")
     total, textless = np.zeros(LARGEST, np.int64), 0
-    for done, (counts, empty) in enumerate(pool(map(delayed(_count), tasks)), 1):
-        total, textless = total + counts, textless + empty
-        progress.advance(done, len(tasks))
+    ended = Event()
+    try:
+        for done, (counts, empty) in enumerate(pool(delayed(_count)(x, ended) for x in tasks), 1):
+            total, textless = total + counts, textless + empty
+            progress.advance(done, len(tasks))
+    finally:
+        # joblib can't stop a thread, which would read on after an error or Ctrl-C.
+        ended.set()
     if textless:
         notes.tell("", f"Left out {textless:,} records in which the field is missing or null.")
     return total
 
 
-def _count(locked: Sequence[tuple[Stream, Lock]]) -> tuple[Counts, int]:
+def _count(locked: Sequence[tuple[Stream, Lock]], ended: Event) -> tuple[Counts, int]:
     """The mentions in what is left of some streams, and how many records had no text."""
     total, textless = np.zeros(LARGEST, np.int64), 0
     for stream, lock in locked:
-        while True:
+        while not ended.is_set():
             with lock:
                 block = next(stream, None)
             if block is None:
