@@ -68,8 +68,8 @@ def from_zero(code: planted.PlantedCode, reach: float) -> Model:
     """A line that starts at the mean state and is `reach` times as long, so cosine bends it."""
 
     def model(items: pd.DataFrame, rng: Rng) -> list[States]:
-        places = code(items) - code(items).min()
-        return [noisy_states(places / places.max() * reach * planted.MEAN_LENGTH, rng)] * 2
+        along = code(items) - code(items).min()
+        return [noisy_states(along / along.max() * reach * planted.MEAN_LENGTH, rng)] * 2
 
     return model
 
@@ -98,6 +98,15 @@ def in_words(strength: float, *, shared: bool = True) -> Model:
     return model
 
 
+def places(items: pd.DataFrame) -> Features:
+    """Each digit's size on an axis of its place. Nothing combines them."""
+    return items["value"].to_numpy()[:, None] // [1, 10, 100] % 10
+
+
+def mantissa(values: np.ndarray) -> np.ndarray:
+    return values / 10 ** np.floor(np.log10(values))
+
+
 def one_axis(items: pd.DataFrame) -> Features:
     """A linear code to which frequency adds, along the same direction."""
     return standardised(LINEAR(items)) - 0.5 * standardised(FREQUENCY(items))
@@ -105,12 +114,15 @@ def one_axis(items: pd.DataFrame) -> Features:
 
 LOG, LINEAR, NONE = line(np.log), line(np.asarray), planted.CODES["noise"]
 FREQUENCY = line(np.asarray, "frequency")
+NUMERAL = line(lambda numerals: np.log(numerals) - 4, "numeral")
 spatial, temporal = partial(Truth, domain="spatial"), partial(Truth, domain="temporal")
 TRUTHS = {
     "log": Truth("yyy--", of(LOG), 0),
     "log, saturating": Truth("yyy--", of(planted.CODES["log"]), 0),
     "log, as tuning curves": Truth("yyy--", of(tuned), 0),
     "log, half as strong": Truth("yyy--", of(LOG, size=0.5), 0),
+    "log, a third as strong": Truth("yy---", of(LOG, size=0.33), 0),
+    "log, twice the mean's length": Truth("yy---", from_zero(LOG, 2), 0),
     "log and frequency": Truth("yyy--", of(LOG, FREQUENCY, size=0.7), 0),
     "log and a helix's circles": Truth("yyy--", of(LOG, planted.of_account("circles")), 0),
     "log, with massive dimensions": Truth("yyy--", with_massive(LOG), 0),
@@ -132,6 +144,13 @@ TRUTHS = {
     "linear and digit count": Truth("ynn--", of(LINEAR, planted.CODES["digit_count"]), 1),
     "helix": Truth("ynn--", of(planted.of_account("helix")), 1),
     "rank": Truth("ynn--", of(line(rankdata))),
+    "square": Truth("ynn--", of(line(np.square))),
+    "a sigmoid at 500": Truth("ynn--", of(line(lambda v: np.tanh(v / 200 - 2.5)))),
+    "each digit's size": Truth("-nn--", of(places)),
+    "digit count and mantissa": Truth("--n--", of(planted.CODES["digit_count"], line(mantissa))),
+    "frequency, not logged": Truth("nnn--", of(line(lambda f: np.exp(f / 2), "frequency"))),
+    "frequency's rank": Truth("nnn--", of(line(rankdata, "frequency"))),
+    "frequency, strong": Truth("nnn--", of(FREQUENCY, size=3)),
     "frequency": Truth("nnn--", of(FREQUENCY)),
     "digit count": Truth("nnn--", of(planted.CODES["digit_count"])),
     "one-hot digits": Truth("nnn--", of(planted.CODES["digits"])),
@@ -145,6 +164,8 @@ TRUTHS = {
     "distances: unit and log numeral": spatial("yyyn-", of(unit, line(np.log, "numeral")), 0),
     "distances: unit and linear numeral": spatial("ynnn-", of(unit, line(abs, "numeral")), 1),
     "distances: square root": spatial("yyn--", of(line(np.sqrt)), 0.5),
+    "distances: an axis for each unit": spatial("yyyn-", of(lambda i: unit(i) * NUMERAL(i))),
+    "distances: linear": spatial("ynn--", of(LINEAR), 1),
     "distances: unit": spatial("nnnn-", of(unit)),
     "durations: log": temporal("yyyy-", of(LOG), 0),
     "durations: log and unit": temporal("yyyy-", of(LOG, unit), 0),
@@ -179,8 +200,8 @@ def simulate(seed: int, design: str = "full", names: tuple[str, ...] = (*TRUTHS,
             comparison = Comparison(planted.as_distances(layers, items[: len(layers[0])]), shared)
             answers = code_answers(comparison, [each[:, [0] * len(layers)] for each in blanks])
             row: Row = {"truth": name} | {q: each.answer for q, each in answers.items()}
-            if truth.exponent is not None and comparison.ordered:
-                exponent = comparison.fits["euclidean"].exponent
+            if truth.exponent is not None and answers["logarithmic"].measure:
+                exponent = answers["logarithmic"].effect
                 row["covers"] = float(exponent.low <= truth.exponent <= exponent.high)
             yield row
 

@@ -22,6 +22,7 @@ from weber_mi.analyses.comparison import Comparison
 from weber_mi.analyses.planted import (
     CODES,
     as_distances,
+    noisy_states,
     of_account,
     plant,
     saturating,
@@ -94,6 +95,15 @@ def test_a_scale_is_judged_within_units_and_crossing_them_depends_on_their_sizes
     )
     assert right.effect["logarithmic"] == pytest.approx(wrong.effect["logarithmic"], abs=0.01)
     assert right.answer["crosses_units"] == "yes" and wrong.answer["crosses_units"] != "yes"
+
+
+def test_a_code_in_words_alone_is_not_called_absent():
+    logs, rng = standardised(np.log(ITEMS[["value"]].to_numpy())), np.random.default_rng(0)
+    found = [
+        wm.verdicts(as_distances([noisy_states(np.r_[0 * logs, words], rng)] * 2, DENSE.items))
+        for words in (logs, 0 * logs)
+    ]
+    assert [each.table.answer[0] for each in found] == ["cannot_tell", "no"]
 
 
 def test_an_answer_names_its_layers():

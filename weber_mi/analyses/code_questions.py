@@ -20,6 +20,7 @@ from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError, require
 from weber_mi.core.scales import NO_LOG, wide
 from weber_mi.stats.intervals import null_bound
+from weber_mi.stats.jackknife import pairs_among
 
 Rule = Callable[[ScaleFits], Answer]
 CODE_QUESTIONS = ("learned", "compressive", "logarithmic", "crosses_units", "crosses_formats")
@@ -160,8 +161,23 @@ def _learned(comparison: Comparison, twins: Sequence[ByMetric]) -> Answer:
             answer = answer._replace(answer="yes")
     every_layer = ([row] for row in range(comparison.rdms.shape[1]))
     if absent(comparison.rows) and all(map(absent, every_layer)):
-        answer, against = answer._replace(answer="no"), f"{against} No single layer does better."
+        if not comparison.ordered and _words_are_ordered(comparison):
+            against += " But the number words do show an order."
+        else:
+            answer = answer._replace(answer="no")
+            against += " No single layer does better."
     return answer._replace(evidence=f"{found} {against}")
+
+
+def _words_are_ordered(comparison: Comparison) -> bool:
+    """Their spelling is not controlled, so this only keeps `learned` from being no."""
+    design, both = comparison.design, comparison.data.distances()
+    count = len(design.items)
+    if list(both.values[count:]) != list(both.values[:count]):
+        return False
+    pairs = pairs_among(np.arange(2 * count) >= count)
+    rdms = both.cosine[None][..., pairs]
+    return design.order(rdms, design.coding_rows(rdms, both.primary)).low > LEAST_ORDER
 
 
 def _scale_answers(comparison: Comparison) -> list[Answer]:
@@ -176,7 +192,7 @@ def _scale_answers(comparison: Comparison) -> list[Answer]:
     cosine, euclidean = fits["cosine"].exponent, fits["euclidean"].exponent
     within = "Within units, distance" if len(units) > 1 else "Distance"
     found = (
-        f"{within} follows magnitude to the power {cosine:z.2f} (Euclidean: {euclidean:z.2f}), "
+        f"{within} follows magnitude to the power {euclidean:z.2f} (by cosine, {cosine:z.2f}), "
         "where 1 is a straight line and 0 the log."
     )
     compressive = _in_every_view(fits, _compressive, _beats_order, found)
@@ -207,7 +223,7 @@ def _in_every_view(fits: Mapping[str, ScaleFits], holds: Rule, wins: Rule, found
         if proved:
             answer = Answer("cannot_tell", f"it depends on how distance is measured: {why}")
     evidence = f"{found} {answer.evidence[0].upper()}{answer.evidence[1:]}."
-    return Answer(answer.answer, evidence, "Box-Cox exponent", fits["cosine"].exponent)
+    return Answer(answer.answer, evidence, "Box-Cox exponent", fits["euclidean"].exponent)
 
 
 def _compressive(fits: ScaleFits) -> Answer:

@@ -33,7 +33,7 @@ def crosses_units(comparison: Comparison) -> Answer:
         comparison: Of a model with an ordered code.
 
     Returns:
-        The answer, whose effect is that power in cosine distance.
+        The answer, whose effect is that power in Euclidean distance.
 
     Example:
         >>> answer = crosses_units(Comparison(lm.capture(wm.probes("spatial"))))
@@ -56,13 +56,13 @@ def crosses_units(comparison: Comparison) -> Answer:
             _WEIGHTS,
         )
     low, high = 1 - UNIT_TOLERANCE, 1 + UNIT_TOLERANCE
-    found = (
-        f"A unit's size counts with a weight of {weights[0]:z.2f} ({weights[1]:z.2f} in Euclidean "
-        "distance), where 1 converts units in full and 0 reads only the numeral."
-    )
-    answer = Answer("cannot_tell", found, "weight of the unit's size", weights[0])
-    # Cosine distance biases the weight by bending the code, so there its value has to do.
     cosine, euclidean = weights
+    found = (
+        f"A unit's size counts with a weight of {euclidean:z.2f} (by cosine, {cosine.value:z.2f}), "
+        "where 1 converts units in full and 0 reads only the numeral."
+    )
+    answer = Answer("cannot_tell", found, "weight of the unit's size", euclidean)
+    # Cosine distance biases the weight by bending the code, so there its value has to do.
     if low < euclidean.low and euclidean.high < high and cosine.value > 0.5:
         answer = answer._replace(answer="yes")
     elif euclidean.high < 0.5 and cosine.value < 0.5:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from weber_mi.analyses.accounts import spelling
-from weber_mi.analyses.comparison import WITHOUT_MASSIVE, Comparison
+from weber_mi.analyses.comparison import Comparison
 from weber_mi.analyses.summaries import FEWEST_ITEMS, layer_text, mean_rdm, tamed
 from weber_mi.core.activations import Activations, rdm
 from weber_mi.core.estimate import Estimate
@@ -31,19 +31,17 @@ def robustness(comparison: Comparison) -> pd.DataFrame:
     Example:
         >>> table = robustness(Comparison(lm.capture(wm.probes("numerical"))))
     """
-    design, cosine = comparison.design, comparison.views["cosine"]
-    found = {("verdicts", "cosine"): comparison.fits["cosine"].exponent}
-    names = {"euclidean": "Euclidean, squared", WITHOUT_MASSIVE: WITHOUT_MASSIVE}
-    for view in list(comparison.fits)[1:]:
-        found["metric", names[view]] = comparison.fits[view].exponent
+    design, squares, fits = comparison.design, comparison.views["euclidean"], comparison.fits
+    found = {("verdicts", "squared Euclidean"): fits["euclidean"].exponent}
+    found |= {("metric", view): fits[view].exponent for view in fits if view != "euclidean"}
     found |= _exponents(comparison, design.regression, dict(_other_rdms(comparison)))
     controls = {"spelling only": spelling(design.items), "none": design.controls[:0]}
     for name, terms in controls.items():
         regression = PartialRegression(terms, design.groups)
-        found |= _exponents(comparison, regression, {("controls", name): cosine})
+        found |= _exponents(comparison, regression, {("controls", name): squares})
     for name, groups in _ranges(comparison):
         regression = PartialRegression(design.controls, groups)
-        found |= _exponents(comparison, regression, {("range", name): cosine})
+        found |= _exponents(comparison, regression, {("range", name): squares})
     return pd.DataFrame(
         {"domain": comparison.data.domain, "choice": choice, "option": option}
         | each.columns("exponent")
@@ -67,17 +65,17 @@ def _exponents(
 def _other_rdms(comparison: Comparison) -> Iterator[tuple[Choice, Pairs]]:
     distances, rows, data = comparison.distances, comparison.rows, comparison.data
     items = distances.items
-    yield ("metric", "Euclidean"), mean_rdm(np.sqrt(comparison.rdms[1, rows]))
-    yield ("metric", "cosine, no scatter shrunk"), mean_rdm(distances.cosine[rows])
+    yield ("metric", "Euclidean, not squared"), mean_rdm(np.sqrt(comparison.rdms[1, rows]))
+    yield ("metric", "no scatter shrunk"), mean_rdm(distances.euclidean[rows] ** 2)
     centred = (rdm(coordinates(each), "cosine") for each in distances.euclidean[rows])
     yield ("centring", "cosine of centred states"), mean_rdm(tamed(centred, items))
     count = len(distances.cosine)
     for band in np.array_split(np.arange(count), min(_LAYER_BANDS, count)):
         name = layer_text(distances.layer_numbers[band].tolist())
-        yield ("layers", name), mean_rdm(comparison.rdms[0, band])
+        yield ("layers", name), mean_rdm(comparison.rdms[1, band])
     if isinstance(data, Activations) and data.states.shape[2] > 1:
         for place, carrier in enumerate(data.probes["carrier"].unique()):
-            rdms = (rdm(data.states[row, : len(items), place], "cosine") for row in rows)
+            rdms = (rdm(data.states[row, : len(items), place], "euclidean") ** 2 for row in rows)
             yield ("carrier", f"sentence {carrier + 1}"), mean_rdm(tamed(rdms, items))
 
 
