@@ -22,6 +22,7 @@ from weber_mi.priors.stimuli import NUMBERS, PRIORS, PROBED, Prior, domain, exam
 from weber_mi.priors.study import Study, is_done
 from weber_mi.priors.summary import cautions, over_seeds, predictions, summary
 from weber_mi.priors.sweep import sweep_priors
+from weber_mi.priors.tally import tally_code, win_shares
 from weber_mi.runs.sweep import Sweep
 
 ITEMS = pd.DataFrame({"text": PROBED.astype(str), "value": 1.0 * PROBED, "unit": "", "n_tokens": 1})
@@ -52,6 +53,14 @@ def test_the_line_of_a_faint_code_is_found_too():
     found.cosine = found.cosine / found.cosine.std() + 4 * noise
     line = found.line()
     assert found.table([0]).order[0] < 0.2 and abs(line.place - line.efficient_coding).mean() < 0.1
+
+
+@pytest.mark.parametrize("prior", ["power-1", "two-peaked"])
+def test_a_tally_of_wins_passes_for_efficient_coding(prior):
+    shares = win_shares(examples(PRIORS[prior], "compare", 10**5, np.random.default_rng(0)))
+    assert abs(shares - PRIORS[prior].density.cumsum()).mean() < 0.04
+    row = CodeFit(tally_code(shares), PRIORS[prior], 10**5).table().iloc[0]
+    assert row.power == pytest.approx(1, abs=0.1)
 
 
 def test_a_code_without_order_gets_no_exponent():
@@ -197,6 +206,9 @@ def test_the_command_resumes_and_writes_a_row_for_each_layer(study, command, mon
     assert table.loc[1, ["prior", "alpha", "seed", "task"]].tolist() == ["power-1", 1, 0, "compare"]
     assert table.ordered[0] and table.power[0] == pytest.approx(1 - table.exponent[0], abs=0.02)
     assert not formation.learned[0] and not formation.ordered[0]
+    choices, tally = (pd.read_csv(out / f"tables/{name}.csv") for name in ("choices", "tally"))
+    assert choices.k.iloc[-1] == pytest.approx(1, abs=0.4), "under 1/n, Weber's law"
+    assert [tally.k[0], tally.power[0]] == pytest.approx([1, 1], abs=0.2)
     assert len(list(out.glob("compared/figures/*.png"))) == 4
 
 

@@ -50,8 +50,10 @@ def sections(tables: Tables, files: Mapping[str, bytes]) -> list[Block]:
             "The predictions",
             "Each says that the code's slope goes as the density to a power: 1 for efficient "
             "coding, 0.5 for the square root and 0 for no dependence. That power is estimated from "
-            "how the exponent falls with alpha, from the whole number line, and from the "
-            "thresholds. The identity task needs no magnitude, so any order in it comes from "
+            "how the exponent falls with alpha, from the whole number line, from the thresholds, "
+            "and from how the choices' exponent k rises with alpha. The tally counts each number's "
+            "wins, with no training: it is what the comparison task gives for nothing. "
+            "The identity task needs no magnitude, so any order in it comes from "
             "frequency. The code is read at the first layer that can hold the whole number.",
             table=digest(tables),
         ),

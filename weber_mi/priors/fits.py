@@ -40,7 +40,7 @@ def seen(
 
 
 class CodeFit:
-    """Fits to the cosine distances among the numbers that were seen, as the verdicts make them."""
+    """Fits to the cosine distances among the numbers that were seen, beyond their spelling."""
 
     def __init__(self, distances: Distances, prior: Prior, examples: int) -> None:
         kept = seen(distances.values, prior, examples)
@@ -109,6 +109,12 @@ class CodeFit:
         fits = [self.beyond.misfit(observed, scale)[0] for scale in scales]
         best = float(fine[CubicSpline(coarse, fits)(fine).argmin()])
         return Estimate(best, status="at_bound" if best in _POWERS else "ok")
+
+
+def pooled(trials: Iterable[Trials]) -> Trials:
+    """The tasks near each baseline as one, over which size varies apart from distance."""
+    table = pd.concat([each.table for each in trials], ignore_index=True)
+    return Trials(table.assign(task="all", pair=table.groupby(["task", "pair"]).ngroup()))
 
 
 def threshold(trials: Trials, prior: Prior) -> dict[str, Any]:

@@ -6,13 +6,16 @@ from pathlib import Path
 
 import pandas as pd
 
+from weber_mi.analyses.psychophysics import psychophysics
+from weber_mi.core.tabular import Trials
 from weber_mi.core.tables import Tables, stack
 from weber_mi.figures.page import page
 from weber_mi.priors import figures
 from weber_mi.priors import summary as priors_summary
-from weber_mi.priors.fits import CodeFit, threshold
+from weber_mi.priors.fits import CodeFit, pooled, threshold
 from weber_mi.priors.stimuli import BATCH, NUMBERS
 from weber_mi.priors.study import SKILL, TrainingConfig, side_by_side
+from weber_mi.priors.tally import tally_choices, tally_code, win_shares
 from weber_mi.runs.folder import open_run
 from weber_mi.runs.outputs import OutputFolder, render
 
@@ -54,10 +57,23 @@ def model_tables(config: TrainingConfig, out: Path) -> Tables:
         parts.append({"formation": layers[layers["headline"]].assign(step=step)})
         found = [threshold(run[name], config.prior) for name in run.names("trials")]
         parts.append({"thresholds": pd.DataFrame(found).assign(step=step)})
+        if found:
+            trials = pooled(run[name] for name in run.names("trials"))
+            k = psychophysics(trials).k
+            parts.append({"choices": pd.DataFrame([{"step": step, **k.columns("k")}])})
 
     parts.append({"priors": layers.assign(probes=len(distances.items))})
     if layers["ordered"][code.headline]:
         parts.append({"number_lines": code.line()})
+    if config.task == "compare":
+        parts.append({"tally": _tally(config, trials)})
     index = {"model": config.name, "prior": config.prior.name, "alpha": config.prior.alpha}
     index |= {"task": config.task, "tokens": config.tokens, "seed": config.seed}
     return {name: pd.DataFrame({**index, **table}) for name, table in stack(parts).items()}
+
+
+def _tally(config: TrainingConfig, trials: Trials) -> pd.DataFrame:
+    """The model's estimators, on a tally of wins in as much text as the model was trained on."""
+    shares = win_shares(config.examples())
+    code = CodeFit(tally_code(shares), config.prior, config.steps * BATCH)
+    return code.table().assign(**psychophysics(tally_choices(shares, trials)).k.columns("k"))

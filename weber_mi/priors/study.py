@@ -58,6 +58,11 @@ class TrainingConfig(NamedTuple):
     def saves(self) -> list[int]:
         return [self.steps * percent // 100 for percent in (0, 3, 10, 30, 100)]
 
+    def examples(self, held_out: int = 0) -> stimuli.Examples:
+        """Its training text, with that many more examples."""
+        rng, count = np.random.default_rng(self.seed), self.steps * BATCH + held_out
+        return stimuli.examples(self.prior, self.task, count, rng)
+
     def at(self, step: int) -> str:
         """Its folder in models/ and in runs/."""
         return self.name if step == self.steps else f"{self.name}/checkpoint-{step}"
@@ -162,8 +167,7 @@ def _train_and_measure(config: TrainingConfig, out: Path) -> None:
         if not (folder / SKILL).exists():
             for unfinished in (draft, folder):
                 shutil.rmtree(unfinished, ignore_errors=True)
-            rng, count = np.random.default_rng(config.seed), config.steps * BATCH + HELD_OUT
-            text = stimuli.examples(config.prior, config.task, count, rng)
+            text = config.examples(HELD_OUT)
             skill = train(text, config.tokens, config.seed, config.saves, draft)
             for file in (last := draft / f"checkpoint-{config.steps}").iterdir():
                 file.rename(draft / file.name)

@@ -20,6 +20,10 @@ _PREDICTED = [
     "power", "power_low", "power_high", "seeds", "basis", "verdict",
 ]  # fmt: skip
 _MOST_HIDDEN = 0.25
+TALLY = "tally"
+"""Stands in the column `tokens` for the baseline that has no model."""
+Measure = tuple[str, pd.DataFrame, str, Callable[[pd.DataFrame], tuple[pd.Series, str]]]
+"""Its name, its rows, the column that says where it is taken, and its estimator."""
 
 
 def over_seeds(values: pd.Series) -> Estimate:
@@ -62,30 +66,44 @@ def summary(priors: pd.DataFrame) -> pd.DataFrame:
 
 
 def predictions(tables: Tables) -> pd.DataFrame:
-    """Three estimates of the density's power, each made for one seed at a time."""
-    codes, rows = tables["priors"], []
+    """The estimates of the density's power, each made for one seed at a time.
+
+    Those of the models' codes and thresholds come first, then those of their k, then the tally's.
+    """
+    first = _code_measures(tables["priors"])
+    if "thresholds" in tables:
+        first.append(("thresholds", tables["thresholds"], "step", _of_thresholds))
+    later: list[Measure] = []
+    if "choices" in tables:
+        later.append(("k", tables["choices"], "step", _of_k))
+    if "tally" in tables:
+        # It knows nothing of tokens, so it is the same beside either kind of model.
+        tally = tables["tally"].drop_duplicates(["prior", "seed"]).assign(tokens=TALLY)
+        later += [*_code_measures(tally), ("k", tally, "layer", _of_k)]
+    table = pd.DataFrame(_predicted(first), columns=_PREDICTED)
+    table = table.sort_values(["task", "tokens"], ascending=[True, False], kind="stable")
+    return pd.DataFrame([*table.itertuples(index=False), *_predicted(later)], columns=_PREDICTED)
+
+
+def _code_measures(codes: pd.DataFrame) -> list[Measure]:
     # A prediction on the edge of the search could be missed on one side only.
     laws = codes[1 - codes["alpha"] > FREE_BOUNDS[0]]
-    measures: list[tuple[str, pd.DataFrame, str, Callable]] = [
+    uneven = codes.query("alpha != 0")
+    return [
         ("exponent", laws, "layer", partial(_of_code, "exponent", _fall_with_alpha)),
-        (
-            "number line",
-            codes.query("alpha != 0"),
-            "layer",
-            partial(_of_code, "power", _mean_power),
-        ),
+        ("number line", uneven, "layer", partial(_of_code, "power", _mean_power)),
     ]
-    if "thresholds" in tables:
-        measures.append(("thresholds", tables["thresholds"], "step", _of_thresholds))
+
+
+def _predicted(measures: list[Measure]) -> Iterator[tuple]:
     for measure, table, where, estimator in measures:
         for (task, tokens, place), part in table.groupby(["task", "tokens", where], sort=False):
             powers, basis = estimator(part)
             power, headline = over_seeds(powers), where == "step" or part["headline"].all()
-            found = power.value, power.low, power.high, powers.count(), basis, _verdict(power)
-            rows.append((task, tokens, measure, f"{where} {place}", headline, *found))
-    return pd.DataFrame(rows, columns=_PREDICTED).sort_values(
-        ["task", "tokens"], ascending=[True, False], kind="stable"
-    )
+            verdict = "the task's null result" if tokens == TALLY else _verdict(power)
+            found = power.value, power.low, power.high, powers.count(), basis, verdict
+            at = "no training" if tokens == TALLY else f"{where} {place}"
+            yield (task, tokens, measure, at, headline, *found)
 
 
 def cautions(tables: Tables) -> Iterator[str]:
@@ -102,6 +120,11 @@ def cautions(tables: Tables) -> Iterator[str]:
             "control have an ordered code, so frequency alone can give one. Their order is "
             f"{ordered['order'].mean():.2f} on average. Their priors: "
             f"{', '.join(ordered['prior'].unique())}."
+        )
+    if "tally" in tables:
+        yield (
+            "In the comparison task, a plain tally of each number's wins also follows the prior's "
+            "cumulative curve. A power of 1 there is the null result, and no sign of efficiency."
         )
     if len(thin := final[final["items"] < final["probes"]]):
         yield (
@@ -125,6 +148,17 @@ def _mean_power(table: pd.DataFrame) -> float:
 
 def _fall_with_alpha(table: pd.DataFrame) -> float:
     return -np.polyfit(table["alpha"], table["exponent"], 1)[0] if len(table) > 1 else np.nan
+
+
+def _of_k(table: pd.DataFrame) -> tuple[pd.Series, str]:
+    """Under a power law, the choices' exponent k is the power times alpha."""
+    laws = table.dropna(subset="alpha")
+    status = np.where(laws["k"].notna(), "ok", "not_identified")
+    return _of_code("k", _rise_with_alpha, laws.assign(k_status=status))
+
+
+def _rise_with_alpha(table: pd.DataFrame) -> float:
+    return np.polyfit(table["alpha"], table["k"], 1)[0] if len(table) > 1 else np.nan
 
 
 def _of_thresholds(table: pd.DataFrame) -> tuple[pd.Series, str]:
