@@ -159,6 +159,12 @@ def test_a_code_that_untrained_twins_share_is_not_learned():
     assert list(judged("linear").values())[:3:2] == ["yes", "no"]
 
 
+def test_an_exponent_beyond_the_search_has_no_interval_and_is_still_judged():
+    steep = wm.verdicts(planted.activations(lambda v: v**4, DENSE, blocks=1).distances()).table
+    assert steep.effect[1] == 2 and np.isnan(steep.effect_low[1])
+    assert list(steep.answer[1:3]) == ["no", "no"] and "end of the search" in steep.evidence[1]
+
+
 def test_a_narrow_range_has_no_scale():
     found = judged("log", items=wm.probes("years", dense=True).items)
     assert (

@@ -34,6 +34,7 @@ _PLACES, _MOST_CATEGORIES = 4, 12
 
 
 def power(a: Items, b: Items) -> dict[str, Any]:
+    """A power of the value, with its exponent chosen from a grid."""
     exponents = (-0.5, -0.25, 0.25, 0.375, 0.5, 0.625, 0.75, 1.5, 2)
     x, y = (side["value"].where(side["log"].notna()) for side in (a, b))
     return {f"exponent {k:g}": abs(x**k - y**k) for k in exponents}

@@ -190,10 +190,11 @@ def _scale_answers(comparison: Comparison) -> list[Answer]:
         return [Answer("cannot_tell", "Over so narrow a range, all the scales are alike.")] * 2
     fits = comparison.fits
     cosine, euclidean = fits["cosine"].exponent, fits["euclidean"].exponent
+    limit = ", the end of the search" if euclidean.status == "at_bound" else ""
     within = "Within units, distance" if len(units) > 1 else "Distance"
     found = (
-        f"{within} follows magnitude to the power {euclidean:z.2f} (by cosine, {cosine:z.2f}), "
-        "where 1 is a straight line and 0 the log."
+        f"{within} follows magnitude to the power {euclidean:z.2f}{limit} (by cosine, "
+        f"{cosine:z.2f}), where 1 is a straight line and 0 the log."
     )
     compressive = _in_every_view(fits, _compressive, _beats_order, found)
     logarithmic = _in_every_view(fits, _near_the_log, _beats_other_scales, found)
@@ -227,11 +228,9 @@ def _in_every_view(fits: Mapping[str, ScaleFits], holds: Rule, wins: Rule, found
 
 
 def _compressive(fits: ScaleFits) -> Answer:
-    if fits.exponent.low > COMPRESSIVE:
+    if fits.is_above(COMPRESSIVE, "log"):
         return Answer("no", "large magnitudes are no more crowded than small ones")
-    # At the end of its search, an exponent's interval says little.
-    trusted = fits.exponent.status == "ok" or fits.beats("power", "linear")
-    if not (fits.exponent.high < COMPRESSIVE and trusted):
+    if not fits.is_below(COMPRESSIVE, "linear"):
         return Answer("cannot_tell", "a straight line is not ruled out")
     if fits.beats("position", "spline"):
         return Answer("cannot_tell", "the items' mere order fits better than any smooth scale")

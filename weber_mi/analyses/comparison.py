@@ -65,11 +65,23 @@ class ScaleFits:
         """The scales with nothing to fit."""
         return [name for name in self.misfits if name not in ("power", "spline")]
 
+    def is_below(self, limit: float, scale: str) -> bool:
+        """Whether the exponent is. One at the end of its search has to beat the `scale` instead."""
+        if self.exponent.status == "at_bound":
+            return self.exponent.value < limit and self.beats("power", scale)
+        return self.exponent.high < limit
+
+    def is_above(self, limit: float, scale: str) -> bool:
+        """The mirror image of `is_below`."""
+        if self.exponent.status == "at_bound":
+            return self.exponent.value > limit and self.beats("power", scale)
+        return self.exponent.low > limit
+
     def rejects(self, scale: str) -> bool:
         """Whether a fixed scale beats it, or a fitted one does by more than the least effect."""
         if scale in _EXPONENTS:
-            low, high = (_EXPONENTS[scale] + sign * TOLERANCE for sign in (-1, 1))
-            if self.exponent.high < low or self.exponent.low > high:
+            own = _EXPONENTS[scale]
+            if self.is_below(own - TOLERANCE, scale) or self.is_above(own + TOLERANCE, scale):
                 return True
         beaten = any(self.beats(rival, scale) for rival in self.fixed)
         return beaten or self.shortfall(scale).low > self.most_shortfall

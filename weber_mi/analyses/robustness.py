@@ -25,8 +25,8 @@ def robustness(comparison: Comparison) -> pd.DataFrame:
         comparison: Of a code whose scale could be judged.
 
     Returns:
-        A row for each analysis that shows an order: `domain`, `choice`, `option`, `exponent` with
-        its interval, and `status`. The first row is the verdicts' own.
+        A row for each analysis: `domain`, `choice`, `option`, `exponent` with its interval, and
+        `status`. The first is the verdicts' own. One that finds no order has no exponent.
 
     Example:
         >>> table = robustness(Comparison(lm.capture(wm.probes("numerical"))))
@@ -56,10 +56,9 @@ def _exponents(
     """An RDM without an order has no exponent."""
     design = comparison.design
     kept = {name: each for name, each in rdms.items() if design.shows_order(each, regression)}
-    if not kept:
-        return {}
-    found = regression.exponents(np.stack(list(kept.values())), design.amounts)
-    return dict(zip(kept, found, strict=True))
+    found = regression.exponents(np.stack(list(kept.values())), design.amounts) if kept else []
+    refused = dict.fromkeys(rdms, Estimate.refused("it shows no order"))
+    return refused | dict(zip(kept, found, strict=True))
 
 
 def _other_rdms(comparison: Comparison) -> Iterator[tuple[Choice, Pairs]]:

@@ -37,6 +37,7 @@ _FREQUENCY_PREFIX = "It was about"
 
 
 def distances(lm: "LanguageModel", probes: Probes) -> Distances:
+    """The distances alone, which are all that a run keeps of a twin."""
     return lm.capture(probes).distances()
 
 
@@ -79,6 +80,7 @@ def _frequencies(design: Probes, settings: Settings) -> Measurement:
 
 
 def analyse(run: Run, tables: Tables) -> Tables:
+    """Each domain's verdicts on the code, and the tables behind them."""
     return stack(_of_domain(run, domain) for domain in run.settings.specs)
 
 
@@ -116,6 +118,7 @@ def _judged(run: Run, domain: str) -> Activations | Distances | None:
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
+    """The winning account of each domain, in words."""
     if "accounts" not in tables:
         return
     for domain, table in tables["accounts"].groupby("domain", sort=False):
@@ -136,6 +139,7 @@ def findings(tables: Tables) -> Iterator[Finding]:
 
 
 def cautions(run: Run, tables: Tables) -> Iterator[str]:
+    """A warning for each domain that was judged without a dense design."""
     for name, domain in run.settings.specs.items():
         if len(rows(tables, "accounts", domain=name)) and f"activations/{name}/dense" not in run:
             yield (
@@ -145,6 +149,7 @@ def cautions(run: Run, tables: Tables) -> Iterator[str]:
 
 
 def facts(run: Run) -> dict[str, str]:
+    """Where the frequencies came from."""
     if not run.keys("scores"):
         return {}
     counted = f", and for numbers {run.settings.counts}" if run.settings.counts else ""
@@ -206,7 +211,7 @@ EXPERIMENT = Experiment(
         Section(
             "How far the exponent depends on our choices",
             "Each row changes one choice in the verdicts' analysis. An exponent of 1 is a straight "
-            "line and 0 the log. An analysis that finds no order has no row.",
+            "line and 0 the log. An analysis that finds no order has no mark.",
             table="robustness",
             show=None,
             draw=robustness_figure,

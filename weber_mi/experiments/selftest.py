@@ -32,6 +32,8 @@ _NOUNS = (
 
 
 class Check(NamedTuple):
+    """One comparison of what was expected with what was found."""
+
     check: str
     expected: str
     found: str
@@ -39,6 +41,7 @@ class Check(NamedTuple):
 
 
 def selftest(device: str | None, step: Step = nullcontext) -> pd.DataFrame:
+    """Run GPT-2 on a device, and return a row for each `Check`."""
     with step("loading gpt2"):
         lm = load("gpt2", device=device)
     parts: dict[str, Callable[[LanguageModel], Iterator[Check]]] = {

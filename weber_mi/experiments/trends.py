@@ -15,6 +15,7 @@ _AXES = {"step": "training step", "parameters": "parameters"}
 
 
 def compare(compared: Compared) -> Tables:
+    """The table `models`: each run's model, seed, training step and size."""
     models = ({"model": name, **_described(run)} for name, run in compared.runs.items())
     return {"models": pd.DataFrame(models)}
 
@@ -40,6 +41,7 @@ def axis_of(models: pd.DataFrame) -> str | None:
 
 @style.applied()
 def figure(tables: Tables) -> style.Figure | None:
+    """The main effects against step or size, if the runs differ in either."""
     if (x := axis_of(tables["models"])) is None:
         return None
     panels = {

@@ -107,6 +107,8 @@ def robustness_figure(tables: Tables) -> style.Figure:
     for ax, domain in zip(axes, domains, strict=True):
         part = table[table["domain"] == domain].set_index("label").reindex(labels)
         style.forest(ax, part, "exponent", labels)
+        for place in np.flatnonzero(part["status"] == "not_identified"):
+            ax.text(0.35, place, "no order", color=style.GREY, fontsize=8, va="center")
         ax.axvspan(-TOLERANCE, TOLERANCE, color="#f0f0f0", zorder=0, label="counts as the log")
         ax.axvline(1, color=style.GREY, linewidth=0.8, linestyle="--", label="straight line")
         ax.set(title=domain, xlabel="exponent", xlim=(-1.05, 1.55))

@@ -38,6 +38,7 @@ def packed_distances(
 
 
 def explorer_html(tables: Tables) -> str:
+    """The explorer's markup, with every domain's data inside it."""
     domains = tables["explorer"]["domain"].unique()
     return template("explorer.html").render(explorer=[_of_domain(tables, d) for d in domains])
 

@@ -22,6 +22,7 @@ _TOKENS = {"number": "a token per number", "digit": "a token per digit"}
 
 
 def figures(tables: Tables) -> Iterator[tuple[str, style.Figure]]:
+    """Each figure that the study's tables allow, with its name."""
     models = tables["priors"].query("headline")
     if len(laws := tables["summary"].query("headline").dropna(subset="alpha")):
         yield "exponent", _exponent(laws.sort_values("alpha"), models)
@@ -33,12 +34,14 @@ def figures(tables: Tables) -> Iterator[tuple[str, style.Figure]]:
 
 
 def digest(tables: Tables, *, headline: bool = True) -> pd.DataFrame:
+    """The predictions' test as it is printed: at the layers that count, or at the others."""
     table = tables["predictions"][tables["predictions"]["headline"] == headline]
     columns = ["task", "tokens", "measure", "at", "power", "basis", "verdict"]
     return table.assign(power=_with_interval(table, "power"))[columns]
 
 
 def sections(tables: Tables, files: Mapping[str, bytes]) -> list[Block]:
+    """The report's sections, without those whose figure was not drawn."""
     cells = tables["summary"].query("headline")
     cells = cells.sort_values(["task", "tokens"], ascending=[True, False], kind="stable")
     shares = {

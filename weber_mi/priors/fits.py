@@ -36,6 +36,7 @@ _KNOTS = 9
 def seen(
     values: Float[np.ndarray, " item"], prior: Prior, examples: int
 ) -> Bool[np.ndarray, " item"]:
+    """Which values training is expected to show at least `FEWEST_SIGHTINGS` times."""
     return examples * np.interp(values, NUMBERS, prior.density) >= FEWEST_SIGHTINGS
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from weber_mi.analyses.psychophysics import psychophysics
-from weber_mi.core.tabular import Trials
 from weber_mi.core.tables import Tables, stack
+from weber_mi.core.tabular import Trials
 from weber_mi.figures.page import page
 from weber_mi.priors import figures
 from weber_mi.priors import summary as priors_summary
@@ -45,6 +45,7 @@ def conclude(
 
 
 def model_tables(config: TrainingConfig, out: Path) -> Tables:
+    """One model's rows of the study's tables, and for a comparison those of the tally."""
     skills = json.loads((out / "models" / config.name / SKILL).read_bytes())
     parts: list[Tables] = []
     for step in config.saves:

@@ -38,6 +38,7 @@ class Prior:
 
     @property
     def density(self) -> Weights:
+        """The weights, scaled to sum to one."""
         return self.weights / self.weights.sum()
 
     def line(self, power: float) -> Weights:
@@ -48,6 +49,7 @@ class Prior:
 
 
 def power_law(alpha: float) -> Prior:
+    """The prior whose density is n to the power of minus alpha."""
     return Prior(f"power-{alpha:g}", NUMBERS**-alpha, alpha)
 
 

@@ -52,10 +52,12 @@ class TrainingConfig(NamedTuple):
 
     @property
     def name(self) -> str:
+        """Its name in the tables."""
         return f"{self.prior.name}_{self.task}_{self.tokens}_{self.steps}steps_seed{self.seed}"
 
     @property
     def saves(self) -> list[int]:
+        """The steps at which it is saved and measured."""
         return [self.steps * percent // 100 for percent in (0, 3, 10, 30, 100)]
 
     def examples(self, held_out: int = 0) -> stimuli.Examples:
@@ -81,6 +83,7 @@ class Study(Spec):
     steps: int | None = Field(None, ge=100, le=100_000)
 
     def configs(self) -> list[TrainingConfig]:
+        """The study's models. A prior that training would show too thinly is refused."""
         given = (_QUICK if self.quick else _FULL) | self.model_dump(exclude_none=True)
         choices = {
             "priors": PRIORS,
@@ -127,6 +130,7 @@ def prepare(out: Path) -> None:
 
 
 def is_done(config: TrainingConfig, out: Path) -> bool:
+    """Whether a model is trained, and all its checkpoints are measured."""
     for step in config.saves:
         folder = out / "runs" / config.at(step)
         files = open_run(folder).manifest.measurements if (folder / MANIFEST).exists() else {}

@@ -107,6 +107,7 @@ def _predicted(measures: list[Measure]) -> Iterator[tuple]:
 
 
 def cautions(tables: Tables) -> Iterator[str]:
+    """Sentences that should make the study's reader careful."""
     final = tables["priors"].query("headline")
     if len(failed := final[~final["learned"]]):
         names = (f"{row.model} (skill {row.skill:z.2f})" for row in failed.itertuples())

@@ -16,6 +16,7 @@ Kept = Bool[np.ndarray, " item"]
 
 
 def pairs_among(kept: Kept) -> Bool[np.ndarray, " pair"]:
+    """Which pairs of an RDM have both of their items among those kept."""
     first, second = np.triu_indices(len(kept), 1)
     return kept[first] & kept[second]
 
@@ -35,6 +36,7 @@ def half_width(
 
 
 def fisher_z(r: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    """Fisher's transform of correlations, kept finite at -1 and 1."""
     return np.arctanh(np.clip(r, -1 + 1e-12, 1 - 1e-12))
 
 

@@ -146,8 +146,12 @@ class PartialRegression:
         return found
 
     def exponents(self, observed: Terms, values: Scale) -> list[Estimate]:
-        """Of the Box-Cox scale that fits each RDM: 1 is linear, 0.5 the root and 0 the log."""
-        return self.profile(observed, lambda power: power_scale(values, power), FREE_BOUNDS)
+        """Of the Box-Cox scale that fits each RDM: 1 is linear, 0.5 the root and 0 the log.
+
+        One at the end of the search has no interval, since leaving out an item would not move it.
+        """
+        found = self.profile(observed, lambda power: power_scale(values, power), FREE_BOUNDS)
+        return [e if e.status == "ok" else replace(e, low=np.nan, high=np.nan) for e in found]
 
     def free_scale(
         self, observed: Pairs, start: Scale, bends: Float[np.ndarray, "bend item"]

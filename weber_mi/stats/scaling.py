@@ -14,6 +14,8 @@ FREE_BOUNDS = (-1.0, 2.0)
 
 
 class PowerFit(NamedTuple):
+    """Each layer's best exponent, its R², and whether the search ended at a bound."""
+
     exponent: Float[np.ndarray, " layer"]
     r2: Float[np.ndarray, " layer"]
     at_bound: Bool[np.ndarray, " layer"]

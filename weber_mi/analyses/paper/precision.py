@@ -16,22 +16,40 @@ from weber_mi.core.tabular import Result
 
 @dataclass(frozen=True, eq=False)
 class Precision(Result):
-    """`table` has a row for each layer and measure, `steps` one for each pair of neighbours too.
+    """How close neighbouring magnitudes lie, at every layer.
 
     Raw precision is 1 / Euclidean distance, as the paper defines it; normalised precision is that
     times the log step, so it is flat under a log code. `rho` is Spearman's against the midpoint,
     `p` is one-sided for a fall, and precision goes as midpoint ** -`exponent`. Without a log
     scale, the second measure is `per_unit`: raw precision times the step itself.
+
+    Args:
+        table: A row for each layer and measure.
+        steps: A row for each pair of neighbours too, with its `midpoint` and `precision`.
+
+    Example:
+        >>> steps = wm.precision(lm.capture(wm.probes("numerical"))).steps
     """
 
     steps: pd.DataFrame = field(repr=False)
 
     def tables(self) -> dict[str, pd.DataFrame]:
+        """`precision` and `precision_steps`, as a run saves them."""
         return {"precision": self.table, "precision_steps": self.steps}
 
 
 def precision(data: Activations | Distances) -> Precision:
-    """Raw and normalised precision, with their gradients and exponents, at every layer."""
+    """Raw and normalised precision, with their gradients and exponents, at every layer.
+
+    Args:
+        data: The result of `lm.capture`, or its distances, with four or more different values.
+
+    Returns:
+        `Precision`. Its table has `domain`, `layer`, `primary`, `measure`, `rho`, `p`, `exponent`.
+
+    Example:
+        >>> table = wm.precision(lm.capture(wm.probes("numerical"))).table
+    """
     distances = data.in_digits().distances()
     # Tied items are no step apart, so the first of them stands for them all.
     values, order = np.unique(distances.values, return_index=True)

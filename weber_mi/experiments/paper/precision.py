@@ -18,6 +18,7 @@ MEASURES = {"raw": "raw", "normalised": "per log step", "per_unit": "per unit"}
 
 
 def analyse(run: Run, tables: Tables) -> Tables:
+    """Each domain's precision by layer, and its summary."""
     domains = listed_probes.probed_domains(run)
     found = stack(precision(run.representations(domain)).tables() for domain in domains)
     return found | {"precision_summary": _summary(found)} if found else {}
@@ -41,6 +42,7 @@ def _summary(tables: Tables) -> pd.DataFrame:
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
+    """The paper's H3 for each domain, in words."""
     question = "By the paper's rule, does raw precision fall with magnitude?"
     for row in tables["precision_summary"].itertuples():
         detail = f"Raw precision falls at {row.passing} of {row.layers} layers."
@@ -65,6 +67,7 @@ def precision_curve(ax: Axes, steps: pd.DataFrame, **look: Any) -> Axes:
 
 @style.applied()
 def figure(tables: Tables) -> style.Figure:
+    """Precision against magnitude, and its gradient by layer, for each domain."""
     domains = tables["precision"]["domain"].unique()
     figure, axes = style.grid("Precision: how close are neighbouring magnitudes?", 2, len(domains))
     for domain, (top, bottom) in zip(domains, axes.T, strict=True):
