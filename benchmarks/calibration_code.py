@@ -219,7 +219,7 @@ def rates(rows: list[Row]) -> pd.DataFrame:
 
 def markdown(table: pd.DataFrame) -> str:
     lines = [[table.index.name or "", *table.columns], ["---"] * (1 + table.shape[1])]
-    lines += [[name, *row] for name, row in table.fillna("").iterrows()]
+    lines += [[name, *row] for name, row in table.astype(object).fillna("").iterrows()]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) + "\n"
 
 

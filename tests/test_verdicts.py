@@ -84,6 +84,18 @@ def test_frequency_is_controlled_and_its_absence_is_said():
     assert wm.verdicts(data).table.effect[0] < 0.15
     bare = wm.verdicts(replace(data, items=data.items.drop(columns="frequency"))).table
     assert bare.effect[0] > 0.3 and "frequency was not given" in bare.evidence[0]
+    unseen = data.items.frequency.where(data.items.value > 1, -np.inf)
+    with pytest.raises(wm.InputError, match="frequency of '1' is missing or infinite"):
+        wm.verdicts(replace(data, items=data.items.assign(frequency=unseen)))
+
+
+@pytest.mark.parametrize("count", [10, 14])
+def test_few_items_give_no_confident_mistake(count):
+    said = []
+    for seed in range(8):
+        acts = planted.activations(np.log, noise=0.1, blocks=1, seed=seed)
+        said += list(wm.verdicts(acts.select(value=acts.values[:count])).table.answer[:3])
+    assert said.count("no") <= 1
 
 
 def test_a_scale_is_judged_within_units_and_crossing_them_depends_on_their_sizes():

@@ -103,8 +103,15 @@ def described(items: Items) -> Items:
     Example:
         >>> items = described(wm.probes("spatial").items)
     """
-    absent = {name: np.nan for name in ("n_tokens", "frequency") if name not in items}
-    absent |= {} if "unit" in items else {"unit": ""}
+    if "frequency" in items and items["frequency"].notna().any():
+        unknown = items["text"][~np.isfinite(items["frequency"].to_numpy(float))]
+        if len(unknown):
+            raise InputError(
+                f"The frequency of {unknown.iloc[0]!r} is missing or infinite. Give every item a "
+                "log frequency, such as log(count + 0.5), or leave the column out."
+            )
+    defaults = {"n_tokens": np.nan, "frequency": np.nan, "unit": ""}
+    absent = {name: default for name, default in defaults.items() if name not in items}
     written = items["text"].map(_numeral)
     decimals = min(9, written.str.partition(".")[2].str.len().max())
     return items.assign(

@@ -125,7 +125,8 @@ class Comparison:
 
         States are also measured without their most variable dimensions, unless no order is left.
         """
-        found = {name: mean_rdm(self.rdms[i, self.rows]) for i, name in enumerate(METRICS)}
+        means = (mean_rdm(each[self.rows]) for each in self.rdms)
+        found: dict[str, Pairs] = dict(zip(METRICS, means, strict=True))
         if isinstance(self.data, Activations) and self.data.states.shape[-1] > 4 * _MASSIVE:
             layers = self.distances.layer_numbers[self.rows]
             states = (self.data.centroids(k)[: len(self.design.items)] for k in layers)

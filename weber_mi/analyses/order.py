@@ -61,7 +61,7 @@ class Design:
     @property
     def testable(self) -> bool:
         """Whether the controls leave enough of the items' order to test."""
-        judged = np.count_nonzero(self.groups >= 0)
+        judged = int((self.groups >= 0).sum())
         position = differences(self.scales["position"])
         return judged >= FEWEST_ITEMS and self.regression.spare(position) >= judged
 

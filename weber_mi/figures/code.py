@@ -1,5 +1,7 @@
 """Figures of the code for magnitude: its number line, its rival accounts and its exponent."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -39,7 +41,7 @@ def draw_number_line(ax: Axes, tables: Tables, domain: str) -> Axes:
     ax.scatter(amounts, places, s=10, color=style.BLUE, linewidths=0, label="the model", zorder=3)
     positive = amounts.min() > 0
     grid = (np.geomspace if positive else np.linspace)(amounts.min(), amounts.max(), 200)
-    shapes = {"straight line": (np.asarray, style.GREY, "--")}
+    shapes: dict[str, tuple[Any, str, str]] = {"straight line": (np.asarray, style.GREY, "--")}
     shapes |= {"log": (np.log, style.ORANGE, "-")} if positive else {}
     for label, (scale, colour, dashes) in shapes.items():
         fitted = np.polynomial.Polynomial.fit(scale(amounts), places, 1)
@@ -60,7 +62,11 @@ def _account_scores(ax: Axes, accounts: pd.DataFrame) -> None:
     places = range(len(accounts))
     ax.plot(accounts["unique"], places, "|", color=style.ORANGE, label="unique R²", ms=7)
     if accounts["partial_r2"].notna().any():
-        look = {"color": style.GREEN, "markerfacecolor": "none", "label": "partial R²"}
+        look: dict[str, Any] = {
+            "color": style.GREEN,
+            "markerfacecolor": "none",
+            "label": "partial R²",
+        }
         ax.plot(accounts["partial_r2"], places, "D", **look)
     if pd.notna(ceiling := accounts["noise_ceiling"].iloc[0]):
         ax.axvline(ceiling, color=style.GREY, linewidth=0.8, linestyle="--", label="noise ceiling")
@@ -107,7 +113,7 @@ def robustness_figure(tables: Tables) -> style.Figure:
     for ax, domain in zip(axes, domains, strict=True):
         part = table[table["domain"] == domain].set_index("label").reindex(labels)
         style.forest(ax, part, "exponent", labels)
-        for place in np.flatnonzero(part["status"] == "not_identified"):
+        for place in np.flatnonzero(part["status"] == "not_identified").tolist():
             ax.text(0.35, place, "no order", color=style.GREY, fontsize=8, va="center")
         ax.axvspan(-TOLERANCE, TOLERANCE, color="#f0f0f0", zorder=0, label="counts as the log")
         ax.axvline(1, color=style.GREY, linewidth=0.8, linestyle="--", label="straight line")

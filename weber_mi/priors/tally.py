@@ -27,7 +27,8 @@ def win_shares(text: Examples) -> Shares:
 
     Example:
         >>> from weber_mi.priors.stimuli import PRIORS, examples
-        >>> shares = win_shares(examples(PRIORS["power-1"], "compare", 99, np.random.default_rng(0)))
+        >>> text = examples(PRIORS["power-1"], "compare", 99, np.random.default_rng(0))
+        >>> shares = win_shares(text)
     """
     shown = np.r_[text.operands["a"], text.operands["b"]] - NUMBERS[0]
     won = np.r_[text.answers == "A", text.answers == "B"]

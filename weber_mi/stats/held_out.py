@@ -41,7 +41,7 @@ class Family:
         """Besides the link's."""
 
     def fit(self, observed: Pairs, seen: Mask) -> Fitted:
-        """The alternative that best predicts the `seen` pairs, with its prediction for every pair."""
+        """The alternative that best predicts the `seen` pairs, and its prediction of all."""
         fits = []
         for label, terms in self.options.items():
             gaps = terms[0] if len(terms) == 1 else _weights(terms, observed, seen) @ terms

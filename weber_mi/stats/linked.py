@@ -110,12 +110,12 @@ class PartialRegression:
         xy, xx, yy = self._sums(np.stack([x * y, x * x, y * y]))
         r = xy / np.sqrt(xx * yy + 1e-300)
         by_pairs = ((x * y - r[0] * (x * x + y * y) / 2) ** 2).sum()
-        return estimate(r, by_pairs=by_pairs, strata=strata)
+        return estimate(self._widened(r), by_pairs=by_pairs, strata=strata)
 
     def products(self, observed: Terms, predicted: Pairs) -> Float[np.ndarray, "term sample"]:
         """Each RDM's partial covariance with a prediction, up to a factor that they share."""
         left = self._residuals(np.vstack([predicted, observed])[:, self._used])
-        return self._sums(left[1:] * left[0])
+        return self._widened(self._sums(left[1:] * left[0]))
 
     def misfit(
         self, observed: Float[np.ndarray, "*rdm pair"], scale: Scale | None
@@ -196,8 +196,14 @@ class PartialRegression:
         if scale is not None:
             curves = self._orthonormal(self._link(self._gaps(scale)))
             left = left - left @ curves.T @ curves
-        # Refitting without an item would change its sum only in the second order.
-        return self._sums(left**2).clip(1e-12)
+        return self._widened(self._sums(left**2)).clip(1e-12)
+
+    def _widened(self, samples: Float[np.ndarray, "*term sample"]) -> np.ndarray:
+        """Nothing is refitted without an item, so its effect is scaled by 1 / (1 - leverage)."""
+        free = self._free - len(self._blocks) * (2 + len(_KNOTS))
+        centre = samples[..., 1:].mean(axis=-1, keepdims=True)
+        spread = (samples[..., 1:] - centre) * len(self._used) / max(free, 1)
+        return np.concatenate([samples[..., :1], centre + spread], axis=-1)
 
     def _gaps(self, scale: Scale) -> Pairs:
         return abs(scale[self._first] - scale[self._second])
