@@ -7,8 +7,13 @@ import pytest
 import submitit
 
 import tiny
+import weber_mi as wm
 from weber_mi.experiments import trends
 from weber_mi.experiments.catalogue import EXPERIMENTS
+from weber_mi.experiments.paper import listed_probes
+from weber_mi.runs.compare import compare
+from weber_mi.runs.pipeline import measure
+from weber_mi.runs.settings import Settings
 from weber_mi.runs.sweep import _is_done, _submitted, read_sweep
 
 
@@ -89,3 +94,22 @@ def test_false_is_a_slurm_setting_and_zero_leaves_one_out(tmp_path, monkeypatch)
         (True, True),
         (False, False),
     ]
+
+
+def test_checkpoints_with_the_same_weights_are_flagged(tmp_path):
+    """The second has other files but the same weights. The third differs in one weight."""
+    network, runs, probes = (
+        tiny.network(),
+        [],
+        [wm.Experiment(name="probes", measure=listed_probes.measure)],
+    )
+    for name, shard in {"first": "1MB", "resaved": "50KB", "nudged": "1MB"}.items():
+        network.lm_head.weight.data[-1, -1] += 1e-4 * (name == "nudged")
+        network.save_pretrained(tmp_path / name, max_shard_size=shard)
+        tiny.tokenizer().save_pretrained(tmp_path / name)
+        runs.append(tmp_path / f"{name}-run")
+        settings = Settings.of(model=str(tmp_path / name), domains=["years"])
+        measure(settings, probes, runs[-1]).save_manifest()
+    runs.append(shutil.copytree(runs[2], tmp_path / "the-same-checkpoint-again"))
+    (caution,) = compare(runs, [], probes, tmp_path / "compared")[1]
+    assert caution.startswith("first and resaved are different checkpoints, but have the same")

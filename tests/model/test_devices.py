@@ -1,6 +1,7 @@
 """Devices, dtypes and memory, with a CPU standing in for what a GPU would do."""
 
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -9,8 +10,15 @@ from transformers import AutoModelForCausalLM
 
 import tiny
 import weber_mi as wm
+from weber_mi.core import notes
+from weber_mi.experiments.paper import listed_probes
 from weber_mi.hooks import devices
 from weber_mi.hooks.quantisation import weight_bytes
+from weber_mi.runs.pipeline import measure
+from weber_mi.runs.report import warnings
+from weber_mi.runs.settings import Settings
+
+PROBES = [wm.Experiment(name="probes", measure=listed_probes.measure)]
 
 
 @pytest.fixture
@@ -31,11 +39,33 @@ def test_a_model_that_overflows_fp16_loads_in_bf16_unless_fp16_is_asked_for(
     fp16_by_default, tmp_path
 ):
     folder = overflowing(tmp_path, [0])
-    with pytest.warns(UserWarning, match="overflows float16, so it runs in bfloat16"):
+    with pytest.warns(UserWarning, match="overflows float16.*so it runs in bfloat16"):
         lm = wm.load(folder, device="cpu")
     assert lm.executor.dtype == torch.bfloat16 and np.isfinite(lm.score("5", ["A"])).all()
     with pytest.raises(wm.WeberError, match=r"layer 0 is not finite.*--dtype bfloat16"):
         wm.load(folder, device="cpu", dtype="float16").score("5", ["A"])
+
+
+@pytest.mark.filterwarnings("ignore:m overflows float16")
+def test_a_run_that_overflows_halfway_starts_again_in_bf16(fp16_by_default, tmp_path):
+    """Only the unit of the second domain overflows, so the trial and the first domain pass."""
+    folder = overflowing(tmp_path / "m", tiny.tokenizer().encode(" km")[1:])
+
+    def measured(**options):
+        said = []
+        settings = Settings.of(model=str(folder), domains=["years", "spatial"], **options)
+        with notes.listening(lambda note: said.append(str(note))):
+            run = measure(settings, PROBES, tmp_path / "run", lambda s: nullcontext(said.append(s)))
+        return run, said
+
+    run, said = measured(device="cpu")
+    assert said[:3] == ["m in float16 on cpu", "loading m in float16", "activations years"]
+    assert "so it runs in bfloat16" in said[4] and said[5] == "loading m in bfloat16"
+    assert run.manifest.model.dtype == "bfloat16" and warnings(run, PROBES, {}) == [said[4]]
+    assert run["activations/years"].states.dtype != np.float16 and "activations/spatial" in run
+    assert measured(device="cpu")[1] == [said[0], said[4]], "it resumes without loading"
+    with pytest.raises(wm.WeberError, match="--dtype bfloat16"):
+        measured(device="cpu", dtype="float16")
 
 
 def test_a_gpu_that_pytorch_cannot_use_is_pointed_out(monkeypatch, tmp_path, tiny_folder):

@@ -15,6 +15,7 @@ from scipy.spatial.distance import squareform
 from weber_mi.core.arguments import explaining
 from weber_mi.core.errors import InputError
 from weber_mi.core.layers import primary_layers
+from weber_mi.core.parallel import in_threads
 from weber_mi.core.saving import Saveable
 
 Metric = Literal["cosine", "euclidean"]
@@ -25,7 +26,7 @@ def rdm(points: Float[np.ndarray, "item width"], metric: Metric) -> Float[np.nda
     """Distances between all rows, in row-major upper-triangle order."""
     # Identical states must tie exactly, and a matrix product may round their rows differently.
     copies = pd.factorize(np.array([row.tobytes() for row in points], object))[0]
-    distinct = points[np.unique(copies, return_index=True)[1]].astype(np.float64)
+    distinct = points[np.unique(copies, return_index=True)[1]].astype(np.float64, copy=False)
     if metric == "cosine":
         distinct /= np.linalg.norm(distinct, axis=1, keepdims=True)
     # Centred, so that a large shared mean doesn't cancel the digits that matter.
@@ -214,9 +215,11 @@ class Activations(_ByLayer):
 
     @cached_property
     def _distances(self) -> Distances:
-        centroids = map(self.centroids, self.layer_numbers)
-        by_layer = [[rdm(each, metric) for metric in METRICS] for each in centroids]
-        cosine, euclidean = np.stack(by_layer, axis=1)
+        def at(layer: int) -> list[Float[np.ndarray, " pair"]]:
+            centroids = self.centroids(layer)
+            return [rdm(centroids, metric) for metric in METRICS]
+
+        cosine, euclidean = np.stack(in_threads(at, self.layer_numbers), axis=1)
         items = self.items.assign(n_tokens=self.probes.groupby("item")["n_tokens"].max().to_numpy())
         return Distances(cosine, euclidean, items, self.domain, self.model, self.layers)
 

@@ -1,7 +1,7 @@
 """Read a checkpoint with transformers: all of its weights, and no code that wasn't asked for."""
 
 import copy
-import warnings
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -24,6 +24,7 @@ from transformers import (
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from transformers.utils import cached_file, find_adapter_config_file
 
+from weber_mi.core import notes
 from weber_mi.core.errors import InputError, WeberError
 from weber_mi.hooks.devices import out_of_memory
 from weber_mi.hooks.kinds import TWO_WAY, Kind, kind_of
@@ -40,6 +41,7 @@ _TOKENIZER_TRIAL = (
     "Which is more: A) 1,000.5 km or B) $25?\nAnswer: A",
     "It's 3/4 of 60% in the year 1732, isn't it?",
 )
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _AUTO: dict[Kind, Any] = {
     "decoder": AutoModelForCausalLM,
     "encoder": AutoModelForMaskedLM,
@@ -79,10 +81,10 @@ def read_tokenizer(source: Source, pinned: dict[str, Any]) -> Any:
     for name, token in tokenizer.special_tokens_map.items():
         if name not in literal.special_tokens_map and token in literal.get_vocab():
             setattr(literal, name, token)
-    warnings.warn(
+    notes.tell(
+        "",
         f"{type(tokenizer).__name__} gives other token ids than {source.label}'s tokenizer.json, "
         "so that file is used as it stands.",
-        stacklevel=2,
     )
     return literal
 
@@ -117,6 +119,19 @@ def trained(source: Source, config: Any, options: dict[str, Any]) -> Any:
             f"them {random[0]}, which would be random. Give a complete language model."
         )
     return network
+
+
+def weights_digest(model: torch.nn.Module) -> str:
+    """The same for the same weights in the same dtype, whatever files they came in.
+
+    Each row is summed on its device as integers that wrap round, which is exact and copies nothing.
+    """
+    total = hashlib.sha256()
+    for weight in model.parameters():
+        if not weight.is_meta:
+            bits = weight.data.view(_INTEGERS[weight.dtype.itemsize])
+            total.update(bits.sum(dim=-1, dtype=bits.dtype).cpu().numpy().tobytes())
+    return total.hexdigest()[:16]
 
 
 def known_kind(config: Any, name: str) -> Kind:

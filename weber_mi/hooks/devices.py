@@ -125,6 +125,16 @@ def device_cautions(requested: str | torch.device | None) -> list[str]:
     return []
 
 
+def described(device: torch.device, spread: bool) -> str:
+    """A device in words, such as "cuda (NVIDIA H100)". A `spread` model is on all the GPUs."""
+    if device.type != "cuda":
+        return str(device)
+    cards = [torch.device("cuda", i) for i in range(torch.cuda.device_count())]
+    return ", ".join(
+        f"{c} ({torch.cuda.get_device_name(c)})" for c in (cards if spread else [device])
+    )
+
+
 def _installed_gpu() -> str | None:
     """The maker of a GPU whose driver is installed, whether or not PyTorch can use it."""
     if tool := shutil.which("nvidia-smi"):

@@ -17,3 +17,8 @@ def not_finite(what: str, dtype: object) -> NotFinite:
         f"{what} is not finite in {dtype}. Try --dtype bfloat16 or --dtype float32, and check any "
         "hooks of your own."
     )
+
+
+def in_bfloat16(model: str) -> str:
+    """The note for a model that has left the default dtype."""
+    return f"{model} overflows float16 or can't run in it, so it runs in bfloat16."

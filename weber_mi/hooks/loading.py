@@ -3,13 +3,14 @@
 import copy
 import gc
 import hashlib
-import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import PreTrainedModel
 
+from weber_mi.core import notes
 from weber_mi.core.errors import InputError
 from weber_mi.hooks import bridging, checkpoints, quantisation
 from weber_mi.hooks.devices import (
@@ -23,7 +24,7 @@ from weber_mi.hooks.devices import (
     explained_dtype_errors,
 )
 from weber_mi.hooks.encoding import Encoder
-from weber_mi.hooks.errors import UnsupportedDtype
+from weber_mi.hooks.errors import UnsupportedDtype, in_bfloat16
 from weber_mi.hooks.kinds import Kind, kind_of
 from weber_mi.hooks.model import LanguageModel
 from weber_mi.hooks.sources import MERGE_ADAPTER, Source, resolve
@@ -39,6 +40,7 @@ def load(
     quantise: int | None = None,
     untrained: int | None = None,
     trust_remote_code: bool = False,
+    tokenizer: Any = None,
 ) -> LanguageModel:
     """Load a language model and its tokenizer into TransformerLens.
 
@@ -55,6 +57,7 @@ def load(
         untrained: A seed. The model then has the same architecture and tokenizer, but freshly
             drawn weights.
         trust_remote_code: Whether code that comes with the model may run.
+        tokenizer: A fast tokenizer to use in place of the checkpoint's, which is then not read.
 
     Returns:
         A `LanguageModel`. Its `model` is a TransformerBridge, which also takes strings.
@@ -71,7 +74,7 @@ def load(
     quantisation.check_request(quantise, trained=untrained is None)
     place = choose_device(device)
     for caution in device_cautions(device):
-        warnings.warn(caution, stacklevel=2)
+        notes.tell("", caution)
     source = model if isinstance(model, Source) else resolve(model, revision)
     pinned = checkpoints.pin(source, trust_remote_code)
     with checkpoints.explained_errors(source):
@@ -83,7 +86,7 @@ def load(
             stored = quantisation.stored_as(config) if untrained is None else None
             needed = quantisation.weight_bytes(empty, precision, quantise, stored)
             check_fits(source.id, needed, precision, place, device == SPREAD)
-            tokenizer = checkpoints.read_tokenizer(source, pinned)
+            words = checkpoints.read_tokenizer(source, pinned) if tokenizer is None else tokenizer
             options: dict[str, Any] = {
                 "dtype": DTYPES[precision],
                 "device_map": SPREAD if device == SPREAD else place,
@@ -100,22 +103,19 @@ def load(
         # Only the checkpoint shows that flan-t5's unembedding is a matrix of its own.
         packed = getattr(network, "is_quantized", False)
         parameters = (empty if packed else network).num_parameters()
-        return _bridged(network, tokenizer, source.name + how, parameters)
+        return _bridged(network, words, source.name + how, parameters)
 
     precision = choose_dtype(dtype, place, kind_of(config))
     if dtype is not None or precision != "float16":
         return load_in(precision)
-    try:
+    with suppress(UnsupportedDtype):
         lm = load_in(precision)
         if not lm.executor.overflow:
             return lm
-        trouble = "overflows"
         del lm
-    except UnsupportedDtype:
-        trouble = "can't run in"
     # The first copy must be gone before the second is loaded, and a bridge refers to itself.
     gc.collect()
-    warnings.warn(f"{source.label} {trouble} float16, so it runs in bfloat16.", stacklevel=2)
+    notes.tell("", in_bfloat16(source.label))
     return load_in("bfloat16")
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from huggingface_hub import errors, hf_hub_download
 
 from weber_mi.core.errors import InputError
+from weber_mi.core.parallel import in_threads
 
 # The paper records no revision for Qwen.
 ALIASES: dict[str, tuple[str, str | None]] = {
@@ -139,9 +140,10 @@ def _advice(name: str, revision: str | None) -> list[tuple[tuple[type[Exception]
 
 
 def _digest(folder: Path) -> str:
-    total = hashlib.sha256()
-    for path in sorted(folder.iterdir(), key=lambda path: path.name):
-        if path.suffix in _MODEL_FILES and path.is_file():
-            with path.open("rb") as file:
-                total.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()[:40]
+    def of_file(path: Path) -> bytes:
+        with path.open("rb") as file:
+            return path.name.encode() + hashlib.file_digest(file, "sha256").digest()
+
+    paths = sorted(folder.iterdir(), key=lambda path: path.name)
+    files = [path for path in paths if path.suffix in _MODEL_FILES and path.is_file()]
+    return hashlib.sha256(b"".join(in_threads(of_file, files))).hexdigest()[:40]

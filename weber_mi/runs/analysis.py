@@ -1,6 +1,6 @@
 """From a run's measurements to its tables, figures and report, without the model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -8,11 +8,13 @@ import pandas as pd
 
 from weber_mi.core import notes, progress
 from weber_mi.core.errors import InputError
+from weber_mi.core.parallel import in_processes
 from weber_mi.core.tables import Tables, stack
 from weber_mi.runs.experiment import (
     Experiment,
     checked_tables,
     complete,
+    is_built_in,
     needs_first,
     visible_run,
     visible_tables,
@@ -50,24 +52,36 @@ def tabulate(
 ) -> dict[str, pd.DataFrame]:
     """Every experiment's tables. `finished_parts` stores them, so that a killed run can resume."""
     _require_measurements(run)
-    tables: dict[str, pd.DataFrame] = {}
     ordered = needs_first(experiments)
-    for done, experiment in enumerate(ordered):
-        # The figures take about as long again.
-        progress.advance(done, 2 * len(ordered))
-        make = partial(_tables_of, experiment, run, tables)
+    made: dict[Experiment, Tables] = {}
+    for wave in _waves(ordered):
+        so_far = {name: table for each in made.values() for name, table in each.items()}
         # A user's own code may have been edited since, so its tables are always made afresh.
-        ours = getattr(experiment.analyse, "__module__", "").startswith("weber_mi.")
-        if finished_parts is not None and ours:
-            tables |= finished_parts.tables(experiment.name, make)
-        else:
-            tables |= make()
-    return tables
+        stores = {each: finished_parts if is_built_in(each.analyse) else None for each in wave}
+        missing = [each for each in wave if each.name not in (stores[each] or ())]
+        calls = [
+            partial(each.analyse, visible_run(each, run), visible_tables(each, so_far))
+            for each in missing
+        ]
+        results = in_processes(calls, [is_built_in(each.analyse) for each in missing])
+        for each, store in stores.items():
+            # The figures take about as long again.
+            progress.advance(len(made), 2 * len(ordered))
+            make = partial(_next_tables, each, results)
+            made[each] = make() if store is None else store.tables(each.name, make)
+    return {name: table for each in ordered for name, table in made[each].items()}
 
 
-def _tables_of(experiment: Experiment, run: Run, tables: Tables) -> Tables:
-    made = experiment.analyse(visible_run(experiment, run), visible_tables(experiment, tables))
-    return stack([checked_tables(experiment, made)])
+def _waves(ordered: Sequence[Experiment]) -> list[list[Experiment]]:
+    """Groups that can be analysed side by side, since each reads only earlier groups' tables."""
+    depths: dict[Experiment, int] = {}
+    for each in ordered:
+        depths[each] = max((depths[need] + 1 for need in each.needs if need.tables), default=0)
+    return [[e for e in ordered if depths[e] == depth] for depth in sorted(set(depths.values()))]
+
+
+def _next_tables(experiment: Experiment, results: Iterator[Tables]) -> Tables:
+    return stack([checked_tables(experiment, next(results))])
 
 
 def _require_measurements(run: Run) -> None:

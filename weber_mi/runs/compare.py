@@ -43,7 +43,7 @@ def compare(
     analysed = {name: (run, tabulate(run, experiments)) for name, run in runs.items()}
     tables, files, blocks = side_by_side(analysed, list(runs)[: len(primary)], experiments)
     facts = {name: f"{run.path} ({run.manifest.model.id})" for name, run in runs.items()}
-    cautions: list[str] = []
+    cautions = _same_weights(runs)
     notes = [
         f"{name}: {text}"
         for name, (run, own) in analysed.items()
@@ -66,6 +66,23 @@ def side_by_side(
     blocks, files = sections(experiments, {}, tables)
     files |= table_files(tables, typeset=[name for each in experiments for name in each.typeset])
     return tables, files, blocks
+
+
+def _same_weights(runs: Mapping[str, Run]) -> list[str]:
+    """A warning for checkpoints that hold the same weights, as a failed save or upload leaves."""
+    checkpoints: dict[str, dict[tuple[str, str], str]] = {}
+    for name, run in runs.items():
+        model = run.manifest.model
+        # An older run has no digest of its weights, but a folder's revision is one of its files.
+        if not (run.settings.untrained or run.manifest.imported_from):
+            same = checkpoints.setdefault(model.weights or model.revision, {})
+            same.setdefault((model.id, model.revision), name)
+    return [
+        f"{' and '.join(same.values())} are different checkpoints, but have the same weights. "
+        "Check that each was saved and downloaded rightly."
+        for same in checkpoints.values()
+        if len(same) > 1
+    ]
 
 
 def _names(runs: Sequence[Run]) -> list[str]:

@@ -155,6 +155,11 @@ def checked_tables(experiment: Experiment, made: Tables) -> Tables:
     return made
 
 
+def is_built_in(function: Callable[..., Any] | None) -> bool:
+    """Whether a function is ours. A user's may be edited between runs, or need this process."""
+    return getattr(function, "__module__", "").startswith("weber_mi.")
+
+
 def needs_first(experiments: Iterable[Experiment]) -> list[Experiment]:
     """The experiments and all that they need, each after its needs."""
     ordered: list[Experiment] = []

@@ -43,6 +43,8 @@ class ModelRecord(BaseModel):
     architecture: str | None = None
     """The same for a base model and its tuned versions."""
     parameters: int | None = None
+    weights: str | None = None
+    """A digest of the weights as they were loaded."""
 
 
 class Manifest(BaseModel):
@@ -60,7 +62,7 @@ class Manifest(BaseModel):
     import_digest: str | None = None
     """Of the imported files and the options that they were read with."""
     notes: list[str] = []
-    """What a reader must know about imported data."""
+    """What a reader must know about imported data, or about the dtype and the device."""
     outputs: list[str] = []
     """The tables, figures and report that the last analysis wrote."""
     finished: bool = True

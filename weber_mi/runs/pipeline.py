@@ -8,6 +8,7 @@ from weber_mi.core import notes
 from weber_mi.core.errors import InputError, NotApplicable, WeberError, unknown
 from weber_mi.core.journal import keeping
 from weber_mi.core.progress import Step
+from weber_mi.hooks.errors import NotFinite, UnsupportedDtype
 from weber_mi.hooks.sources import resolve
 from weber_mi.runs import cache
 from weber_mi.runs.experiment import Experiment, complete, needs_first, visible_run
@@ -30,7 +31,8 @@ def measure(
 
     The model is loaded only if something is missing, and nothing is written before it loads. The
     manifest is replaced only by the analysis, so an interrupted run leaves the folder's earlier
-    results whole, and its own work in the cache.
+    results whole, and its own work in the cache. A model that overflows the default FP16 is
+    measured in BF16.
     """
     experiments = complete(experiments)
     settings = with_stages(settings, experiments)
@@ -40,29 +42,43 @@ def measure(
     out = out or Path("runs") / (label + ("-quick" if settings.quick else ""))
     with locked(out):
         earlier = earlier_run(out, source.id, source.revision, settings.untrained)
-        subject = Subject(source, settings, step)
-        record = subject.record(label, earlier.manifest.model if earlier else None)
-        run = Run(out, Manifest(settings=settings, model=record, versions=versions()))
-        if earlier:
-            run.manifest.outputs = earlier.manifest.outputs
-        else:
-            run.save_manifest()
-        wanted = needs_first(each for each in experiments if _is_chosen(each, settings.stages))
-        for experiment, measurement in _planned(run, experiments):
-            file = _cache_file(run, subject, measurement)
+        subject = Subject(source, settings, step, earlier.manifest.notes if earlier else ())
+        try:
+            return _measure_in(out, label, subject, experiments, earlier)
+        except (NotFinite, UnsupportedDtype):
+            if not subject.fall_back():
+                raise
+        # All starts again, so that no table mixes dtypes. The error, which held the model, is gone.
+        return _measure_in(out, label, subject, experiments, earlier)
+
+
+def _measure_in(
+    out: Path, label: str, subject: Subject, experiments: Sequence[Experiment], earlier: Run | None
+) -> Run:
+    settings = subject.settings
+    record = subject.record(label, earlier.manifest.model if earlier else None)
+    run = Run(out, Manifest(settings=settings, model=record, versions=versions()))
+    run.manifest.notes += subject.notes
+    if earlier:
+        run.manifest.outputs = earlier.manifest.outputs
+    else:
+        run.save_manifest()
+    wanted = needs_first(each for each in experiments if _is_chosen(each, settings.stages))
+    for experiment, measurement in _planned(run, experiments):
+        file = _cache_file(run, subject, measurement)
+        whole = cache.is_whole(file)
+        if not whole and experiment in wanted:
+            _take(run, subject, measurement, file)
             whole = cache.is_whole(file)
-            if not whole and experiment in wanted:
-                _take(run, subject, measurement, file, step)
-                whole = cache.is_whole(file)
-            if whole:
-                run.manifest.measurements[str(measurement.key)] = file.name
-                run.manifest.owners[str(measurement.key)] = experiment.name
-        if earlier and not subject.was_loaded:
-            # Nothing was measured now, so the record of how it was measured still holds.
-            record.device = earlier.manifest.model.device
-            run.manifest.versions = earlier.manifest.versions
-        if earlier and earlier.manifest.outputs:
-            _tell_of_dropped_domains(earlier, run)
+        if whole:
+            run.manifest.measurements[str(measurement.key)] = file.name
+            run.manifest.owners[str(measurement.key)] = experiment.name
+    if earlier and not subject.was_loaded:
+        # Nothing was measured now, so the record of how it was measured still holds.
+        record.device = earlier.manifest.model.device
+        run.manifest.versions = earlier.manifest.versions
+    if earlier and earlier.manifest.outputs:
+        _tell_of_dropped_domains(earlier, run)
     return run
 
 
@@ -129,18 +145,22 @@ def _cache_file(run: Run, subject: Subject, measurement: Measurement) -> Path:
     return file
 
 
-def _take(run: Run, subject: Subject, measurement: Measurement, file: Path, step: Step) -> None:
+def _take(run: Run, subject: Subject, measurement: Measurement, file: Path) -> None:
     """Measure and save, or note why that can't be done. A mistake in the code ends the run."""
     name = str(measurement.key)
     with journal(run.path, file.stem) as finished_batches:
         try:
             lm = subject.model(measurement)
-            with step(name.replace("/", " ")), keeping(finished_batches):
+            with subject.step(name.replace("/", " ")), keeping(finished_batches):
                 result = measurement.function(lm, **measurement.arguments)
-        except NotApplicable as error:
-            run.manifest.failed[name] = str(error)
         except WeberError as error:
-            if measurement.dtype is None and measurement.twin is None:
+            usual_weights = measurement.dtype is None and measurement.twin is None
+            if usual_weights and isinstance(error, UnsupportedDtype):
+                raise
+            if isinstance(error, NotApplicable):
+                run.manifest.failed[name] = str(error)
+                return
+            if usual_weights:
                 raise
             who = "The model" if measurement.twin is None else "An untrained twin"
             dtype = measurement.dtype or run.manifest.model.dtype

@@ -1,11 +1,22 @@
 """A run's files: each experiment's tables, figures, findings and sections in turn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
+from matplotlib.figure import Figure
+
+from weber_mi.core.parallel import in_processes
 from weber_mi.core.tables import Tables, by_model
 from weber_mi.figures.cells import merge_intervals
 from weber_mi.figures.page import Block, page
-from weber_mi.runs.experiment import Experiment, Finding, Section, visible_run, visible_tables
+from weber_mi.runs.experiment import (
+    Experiment,
+    Finding,
+    Section,
+    is_built_in,
+    visible_run,
+    visible_tables,
+)
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import parse_key
 from weber_mi.runs.outputs import figure_files, table_files
@@ -31,32 +42,42 @@ def sections(
 
     `stacked` are the tables with a column `model`, for the sections that go `by_model`.
     """
-    blocks: list[Block] = []
-    files: dict[str, bytes] = {}
+    present = []
     for experiment in experiments:
         for section in experiment.sections:
             given = visible_tables(experiment, stacked if section.by_model else tables)
-            if section.table not in given:
-                continue
-            block, drawn = _rendered(section, given)
-            if block.figure or block.table is not None or block.html:
-                blocks.append(block)
-                files |= drawn
+            if section.table in given:
+                present.append((section, given))
+    drawings = in_processes(
+        [partial(_drawn, each.figure or each.table, each.draw, given) for each, given in present],
+        [is_built_in(each.draw) for each, _ in present],
+    )
+    blocks: list[Block] = []
+    files: dict[str, bytes] = {}
+    for (section, given), drawn in zip(present, drawings, strict=True):
+        block = _block(section, given, has_figure=bool(drawn))
+        if block.figure or block.table is not None or block.html:
+            blocks.append(block)
+            files |= drawn
     return blocks, files
 
 
-def _rendered(section: Section, tables: Tables) -> tuple[Block, dict[str, bytes]]:
-    name = section.figure or section.table
-    figure = section.draw(tables) if section.draw else None
+def _drawn(
+    name: str, draw: Callable[[Tables], Figure | None] | None, tables: Tables
+) -> dict[str, bytes]:
+    figure = draw(tables) if draw else None
+    return figure_files(name, figure) if figure else {}
+
+
+def _block(section: Section, tables: Tables, *, has_figure: bool) -> Block:
     shown = merge_intervals(section.show(tables[section.table])) if section.show else None
-    block = Block(
+    return Block(
         section.title,
         section.text,
-        figure=name if figure else None,
+        figure=(section.figure or section.table) if has_figure else None,
         table=shown if shown is not None and len(shown) else None,
         html=section.html(tables) if section.html else "",
     )
-    return block, figure_files(name, figure) if figure else {}
 
 
 def findings(experiments: Sequence[Experiment], tables: Tables) -> Iterator[Finding]:

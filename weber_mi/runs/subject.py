@@ -1,9 +1,12 @@
 """The model that a run measures, in whichever weights a measurement asks for."""
 
 import gc
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from weber_mi.core import notes
 from weber_mi.core.progress import Step
+from weber_mi.hooks.errors import in_bfloat16
 from weber_mi.hooks.sources import Source
 from weber_mi.runs.folder import ModelRecord
 from weber_mi.runs.measurement import Measurement
@@ -23,18 +26,35 @@ class _Weights(NamedTuple):
 class Subject:
     """Loads the model when it is first needed, and never holds two versions of it."""
 
-    def __init__(self, source: Source, settings: Settings, step: Step) -> None:
+    def __init__(
+        self, source: Source, settings: Settings, step: Step, earlier_notes: Sequence[str] = ()
+    ) -> None:
         # Imported here, so that a wrong name or folder is refused before torch is loaded.
-        from weber_mi.hooks.devices import SPREAD, choose_device, choose_dtype
+        from weber_mi.hooks import devices
         from weber_mi.hooks.loading import load_kind
 
         self.source, self.settings, self.step = source, settings, step
-        device = choose_device(settings.device)
+        device, spread = devices.choose_device(settings.device), settings.device == devices.SPREAD
         self.kind = load_kind(source, settings.trust_remote_code)
-        self.dtype = choose_dtype(settings.dtype, device, self.kind)
-        self.device = SPREAD if settings.device == SPREAD else str(device)
+        self.dtype = devices.choose_dtype(settings.dtype, device, self.kind)
+        self.device = devices.SPREAD if spread else str(device)
+        self.notes = devices.device_cautions(device)
+        """What the report must say of the device and the dtype."""
         self.was_loaded = False
         self._held: dict[_Weights, LanguageModel] = {}
+        self._tokenizer: Any = None
+        notes.tell(f"{source.label} in {self.dtype} on {devices.described(device, spread)}")
+        if in_bfloat16(source.label) in earlier_notes:
+            self.fall_back()
+
+    def fall_back(self) -> bool:
+        """Turn from FP16 to BF16, unless FP16 was asked for. Returns whether it did."""
+        if self.settings.dtype is not None or self.dtype != "float16":
+            return False
+        self.dtype, note = "bfloat16", in_bfloat16(self.source.label)
+        self.notes.append(note)
+        notes.tell("", note)
+        return True
 
     def record(self, label: str, earlier: ModelRecord | None) -> ModelRecord:
         """What the manifest says of the model. It is loaded unless an `earlier` record has that."""
@@ -68,16 +88,20 @@ class Subject:
             gc.collect()
             how = "loading" if weights.untrained is None else "drawing an untrained"
             with self.step(f"{how} {self.source.label} in {weights.dtype}"):
-                self._held[weights] = load(self.source, device=self.device, **weights._asdict())
-            self.was_loaded = True
+                options = {"device": self.settings.device, "tokenizer": self._tokenizer}
+                self._held[weights] = load(self.source, **options, **weights._asdict())
+            self.was_loaded, self._tokenizer = True, self._held[weights].tokenizer
         return self._held[weights]
 
     def _describe(self) -> dict[str, Any]:
+        from weber_mi.hooks.checkpoints import weights_digest
+
         lm = self._loaded(self._weights(None, None))
         shape, bos = f"{lm.executor.n_blocks}x{lm.model.cfg.d_model}", lm.encoder.bos
         return {
             "architecture": f"{lm.executor.config.model_type} {shape}",
             "parameters": lm.parameters,
+            "weights": weights_digest(lm.model),
             "bos": None if bos is None else lm.tokenizer.convert_ids_to_tokens(bos),
             "chat_template": lm.encoder.has_chat_template,
         }
