@@ -110,9 +110,10 @@ class HookTrials:
 
     def _has(self, name: str, node: Node) -> bool:
         """Whether a block has this part at all. Some reuse the keys of an earlier block."""
-        if node.component in ("query", "pattern", "head"):
-            return self._inside(node.layer, nodes.ATTENTION_OUTPUT) in self.runner.points
-        return name in self.runner.points
+        # In a block with attention, a hook point that is missing is refused, not passed over.
+        attends = self._inside(node.layer, nodes.ATTENTION_OUTPUT) in self.runner.points
+        essential = node.component in ("query", "pattern", "head")
+        return name in self.runner.points or (attends and essential)
 
     def _heads(self, node: Node) -> int:
         """How many heads a block has or, for keys and values, how many groups."""
