@@ -205,3 +205,32 @@ def test_running_out_of_memory_is_explained(lm):
 
     with pytest.raises(wm.WeberError, match="ran out of memory"):
         lm.score("It was 5", ["A"], hooks=[("blocks.0.hook_resid_pre", exhaust)])
+
+
+@pytest.mark.parametrize(
+    ("kind", "window"),
+    [
+        ("mistral", {"sliding_window": 32}),
+        ("gpt_neo", {"window_size": 32, "attention_types": [[["local"], tiny.BLOCKS]]}),
+    ],
+)
+@pytest.mark.parametrize("length", [28, 40])
+def test_a_sliding_window_holds_in_each_prompt_of_a_row(kind, window, length):
+    """GPT-Neo counts its window in a row's columns, whatever the mask says."""
+    network = tiny.network(kind, **window)
+    executor = wm.wrap(network, tiny.tokenizer()).executor
+    assert executor.shortcuts.allowed(length).tree == (length <= 32)
+    tails = np.random.default_rng(0).integers(20, 60, (6, length - 4)).tolist()
+    jobs = [Job((0, 7, 8, 9, *tail)) for tail in tails]
+    expected = [tiny.hidden_states(network, job.tokens)[2, -1] for job in jobs]
+    np.testing.assert_allclose(executor.states(jobs, [2])[0], expected, atol=2e-4)
+
+
+def test_a_write_to_resid_mid_does_not_reach_the_stream_as_the_docs_say(lm):
+    def stream_after(name):
+        seen = []
+        push, read = (lambda t, hook: t + 100), (lambda t, hook: seen.append(t.mean().item()))
+        lm.score("5", [["A"]], hooks=[(f"blocks.0.{name}", push), (site(1, tiny.BLOCKS), read)])
+        return seen[0]
+
+    assert abs(stream_after("hook_resid_mid")) < 10 < 90 < stream_after("hook_attn_out")
