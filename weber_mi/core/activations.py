@@ -59,6 +59,7 @@ class _ByLayer(Saveable):
 
     @property
     def n_blocks(self) -> int:
+        """How many blocks the model has: one fewer than its layers."""
         if self.layers is not None:
             raise InputError("This needs every layer. Select by value or carrier only.")
         return self._rows - 1
@@ -69,7 +70,18 @@ class _ByLayer(Saveable):
 class Distances(_ByLayer):
     """Representational dissimilarity matrices (RDMs) at layers 0 to `n_blocks`.
 
-    `items` has the columns text, value, unit and n_tokens, the most that the item ever took.
+    Args:
+        cosine: A row for each layer, with the pairs of items in SciPy's condensed order.
+        euclidean: The same for Euclidean distance.
+        items: The columns text, value, unit and n_tokens, the most that the item ever took.
+        domain: The name of the items' domain.
+        model: The name of the model that was measured.
+        layers: Which layers the arrays hold, if not all.
+
+    Example:
+        >>> distances = lm.capture(wm.probes("numerical")).distances()
+        >>> distances.cosine.shape[1] == 26 * 25 // 2
+        True
     """
 
     cosine: Float[np.ndarray, "layer pair"] = field(repr=False)
@@ -86,24 +98,65 @@ class Distances(_ByLayer):
 
     @property
     def values(self) -> Float[np.ndarray, " item"]:
+        """Each item's magnitude."""
         return self.items["value"].to_numpy(float)
 
     def by(self, metric: Metric) -> Float[np.ndarray, "layer pair"]:
+        """The distances under one metric.
+
+        Args:
+            metric: "cosine" or "euclidean".
+
+        Returns:
+            An array of layer by pair.
+
+        Example:
+            >>> distances = lm.capture(wm.probes("numerical")).distances()
+            >>> last = distances.by("euclidean")[-1]
+        """
         return self.cosine if metric == "cosine" else self.euclidean
 
     def distances(self) -> "Distances":
-        """Itself, so that an analysis takes activations and distances alike."""
+        """Itself, so that an analysis takes activations and distances alike.
+
+        Returns:
+            This object.
+
+        Example:
+            >>> distances = lm.capture(wm.probes("numerical")).distances()
+            >>> distances.distances() is distances
+            True
+        """
         return self
 
     def in_digits(self) -> Self:
-        """Without the dense design's number words, which must not be pooled with the digits."""
+        """The distances without the dense design's number words, which are not pooled with digits.
+
+        Returns:
+            The distances between the other items.
+
+        Example:
+            >>> distances = lm.capture(wm.probes("numerical")).distances()
+            >>> digits = distances.in_digits()
+        """
         count = _digit_items(self.items)
         pairs = np.triu_indices(len(self.items), 1)[1] < count
         cosine, euclidean = self.cosine[:, pairs], self.euclidean[:, pairs]
         return replace(self, cosine=cosine, euclidean=euclidean, items=self.items[:count])
 
     def to_rsatoolbox(self, metric: Metric = "cosine") -> Any:
-        """An RDM for each layer, with the items' texts and values as its patterns."""
+        """An RDM for each layer, with the items' texts and values as its patterns.
+
+        Args:
+            metric: "cosine" or "euclidean".
+
+        Returns:
+            An `rsatoolbox.rdm.RDMs`.
+
+        Example:
+            >>> distances = lm.capture(wm.probes("numerical")).distances()
+            >>> rdms = distances.to_rsatoolbox()
+        """
         return _rsatoolbox().rdm.RDMs(
             self.by(metric),
             metric,
@@ -118,8 +171,20 @@ class Distances(_ByLayer):
 class Activations(_ByLayer):
     """The state at each magnitude's token, at layers 0 to `n_blocks`, in every carrier sentence.
 
-    `items` has the columns text, value and unit. `probes` has a row for each item and carrier:
-    the sentence, the token that was read, its position, and how many tokens the magnitude took.
+    Args:
+        states: An array of layer by item by carrier by width.
+        items: The columns text, value and unit.
+        probes: A row for each item and carrier: the sentence, the token that was read, its
+            position, and how many tokens the magnitude took.
+        domain: The name of the items' domain.
+        model: The name of the model that was measured.
+        layers: Which layers `states` holds, if not all.
+        site: The component that was read.
+
+    Example:
+        >>> activations = lm.capture(wm.probes("numerical"))
+        >>> activations.states.shape[1:3]
+        (26, 5)
     """
 
     states: Float[np.ndarray, "layer item carrier width"] = field(repr=False)
@@ -138,15 +203,34 @@ class Activations(_ByLayer):
 
     @property
     def values(self) -> Float[np.ndarray, " item"]:
+        """Each item's magnitude."""
         return self.items["value"].to_numpy(float)
 
     def centroids(self, layer: int) -> Float[np.ndarray, "item width"]:
-        """Each item's mean state over the carriers, upcast before it is summed."""
+        """Each item's mean state over the carriers, upcast before it is summed.
+
+        Args:
+            layer: The layer's number.
+
+        Returns:
+            An FP64 array of item by width.
+
+        Example:
+            >>> activations = lm.capture(wm.probes("numerical"))
+            >>> means = activations.centroids(1)
+        """
         (place,) = _places("layer", self.layer_numbers, layer)
         return self.states[place].mean(axis=1, dtype=np.float64)
 
     def distances(self) -> Distances:
-        """Cosine and Euclidean distances between the centroids at every layer."""
+        """Cosine and Euclidean distances between the centroids at every layer.
+
+        Returns:
+            The `Distances`, which are computed once and then kept.
+
+        Example:
+            >>> distances = lm.capture(wm.probes("numerical")).distances()
+        """
         return self._distances
 
     def select(
@@ -158,7 +242,17 @@ class Activations(_ByLayer):
     ) -> Self:
         """Keep some layers, magnitudes and carriers, in the order that they have here.
 
-        Each is a number or several. `slice(10, 100)` keeps those from 10 to 100. Axes stay.
+        Args:
+            layer: A layer's number, several, or a slice. The default is all.
+            value: The same for magnitudes. `slice(10, 100)` keeps those from 10 to 100.
+            carrier: A carrier's number, or several.
+
+        Returns:
+            New activations, which still have all four axes.
+
+        Example:
+            >>> activations = lm.capture(wm.probes("numerical"))
+            >>> small = activations.select(layer=1, value=slice(1, 10))
         """
         carriers = self.probes["carrier"].unique()
         labels = {"layer": self.layer_numbers, "value": self.values, "carrier": carriers}
@@ -177,22 +271,58 @@ class Activations(_ByLayer):
         )
 
     def in_digits(self) -> Self:
-        """Without the dense design's number words, which must not be pooled with the digits."""
+        """The states without the dense design's number words, which are not pooled with digits.
+
+        Returns:
+            The activations of the other items.
+
+        Example:
+            >>> activations = lm.capture(wm.probes("numerical"))
+            >>> digits = activations.in_digits()
+        """
         if (count := _digit_items(self.items)) == len(self.items):
             return self
         probes = self.probes[self.probes["item"] < count]
         return replace(self, states=self.states[:, :count], items=self.items[:count], probes=probes)
 
     def to_numpy(self) -> Float[np.ndarray, "layer item carrier width"]:
-        """A copy, in FP32 at least."""
+        """A copy of the states, in FP32 at least.
+
+        Returns:
+            An array of layer by item by carrier by width.
+
+        Example:
+            >>> activations = lm.capture(wm.probes("numerical"))
+            >>> states = activations.to_numpy()
+        """
         return self.states.astype(np.result_type(self.states, np.float32))
 
     def to_torch(self) -> Any:
+        """A copy of the states as a tensor on the CPU, in FP32 at least.
+
+        Returns:
+            A tensor of layer by item by carrier by width.
+
+        Example:
+            >>> activations = lm.capture(wm.probes("numerical"))
+            >>> states = activations.to_torch()
+        """
         # Imported by name, since nothing else here may need torch.
         return import_module("torch").from_numpy(self.to_numpy())
 
     def to_rsatoolbox(self, layer: int) -> Any:
-        """A Dataset of that layer, with an observation for each item and carrier."""
+        """One layer for rsatoolbox, with an observation for each item and carrier.
+
+        Args:
+            layer: The layer's number.
+
+        Returns:
+            An `rsatoolbox.data.Dataset`, with the descriptors text, value and carrier.
+
+        Example:
+            >>> activations = lm.capture(wm.probes("numerical"))
+            >>> dataset = activations.to_rsatoolbox(1)
+        """
         states = self.select(layer=layer).to_numpy()
         return _rsatoolbox().data.Dataset(
             states.reshape(len(self.probes), -1),
@@ -201,7 +331,15 @@ class Activations(_ByLayer):
         )
 
     def to_pandas(self) -> pd.DataFrame:
-        """A labelled row for each layer and probe, and a column for each dimension."""
+        """A labelled row for each layer and probe, and a column for each dimension.
+
+        Returns:
+            A table whose index has the levels layer, text, value, carrier and token.
+
+        Example:
+            >>> activations = lm.capture(wm.probes("numerical"))
+            >>> table = activations.to_pandas()
+        """
         probes = self.probes[["text", "value", "carrier", "token"]]
         index = pd.DataFrame({"layer": self.layer_numbers}).merge(probes, how="cross")
         return pd.DataFrame(

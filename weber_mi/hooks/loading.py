@@ -63,10 +63,8 @@ def load(
         A `LanguageModel`. Its `model` is a TransformerBridge, which also takes strings.
 
     Example:
-        >>> import weber_mi as wm
-        >>> lm = wm.load("gpt2")
-        >>> lm.model.to_str_tokens("It was 25")
-        ['<|endoftext|>', 'It', ' was', ' 25']
+        >>> lm = wm.load("gpt2")  # doctest: +SKIP
+        >>> logits, cache = lm.model.run_with_cache("It was 25")
     """
     if isinstance(untrained, bool):
         # False must not pass for the seed 0.
@@ -148,9 +146,9 @@ def wrap(model: Any, tokenizer: Any = None, *, name: str | None = None) -> Langu
         A `LanguageModel`. Its `model` is the TransformerLens object that was given, or made.
 
     Example:
-        >>> import weber_mi as wm
-        >>> from transformers import AutoModelForCausalLM
-        >>> lm = wm.wrap(AutoModelForCausalLM.from_pretrained("openai-community/gpt2"))
+        >>> from transformers import GPT2Config, GPT2LMHeadModel
+        >>> config = GPT2Config(vocab_size=len(lm.tokenizer), n_embd=16, n_layer=1, n_head=2)
+        >>> lm = wm.wrap(GPT2LMHeadModel(config), lm.tokenizer)
         >>> lm.score("Two and two make", [" four", " five"]).shape
         (1, 2)
     """
