@@ -6,6 +6,7 @@ to show that it runs, and its times then say nothing about a GPU.
 
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,7 @@ def compare(family: str, words: str, shape: dict[str, int], folder: Path) -> dic
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "Clean and corrupt")
     with tempfile.TemporaryDirectory() as temporary:
         times = {name: compare(*model, Path(temporary)) for name, model in MODELS.items()}
     table = pd.DataFrame(times)

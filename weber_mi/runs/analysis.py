@@ -67,7 +67,7 @@ def tabulate(
         for each, store in stores.items():
             # The figures take about as long again.
             progress.advance(len(made), 2 * len(ordered))
-            make = partial(_next_tables, each, results)
+            make = partial(_tables_of, each, results)
             made[each] = make() if store is None else store.tables(each.name, make)
     return {name: table for each in ordered for name, table in made[each].items()}
 
@@ -80,7 +80,7 @@ def _waves(ordered: Sequence[Experiment]) -> list[list[Experiment]]:
     return [[e for e in ordered if depths[e] == depth] for depth in sorted(set(depths.values()))]
 
 
-def _next_tables(experiment: Experiment, results: Iterator[Tables]) -> Tables:
+def _tables_of(experiment: Experiment, results: Iterator[Tables]) -> Tables:
     return stack([checked_tables(experiment, next(results))])
 
 
