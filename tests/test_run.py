@@ -103,7 +103,8 @@ def test_a_random_model_gets_no_yes(full_run):
     run = wm.open_run(full_run)
     table = run.table("verdicts")
     assert len(table) == 32 and set(table.answer) == {"no", "cannot_tell"}
-    assert table.query("question in ('learned', 'causal')").effect_low.notna().all()
+    assert table.query("question == 'learned'").effect_low.notna().all()
+    assert set(table.query("question == 'causal'").answer) == {"cannot_tell"}
     twins = [run[name].cosine[1, 0] for name in run.names("distances/numerical/twins")]
     assert len(set(twins)) == 5 and "frequency" in set(run.table("accounts").account)
 

@@ -11,6 +11,7 @@ from .analyses.psychophysics import psychophysics as psychophysics
 from .analyses.rivals import rivals as rivals
 from .analyses.tuning_curves import TuningCurves as TuningCurves
 from .analyses.tuning_curves import tuning_curves as tuning_curves
+from .analyses.used_accounts import used_accounts as used_accounts
 from .analyses.verdicts import verdicts as verdicts
 from .core.activations import Activations as Activations
 from .core.activations import Distances as Distances

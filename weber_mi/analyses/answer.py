@@ -14,7 +14,7 @@ QUESTIONS = {
     "compressive": "Does the code beat a linear one?",
     "logarithmic": "Is it the log, rather than another compressive code?",
     "ratio_dependent": "Do choices follow the ratio rather than the difference?",
-    "causal": "Does steering move the answer as pushed, both ways, beyond control directions?",
+    "causal": "Does writing another magnitude into the model's states change its answer?",
     "webers_law": "Weber's law: does the difference that a choice needs grow in step with size?",
     "crosses_units": "Is a magnitude placed alike whichever unit it is written in?",
     "crosses_formats": "Do digits and number words share one code?",

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 from scipy.special import expit, log_expit
 
 from weber_mi.analyses import trials
@@ -14,10 +15,13 @@ from weber_mi.core.errors import require
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tabular import Result, Shifts
 from weber_mi.stats import intervals
+from weber_mi.stats.interchange import LEAST_SHARE, can_divide_by, change
 
 ROUNDING = 1e-4
 """A smaller change in log odds may come from the arithmetic alone."""
 _CONTROLS = ("random", "shuffled")
+_LOSSES = ("ablated", "worse")
+"""The doses whose effect is the log-probability that the right answer loses."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,18 @@ def effects(shifts: Shifts) -> Effects:
     """The result of `lm.shift` or `lm.ablate`, with intervals over distinct pairs of operands.
 
     Its table in a run is `shifts`. A run's table `effects` is another thing: the paper's H6.
+
+    Args:
+        shifts: From `lm.shift`, `lm.ablate` or `lm.intervene`.
+
+    Returns:
+        `Effects`, with a row of `table` for each layer, place and dose: the `effect` on the log
+        odds, `delta_p`, the controls' `bound`, `beyond_controls` and, for a dose in stimulus units,
+        `text_effect` and `share_of_text`.
+
+    Example:
+        >>> axis = wm.fit_direction(lm.capture(wm.probes("years")), layer=1)
+        >>> table = wm.effects(lm.shift(wm.comparisons("years").sample(3), axis, controls=2)).table
     """
     require(shifts, Shifts, "the result of lm.shift or lm.ablate")
     table = shifts.table
@@ -47,40 +63,70 @@ def effects(shifts: Shifts) -> Effects:
     # proper score shows the loss.
     lost = log_expit(-before) - log_expit(-after)
     table = table.assign(
-        change=lost.where(table["dose"].isin(["ablated", "worse"]), after - before),
+        change=lost.where(table["dose"].isin(_LOSSES), after - before),
         delta_p=table["expected"] * (expit(table["logit"]) - expit(table["logit_before"])),
     )
-    keys = [*CONDITION, "dose"]
-    groups = table.groupby(keys, sort=False)
-    return Effects(pd.DataFrame(dict(zip(keys, k, strict=True)) | _row(part) for k, part in groups))
+    keys, place = [*CONDITION, "dose"], list(table.columns.intersection(["at"]))
+    groups = (part for _, part in table.groupby([*keys, *place], sort=False))
+    rows = (p[keys].iloc[0].to_dict() | _row(p) | p[place].iloc[0].to_dict() for p in groups)
+    return Effects(pd.DataFrame(rows))
 
 
 def judge_cause(shifts: Shifts) -> Judgement:
     result = effects(shifts)
-    return Judgement({"causal": causal_answer(result.table)}, result.tables())
+    return Judgement({"causal": causal_answer(shifts.table, result.table)}, result.tables())
 
 
-def causal_answer(shifts: pd.DataFrame) -> Answer:
-    """From the rows of one direction, pushed down and up. The weaker push decides."""
-    if set(shifts["dose"]) != {"down", "up"} or shifts["bound"].isna().any():
+def causal_answer(shifts: pd.DataFrame, doses: pd.DataFrame) -> Answer:
+    """From one code at one place, moved down and up. The weaker move decides.
+
+    It is never no: the number may be read from another token, or before that layer.
+    """
+    both_ways = len(doses) > 1 and not doses["dose"].isin(_LOSSES).any()
+    if not both_ways or doses["bound"].isna().any() or not doses["dose"].is_unique:
         return Answer(
-            "cannot_tell", "It needs lm.shift of a direction, with controls and no doses."
+            "cannot_tell", "It needs lm.interchange, or lm.shift of one code with controls."
         )
-    if max(shifts["effect"].abs().max(), shifts["bound"].max()) <= ROUNDING:
+    if max(doses["effect"].abs().max(), doses["bound"].max()) <= ROUNDING:
         return Answer("cannot_tell", "No edit of that token and layer reaches the answer at all.")
-    down, up = (shifts[shifts["dose"] == dose].iloc[0] for dose in ("down", "up"))
-    weaker = min(down, up, key=lambda row: row["effect"] - row["bound"])
-    moves = [f"{Estimate.of(row, 'effect'):z.3f}" for row in (down, up)]
+    shares = [_share(shifts[shifts["dose"] == dose]) for dose in doses["dose"]]
+    if any(np.isnan(share.value) for share in shares):
+        return Answer(
+            "cannot_tell",
+            "The model's answer does not clearly follow the numbers in these prompts, so there is "
+            "no effect for steering to reproduce.",
+        )
+    weakest = int(np.argmin([share.low for share in shares]))
+    share, row = shares[weakest], doses.iloc[weakest]
+    whole = (
+        "the effect of editing the text" if "text_effect" in doses else "the gap between answers"
+    )
+    beaten = "beats" if doses["beyond_controls"].all() else "does not clearly beat"
     evidence = (
-        f"At layer {up['layer']}, the log odds follow a push down by {moves[0]} and a push up by "
-        f"{moves[1]}; the controls set the bars at {down['bound']:.3f} and {up['bound']:.3f}."
+        f"At layer {row['layer']}, the weaker push ({row['dose']}) has {share:z.0%} of {whole}, "
+        f"where a yes needs {LEAST_SHARE:.0%}, and the code {beaten} its control directions."
     )
-    answer = Answer("cannot_tell", evidence, "change in log odds", Estimate.of(weaker, "effect"))
-    if shifts["beyond_controls"].all():
+    answer = Answer("cannot_tell", evidence, f"share of {whole}", share, str(row["layer"]))
+    if doses["beyond_controls"].all() and share.low >= LEAST_SHARE:
         return answer._replace(answer="yes")
-    return (
-        answer._replace(answer="no") if (shifts["effect_high"] < shifts["bound"]).any() else answer
-    )
+    return answer._replace(evidence=f"{evidence} One token at one layer can't show a no.")
+
+
+def _share(dose: pd.DataFrame) -> Estimate:
+    """A dose's effect over that of its real edit or, without one, over the gap between answers."""
+    own, text = (dose[dose["kind"] == kind] for kind in ("fitted", "text"))
+    whole = change(text) if len(text) else _gaps(own)
+    clusters = trials.clusters(own)
+    if not can_divide_by(intervals.mean(whole, clusters)):
+        return Estimate.refused("the text has no clear effect")
+    return intervals.ratio(change(own), whole, clusters)
+
+
+def _gaps(prompts: pd.DataFrame) -> Float[np.ndarray, " prompt"]:
+    """Twice each prompt's log odds of the right answer, once a constant bias is removed."""
+    means = prompts.groupby("key")["logit_before"].mean()
+    centred = prompts["logit_before"] - (means.mean() if len(means) > 1 else 0)
+    return 2 * np.where(prompts["key"] == "A", centred, -centred)
 
 
 def _row(part: pd.DataFrame) -> dict[str, Any]:

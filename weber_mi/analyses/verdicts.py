@@ -10,10 +10,11 @@ from weber_mi.analyses.choice_questions import judge_choices
 from weber_mi.analyses.code_questions import judge_code
 from weber_mi.analyses.effects import judge_cause
 from weber_mi.analyses.ratio import ratio_tables
+from weber_mi.analyses.used_accounts import judge_use
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError, require
 from weber_mi.core.tables import Tables, stack
-from weber_mi.core.tabular import Result, Shifts, Trials
+from weber_mi.core.tabular import Interchanges, Result, Shifts, Trials
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,7 @@ def verdicts(
     trials: Trials | Sequence[Trials] = (),
     shifts: Shifts | None = None,
     wordings: Sequence[Trials] = (),
+    interchanges: Interchanges | None = None,
 ) -> Verdicts:
     """The verdicts on one domain. A question whose measurement is not given gets cannot_tell.
 
@@ -44,7 +46,8 @@ def verdicts(
     require(data, Activations | Distances | None, "the result of lm.capture, and trials= by name")
     require(twins, Iterable, "the twins in a list")
     require(shifts, Shifts | None, "the result of lm.shift")
-    tables = [each.table for each in (*trials, *wordings, *([shifts] if shifts else []))]
+    require(interchanges, Interchanges | None, "the result of lm.interchange")
+    tables = [each.table for each in (*trials, *wordings, shifts, interchanges) if each]
     domains = {*([data.domain] if data else []), *(d for t in tables for d in set(t["domain"]))}
     if len(domains) != 1:
         raise InputError(f"Verdicts need measurements of one domain, and got {sorted(domains)}.")
@@ -58,6 +61,8 @@ def verdicts(
         judgements.append(Judgement({}, stack(map(ratio_tables, [*trials, *wordings]))))
     if shifts:
         judgements.append(judge_cause(shifts))
+    if interchanges:
+        judgements.append(judge_use(interchanges))
     if data:
         judgements.append(judge_code(data, twins))
     answers = dict.fromkeys(QUESTIONS, UNMEASURED)

@@ -73,6 +73,19 @@ class Shifts(Tabular):
 
 
 @dataclass(frozen=True, eq=False)
+class Interchanges(Tabular):
+    """Answers with operand A's states moved towards another operand's, from `lm.interchange`.
+
+    There is a row for each `swap`, from `text_a` to `new_text`, and each step. Option A's log odds
+    are `logit_before` with no edit, `logit` with the step, and `logit_text` with the text edited.
+    `expected` is the sign by which they should move. `kind` is "fitted" for the `account`'s own
+    step, "true" for the real change of state, and otherwise names one of the account's controls.
+    `use` is "accounts" for the comparison by layer, "tokens" for choosing the place `at` on the
+    swaps that are marked `chooses`, and "test" for the verdict on the others.
+    """
+
+
+@dataclass(frozen=True, eq=False)
 class Patching(Result):
     """`table` has a row for each patch, and `prompts` one for each prompt too.
 

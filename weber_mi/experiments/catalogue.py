@@ -11,6 +11,7 @@ _MODULES = (
     "code",
     "pilot",
     "choices",
+    "used",
     "causal",
     "knowledge",
     "heads",

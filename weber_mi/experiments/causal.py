@@ -1,4 +1,4 @@
-"""Does the model use its code? Operand A is pushed both ways, and so are control directions."""
+"""The verdict `causal`, and a push of operand A both ways along the probes' direction."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from weber_mi.analyses.answer import answer_table
+from weber_mi.analyses.answer import Answer, answer_table
 from weber_mi.analyses.directions import direction_table, fit_direction, probe_layer
 from weber_mi.analyses.effects import judge_cause
 from weber_mi.analyses.paper.causal import CONDITION
+from weber_mi.analyses.used_accounts import UsedAccounts, causal_answer
 from weber_mi.core.codes import CONTROLS
-from weber_mi.core.tables import Tables, stack, task_name
+from weber_mi.core.tables import Tables, rows, stack, task_name
 from weber_mi.core.tabular import Shifts
+from weber_mi.experiments import pilot, used
 from weber_mi.experiments.paper import listed_probes
 from weber_mi.figures import style
 from weber_mi.runs.experiment import Experiment, Section
@@ -26,6 +28,10 @@ if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
 
 PROMPTS, QUICK_PROMPTS, QUICK_YEAR_PROMPTS = 50, 5, 12
+_UNABLE = Answer(
+    "cannot_tell",
+    "The model could do none of the comparison tasks, so it has no answer for an edit to change.",
+)
 
 
 def shift(
@@ -38,9 +44,15 @@ def shift(
 def measure(run: Run) -> Iterator[Measurement]:
     """Each domain's first task, at the probe layer."""
     seed = run.settings.seed
-    for name, domain in run.settings.specs.items():
-        if not domain.tasks or Key("activations", name) not in run:
-            continue
+    specs = run.settings.specs
+    names = [name for name in specs if specs[name].tasks and Key("activations", name) in run]
+    if run.settings.quick:
+        # Of the tasks that the model can't do, one is shifted only if it can do none at all.
+        names = [n for n in names if not pilot.is_unable(run, n, specs[n].task(None)[0])] or names[
+            :1
+        ]
+    for name in names:
+        domain = specs[name]
         count, controls = PROMPTS, CONTROLS
         if run.settings.quick and domain.task(None)[1].continuation:
             count = QUICK_YEAR_PROMPTS
@@ -54,11 +66,19 @@ def measure(run: Run) -> Iterator[Measurement]:
 
 
 def analyse(run: Run, tables: Tables) -> Tables:
-    parts = []
-    for key in run.keys("shifts"):
-        answers, support = judge_cause(run[key])
-        parts.append({"causal_verdicts": answer_table(key.domain, answers), **support})
-    return stack(parts)
+    """The verdict comes from the accounts' test. A run without a pilot has only its shifts."""
+    shifted = {key.domain: judge_cause(run[key]) for key in run.keys("shifts")}
+    answers = {domain: each.answers["causal"] for domain, each in shifted.items()}
+    for domain in run.settings.specs:
+        found = [rows(tables, name, domain=domain) for name in ("used_accounts", "causal_test")]
+        if len(found[0]):
+            answers[domain] = causal_answer(UsedAccounts(*found))
+        elif len(pilot.results(run, domain)) and not pilot.able_tasks(run, domain):
+            answers[domain] = _UNABLE
+    verdicts = [answer_table(domain, {"causal": each}) for domain, each in answers.items()]
+    return stack(
+        [*({"causal_verdicts": v} for v in verdicts), *(s.tables for s in shifted.values())]
+    )
 
 
 def shift_effects(ax: Axes, shifts: pd.DataFrame) -> Axes:
@@ -93,7 +113,7 @@ def shifts_figure(tables: Tables) -> style.Figure:
 EXPERIMENT = Experiment(
     name="causal",
     stage="causal",
-    needs=(listed_probes.EXPERIMENT,),
+    needs=(listed_probes.EXPERIMENT, pilot.EXPERIMENT, used.EXPERIMENT),
     measure=measure,
     adopts=("shifts/*/*",),
     analyse=analyse,
@@ -101,9 +121,9 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "Steering both ways",
-            "Operand A is pushed down and up by half the span of the probes. A direction that the "
-            "model uses beats random directions, and those fitted to shuffled labels, in both "
-            "signs.",
+            "A direction is fitted to neutral sentences. Operand A's last token is pushed down and "
+            "up along it, by half the span of the probes, in the domain's first task. The bars are "
+            "what 95% of random directions, and of those fitted to shuffled labels, stay below.",
             table="shifts",
             show=None,
             draw=shifts_figure,

@@ -2,7 +2,7 @@
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Result
-from weber_mi.experiments import causal, choices, heads, verdicts
+from weber_mi.experiments import causal, choices, heads, used, verdicts
 from weber_mi.experiments.paper import behaviour, geometry, precision, steering
 from weber_mi.figures import tuning_curves
 from weber_mi.figures.code import rivals_figure
@@ -12,6 +12,7 @@ from weber_mi.figures.style import Figure
 _FIGURES = {
     "verdicts": verdicts.verdicts_figure,
     "accounts": rivals_figure,
+    "used_accounts": used.used_figure,
     "shifts": causal.shifts_figure,
     "heads": heads.patching_figure,
     "patching": heads.patching_figure,

@@ -48,7 +48,7 @@ def figure(tables: Tables) -> style.Figure | None:
         "order beyond spelling (r)": (rows(tables, "verdicts", question="learned"), "effect"),
         "Box-Cox exponent": (rows(tables, "verdicts", question="logarithmic"), "effect"),
         "accuracy on the first task": (rows(tables, "behaviour"), "accuracy"),
-        "steering (log odds)": (rows(tables, "verdicts", question="causal"), "effect"),
+        "steering (share of a real edit)": (rows(tables, "verdicts", question="causal"), "effect"),
     }
     known = {label: (t.dropna(subset=y), y) for label, (t, y) in panels.items() if len(t)}
     shown = {label: each for label, each in known.items() if len(each[0])}

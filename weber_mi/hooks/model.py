@@ -1,7 +1,7 @@
 """`LanguageModel`: everything that can be asked of a loaded model."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -12,7 +12,7 @@ from weber_mi.core.activations import Activations
 from weber_mi.core.arguments import explaining
 from weber_mi.core.codes import CONTROLS, DOSES, Code, Direction
 from weber_mi.core.errors import InputError, require, unknown
-from weber_mi.core.tabular import Patching, Shifts, Steering, Trials
+from weber_mi.core.tabular import Interchanges, Patching, Shifts, Steering, Trials
 from weber_mi.core.task_states import TaskStates
 from weber_mi.hooks import generating, scoring, steering
 from weber_mi.hooks.asking import Asker
@@ -23,12 +23,14 @@ from weber_mi.hooks.encoding import Encoder
 from weber_mi.hooks.executor import Executor
 from weber_mi.hooks.half_precision import Hook
 from weber_mi.hooks.inspection import Inspection, inspect
+from weber_mi.hooks.interchange import interchange
 from weber_mi.hooks.kinds import require_answers, require_decoder
 from weber_mi.hooks.places import Place
 from weber_mi.hooks.scoring import Question
 from weber_mi.stimuli.comparisons import Comparisons, later_columns
 from weber_mi.stimuli.domain import PAPER_SEED, Domain
 from weber_mi.stimuli.edits import Dose, require_proportional
+from weber_mi.stimuli.features import Features
 from weber_mi.stimuli.probes import Probes, probes
 
 
@@ -374,6 +376,44 @@ class LanguageModel:
             raise unknown("expectation", expect, ("up", "down", "worse"))
         located, random = self._located(task, at, chat), self._controls(1, controls, seed)
         return self._shifts(steering.by_function(located, edit, layer, expect, random), at)
+
+    def interchange(
+        self,
+        task: Comparisons,
+        *,
+        accounts: Mapping[str, Features] | None = None,
+        layers: Iterable[int] | None = None,
+        swaps: int = 64,
+        chat: bool | None = None,
+        seed: int = PAPER_SEED,
+    ) -> Interchanges:
+        """Find which code the model uses, by writing each account's step into operand A's states.
+
+        The accounts are a linear scale, a log scale, a smooth curve, a helix, the first digit and
+        all the digits. Each is fitted to the states of all of operand A's tokens in the task's own
+        prompts, on half of the values. Its step between two of the other values is then set beside
+        really editing the text. Only operands that are written alike, in as many tokens, are used.
+
+        Args:
+            task: From `wm.comparisons`. Give all of it: its prompts are sampled here.
+            accounts: Your own as well, by name. Each is a function from a table of operands, with
+                the columns text, value, numeral and digits, to a row of features for each.
+            layers: Where to write. By default, eight that are spread evenly from the embedding up.
+            swaps: How many prompts get another operand A. It changes their right answer.
+            chat: As in `choose`.
+            seed: Decides the values that are held out, the swaps and the shuffles.
+
+        Returns:
+            `Interchanges`. Pass it to `wm.used_accounts`, or to `wm.verdicts` as `interchanges`.
+
+        Example:
+            >>> task = wm.comparisons("numerical", "rose_fell")
+            >>> mine = {"root": lambda operands: np.sqrt(operands["value"])}
+            >>> found = lm.interchange(task, accounts=mine, layers=[1], swaps=8)
+        """
+        asker = Asker(self.encoder, task, chat)
+        table = interchange(self.executor, asker, accounts or {}, layers, swaps, seed)
+        return Interchanges(table.assign(model=self.name))
 
     def patch(
         self,

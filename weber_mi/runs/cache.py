@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError
 from weber_mi.core.saving import read_parts, to_parts
-from weber_mi.core.tabular import Shifts, Steering, Tabular, Trials
+from weber_mi.core.tabular import Interchanges, Shifts, Steering, Tabular, Trials
 
 UNFINISHED = ".unfinished"
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, ArrowException, SafetensorError)
@@ -27,6 +27,7 @@ KINDS: dict[str, Any] = {
     "trials": Trials,
     "steering": Steering,
     "shifts": Shifts,
+    "interchanges": Interchanges,
     "scores": Tabular,
     "patches": Tabular,
     "pilots": Trials,

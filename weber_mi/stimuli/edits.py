@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.stimuli.comparisons import Comparisons
@@ -14,6 +15,8 @@ from weber_mi.stimuli.wording import Expression
 _NUMBER = r"\d+(?:\.\d+)?"
 _DOSE = re.compile(rf"(x|\*|\N{{MULTIPLICATION SIGN}}|times|/|divided by|\+|-) ?({_NUMBER}) ?(\w*)")
 _NUMERAL = re.compile(rf"(?P<before>[^\w\s.+\u2212-]?)(?P<numeral>{_NUMBER})(?P<after>\D*)")
+_FEWEST_ALIKE, _MOST_ALIKE = 240, 400
+"""Numerals between a task's own are added up to the first count. Beyond the second, some go."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,39 @@ def require_proportional(task: Comparisons) -> None:
     sizes = (task.operands["value"] / parts["numeral"].astype(float)).groupby(parts["after"])
     if (sizes.max() > 1.01 * sizes.min()).any():
         raise InputError("These values are not multiples of their numerals. Give no dose.")
+
+
+def operands_alike(task: Comparisons, rng: np.random.Generator) -> pd.DataFrame:
+    """The operands that are written as most of the prompts' operands A are, say in minutes.
+
+    The columns are text, value, numeral and digits. If there are few, and their values go with
+    their numerals, the numerals between them are added.
+    """
+    operands = task.operands.drop_duplicates("text").reset_index(drop=True)
+    parts = operands["text"].str.extract(f"^{_NUMERAL.pattern}$").fillna("")
+    decimals = parts["numeral"].str.partition(".")[2].str.len()
+    ways = pd.Series(
+        zip(parts["before"], parts["after"], decimals, parts["numeral"] != "", strict=True)
+    )
+    way = ways[operands["text"].isin(task.table["text_a"])].value_counts().index[0]
+    before, after, places, is_numeral = way
+    found = operands[["text", "value"]].assign(written=parts["numeral"])[ways.isin([way])]
+    found = found.assign(numeral=pd.to_numeric(found["written"]).astype(float))
+    size = (found["value"] / found["numeral"]).dropna()
+    if is_numeral and len(size) and np.allclose(size, size.iloc[0], rtol=1e-6):
+        low, high = (found["numeral"].agg(["min", "max"]) * 10**places).round()
+        between = np.unique(np.linspace(low, high, 4 * _FEWEST_ALIKE).round()) / 10**places
+        between = rng.permutation(between[~np.isin(between, found["numeral"])])
+        added = pd.DataFrame({"numeral": between[: max(0, _FEWEST_ALIKE - len(found))]})
+        written = [f"{numeral:.{places}f}" for numeral in added["numeral"]]
+        texts, values = [before + each + after for each in written], added["numeral"] * size.iloc[0]
+        if texts:
+            found = pd.concat([found, added.assign(text=texts, value=values, written=written)])
+    # Those in the prompts come first, so that they are the last to go.
+    found = found.sample(frac=1, random_state=rng)
+    found = found.iloc[np.argsort(~found["text"].isin(task.table["text_a"]), kind="stable")]
+    digits = found.pop("written").str.replace(".", "")
+    return found.assign(digits=digits.to_numpy()).head(_MOST_ALIKE).reset_index(drop=True)
 
 
 def with_operand(row: Any, operand: Expression) -> Any:

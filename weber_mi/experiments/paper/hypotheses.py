@@ -20,6 +20,8 @@ from weber_mi.stimuli.domain import PAPER_DOMAINS
 Ruling = tuple[bool | None, str]
 """Supported, not supported or not evaluable (None), with the evidence."""
 
+H7_LEAST_CHANGE = 1e-5
+"""If no direction moves the probability by more, the paper's rule would compare rounding errors."""
 H7_SHARE = 0.75
 _NO_RISE = "Accuracy falls as the ratio grows: its slope on the log ratio is {slope:z.2f}."
 VERDICTS = {True: "supported", False: "not_supported", None: "not_evaluable"}
@@ -130,6 +132,8 @@ def _h7(tables: Tables) -> Ruling:
         return None, "The ridge probe explains under half the variance at every layer."
     result = found.iloc[0]
     layer = result["layer"]
+    if max(result["abs_delta_p"], result["random_abs_delta_p"]) < H7_LEAST_CHANGE:
+        return None, f"At layer {layer} no push of the operand's token reaches the answer at all."
     evidence = (
         f"At layer {layer} the direction beats the random ones on {result['exceeding']:.1%} of "
         f"{result['n']} prompts; the rule needs {H7_SHARE:.0%}."

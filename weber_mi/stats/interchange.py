@@ -1,0 +1,90 @@
+"""How closely an edit of the states does what editing the text does.
+
+Each function takes rows of `Interchanges`, whose clusters are the values of operand A.
+"""
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from weber_mi.core.estimate import Estimate
+from weber_mi.stats import intervals
+
+SCALES = ("linear", "log", "curve")
+"""The accounts that are functions of the magnitude, and not of its spelling."""
+LEAST_SHARE = 0.2
+"""A code counts as used if it does at least this much of what editing the text does."""
+LEAST_TEXT_EFFECT = 0.1
+"""In log odds. A smaller effect of editing the text is not worth taking shares of."""
+_AS_GOOD = 0.05
+"""Places whose matches differ by less than this are as good as each other."""
+_TRIVIAL_LEAD, _DECISIVE_LEAD = 0.02, 0.2
+"""A lead in match below the first never beats an account, and one above the second always does."""
+
+Values = Float[np.ndarray, " swap"]
+
+
+def change(rows: pd.DataFrame, column: str = "logit") -> Values:
+    """The change in log odds, positive where it goes the way that it should."""
+    return (rows["expected"] * (rows[column] - rows["logit_before"])).to_numpy()
+
+
+def text_effect(rows: pd.DataFrame) -> Estimate:
+    return intervals.mean(change(rows, "logit_text"), _clusters(rows))
+
+
+def can_divide_by(effect: Estimate) -> bool:
+    """Whether an effect is large and certain enough for a share of it to have an interval."""
+    return effect.low > max(LEAST_TEXT_EFFECT, effect.value / 3)
+
+
+def share(rows: pd.DataFrame, minus: pd.DataFrame | None = None) -> Estimate:
+    """The mean effect over that of editing the text, or its lead over a control's effect."""
+    own = change(rows) - (0 if minus is None else change(minus))
+    return intervals.ratio(own, change(rows, "logit_text"), _clusters(rows))
+
+
+def match(rows: pd.DataFrame) -> Estimate:
+    """One minus the mean miss, as a share of the text's mean absolute effect.
+
+    It is 1 if every prompt gets the log odds of its edited text, and 0 if nothing moves. Unlike
+    the share, it falls when a step goes too far on some prompts and not far enough on others.
+    """
+    size = abs(change(rows, "logit_text"))
+    return intervals.ratio(size - _misses(rows), size, _clusters(rows))
+
+
+def beats(rows: pd.DataFrame, other: pd.DataFrame) -> bool:
+    """Whether one step matches the text better than another does, on the same swaps."""
+    size = abs(change(rows, "logit_text"))
+    lead = intervals.ratio(_misses(other) - _misses(rows), size, _clusters(rows))
+    return lead.value > _DECISIVE_LEAD or (lead.low > 0 and lead.value > _TRIVIAL_LEAD)
+
+
+def unbeaten(layer: pd.DataFrame) -> list[str]:
+    """The accounts that none beats at one layer: the lowest rank first, and then the best match."""
+    parts = {str(name): part for name, part in layer.groupby("account", sort=False)}
+    names = [a for a in parts if not any(beats(other, parts[a]) for other in parts.values())]
+    return sorted(names, key=lambda a: (parts[a]["rank"].iloc[0], _misses(parts[a]).mean()))
+
+
+def best_account(layer: pd.DataFrame) -> str:
+    """The simplest account that none beats."""
+    return unbeaten(layer)[0]
+
+
+def choose_place(rows: pd.DataFrame) -> tuple[int, str, str]:
+    """A layer, tokens and an account. Of those near the best, the deepest and fewest."""
+    groups = rows.groupby(["layer", "at", "account"], sort=False)
+    matches = {place: np.nan_to_num(match(part).value) for place, part in groups}
+    good = [place for place in matches if matches[place] >= max(matches.values()) - _AS_GOOD]
+    layer, at, account = max(good, key=lambda place: (place[0], place[1] != "a", matches[place]))
+    return int(layer), at, account  # type: ignore[call-overload,return-value]
+
+
+def _misses(rows: pd.DataFrame) -> Values:
+    return (rows["logit"] - rows["logit_text"]).abs().to_numpy()
+
+
+def _clusters(rows: pd.DataFrame) -> intervals.Clusters:
+    return pd.factorize(rows["text_a"])[0]
