@@ -10,14 +10,14 @@ from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables
 
 QUESTIONS = {
-    "learned": "Is there an ordered code, beyond spelling and beyond untrained twins?",
-    "compressive": "Does the code beat a linear one?",
-    "logarithmic": "Is it the log, rather than another compressive code?",
-    "ratio_dependent": "Do choices follow the ratio rather than the difference?",
-    "causal": "Does writing another magnitude into the model's states change its answer?",
-    "webers_law": "Weber's law: does the difference that a choice needs grow in step with size?",
-    "crosses_units": "Is a magnitude placed alike whichever unit it is written in?",
-    "crosses_formats": "Do digits and number words share one code?",
+    "learned": "Has it learned an ordered code for magnitude?",
+    "compressive": "Does the code squeeze large magnitudes together?",
+    "logarithmic": "Is its scale the logarithm?",
+    "ratio_dependent": "Do choices follow the ratio, not the difference?",
+    "causal": "Do its answers use the code?",
+    "webers_law": "Do choices obey Weber's law?",
+    "crosses_units": "Does the code carry across units?",
+    "crosses_formats": "Do digits and number words share a code?",
 }
 
 

@@ -14,7 +14,7 @@ from weber_mi.core.tabular import Trials
 
 TOLERANCE = 0.25
 """How far k may be from 1 under Weber's law."""
-_LEAD = "held-out R² of the ratio less that of the difference"
+_LEAD = "held-out R², less that of the difference"
 
 
 def judge_choices(wordings: Sequence[Trials], others: Sequence[Trials] = ()) -> Judgement:
@@ -42,8 +42,8 @@ def _doubt(found: Psychophysics, first: Trials, others: Sequence[Trials]) -> str
         other = table[table["k"].isna()].sort_values("trend").iloc[0]
         one = with_k.iloc[0]
         return (
-            f"{_skill(best)}The wordings disagree: {one.task} gives k = {Estimate.of(one, 'k'):z.2f}, but in "
-            f"{other.task} {other.note}."
+            f"{_skill(best)}The wordings disagree: {one.task} gives k = "
+            f"{Estimate.of(one, 'k'):z.2f}, but in {other.task} {other.note}."
         )
     if (with_k["k_high"] < 0.5).any() and (with_k["k_low"] > 0.5).any():
         listed = ", ".join(f"{row.k:z.2f} in {row.task}" for row in with_k.itertuples())
@@ -97,6 +97,8 @@ def _ratio(found: Psychophysics) -> Answer:
         f"variance in how sure the choices are, and the difference {difference.held_out_r2:z.0%}."
     )
     answer = Answer("cannot_tell", evidence, _LEAD, Estimate.of(difference, "ratio_lead"))
+    lead_of_shortcut = shortcuts["held_out_r2"].max() - difference.held_out_r2
+    answer = answer._replace(control_effect=lead_of_shortcut, compared_with="the best shortcut")
     if difference.beats_ratio:
         return answer._replace(answer="no")
     if not difference.beaten_by_ratio:
@@ -119,6 +121,7 @@ def _weber(found: Psychophysics) -> Answer:
     if len(each) > 1:
         evidence += f" ({', '.join(f'{row.task} {row.k:z.2f}' for row in each.itertuples())})"
     answer = Answer("cannot_tell", f"{evidence}.", "k: 1 is Weber's law", k)
+    answer = answer._replace(control_effect=0.0, compared_with="a fixed difference")
     inside = (each["k_low"] >= low) & (each["k_high"] <= high)
     outside = (each["k_high"] < low) | (each["k_low"] > high)
     if k.high < low or k.low > high:

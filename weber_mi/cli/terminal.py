@@ -1,6 +1,5 @@
 """All that the commands print."""
 
-import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from weber_mi.runs.folder import Run
 
 _LOG_INTERVAL = 30.0
+_MOST_COLUMNS = 6
 # Markup is off, since brackets in a model's name or an interval are text.
 out = Console(markup=False, highlight=False, emoji=False)
 log = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -84,17 +84,17 @@ def step(name: str) -> Iterator[None]:
 def analyse_and_summarise(run: "Run") -> None:
     from weber_mi.experiments.catalogue import EXPERIMENTS
     from weber_mi.runs.analysis import analyse
-    from weber_mi.runs.report import findings, warnings
+    from weber_mi.runs.report import opening, warnings
 
     with step("statistics, figures and report"):
         tables = analyse(run, EXPERIMENTS)
-    answers: dict[str, dict[str, list[str]]] = {}
-    for each in findings(EXPERIMENTS, tables):
-        answers.setdefault(each.question, {}).setdefault(each.short, []).append(each.subject)
-    for question, groups in answers.items():
-        heading(question)
-        for answer, subjects in groups.items():
-            line = f"  {answer}: {', '.join(subjects)}"
-            out.print(textwrap.fill(line, out.width, subsequent_indent=" " * 6))
+    first = opening(EXPERIMENTS, tables)
+    heading(run.manifest.model.label)
+    say(*first.summary)
+    if len(first.grid):
+        grid = first.grid
+        if len(grid.columns) > _MOST_COLUMNS:
+            grid = grid.apply(lambda row: row.value_counts(), axis=1).fillna(0).astype(int)
+        table(grid.rename_axis("verdict").reset_index())
     count = len(warnings(run, EXPERIMENTS, tables))
     report(run.path, f", with {count} warning{'s' * (count > 1)}" if count else "")

@@ -6,16 +6,18 @@ from weber_mi.runs.experiment import Experiment
 
 # Each is a module of this package that defines `EXPERIMENT`.
 _MODULES = (
+    "overview",
+    "pilot",
     "verdicts",
     "trends",
     "code",
-    "pilot",
     "choices",
     "used",
     "causal",
     "knowledge",
     "heads",
     "explorer",
+    "disagreements",
     "paper.hypotheses",
     "paper.geometry",
     "paper.behaviour",

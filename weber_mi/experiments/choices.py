@@ -150,6 +150,20 @@ def accounts_figure(tables: Tables) -> style.Figure:
     return style.legend_below(figure)
 
 
+def methods(run: Run, tables: Tables) -> Iterator[str]:
+    found = rows(tables, "psychophysics")
+    if len(found) and found["slope"].notna().any():
+        fewest, most = found["pairs"][found["slope"].notna()].agg(["min", "max"])
+        count = fewest if fewest == most else f"{fewest} to {most}"
+        yield (
+            f"On {count} pairs a task, we fitted each pair's margin (the log odds of the right "
+            "answer, averaged over orders) as a monotone function of ln|a - b| - k ln sqrt(ab), "
+            "with sandwich intervals clustered by operand. The ratio was set against the "
+            "difference and against shortcuts (length, the first digit that differs, displayed "
+            "numerals, unit) by five-fold cross-validation."
+        )
+
+
 def _shown(table: pd.DataFrame) -> pd.DataFrame:
     headings = {
         "task": "task",
@@ -174,6 +188,7 @@ EXPERIMENT = Experiment(
     needs=(pilot.EXPERIMENT, behaviour.EXPERIMENT),
     measure=measure,
     analyse=analyse,
+    methods=methods,
     tables=(
         "choice_verdicts",
         "ratio",
@@ -193,6 +208,7 @@ EXPERIMENT = Experiment(
             table="psychophysics",
             show=_shown,
             draw=_figure_if_any,
+            evidence_for=("webers_law", "ratio_dependent"),
         ),
         Section(
             "The magnitude against its shortcuts",
@@ -203,6 +219,7 @@ EXPERIMENT = Experiment(
             table="choice_accounts",
             show=None,
             draw=accounts_figure,
+            evidence_for=("ratio_dependent", "webers_law"),
         ),
     ),
 )

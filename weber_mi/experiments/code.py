@@ -156,6 +156,20 @@ def facts(run: Run) -> dict[str, str]:
     return {"The frequency account uses": f"the model's own probabilities{counted}"}
 
 
+def methods(run: Run, tables: Tables) -> Iterator[str]:
+    judged = {name: data for name in run.settings.specs if (data := _judged(run, name))}
+    counts = ", ".join(f"{name}: {len(set(data.values))}" for name, data in judged.items())
+    twins = max(len(run.names(f"distances/{name}/twins")) for name in judged)
+    yield (
+        f"We took the model's state at each magnitude's last token ({counts} magnitudes), averaged "
+        "over carrier sentences. Cosine and Euclidean distances between magnitudes were regressed "
+        "on rival scales within units, controlling for spelling and, where known, token frequency, "
+        "with a jackknife over magnitudes."
+    )
+    if twins:
+        yield f"{twins} untrained copies of the model served as controls."
+
+
 def _accounts_shown(accounts: pd.DataFrame) -> pd.DataFrame:
     """Each domain's scales in the verdicts' order, and its best other account."""
     scale = accounts["shortfall"].notna()
@@ -194,6 +208,7 @@ EXPERIMENT = Experiment(
     findings=findings,
     cautions=cautions,
     facts=facts,
+    methods=methods,
     sections=(
         Section(
             "Rival accounts",
@@ -207,6 +222,7 @@ EXPERIMENT = Experiment(
             show=_accounts_shown,
             draw=rivals_figure,
             figure="rivals",
+            evidence_for=("logarithmic", "compressive", "learned"),
         ),
         Section(
             "How far the exponent depends on our choices",
@@ -215,6 +231,7 @@ EXPERIMENT = Experiment(
             table="robustness",
             show=None,
             draw=robustness_figure,
+            evidence_for=("compressive", "logarithmic"),
         ),
         Section(
             "Precision per unit of magnitude",

@@ -95,6 +95,13 @@ def findings(tables: Tables) -> Iterator[Finding]:
             yield Finding(question, row.domain, row.carries_over.replace("_", " "), detail)
 
 
+def methods(run: Run, tables: Tables) -> Iterator[str]:
+    yield (
+        "The order and log ratio of the operands were decoded from the residual stream by ridge "
+        "regression, leaving out every pair that shared a value with the one tested."
+    )
+
+
 @style.applied()
 def figure(tables: Tables) -> style.Figure:
     found = tables["knowledge"]
@@ -131,6 +138,7 @@ EXPERIMENT = Experiment(
     analyse=analyse,
     tables=("knowledge", "decoding", "direction_transfer"),
     findings=findings,
+    methods=methods,
     sections=(
         Section(
             "Does it know more than it says?",

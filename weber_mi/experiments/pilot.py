@@ -142,21 +142,31 @@ def analyse(run: Run, tables: Tables) -> Tables:
 def findings(tables: Tables) -> Iterator[Finding]:
     if "pilot" not in tables:
         return
-    question = "Can the model compare two magnitudes?"
+    question = "Can it compare two magnitudes?"
     for domain, tried in tables["pilot"].groupby("domain", sort=False):
         chosen = tried.dropna(subset="rank").sort_values("rank")
+        failed = ", ".join(tried["task"][~tried["can_compare"]])
         if chosen.empty:
-            yield Finding(question, str(domain), "no", "It failed the pilot of every task.")
+            detail = f"It failed the pilot of {failed}."
+            yield Finding(question, str(domain), "no", detail, "can_compare")
             continue
         best = chosen.iloc[0]
         skill = f"{best.unbiased_accuracy:.0%} right"
         if pd.notna(best.auc):
             skill += f" once its bias is removed, AUC {Estimate.of(best, 'auc'):.2f}"
-        detail = (
-            f"It passed the pilot of {tried['can_compare'].sum()} of {len(tried)} tasks. The best "
-            f"was {best.task} ({skill})."
-        )
-        yield Finding(question, str(domain), "yes", detail)
+        detail = f"Its best task is {best.task}: {skill}."
+        detail += f" It failed the pilot of {failed}." if failed else ""
+        yield Finding(question, str(domain), "yes", detail, "can_compare")
+
+
+def methods(run: Run, tables: Tables) -> Iterator[str]:
+    pilot = tables["pilot"]
+    yield (
+        f"Each of {len(pilot)} comparison tasks was piloted on up to {pilot['pairs'].max()} pairs, "
+        "in both orders, and scored by the log odds of its two options. Tasks with an AUC of at "
+        f"least {LEAST_AUC} counted as ones that the model can do, and the best were then measured "
+        "on other pairs."
+    )
 
 
 def _shown(pilot: pd.DataFrame) -> pd.DataFrame:
@@ -172,6 +182,7 @@ EXPERIMENT = Experiment(
     analyse=analyse,
     tables=("pilot",),
     findings=findings,
+    methods=methods,
     sections=(
         Section(
             "The tasks that the model can do",
@@ -181,6 +192,7 @@ EXPERIMENT = Experiment(
             "ones were then measured on other pairs.",
             table="pilot",
             show=_shown,
+            evidence_for=("can_compare",),
         ),
     ),
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -22,6 +22,7 @@ class Finding(NamedTuple):
         subject: The domain or task that the answer is about.
         short: The answer, in a few words.
         detail: A sentence or two of evidence.
+        verdict: A name for the question. With one, the answer is in the grid that opens the report.
 
     Example:
         >>> finding = wm.Finding("Is it round?", "numerical", "yes", "Tens are 3 times likelier.")
@@ -31,6 +32,11 @@ class Finding(NamedTuple):
     subject: str
     short: str
     detail: str = ""
+    verdict: str = ""
+
+
+Part = Literal["opening", "ours", "paper"]
+"""Where in the report something goes."""
 
 
 def _whole(table: pd.DataFrame) -> pd.DataFrame:
@@ -55,6 +61,7 @@ class Section:
         figure: The figure's name in `figures/`. By default it is the table's.
         html: From the tables to markup of its own, for a part that is interactive.
         by_model: The tables get a first column `model`, and `compare` shows the section too.
+        evidence_for: The `verdict`s that it is shown under, if it is part of their evidence.
 
     Example:
         >>> section = wm.Section("Round numbers", "How much likelier a ten is.", "roundness")
@@ -68,6 +75,7 @@ class Section:
     figure: str | None = None
     html: Callable[[Tables], str] | None = None
     by_model: bool = False
+    evidence_for: Sequence[str] = ()
 
 
 class Compared(NamedTuple):
@@ -99,7 +107,10 @@ class Experiment:
         findings: From the tables to `Finding`s. They word a decision and never make one.
         cautions: From the run and the tables to sentences that should make a reader careful.
         facts: From the run to what the report says about how this was measured.
+        methods: From the run and the tables to its sentences in the report's methods paragraph.
         sections: Its parts of the report.
+        part: Where they go: with "ours", with the "paper"'s, or in the "opening". There, and in the
+            terminal, each finding's `detail` is a sentence of the summary.
 
     Example:
         >>> def count(run, tables):
@@ -120,7 +131,9 @@ class Experiment:
     findings: Callable[[Tables], Iterable[Finding]] = _nothing
     cautions: Callable[[Run, Tables], Iterable[str]] = _nothing
     facts: Callable[[Run], Mapping[str, str]] = _nothing
+    methods: Callable[[Run, Tables], Iterable[str]] = _nothing
     sections: Sequence[Section] = ()
+    part: Part = "ours"
 
     def __repr__(self) -> str:
         return f"<Experiment {self.name}>"

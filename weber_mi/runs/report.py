@@ -1,8 +1,11 @@
 """A run's files: each experiment's tables, figures, findings and sections in turn."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from weber_mi.core.parallel import in_processes
@@ -14,6 +17,7 @@ from weber_mi.runs.experiment import (
     Finding,
     Section,
     is_built_in,
+    needs_first,
     visible_run,
     visible_tables,
 )
@@ -22,17 +26,64 @@ from weber_mi.runs.keys import parse_key
 from weber_mi.runs.outputs import figure_files, table_files
 
 
+class Opening(NamedTuple):
+    """The report's first screen, which the terminal prints too.
+
+    `grid` has a row for each verdict and a column for each domain. `verdicts` has their findings.
+    """
+
+    summary: list[str]
+    grid: pd.DataFrame
+    verdicts: dict[str, list[Finding]]
+
+
+def opening(experiments: Sequence[Experiment], tables: Tables) -> Opening:
+    verdicts = _grouped((each for each in findings(experiments, tables) if each.verdict), "verdict")
+    grid = {name: {each.subject: each.short for each in found} for name, found in verdicts.items()}
+    leading = findings(_in_part(experiments, "opening"), tables)
+    summary = [each.detail for each in leading if not each.verdict]
+    return Opening(summary, pd.DataFrame(list(grid.values()), list(grid)), verdicts)
+
+
 def report_files(run: Run, experiments: Sequence[Experiment], tables: Tables) -> dict[str, bytes]:
     """Each file's path in the run folder, and its content."""
-    title = run.manifest.model.label
+    title, first = run.manifest.model.label, opening(experiments, tables)
     blocks, files = sections(experiments, tables, by_model({title: tables}))
     files |= table_files(tables, typeset=[name for each in experiments for name in each.typeset])
-    answers: dict[str, list[Finding]] = {}
-    for finding in findings(experiments, tables):
-        answers.setdefault(finding.question, []).append(finding)
-    said = warnings(run, experiments, tables)
-    report = page(title, _facts(run, experiments), blocks, files, answers=answers, warnings=said)
+    # Evidence for a verdict that this run doesn't give stands by itself.
+    blocks = [
+        replace(each, evidence_for=[name for name in each.evidence_for if name in first.verdicts])
+        for each in blocks
+    ]
+    answers, cautions = {}, {}
+    for part in ("ours", "paper"):
+        chosen = _in_part(experiments, part)
+        answers[part] = _grouped((f for f in findings(chosen, tables) if not f.verdict), "question")
+        cautions[part] = _cautions(run, chosen, tables)
+    report = page(
+        title,
+        _facts(run, experiments),
+        blocks,
+        files,
+        warnings=[*run.manifest.notes, *_about_the_run(run)],
+        layout="run.html",
+        answers=answers,
+        cautions=cautions,
+        methods=_methods(run, experiments, tables),
+        **first._asdict(),
+    )
     return files | {"report.html": report}
+
+
+def _in_part(experiments: Sequence[Experiment], part: str) -> list[Experiment]:
+    return [each for each in experiments if each.part == part]
+
+
+def _grouped(found: Iterable[Finding], by: str) -> dict[str, list[Finding]]:
+    groups: dict[str, list[Finding]] = {}
+    for finding in found:
+        groups.setdefault(getattr(finding, by), []).append(finding)
+    return groups
 
 
 def sections(
@@ -47,17 +98,20 @@ def sections(
         for section in experiment.sections:
             given = visible_tables(experiment, stacked if section.by_model else tables)
             if section.table in given:
-                present.append((section, given))
+                present.append((section, given, experiment.part))
     drawings = in_processes(
-        [partial(_drawn, each.figure or each.table, each.draw, given) for each, given in present],
-        [is_built_in(each.draw) for each, _ in present],
+        [
+            partial(_drawn, each.figure or each.table, each.draw, given)
+            for each, given, _ in present
+        ],
+        [is_built_in(each.draw) for each, _, _ in present],
     )
     blocks: list[Block] = []
     files: dict[str, bytes] = {}
-    for (section, given), drawn in zip(present, drawings, strict=True):
+    for (section, given, part), drawn in zip(present, drawings, strict=True):
         block = _block(section, given, has_figure=bool(drawn))
         if block.figure or block.table is not None or block.html:
-            blocks.append(block)
+            blocks.append(replace(block, part=part))
             files |= drawn
     return blocks, files
 
@@ -77,6 +131,7 @@ def _block(section: Section, tables: Tables, *, has_figure: bool) -> Block:
         figure=(section.figure or section.table) if has_figure else None,
         table=shown if shown is not None and len(shown) else None,
         html=section.html(tables) if section.html else "",
+        evidence_for=section.evidence_for,
     )
 
 
@@ -87,14 +142,38 @@ def findings(experiments: Sequence[Experiment], tables: Tables) -> Iterator[Find
 
 
 def warnings(run: Run, experiments: Sequence[Experiment], tables: Tables) -> list[str]:
-    found = [
-        *run.manifest.notes,
-        *(str(x) for x in run.settings.read if x.doubts),
-        *_about_the_run(run),
-    ]
+    return [*run.manifest.notes, *_about_the_run(run), *_cautions(run, experiments, tables)]
+
+
+def _cautions(run: Run, experiments: Sequence[Experiment], tables: Tables) -> list[str]:
+    found: list[str] = []
     for each in experiments:
         found += each.cautions(visible_run(each, run), visible_tables(each, tables))
     return list(dict.fromkeys(found))
+
+
+def _methods(run: Run, experiments: Sequence[Experiment], tables: Tables) -> str:
+    """A paragraph for a paper: the model and the software, and then each experiment's sentences."""
+    model, settings, versions = run.manifest.model, run.settings, run.manifest.versions
+    tool = f"weber_mi {versions.get('weber-mi', '')}".strip()
+    if run.manifest.imported_from:
+        sentences = [f"We analysed measurements of {model.label} with {tool}"]
+    else:
+        weights = (
+            "with freshly drawn weights"
+            if settings.untrained
+            else "revision " + model.revision[:12]
+        )
+        bits = f" with {settings.quantise}-bit weights" if settings.quantise else ""
+        sentences = [
+            f"We ran {model.id} ({weights}) in {model.dtype}{bits} on {model.device}, through "
+            f"TransformerLens {versions.get('transformer-lens', '')} and {tool}"
+        ]
+    sentences[0] += f" ({'quick' if settings.quick else 'full'} design, seed {settings.seed})."
+    for each in needs_first(experiments):
+        if any(name in tables for name in each.tables):
+            sentences += each.methods(visible_run(each, run), visible_tables(each, tables))
+    return " ".join([*sentences, "All intervals are 95%."])
 
 
 def _about_the_run(run: Run) -> Iterator[str]:

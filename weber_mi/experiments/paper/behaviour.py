@@ -78,7 +78,17 @@ def analyse(run: Run, tables: Tables) -> Tables:
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    for _, task in with_task_names(tables["behaviour"]).iterrows():
+    question, tasks = (
+        "How accurate is it on the paper's tasks?",
+        with_task_names(tables["behaviour"]),
+    )
+    unable = tasks["status"].isin(["one_option", "chance"]) & ~tasks["can_compare"]
+    if unable.any():
+        detail = (
+            f"It gives one answer throughout, or guesses, in {_some_tasks(tasks['task'], unable)}."
+        )
+        yield Finding(question, f"{unable.sum()} of {len(tasks)}", "can't do them", detail)
+    for _, task in tasks[~unable].iterrows():
         detail = f"{task.summary[0].upper()}{task.summary[1:]}."
         if task.weber_status == "ok":
             detail += f" The Weber fraction is {Estimate.of(task, 'weber_fraction'):z.2f}"
@@ -86,7 +96,7 @@ def findings(tables: Tables) -> Iterator[Finding]:
         elif task.status == "ok":
             detail += f" There is no Weber fraction: {task.weber_note}."
         short = f"{task.accuracy:.0%} correct" if task.status == "ok" else _STATUS[task.status]
-        yield Finding("How accurate are the model's answers?", task.task, short, detail)
+        yield Finding(question, task.task, short, detail)
 
 
 def cautions(run: Run, tables: Tables) -> Iterator[str]:
@@ -94,10 +104,9 @@ def cautions(run: Run, tables: Tables) -> Iterator[str]:
         return
     table = with_task_names(tables["behaviour"])
     checks = {
-        "The model gives one answer, whichever is larger, in": table["status"] == "one_option",
         "The options tie, so nothing can be scored, in": table["status"] == "unscorable",
         "The options get under half of the probability, so the model would mostly say "
-        "something else, in": table["option_mass"] < _LOW_MASS,
+        "something else, in": (table["option_mass"] < _LOW_MASS) & table["can_compare"],
     }
     for text, flagged in checks.items():
         if flagged.any():
@@ -129,7 +138,8 @@ def _shown(behaviour: pd.DataFrame) -> pd.DataFrame:
         "weber_fraction": "Weber fraction",
         "paper_weber_fraction": "by the paper's estimator",
     }
-    return picked(with_task_names(behaviour), headings)
+    able = behaviour["can_compare"] | ~behaviour["status"].isin(["one_option", "chance"])
+    return picked(with_task_names(behaviour[able]), headings)
 
 
 def accuracy_by_ratio(ax: Axes, points: pd.DataFrame, fit: pd.DataFrame, **look: Any) -> Axes:
@@ -183,6 +193,7 @@ def figure(tables: Tables) -> style.Figure:
 
 EXPERIMENT = Experiment(
     name="paper_behaviour",
+    part="paper",
     stage="behaviour",
     needs=(pilot.EXPERIMENT,),
     measure=measure,

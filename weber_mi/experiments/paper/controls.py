@@ -197,6 +197,7 @@ WORD_FREQUENCIES = Experiment(
 )
 EXPERIMENT = Experiment(
     name="paper_controls",
+    part="paper",
     stage="controls",
     needs=(listed_probes.EXPERIMENT, WORD_FREQUENCIES),
     measure=measure,

@@ -201,6 +201,7 @@ def _periods_shown(summary: pd.DataFrame) -> pd.DataFrame:
 
 EXPERIMENT = Experiment(
     name="paper_exploratory",
+    part="paper",
     needs=(listed_probes.EXPERIMENT, geometry.EXPERIMENT, behaviour.EXPERIMENT),
     analyse=analyse,
     tables=("exponents", "periodicity", "periodicity_summary", "d_prime", "constancy", "effects"),

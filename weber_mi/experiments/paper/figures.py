@@ -184,6 +184,7 @@ def _with_legend(
 _DRAWN = (behaviour, controls, exploratory, geometry, hypotheses, precision, steering)
 EXPERIMENT = Experiment(
     name="paper_figures",
+    part="paper",
     needs=tuple(each.EXPERIMENT for each in _DRAWN),
     sections=tuple(
         Section(

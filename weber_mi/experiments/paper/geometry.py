@@ -144,6 +144,7 @@ def figure(tables: Tables) -> style.Figure:
 
 EXPERIMENT = Experiment(
     name="paper_geometry",
+    part="paper",
     stage="geometry",
     needs=(listed_probes.EXPERIMENT,),
     analyse=analyse,

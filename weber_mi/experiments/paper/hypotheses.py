@@ -197,6 +197,7 @@ def cautions(run: Run, tables: Tables) -> Iterator[str]:
 
 EXPERIMENT = Experiment(
     name="paper_hypotheses",
+    part="paper",
     needs=tuple(
         each.EXPERIMENT for each in (geometry, behaviour, precision, steering, exploratory)
     ),

@@ -88,6 +88,7 @@ def figure(tables: Tables) -> style.Figure:
 
 EXPERIMENT = Experiment(
     name="paper_precision",
+    part="paper",
     stage="precision",
     needs=(listed_probes.EXPERIMENT,),
     analyse=analyse,

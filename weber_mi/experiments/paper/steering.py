@@ -203,6 +203,7 @@ def figure(tables: Tables) -> style.Figure:
 
 EXPERIMENT = Experiment(
     name="paper_steering",
+    part="paper",
     stage="causal",
     needs=(listed_probes.EXPERIMENT, pilot.EXPERIMENT),
     measure=measure,

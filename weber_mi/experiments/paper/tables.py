@@ -106,6 +106,7 @@ def analyse(run: Run, tables: Tables) -> Tables:
 
 EXPERIMENT = Experiment(
     name="paper_tables",
+    part="paper",
     needs=tuple(each.EXPERIMENT for each in (geometry, behaviour, hypotheses, steering)),
     analyse=analyse,
     tables=tuple(CAPTIONS),

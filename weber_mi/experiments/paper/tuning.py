@@ -62,6 +62,7 @@ def _row(
 
 EXPERIMENT = Experiment(
     name="paper_tuning",
+    part="paper",
     needs=(geometry.EXPERIMENT, behaviour.EXPERIMENT),
     tables=("tuning",),
     compare=compare,
