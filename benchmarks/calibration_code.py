@@ -2,14 +2,12 @@
 
 python benchmarks/calibration_code.py [SIMULATIONS] [full|quick|listed]   docs/calibration.md
 python benchmarks/calibration_code.py noise    the planted noise beside that of GPT-2
-python benchmarks/calibration_code.py MODEL    a real model and one of its twins, at eight seeds
 
 Each simulation draws a new design from its seed.
 """
 
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -33,7 +31,10 @@ Model = Callable[[pd.DataFrame, Rng], list[States]]
 
 
 class Truth(NamedTuple):
-    """`right` has y, n or - (either may be right) for each of `CODE_QUESTIONS`."""
+    """`right` has a letter for each of `CODE_QUESTIONS`.
+
+    It is y, n, p (true in part, so that only a no is wrong) or - (either may be right).
+    """
 
     right: str
     model: Model
@@ -94,6 +95,16 @@ def in_words(strength: float, *, shared: bool = True) -> Model:
         digits = standardised(LOG(items)) * [1, 0]
         words = strength * (digits if shared else digits[:, ::-1])
         return [noisy_states(np.r_[digits, words], rng)] * 2
+
+    return model
+
+
+def beside_numeral(strength: float) -> Model:
+    """A log code that converts units, and on another axis one of the numeral, of that SD."""
+
+    def model(items: pd.DataFrame, rng: Rng) -> list[States]:
+        features = np.c_[standardised(LOG(items)), strength * standardised(NUMERAL(items))]
+        return [noisy_states(features, rng)] * 2
 
     return model
 
@@ -163,12 +174,14 @@ TRUTHS = {
     "distances: log": spatial("yyyy-", of(LOG), 0),
     "distances: unit and log numeral": spatial("yyyn-", of(unit, line(np.log, "numeral")), 0),
     "distances: unit and linear numeral": spatial("ynnn-", of(unit, line(abs, "numeral")), 1),
+    "distances: log, and log numeral": spatial("yyyp-", beside_numeral(1), 0),
     "distances: square root": spatial("yyn--", of(line(np.sqrt)), 0.5),
     "distances: an axis for each unit": spatial("yyyn-", of(lambda i: unit(i) * NUMERAL(i))),
     "distances: linear": spatial("ynn--", of(LINEAR), 1),
     "distances: unit": spatial("nnnn-", of(unit)),
     "durations: log": temporal("yyyy-", of(LOG), 0),
     "durations: log and unit": temporal("yyyy-", of(LOG, unit), 0),
+    "durations: log, and half a log numeral": temporal("yyyp-", beside_numeral(0.5), 0),
     "durations: log numeral": temporal("yyyn-", of(line(np.log, "numeral")), 0),
     "durations: unit and linear numeral": temporal("ynnn-", of(unit, line(abs, "numeral")), 1),
 }
@@ -227,19 +240,28 @@ def study(simulations: int, design: str) -> None:
     """Print the percentages of yes and of no, with the right one in bold."""
     rows = [row for seed in range(simulations) for row in simulate(seed, design)]
     table, covers = rates(rows), pd.DataFrame(rows).groupby("truth", sort=False)["covers"].mean()
-    forms = {"y": "**{:.0f}** / {:.0f}", "n": "{:.0f} / **{:.0f}**"}
+    forms = {"y": "**{:.0f}** / {:.0f}", "n": "{:.0f} / **{:.0f}**", "p": "{:.0f} / {:.0f}"}
     table["cell"] = [forms[r.right].format(100 * r.yes, 100 * r.no) for r in table.itertuples()]
     wide = table.pivot_table("cell", "truth", "question", "first", sort=False)
     wide = wide.reindex(columns=CODE_QUESTIONS)
     print(markdown(wide.assign(covers=covers.dropna().map("{:.0%}".format))))
-    true, false = table[table["right"] == "y"], table[table["right"] == "n"]
-    for name, shares in {
-        "power": true["yes"],
-        "false yes": false["yes"],
-        "false no": true["no"],
-        "coverage": covers.dropna(),
-    }.items():
-        print(f"{name}: mean {shares.mean():.1%}, from {shares.min():.0%} to {shares.max():.0%}")
+    kinds = {
+        "power": ("y", "yes"),
+        "false yes": ("n", "yes"),
+        "false no": ("yp", "no"),
+        "right no": ("n", "no"),
+    }
+    overall = {
+        name: table[table["right"].isin([*right])].groupby("question")[answer].apply(spread)
+        for name, (right, answer) in kinds.items()
+    }
+    print(markdown(pd.DataFrame(overall).reindex(CODE_QUESTIONS)))
+    print("coverage:", spread(covers.dropna()))
+
+
+def spread(shares: pd.Series) -> str:
+    """The mean percentage over the truths, with the least and the most."""
+    return f"{shares.mean():.1%} ({100 * shares.min():.0f}-{100 * shares.max():.0f})"
 
 
 def noise_of(data: wm.Distances) -> Row:
@@ -250,41 +272,14 @@ def noise_of(data: wm.Distances) -> Row:
     return {"mean cosine distance": f"{low:.2f}-{high:.2f}", "log's partial R²": f"{explained:.2f}"}
 
 
-def real(name: str, seeds: int = 8) -> None:
-    """A quick run's verdicts on numbers at each seed, and those on an untrained twin."""
-    designs = [wm.probes("numerical", dense=True, quick=True, seed=seed) for seed in range(seeds)]
-
-    def measured(lm: wm.LanguageModel, design: wm.Probes) -> wm.Activations:
-        found = lm.capture(design)
-        frequency = lm.score("It was about", [f" {text}." for text in design.items["text"]])[0]
-        return replace(found, items=found.items.assign(frequency=frequency))
-
-    lm = wm.load(name)
-    subjects = {"trained": [measured(lm, design) for design in designs]}
-    lm = wm.load(name, untrained=0)
-    subjects["untrained"] = [measured(lm, design.in_digits()) for design in designs]
-    twins = []
-    for draw in range(1, TWINS + 1):
-        lm = wm.load(name, untrained=draw)
-        twins.append([lm.capture(design.in_digits()).distances() for design in designs])
-    for label, each in subjects.items():
-        tables = (wm.verdicts(data, twins=[t[i] for t in twins]) for i, data in enumerate(each))
-        table = pd.concat(found.table for found in tables).dropna(subset="effect")
-        for question, part in table.groupby("question", sort=False):
-            low, high = part["effect"].quantile([0, 1])
-            print(label, question, part["answer"].value_counts().to_dict(), f"{low:.2f} {high:.2f}")
-
-
-def main(argument: str = "100", design: str = "full") -> None:
-    if argument.isdigit():
-        study(int(argument), design)
-    elif argument == "noise":
+def main(argument: str = "40", design: str = "full") -> None:
+    if argument == "noise":
         probes = wm.probes("numerical", dense=True).in_digits()
         log = planted.plant(LOG, probes.items, np.random.default_rng(0))
         found = {"GPT-2": wm.load("gpt2").capture(probes).distances(), "a planted log": log}
         print(markdown(pd.DataFrame({name: noise_of(each) for name, each in found.items()}).T))
     else:
-        real(argument)
+        study(int(argument), design)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ import weber_mi as wm
 from conftest import ROOT
 from weber_mi.analyses.accounts import ACCOUNTS
 from weber_mi.analyses.comparison import Comparison
+from weber_mi.analyses.crossing import crosses_units
 from weber_mi.analyses.planted import (
     CODES,
     as_distances,
@@ -27,6 +28,7 @@ from weber_mi.analyses.planted import (
     plant,
     saturating,
     standardised,
+    straight,
 )
 from weber_mi.analyses.robustness import robustness
 from weber_mi.figures.code import draw_number_line
@@ -109,6 +111,20 @@ def test_a_scale_is_judged_within_units_and_crossing_them_depends_on_their_sizes
     assert right.answer["crosses_units"] == "yes" and wrong.answer["crosses_units"] != "yes"
 
 
+@pytest.mark.parametrize(
+    ("truth", "answer", "said"),
+    [
+        ("distances: log, and log numeral", "cannot_tell", "Conversion is partial"),
+        ("durations: log, and half a log numeral", "cannot_tell", "Conversion is partial"),
+        ("durations: log numeral", "no", "only the numeral"),
+        ("distances: an axis for each unit", "cannot_tell", "No weight"),
+    ],
+)
+def test_a_code_fails_to_cross_units_only_if_their_sizes_count_for_nothing(truth, answer, said):
+    found = crosses_units(Comparison(drawn(truth)))
+    assert found.answer == answer and said in found.evidence
+
+
 def test_a_code_in_words_alone_is_not_called_absent():
     logs, rng = standardised(np.log(ITEMS[["value"]].to_numpy())), np.random.default_rng(0)
     found = [
@@ -162,6 +178,15 @@ def test_each_analysis_of_a_planted_root_finds_it():
     ax = draw_number_line(Figure().subplots(), wm.rivals(acts).tables(), "numerical")
     amounts, places = ax.collections[0].get_offsets().T
     assert np.corrcoef(np.sqrt(amounts), places)[0, 1] > 0.995
+
+
+def test_the_number_line_draws_a_misplaced_item_where_it_lies():
+    moved = ITEMS.value.iloc[10]
+    code = straight(lambda values: np.log(np.where(values == moved, 500, values)))
+    line = Comparison(plant(code, ITEMS, np.random.default_rng(0))).lines().set_index("value")
+    line = line.query("distance == 'euclidean'")
+    assert line.smooth[moved] < 0.5
+    assert line.place[moved] == pytest.approx(np.interp(500, line.index, line.smooth), abs=0.08)
 
 
 def test_a_code_that_untrained_twins_share_is_not_learned():

@@ -18,6 +18,7 @@ from weber_mi.analyses.order import LEAST_ORDER, ByMetric
 from weber_mi.analyses.summaries import FEWEST_ITEMS, by_metric
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError, require
+from weber_mi.core.estimate import Estimate
 from weber_mi.core.scales import NO_LOG, wide
 from weber_mi.stats.intervals import null_bound
 from weber_mi.stats.jackknife import pairs_among
@@ -132,13 +133,13 @@ def _learned(comparison: Comparison, twins: Sequence[ByMetric]) -> Answer:
     def untrained(rows: list[int]) -> np.ndarray:
         return np.array([design.order(each, rows).value for each in twins])
 
-    def usual(rows: list[int]) -> float:
-        return max(0.0, float(untrained(rows).mean())) if twins else 0.0
+    def usual(orders: np.ndarray) -> float:
+        return max(0.0, float(orders.mean())) if twins else 0.0
 
-    def absent(rows: list[int]) -> bool:
-        r, level = design.order(comparison.rdms, rows), usual(rows)
+    def absent(r: Estimate, level: float) -> bool:
         return r.value < level + LEAST_ORDER and r.high < level + 2 * LEAST_ORDER
 
+    others = untrained(comparison.rows)
     layers = f"layer{'s' if len(comparison.rows) > 1 else ''} {comparison.layers}"
     found = (
         f"In {layers}, magnitudes that differ more lie further apart at r = {order:z.2f}, once "
@@ -148,8 +149,7 @@ def _learned(comparison: Comparison, twins: Sequence[ByMetric]) -> Answer:
     if len(twins) < FEWEST_TWINS:
         against = f"It takes {FEWEST_TWINS} untrained twins to show that training caused that."
     else:
-        others = untrained(comparison.rows)
-        bar = max(null_bound(others), usual(comparison.rows) + LEAST_ORDER)
+        bar = max(null_bound(others), usual(others) + LEAST_ORDER)
         against = (
             f"{len(twins)} untrained copies of the model reach {others.mean():z.2f}, and chance "
             f"alone would rarely pass {bar:z.2f}."
@@ -157,10 +157,12 @@ def _learned(comparison: Comparison, twins: Sequence[ByMetric]) -> Answer:
         answer = answer._replace(
             control_effect=float(others.mean()), compared_with="untrained twins"
         )
-        if order.low > usual(comparison.rows) + LEAST_ORDER and order.value > bar:
+        if order.low > usual(others) + LEAST_ORDER and order.value > bar:
             answer = answer._replace(answer="yes")
-    every_layer = ([row] for row in range(comparison.rdms.shape[1]))
-    if absent(comparison.rows) and all(map(absent, every_layer)):
+    if absent(order, usual(others)) and all(
+        absent(design.order(comparison.rdms, [row]), usual(untrained([row])))
+        for row in range(comparison.rdms.shape[1])
+    ):
         if not comparison.ordered and _words_are_ordered(comparison):
             against += " But the number words do show an order."
         else:

@@ -1,5 +1,7 @@
 """Does one code serve several units, and both digits and number words?"""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import squareform
@@ -11,16 +13,22 @@ from weber_mi.analyses.summaries import tamed
 from weber_mi.core.activations import METRICS
 from weber_mi.core.estimate import Estimate
 from weber_mi.stats.jackknife import estimate
-from weber_mi.stats.linked import PartialRegression, Terms, power_scale
+from weber_mi.stats.linked import PartialRegression, Scale, Terms, power_scale
 from weber_mi.stats.scaling import differences
 from weber_mi.stats.scatter import inner_products
 
 UNIT_TOLERANCE = 0.4
-"""A code crosses units if their sizes' weight is this near 1, and doesn't if it is below a half."""
+"""A code crosses units if their sizes' weight is this near 1."""
+LEAST_WEIGHT, SMALL_WEIGHT = 0.03, 0.1
+"""It doesn't if the weight is below the first, and its interval below the second.
+
+The bars are low because a converted axis that is as strong as the numeral's gives only 0.15-0.35.
+"""
 LEAST_SHARED = 0.25
 """Two unrelated codes share less than this by chance, in a stream of 64 dimensions or more."""
 _FEWEST_OVERLAPPING = 5
-_WEIGHTS = (-0.5, 1.75)
+_WEIGHTS = np.r_[-0.5, -0.3, -0.2, np.linspace(-0.1, 0.2, 7), 0.3, 0.4, np.linspace(0.55, 1.75, 7)]
+"""Those that are tried. The fit changes fastest near zero."""
 
 
 def crosses_units(comparison: Comparison) -> Answer:
@@ -47,26 +55,50 @@ def crosses_units(comparison: Comparison) -> Answer:
     if _overlapping(design.items) < _FEWEST_OVERLAPPING:
         why = "The units' ranges hardly overlap. Add magnitudes such as 3000 metres beside 3 km."
         return Answer("cannot_tell", why)
-    regression, weights = PartialRegression(design.controls), []
-    for metric in METRICS:
-        exponent = float(np.clip(comparison.fits[metric].exponent.value, 0, 1))
-        weights += regression.profile(
-            comparison.views[metric][None],
-            lambda weight: power_scale(design.amounts * sizes**weight, exponent),  # noqa: B023
-            _WEIGHTS,
-        )
-    low, high = 1 - UNIT_TOLERANCE, 1 + UNIT_TOLERANCE
-    cosine, euclidean = weights
+    regression = PartialRegression(design.controls)
+    cosine, euclidean = (_unit_weight(comparison, regression, sizes, each) for each in METRICS)
+    return _converted(euclidean, cosine)
+
+
+def _unit_weight(
+    comparison: Comparison, regression: PartialRegression, sizes: Scale, metric: str
+) -> Estimate:
+    """The weight of a unit's size, on the scale that fits best of those allowed within units.
+
+    Across units the values span so many decades that a small error in the exponent matters.
+    """
+    observed, within = comparison.views[metric], comparison.fits[metric].exponent
+
+    def places(exponent: float, weight: float) -> Scale:
+        return power_scale(comparison.design.amounts * sizes**weight, exponent)
+
+    def misfit(exponent: float) -> float:
+        return min(regression.misfit(observed, places(exponent, each))[0] for each in (0, 0.3, 1))
+
+    allowed = [within.low, within.value, within.high] if within.status == "ok" else [within.value]
+    exponent = min(np.unique(np.clip(allowed, 0, 1)), key=misfit)
+    return regression.profile(observed[None], partial(places, exponent), _WEIGHTS)[0]
+
+
+def _converted(euclidean: Estimate, cosine: Estimate) -> Answer:
+    """Cosine distance biases the weight by bending the code, so there its value has to do."""
+    if euclidean.status == "at_bound":
+        why = "No weight of a unit's size puts the units on one line: each may have its own axis."
+        return Answer("cannot_tell", why)
     found = (
         f"A unit's size counts with a weight of {euclidean:z.2f} (by cosine, {cosine.value:z.2f}), "
         "where 1 converts units in full and 0 reads only the numeral."
     )
     answer = Answer("cannot_tell", found, "weight of the unit's size", euclidean)
-    # Cosine distance biases the weight by bending the code, so there its value has to do.
-    if low < euclidean.low and euclidean.high < high and cosine.value > 0.5:
+    near_one = euclidean.low > 1 - UNIT_TOLERANCE and euclidean.high < 1 + UNIT_TOLERANCE
+    near_zero = euclidean.value < LEAST_WEIGHT and euclidean.high < SMALL_WEIGHT
+    if near_one and cosine.value > 0.5:
         answer = answer._replace(answer="yes")
-    elif euclidean.high < 0.5 and cosine.value < 0.5:
+    elif near_zero and cosine.value < 2 * SMALL_WEIGHT:
         answer = answer._replace(answer="no")
+    elif euclidean.low > 0 and euclidean.high < 1:
+        partly = "Conversion is partial at best: a converted code may lie beside the numeral's."
+        answer = answer._replace(evidence=f"{found} {partly}")
     return answer._replace(control_effect=0.0, compared_with="the numeral alone")
 
 

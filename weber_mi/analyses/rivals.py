@@ -23,21 +23,24 @@ from weber_mi.stats.scaling import coordinates, standardise
 
 @dataclass(frozen=True, eq=False)
 class Rivals(Result):
-    """Rival accounts of a code, and how well the magnitude can be read out of it.
+    """What `wm.rivals` returns: rival accounts of a code, and readouts of its magnitude.
+
+    An estimate `x` comes with its 95% interval, `x_low` and `x_high`.
 
     Args:
-        table: A row for each account: the `winner`, the scales as the verdicts rank them, and then
-            the rest by `r2`. `r2` is the account's alone, on held-out magnitudes, and `unique` is
-            what a mixture of all of them loses without it. None can be expected to pass the
-            `noise_ceiling`. `partial_r2` is a scale's share of what the controls leave, and
-            `shortfall` its worst lag behind the best scale. An account is `tied` unless another
-            beats it, and the winner is the tied one with the fewest `parameters`.
-        readouts: A row for each layer, method and scale.
-        line: A row for each layer and item, with its first three principal components.
-        support: The tables `scales` and `scale_line`, if there is an ordered code.
+        table: A row for each account: the winner, then the scales as the verdicts rank them, then
+            the rest by `r2`. `wm.rivals` describes its columns.
+        readouts: A row for each `layer`, `method` (ridge, pca or pls) and `scale` (linear, log or
+            logit), with the `r2` of reading held-out magnitudes from the states.
+        line: A row for each `layer` and item (`text`, `value`), with its first three principal
+            components, `pc1` to `pc3`.
+        support: If there is an ordered code, the tables `scales` (each scale's fit in each way of
+            measuring distance) and `scale_line` (each item's place on the fitted number line).
 
     Example:
-        >>> table = wm.rivals(lm.capture(wm.probes("numerical"))).table
+        >>> found = wm.rivals(lm.capture(wm.probes("numerical")))
+        >>> winner = found.table.query("winner")
+        >>> probe = found.readouts.query("method == 'ridge' and scale == 'log'")
     """
 
     readouts: pd.DataFrame = field(repr=False)
@@ -45,26 +48,54 @@ class Rivals(Result):
     support: Tables = field(default_factory=dict, repr=False)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """`accounts`, `readouts`, `number_line` and the support, as a run saves them."""
+        """Every table, by the name under which a run saves it.
+
+        Returns:
+            `accounts`, `readouts`, `number_line`, and those of `support`.
+
+        Example:
+            >>> tables = wm.rivals(lm.capture(wm.probes("numerical"))).tables()
+            >>> list(tables)[:3]
+            ['accounts', 'readouts', 'number_line']
+        """
         own = {"accounts": self.table, "readouts": self.readouts, "number_line": self.line}
         return {**own, **self.support}
 
 
 def rivals(data: Activations | Distances, accounts: Mapping[str, Account] | None = None) -> Rivals:
-    """Score the built-in accounts, your covariates and your own accounts.
+    """Find which account best explains the distances between magnitudes' states.
 
-    They are scored on the layers that the verdicts judge, and the scales by the verdicts' own fits.
+    The accounts are scales of magnitude (linear, log, a power, a spline, mere order), accounts of
+    spelling and frequency, your covariates, and any of your own. They are scored on the layers that
+    the verdicts judge, and the scales by the verdicts' own fits, so the two can't disagree.
 
     Args:
-        data: The result of `lm.capture`, or its distances.
-        accounts: By name, functions that take two tables of items and return their distances.
+        data: The result of `lm.capture`, or its distances, with ten or more magnitudes. The
+            account `frequency` needs a column of that name, a log, in its `items`.
+        accounts: Your own, by name. Each takes two tables, whose rows are the two items of each
+            pair (`text`, `value`, `unit`, `n_tokens`, `numeral` ...), and returns their distances.
 
     Returns:
-        The accounts' scores, the readouts and the principal components.
+        `Rivals`. Its `table` has a row for each account that says anything about these items. An
+        estimate `x` comes with `x_low` and `x_high`.
+
+        - `domain`, `account`, and the `layers` that are judged.
+        - `parameters`: how many the account fits. `form`: its best alternative, if it has several.
+        - `r2`: its own R² on the cosine distances of held-out magnitudes.
+        - `joint_r2`: that of a mixture of all the accounts. `unique`: what that loses without it.
+        - `noise_ceiling`: the most that can be expected of an R². It needs two carrier sentences.
+        - `partial_r2`: a scale's share of what the other accounts leave, within units.
+          `shortfall`: the share that it misses of what the best scale explains, in its worst
+          metric. Both are empty for other accounts, and if the code shows no order.
+        - `tied`: no other account clearly beats it.
+        - `winner`: the tied one with the fewest parameters. There may be none.
 
     Example:
         >>> parity = lambda a, b: a["value"] % 2 != b["value"] % 2
         >>> found = wm.rivals(lm.capture(wm.probes("numerical")), {"parity": parity})
+        >>> scores = found.table.set_index("account")[["r2", "r2_low", "r2_high", "winner"]]
+        >>> "parity" in scores.index
+        True
     """
     require(data, Activations | Distances, "the result of lm.capture")
     require(accounts or {}, Mapping, 'the accounts by name, as {"mine": function}')

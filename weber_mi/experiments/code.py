@@ -33,7 +33,7 @@ from weber_mi.stimuli.probes import Probes, probes
 if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
 
-_FREQUENCY_PREFIX = "It was about"
+FREQUENCY_PREFIX = "It was about"
 
 
 def distances(lm: "LanguageModel", probes: Probes) -> Distances:
@@ -76,7 +76,7 @@ def _frequencies(design: Probes, settings: Settings) -> Measurement:
         mentions = counts[items["value"].astype(int) - 1]
         counted = items.assign(frequency=np.log(mentions + 0.5))
         return Measurement(key, counted_frequencies, {"items": counted})
-    return Measurement(key, own_frequencies, {"items": items, "prefix": _FREQUENCY_PREFIX})
+    return Measurement(key, own_frequencies, {"items": items, "prefix": FREQUENCY_PREFIX})
 
 
 def analyse(run: Run, tables: Tables) -> Tables:

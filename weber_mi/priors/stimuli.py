@@ -122,6 +122,6 @@ def domain(task: TrainingTask) -> Domain:
         pairs = PairDesign(
             baselines=(baseline,), ratios=ratios, per_cell=20, jittered=20, whole_numbers=True
         )
-        tasks[f"near_{baseline}"] = Task(questions=(_PAIR,), pairs=pairs)
+        tasks[f"near_{baseline}"] = Task(questions=(_PAIR,), pairs=pairs, asks="larger")
     items = tuple(Item(text=str(n), value=n) for n in PROBED)
     return Domain(name=task, items=items, carriers=("{x}",), tasks=tasks)

@@ -5,7 +5,6 @@ statistic comes as the samples of a jackknife over stimuli, so that differences 
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,6 @@ from scipy.interpolate import CubicSpline
 from scipy.sparse import csr_array
 from scipy.spatial.distance import num_obs_y
 from scipy.special import boxcox
-from scipy.stats import gmean
 
 from weber_mi.core.estimate import Estimate
 from weber_mi.stats.jackknife import estimate
@@ -26,7 +24,9 @@ Scale = Float[np.ndarray, " item"]
 Samples = Float[np.ndarray, " sample"]
 """A statistic of all the items, followed by that statistic without each of them."""
 _KNOTS = (0.05, 0.25, 0.6)
-_GRID, _STEPS, _NUDGE = 16, 4, 1e-5
+_STEPS, _NUDGE, _MARGIN = 4, 1e-5, 0.2
+_EXPONENTS = np.linspace(*FREE_BOUNDS, 17)
+"""Exactly 1 is not among them. On 1-9 a control then equals the scale, and the misfit spikes."""
 
 
 def link(gaps: Pairs, like: Pairs | None = None) -> Terms:
@@ -130,28 +130,27 @@ class PartialRegression:
         return found
 
     def profile(
-        self, observed: Terms, family: Callable[[float], Scale], bounds: tuple[float, float]
+        self, observed: Terms, family: Callable[[float], Scale], grid: Float[np.ndarray, " x"]
     ) -> list[Estimate]:
-        """For each RDM, the parameter whose scale in the `family` fits best."""
-        coarse, fine = np.linspace(*bounds, _GRID), np.linspace(*bounds, 1501)
-        left = self._left(observed)
-        fits = np.stack([self._misfit(left, family(each)) for each in coarse], axis=1)
-        found = []
-        for each in fits:
-            best = _minima(fine, CubicSpline(coarse, each)(fine))
-            interval = estimate(best)
-            if best[0] in bounds:
-                interval = replace(interval, status="at_bound", reason="at the end of the search")
-            found.append(interval)
-        return found
-
-    def exponents(self, observed: Terms, values: Scale) -> list[Estimate]:
-        """Of the Box-Cox scale that fits each RDM: 1 is linear, 0.5 the root and 0 the log.
+        """For each RDM, the parameter whose scale in the `family` fits best, between grid points.
 
         One at the end of the search has no interval, since leaving out an item would not move it.
         """
-        found = self.profile(observed, lambda power: power_scale(values, power), FREE_BOUNDS)
-        return [e if e.status == "ok" else replace(e, low=np.nan, high=np.nan) for e in found]
+        fine, left = np.linspace(grid[0], grid[-1], 1501), self._left(observed)
+        fits = np.stack([self._misfit(left, family(each)) for each in grid], axis=1)
+        found = []
+        for each in fits:
+            best = _minima(fine, CubicSpline(grid, each)(fine))
+            if fine[0] < best[0] < fine[-1]:
+                found.append(estimate(best))
+            else:
+                end = float(best[0])
+                found.append(Estimate(end, status="at_bound", reason="at the end of the search"))
+        return found
+
+    def exponents(self, observed: Terms, values: Scale) -> list[Estimate]:
+        """Of the Box-Cox scale that fits each RDM: 1 is linear, 0.5 the root and 0 the log."""
+        return self.profile(observed, lambda power: power_scale(values, power), _EXPONENTS)
 
     def free_scale(
         self, observed: Pairs, start: Scale, bends: Float[np.ndarray, "bend item"]
@@ -170,17 +169,34 @@ class PartialRegression:
                     break
             else:
                 break
-        _, slopes, rest = self._linearised(left[0], scale)
-        return FreeScale(scale, scale + self._own_steps(slopes, rest))
+        return FreeScale(scale, self._own_places(left[0], scale))
 
-    def _own_steps(self, slopes: Pairs, rest: Pairs) -> Scale:
-        """Each item's Gauss-Newton step, with its offset free to follow."""
-        count = self._members.shape[0]
-        items, signed = np.r_[self._first, self._second], np.r_[slopes, -slopes]
-        means = np.bincount(items, signed, count) / np.bincount(items, minlength=count).clip(1)
-        signed = signed - means[items]
-        pull = np.bincount(items, signed * np.tile(rest, 2), count)
-        return pull / (np.bincount(items, signed**2, count) + 1e-300)
+    def _own_places(self, left: Pairs, scale: Scale) -> Scale:
+        """Where each item fits its distances best, while the others and the link stay as they are.
+
+        Every place is tried. A local step would hardly leave the scale, however noisy the item.
+        """
+        gaps, own = self._gaps(scale), scale.copy()
+        raw = self._link(gaps)
+        curves = self._residuals(raw)
+        weights = _weights(curves, left)
+        adjusted = left - weights @ curves + weights @ raw
+        for block, mix in zip(self._blocks, weights.reshape(len(self._blocks), -1), strict=True):
+            members, ends = np.unique(
+                np.r_[self._first[block], self._second[block]], return_inverse=True
+            )
+            observed = np.zeros((len(members), len(members)))
+            observed[tuple(ends.reshape(2, -1))] = adjusted[block]
+            observed, others = observed + observed.T, 1 - np.eye(len(members))
+            margin = _MARGIN * np.ptp(scale[members])
+            places = np.linspace(scale[members].min() - margin, scale[members].max() + margin, 300)
+            apart = abs(scale[members, None] - places)
+            predicted = (mix @ link(apart.ravel(), gaps[block])).reshape(apart.shape)
+            # The squared error of each item at each place, with its offset free to follow.
+            offsets = observed.sum(axis=1, keepdims=True) - others @ predicted
+            errors = others @ predicted**2 - 2 * observed @ predicted
+            own[members] = places[(errors - offsets**2 / (len(members) - 1)).argmin(axis=1)]
+        return own
 
     def _linearised(self, left: Pairs, scale: Scale) -> tuple[Terms, Pairs, Pairs]:
         """The link's curves, the fit's slope on each pair's first item, and what it leaves."""
@@ -253,7 +269,7 @@ def power_scale(values: Scale, exponent: float) -> Scale:
     Example:
         >>> places = power_scale(np.array([1.0, 10, 100]), 0.5)
     """
-    return boxcox(values / gmean(values), exponent)
+    return boxcox(values / np.exp(np.log(values).mean()), exponent)
 
 
 def gain(misfit: Samples, rival: Samples) -> Estimate:
