@@ -4,7 +4,7 @@ python benchmarks/calibration_causes.py [SIMULATIONS]   the table in docs/calibr
 
 Every network embeds a number in the same way: on a log axis, on a linear axis, by its digits, and
 as a random name. They differ only in what they read, so no distance could tell them apart. Each
-simulation draws new noise, prompts and swaps, and goes through `lm.interchange` as a real model does.
+simulation draws new noise, prompts and swaps, and goes through `lm.interchange` as any model does.
 """
 
 import sys
@@ -15,8 +15,7 @@ import numpy as np
 import pandas as pd
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformer_lens import HookedTransformer, HookedTransformerConfig
-from transformers import PreTrainedTokenizerFast
+from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 import weber_mi as wm
 from weber_mi.experiments.used import QUICK_SWAPS, SWAPS
@@ -36,10 +35,12 @@ NOISE = 0.1
 """What is peculiar to each number on each axis, as a share of that axis's spread."""
 
 # The stream holds a token's own code, a copy of each operand's, the position, and the answer.
+# One more dimension keeps its mean at zero, so that the layer norms can leave it alone.
 LOG, LINEAR, DIGITS, NAME, CODE = 0, 1, range(2, 5), slice(5, 37), 37
 COPIES = {"a": CODE, "b": 2 * CODE}
 POSITION, LENGTH = 3 * CODE, 6
 ANSWER = POSITION + LENGTH
+HEADS, WIDTH = 2, 120
 
 
 def tokenizer() -> PreTrainedTokenizerFast:
@@ -59,7 +60,7 @@ def codes(rng: np.random.Generator) -> np.ndarray:
 
 def neurons(mechanism: str, code: np.ndarray) -> Iterator[tuple[np.ndarray, float, float]]:
     """The last MLP's ReLUs: the weights on the stream, the bias, and the weight on the answer."""
-    axes = np.eye(ANSWER + 1)
+    axes = np.eye(WIDTH)
     if mechanism == "names":
         for operand, sign in {"a": 1, "b": -1}.items():
             copied = axes[COPIES[operand] :][NAME]
@@ -79,27 +80,36 @@ def neurons(mechanism: str, code: np.ndarray) -> Iterator[tuple[np.ndarray, floa
 
 
 def network(mechanism: str, rng: np.random.Generator) -> wm.LanguageModel:
-    """Block 0 is idle. In block 1, two heads copy the operands' codes, and the MLP compares them."""
+    """Block 0 is idle. In block 1, two heads copy the operands, and the MLP compares them."""
     code = codes(rng)
     units = list(neurons(mechanism, code))
-    config = HookedTransformerConfig(
-        n_layers=2, d_model=ANSWER + 1, n_heads=2, d_head=CODE, d_mlp=max(len(units), 1),
-        n_ctx=64, d_vocab=len(WORDS) + 1, act_fn="relu", normalization_type=None, device="cpu",
-        init_weights=False,
+    config = GPT2Config(
+        n_layer=2, n_embd=WIDTH, n_head=HEADS, n_inner=max(len(units), 1), n_positions=64,
+        vocab_size=len(WORDS) + 1, activation_function="relu", layer_norm_epsilon=1e8,
+        tie_word_embeddings=False, bos_token_id=0, eos_token_id=0,
     )  # fmt: skip
-    model = HookedTransformer(config).requires_grad_(False)
-    for weights in model.parameters():
-        weights.zero_()
-    model.W_E[WORDS.index("10") : len(WORDS), :CODE] = torch.tensor(code)
-    model.W_pos[:LENGTH, POSITION:ANSWER] = torch.eye(LENGTH)
-    attention, mlp = model.blocks[1].attn, model.blocks[1].mlp
+    model = GPT2LMHeadModel(config).eval().requires_grad_(False)
+    for name, weights in model.named_parameters():
+        # The norms' gain undoes their epsilon, beside which the variance is nothing.
+        weights.fill_(1e4 if "ln_" in name and name.endswith("weight") else 0)
+    body = model.transformer
+    body.wte.weight[WORDS.index("10") : len(WORDS), :CODE] = torch.tensor(code)
+    body.wpe.weight[:LENGTH, POSITION:ANSWER] = torch.eye(LENGTH)
+    attention, mlp = body.h[1].attn, body.h[1].mlp
+    _, keys, values = attention.c_attn.weight.split(WIDTH, dim=1)
     for head, (operand, position) in enumerate(POSITIONS.items()):
-        attention.b_Q[head, 0], attention.W_K[head, POSITION + position, 0] = 200, 1
-        attention.W_V[head, :CODE] = torch.eye(CODE)
-        attention.W_O[head, :, COPIES[operand] : COPIES[operand] + CODE] = torch.eye(CODE)
+        own = slice(head * WIDTH // HEADS, head * WIDTH // HEADS + CODE)
+        attention.c_attn.bias[own.start], keys[POSITION + position, own.start] = 200, 1
+        values[:CODE, own] = torch.eye(CODE)
+        attention.c_proj.weight[own, COPIES[operand] : COPIES[operand] + CODE] = torch.eye(CODE)
     for i, (weights, bias, out) in enumerate(units):
-        mlp.W_in[:, i], mlp.b_in[i], mlp.W_out[i, ANSWER] = torch.tensor(weights), bias, out
-    model.W_U[ANSWER, WORDS.index("down")], model.W_U[ANSWER, WORDS.index("up")] = 0.5, -0.5
+        mlp.c_fc.weight[:, i], mlp.c_fc.bias[i] = torch.tensor(weights), bias
+        mlp.c_proj.weight[i, ANSWER] = out
+    for writer in (body.wte, body.wpe, attention.c_proj, mlp.c_proj):
+        writer.weight[:, -1] = -writer.weight.sum(dim=1)
+    model.lm_head.weight[[WORDS.index("down"), WORDS.index("up")], ANSWER] = torch.tensor(
+        [0.5, -0.5]
+    )
     return wm.wrap(model, tokenizer(), name=mechanism)
 
 

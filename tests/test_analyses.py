@@ -213,7 +213,10 @@ def test_causal_measures_on_a_planted_effect():
 def test_h7_needs_three_prompts_in_four(moved, expected):
     directions = direction_table(planted.activations(np.log))
     tables = steered(moved).tables() | {"directions": directions}
-    assert verdict("H7", tables | {"steering_summary": steering.summary(tables)}) == expected
+    summary = steering.summary(tables)
+    assert verdict("H7", tables | {"steering_summary": summary}) == expected
+    out_of_reach = summary.assign(abs_delta_p=1e-8, random_abs_delta_p=1e-9)
+    assert verdict("H7", tables | {"steering_summary": out_of_reach}) == "not_evaluable"
 
 
 def test_every_result_can_be_plotted():

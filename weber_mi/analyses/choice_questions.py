@@ -84,7 +84,7 @@ def _unbeaten_shortcut(found: Psychophysics) -> str:
     ratio = accounts.set_index("account").loc["ratio", "held_out_r2"]
     how = "better than" if best.beats_ratio else "about as well as"
     return (
-        f"a shortcut, {DESCRIPTIONS[best.account]}, predicts held-out pairs {how} the ratio does "
+        f"a shortcut ({DESCRIPTIONS[best.account]}) predicts held-out pairs {how} the ratio does "
         f"(R² {best.held_out_r2:z.2f} against {ratio:z.2f})"
     )
 

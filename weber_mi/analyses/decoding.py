@@ -52,14 +52,14 @@ def _items(task: pd.DataFrame) -> Int[np.ndarray, "prompt 2"]:
 
 def _spelt(task: pd.DataFrame) -> Float[np.ndarray, "prompt feature"]:
     """For each operand, its length, its unit, and which character stands in each place."""
-    columns = {}
+    columns: dict[tuple[str, str], list[object]] = {}
     for side in "ab":
         texts = task[f"text_{side}"]
         found = list(map(spelling, texts, task[f"value_{side}"]))
         shown = [
             t if each.unit is None else each.digits for t, each in zip(texts, found, strict=True)
         ]
-        columns[side, "length"] = list(map(len, shown))
+        columns[side, "length"] = [len(text) for text in shown]
         columns[side, "unit"] = [each.unit for each in found]
         for place in range(_PLACES):
             columns[side, str(place)] = [text.rjust(_PLACES)[-1 - place] for text in shown]
@@ -150,7 +150,7 @@ def knowledge(
         "twins": floors["twins"].mean() if twins else np.nan,
         **gain.columns("gain"),
         "beats_controls": beats,
-        "knows_more": _knows_more(gain, beats and bool(twins)),
+        "knows_more": _knows_more(gain, beats and bool(twins), says.mean()),
         "transfer_r": transfer["r"].median(),
         "carries_over": _carries_over(transfer),
     }
@@ -161,10 +161,12 @@ def knowledge(
     }
 
 
-def _knows_more(gain: Estimate, beats_controls: bool) -> str:
+def _knows_more(gain: Estimate, beats_controls: bool, answers: float) -> str:
+    """A read-out that is clearly worse than the answers is too weak to show a no."""
     if gain.low > 0 and gain.value >= LEAST_GAP and beats_controls:
         return "yes"
-    return "no" if gain.high < LEAST_GAP else "cannot_tell"
+    nothing_left_to_know = answers > 1 - LEAST_GAP
+    return "no" if nothing_left_to_know or 0 <= gain.high < LEAST_GAP else "cannot_tell"
 
 
 def _carries_over(transfer: pd.DataFrame) -> str:

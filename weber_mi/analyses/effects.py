@@ -20,7 +20,7 @@ from weber_mi.stats.interchange import LEAST_SHARE, can_divide_by, change
 ROUNDING = 1e-4
 """A smaller change in log odds may come from the arithmetic alone."""
 _CONTROLS = ("random", "shuffled")
-_LOSSES = ("ablated", "worse")
+LOSSES = ("ablated", "worse")
 """The doses whose effect is the log-probability that the right answer loses."""
 
 
@@ -63,7 +63,7 @@ def effects(shifts: Shifts) -> Effects:
     # proper score shows the loss.
     lost = log_expit(-before) - log_expit(-after)
     table = table.assign(
-        change=lost.where(table["dose"].isin(_LOSSES), after - before),
+        change=lost.where(table["dose"].isin(LOSSES), after - before),
         delta_p=table["expected"] * (expit(table["logit"]) - expit(table["logit_before"])),
     )
     keys, place = [*CONDITION, "dose"], list(table.columns.intersection(["at"]))
@@ -82,7 +82,7 @@ def causal_answer(shifts: pd.DataFrame, doses: pd.DataFrame) -> Answer:
 
     It is never no: the number may be read from another token, or before that layer.
     """
-    both_ways = len(doses) > 1 and not doses["dose"].isin(_LOSSES).any()
+    both_ways = len(doses) > 1 and not doses["dose"].isin(LOSSES).any()
     if not both_ways or doses["bound"].isna().any() or not doses["dose"].is_unique:
         return Answer(
             "cannot_tell", "It needs lm.interchange, or lm.shift of one code with controls."

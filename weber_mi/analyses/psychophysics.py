@@ -80,7 +80,7 @@ def psychophysics(trials: Trials | Sequence[Trials]) -> Psychophysics:
         pairs = margins(usable) if len(usable) else pd.DataFrame()
         fitted = within_units(pairs) if len(pairs) else pairs
         found = _exponent(fitted, skill["auc_low"] > 0.5)
-        fraction = unbiased_fraction(table)
+        fraction = unbiased_fraction(_trials_of(fitted, table) if len(pairs) else table)
         rows.append(
             {**index, "pairs": len(pairs) or table["pair"].nunique(), **skill, "trend": found.trend}
             | found.slope.columns("slope")
@@ -93,13 +93,20 @@ def psychophysics(trials: Trials | Sequence[Trials]) -> Psychophysics:
             curves.append(pd.DataFrame(index | point for point in _curves(fitted)))
         if found.k.status == "ok":
             identified.append((found, fitted, pairs))
-    k, accounts = Estimate.refused(rows[0]["note"]), pd.DataFrame()
+    k, accounts = Estimate.refused(str(rows[0]["note"])), pd.DataFrame()
     if identified:
         exponents, fitted_pairs, all_pairs = zip(*identified, strict=True)
         k, accounts = _pooled(exponents, fitted_pairs), compare_accounts(all_pairs)
         accounts.insert(0, "domain", domains[0])
     points = pd.concat(curves, ignore_index=True) if curves else pd.DataFrame()
     return Psychophysics(pd.DataFrame(rows), k, accounts, points)
+
+
+def _trials_of(pairs: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
+    """The trials of those pairs, so that the fraction is of the same ones as k and the figure."""
+    kept = set(map(frozenset, zip(pairs["text_smaller"], pairs["text_larger"], strict=True)))
+    asked = map(frozenset, zip(trials["text_a"], trials["text_b"], strict=True))
+    return trials[[pair in kept for pair in asked]]
 
 
 def _exponent(pairs: pd.DataFrame, above_chance: bool) -> Exponent:

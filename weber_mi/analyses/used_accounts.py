@@ -90,7 +90,7 @@ def _layer(rows: pd.DataFrame, clear: bool) -> Iterator[dict[str, Any]]:
             "account": kind if is_floor else account,
             "layer": part["layer"].iloc[0],
             **(interchange.share(part) if clear else _NO_VALUE).columns("share"),
-            "winner": wins and interchange.beats(part, rows[rows["kind"] == "shuffled"]),
+            "winner": wins and interchange.lead(part, rows[rows["kind"] == "shuffled"]).low > 0,
             **match.columns("match"),
             "unbeaten": kind == "fitted" and account in unbeaten,
             "kind": kind,
@@ -136,7 +136,8 @@ def causal_answer(result: UsedAccounts) -> Answer:
         f"{own['layer']} moves the answer {share:z.0%} as far as editing the text does. A step of "
         f"the same length that was fitted to shuffled values gets {test['share']['shuffled']:z.0%}."
     )
-    answer = Answer("cannot_tell", evidence, SHARE, share, str(own["layer"]))
+    control = test["share"]["shuffled"], "shuffled labels"
+    answer = Answer("cannot_tell", evidence, SHARE, share, str(own["layer"]), *control)
     if share.low >= LEAST_SHARE and (test.loc[list(_CONTROLS), "lead_low"] > 0).all():
         return answer._replace(answer="yes")
     scales = table[(table["kind"] == "fitted") & table["account"].isin(SCALES)]

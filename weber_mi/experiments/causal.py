@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from weber_mi.analyses.answer import Answer, answer_table
 from weber_mi.analyses.directions import direction_table, fit_direction, probe_layer
-from weber_mi.analyses.effects import judge_cause
+from weber_mi.analyses.effects import LOSSES, judge_cause
 from weber_mi.analyses.paper.causal import CONDITION
 from weber_mi.analyses.used_accounts import UsedAccounts, causal_answer
 from weber_mi.core.codes import CONTROLS
@@ -96,7 +96,8 @@ def shift_effects(ax: Axes, shifts: pd.DataFrame) -> Axes:
             ax.hlines(shifts[f"{kind}_bound"], places - 0.3, places + 0.3, **look)
     ax.axhline(0, color=style.GREY, linewidth=0.8)
     ax.set_xticks(places, shifts["dose"], rotation=30 * (len(shifts) > 2))
-    label = "log-probability lost" if "ablated" in set(shifts["dose"]) else "log odds, as expected"
+    is_loss = shifts["dose"].isin(LOSSES).any()
+    label = "log-probability lost" if is_loss else "change in log odds, as expected"
     ax.set(ylabel=label, xlim=(-0.5, len(shifts) - 0.5))
     return ax
 

@@ -1,7 +1,7 @@
 """Which attention heads carry the magnitude to the answer?"""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from weber_mi.analyses.paper.behaviour import UNINFORMATIVE, behaviour
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, task_name
+from weber_mi.experiments import pilot, used
 from weber_mi.figures import style
 from weber_mi.figures.cells import picked, with_task_names
 from weber_mi.runs.experiment import Experiment, Finding, Section
@@ -20,7 +20,6 @@ from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement
 from weber_mi.stats.patching import gap_warning, shares
 from weber_mi.stimuli.comparisons import Comparisons, comparisons
-from weber_mi.stimuli.domain import get_domain
 
 if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
@@ -28,24 +27,25 @@ if TYPE_CHECKING:
 PAIRS, QUICK_PAIRS = 96, 24
 _KEY = Key("patches", "heads")
 _STRONGEST = 12
+_PLACES = {"last": "the last token", "all": "every token from operand A on"}
 
 
-def patch_heads(
-    lm: "LanguageModel", tasks: Sequence[Comparisons], pairs: int, seed: int
-) -> pd.DataFrame:
-    """On the first of the tasks that the model can do. Failing that, on the last."""
-    able = (t for t in tasks if behaviour(lm.choose(t), resamples=99).status not in UNINFORMATIVE)
-    task = next(able, tasks[-1]).sample(pairs, seed=seed)
+def patch_heads(lm: "LanguageModel", task: Comparisons) -> pd.DataFrame:
     # The report gives the warning about a small gap itself.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return lm.patch_heads(task).prompts
+        found = [lm.patch(task, "head*", at=at).prompts for at in _PLACES]
+    return pd.concat(found, ignore_index=True)
 
 
 def measure(run: Run) -> Iterator[Measurement]:
+    """On the first domain with a task that the model can do. Failing that, on the years."""
     seed, pairs = run.settings.seed, QUICK_PAIRS if run.settings.quick else PAIRS
-    domains = [*(each for each in run.settings.specs.values() if each.tasks), get_domain("years")]
-    tasks = [comparisons(each, seed=seed).sample(PAIRS, seed=seed) for each in domains]
-    yield Measurement(_KEY, patch_heads, {"tasks": tasks, "pairs": pairs, "seed": seed})
+    able = [(d, name) for d in run.settings.specs if (name := used.editable_task(run, d))]
+    if able:
+        task = pilot.held_out(run, *able[0], pairs)
+    else:
+        task = comparisons("years", seed=seed).sample(pairs, seed=seed)
+    yield Measurement(_KEY, patch_heads, {"task": task})
 
 
 def analyse(run: Run, tables: Tables) -> Tables:
@@ -53,13 +53,22 @@ def analyse(run: Run, tables: Tables) -> Tables:
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    top = tables["heads"].dropna(subset="effect").nlargest(3, "effect")
-    each = [f"{row['patch']} {Estimate.of(row, 'effect'):z.2f}" for _, row in top.iterrows()]
-    short, detail = ", ".join(top["patch"]), f"Shares of the clean-corrupt gap: {', '.join(each)}."
-    if top.empty:
-        short, detail = "cannot tell", "Clean and corrupt prompts get nearly the same answers."
-    task = with_task_names(tables["heads"])["task"].iloc[0]
-    yield Finding("Which heads restore the answer most?", task, short, detail)
+    for at, heads in with_task_names(tables["heads"]).groupby("at", sort=False):
+        top = heads.dropna(subset="effect").nlargest(3, "effect")
+        each = [f"{row['patch']} {Estimate.of(row, 'effect'):z.2f}" for _, row in top.iterrows()]
+        short = ", ".join(top["patch"])
+        detail = f"Shares of the gap between clean and corrupt prompts: {', '.join(each)}."
+        if top.empty:
+            short, detail = "cannot tell", "Clean and corrupt prompts get nearly the same answers."
+        subject = f"{heads['task'].iloc[0]}, at {_PLACES[str(at)]}"
+        yield Finding("Which heads restore the answer most?", subject, short, detail)
+
+
+def methods(run: Run, tables: Tables) -> Iterator[str]:
+    yield (
+        f"Each attention head's output was patched alone into {tables['heads']['n'].max()} prompts "
+        "whose first operand had been changed so as to reverse the answer."
+    )
 
 
 def cautions(run: Run, tables: Tables) -> list[str]:
@@ -68,7 +77,7 @@ def cautions(run: Run, tables: Tables) -> list[str]:
 
 def _shown(heads: pd.DataFrame) -> pd.DataFrame:
     strongest = with_task_names(heads.loc[heads["change"].abs().nlargest(10).index])
-    headings = {"task": "task", "patch": "head"}
+    headings = {"task": "task", "patch": "head", "at": "tokens"}
     return picked(strongest, headings | {name: name for name in ("n", "effect", "change", "gap")})
 
 
@@ -106,16 +115,19 @@ def patching_figure(tables: Tables) -> style.Figure:
         heat_map(axes[0, 0], table, "at", column).set_xlabel("token, from operand A on")
         axes[0, 0].set_xticks(range(len(tokens)), tokens, rotation=90)
         return figure
-    maps = (
-        table.dropna(subset="head").groupby("component").filter(lambda part: len(part) > _STRONGEST)
-    )
-    groups = maps.groupby("component", sort=False)
+    keys = ["component", "at"]
+    maps = table.dropna(subset="head").groupby(keys).filter(lambda part: len(part) > _STRONGEST)
+    groups = maps.groupby(keys, sort=False)
     figure, panels = style.flow(title, groups.ngroups + 1)
     figure.set_size_inches(figure.get_size_inches() * (1.3, 1.15))
-    for ax, (component, part) in zip(panels, groups, strict=False):
-        heat_map(ax, part, "head", column).set_title(f"each {component}, patched alone")
+    for ax, ((component, at), part) in zip(panels, groups, strict=False):
+        heat_map(ax, part, "head", column)
+        ax.set_title(f"each {component} alone, at\n{_PLACES.get(str(at), at)}")
     strongest = table.loc[table[column].abs().nlargest(_STRONGEST).index]
-    style.forest(panels[-1], strongest, column, [_name(row) for _, row in strongest.iterrows()])
+    names = [_name(row) for _, row in strongest.iterrows()]
+    if table["at"].nunique() > 1:
+        names = [f"{name}, {at}" for name, at in zip(names, strongest["at"], strict=True)]
+    style.forest(panels[-1], strongest, column, names)
     panels[-1].set(xlabel=_LABELS[column], title="the strongest")
     return figure
 
@@ -131,18 +143,22 @@ EXPERIMENT = Experiment(
     name="heads",
     stage="heads",
     by_default=False,
+    needs=(pilot.EXPERIMENT,),
     measure=measure,
     adopts=(str(_KEY),),
     analyse=analyse,
     tables=("heads",),
     findings=findings,
     cautions=cautions,
+    methods=methods,
     sections=(
         Section(
             "Attention heads",
-            "A corrupt prompt has an operand that changes the answer. Each head's output at the "
-            "last position is restored from the clean prompt. The effect is the share of the gap "
-            "in log odds that comes back. Heads overlap, so effects need not add up to one.",
+            "A corrupt prompt has an operand that changes the answer. Each head's output is "
+            "restored from the clean prompt: at the last token, and then at every token from the "
+            "first operand on, since a head may compare the operands where they stand. The effect "
+            "is the share of the gap in log odds that comes back. Heads overlap, so effects need "
+            "not add up to one.",
             table="heads",
             show=_shown,
             draw=patching_figure,

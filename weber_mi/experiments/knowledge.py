@@ -86,6 +86,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
             f"pairs, against {row.spelling:.0%} from their spelling{twins}. Its own answers order "
             f"{row.answers:.0%} without their bias, and {row.raw_answers:.0%} as given."
         )
+        if row.gain_high < 0 and row.knows_more == "cannot_tell":
+            detail += " The read-out misses what the answers show, so it is too weak to tell."
         short = row.knows_more.replace("_", " ")
         yield Finding("Do its states know more than its answers say?", row.domain, short, detail)
     for _, row in rows(tables, "knowledge").iterrows():
@@ -120,7 +122,7 @@ def figure(tables: Tables) -> style.Figure:
             ax.axhline(spelt[column], color=style.GREY, linestyle="-.", label="spelling")
         order.axhline(row.answers, color="black", linestyle="--", label="its own answers")
         order.set(title=task_name(row.domain, row.task), ylabel="accuracy of the order")
-        gap.set(ylabel="R² of the log ratio, or difference", ylim=(-0.2, 1))
+        gap.set(ylabel="R² of the log ratio", ylim=(-0.2, 1))
         if len(carried := rows(tables, "direction_transfer", domain=row.domain)):
             style.band(transfer, carried, "layer", "r", **style.series(2))
         transfer.set(title="a direction from neutral sentences", ylabel="correlation with B")

@@ -16,6 +16,8 @@ from weber_mi.runs.folder import Run
 
 _NOUNS = {"numerical": "numbers", "temporal": "durations", "spatial": "distances"}
 _MOST_NAMED = 4
+_NEARLY_PERFECT = 0.99
+_WEBER = "By Weber's law, the difference needed grows as size to the power k = 1."
 
 
 def _listed(domains: Iterable[str]) -> str:
@@ -56,20 +58,30 @@ def _scale(tables: Tables) -> Iterator[str]:
                 yield f"{which} scale {verb} the logarithm."
 
 
+def _units(tables: Tables) -> Iterator[str]:
+    if len(yes := _said(tables, "crosses_units", "yes")):
+        yield f"The code for {_listed(yes['domain'])} converts between units."
+    judged = rows(tables, "verdicts", question="crosses_units").dropna(subset="effect")
+    if len(rest := judged[judged["answer"] != "yes"]):
+        yield f"For {_listed(rest['domain'])}, all this is shown only within a unit."
+
+
 def _ability(tables: Tables) -> Iterator[str]:
     if "pilot" not in tables:
         return
     best = tables["pilot"].sort_values("rank").drop_duplicates("domain").sort_index()
     able = best["rank"].notna()
-    perfect = able & (best["auc"].fillna(best["unbiased_accuracy"]) >= 0.99)
+    perfect = able & (best["auc"].fillna(best["unbiased_accuracy"]) >= _NEARLY_PERFECT)
     # The pilot chose its best, so the pairs measured afterwards have the last word.
     for row in rows(tables, "psychophysics").drop_duplicates("domain").itertuples():
-        perfect[best["domain"] == row.domain] = row.auc >= 0.99
-    if perfect.any():
-        yield f"Asked the right way, it compares {_listed(best['domain'][perfect])} nearly perfectly."
+        perfect[able & (best["domain"] == row.domain)] = row.auc >= _NEARLY_PERFECT
+    skills = []
     if (rest := able & ~perfect).any():
-        opening = "It can also" if perfect.any() else "Asked the right way, it can"
-        yield f"{opening} compare {_listed(best['domain'][rest])}."
+        skills.append(f"can compare {_listed(best['domain'][rest])}")
+    if perfect.any():
+        skills.append(f"compares {_listed(best['domain'][perfect])} nearly perfectly")
+    if skills:
+        yield f"Asked the right way, it {', and '.join(skills)}."
     if not able.all():
         yield f"It failed every task of comparing {_listed(best['domain'][~able])}."
 
@@ -86,16 +98,16 @@ def _choices(tables: Tables) -> Iterator[str]:
     if len(fitted) > _MOST_NAMED:
         holds = (fitted["answer"] == "yes").sum()
         yield (
-            f"Weber's law predicts an exponent k of 1. The median is {fitted['effect'].median():.2f}, "
-            f"and the law is established in {holds} of {len(fitted)}."
+            f"{_WEBER} The median is {fitted['effect'].median():.2f}, and the law is established "
+            f"in {holds} of {len(fitted)}."
         )
     elif len(fitted):
         row = fitted.iloc[0]
         rulings = {"yes": "so the law holds", "no": "so the law fails"}
-        ruling = rulings.get(row["answer"], "which neither establishes the law nor rules it out")
+        ruling = rulings.get(row["answer"], "and the law is neither established nor ruled out")
         yield (
-            f"Weber's law predicts an exponent k of 1; for {_listed([row['domain']])} it is "
-            f"{Estimate.of(row, 'effect'):z.2f}, {ruling}."
+            f"{_WEBER} For {_listed([row['domain']])}, k is {Estimate.of(row, 'effect'):z.2f}, "
+            f"{ruling}."
         )
     measured = rows(tables, "psychophysics").drop_duplicates("domain")
     if len(measured):
@@ -113,16 +125,21 @@ def _cause(tables: Tables) -> Iterator[str]:
             f"Its answers use the code for {_listed(yes['domain'])}: writing another value into it "
             "moves them."
         )
-        accounts = [each for each in used.findings(tables) if each.subject in set(yes["domain"])]
-        named = [f"{each.short} for {_listed([each.subject])}" for each in accounts]
-        if named := [each for each in named if not each.startswith("cannot tell")]:
+        readers: dict[str, list[str]] = {}
+        for each in used.findings(tables):
+            if each.subject in set(yes["domain"]) and each.short != "cannot tell":
+                readers.setdefault(each.short, []).append(each.subject)
+        named = [f"{account} for {_listed(domains)}" for account, domains in readers.items()]
+        if list(readers.values()) == [list(yes["domain"])]:
+            named = list(readers)
+        if named:
             yield f"What it reads is best described as {'; '.join(named[:_MOST_NAMED])}."
     if len(no := _said(tables, "causal", "no")):
         yield f"Its answers don't use a scale for {_listed(no['domain'])} at any layer tried."
 
 
 _TOPICS: dict[str, tuple[Callable[[Tables], Iterator[str]], ...]] = {
-    "code": (_code, _scale),
+    "code": (_code, _scale, _units),
     "choices": (_ability, _choices),
     "cause": (_cause,),
 }

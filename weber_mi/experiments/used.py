@@ -1,7 +1,7 @@
 """Which account does the model use? Each one's step is written into a task that it can do."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from weber_mi.runs.experiment import Experiment, Finding, Section
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement
-from weber_mi.stats.interchange import LEAST_SHARE
+from weber_mi.stats.interchange import LEAST_SHARE, TRIVIAL_LEAD
 from weber_mi.stimuli.comparisons import Comparisons
 from weber_mi.stimuli.features import FEATURES
 
@@ -39,7 +39,7 @@ _NAMES = {
     "shuffled": "shuffled labels",
     "components": "principal components",
 }
-_REFERENCES = {
+_REFERENCES: dict[str, dict[str, Any]] = {
     "true_state": {"color": "black", "linestyle": "--", "linewidth": 1.2},
     "components": {"color": style.GREY, "linestyle": "-.", "linewidth": 1},
     "shuffled": {"color": style.GREY, "linestyle": ":", "linewidth": 1.2},
@@ -60,8 +60,11 @@ def interchange(
 
 
 def measure(run: Run) -> Iterator[Measurement]:
-    depths, swaps = (QUICK_DEPTHS, QUICK_SWAPS) if run.settings.quick else (DEPTHS, SWAPS)
-    for domain in run.settings.specs:
+    for domain, spec in run.settings.specs.items():
+        depths, swaps = DEPTHS, SWAPS
+        if run.settings.quick:
+            # A prompt with units has about twice as many tokens.
+            depths, swaps = QUICK_DEPTHS[:1] if spec.units else QUICK_DEPTHS, QUICK_SWAPS
         if name := editable_task(run, domain):
             arguments = {"task": pilot.held_out(run, domain, name), "seed": run.settings.seed}
             arguments |= {"depths": depths, "swaps": swaps}
@@ -92,10 +95,24 @@ def _in_words(table: pd.DataFrame) -> tuple[str, str]:
     if not best["winner"]:
         return "cannot tell", f"{detail}. No account is clearly above {LEAST_SHARE:.0%} and chance."
     others = accounts[accounts["account"] != best["account"]]
-    equals = others[others["unbeaten"] & (others["rank"] == best["rank"])]["account"]
+    # An unbeaten account that is as simple, or does better, can't be told from the winner.
+    as_good = (others["rank"] == best["rank"]) | (others["match"] > best["match"] + TRIVIAL_LEAD)
+    equals = others[others["unbeaten"] & as_good]["account"]
     listed = ", ".join(f"{_name(row.account)} {row.match:z.0%}" for row in others.itertuples())
     short = " or ".join(map(_name, [best["account"], *equals]))
     return short, f"{detail}, and is the simplest account that none beats ({listed})."
+
+
+def methods(run: Run, tables: Tables) -> Iterator[str]:
+    table = rows(tables, "used_accounts", kind="fitted")
+    accounts = ", ".join(map(_name, table["account"].unique()))
+    yield (
+        f"Each account ({accounts}) was fitted by least squares to the first operand's residual "
+        "stream in the task's prompts, on half of the values. Its step between two held-out values "
+        f"was added in up to {table['n'].max()} prompts at {table['layer'].nunique()} layers, and "
+        "compared with making that change in the text. For the causal test, a place was chosen on "
+        "half of those prompts and tested on the rest, against shuffled and reversed steps."
+    )
 
 
 def _name(account: str) -> str:
@@ -113,12 +130,13 @@ def used_by_layer(ax: Axes, tables: Tables, domain: str) -> Axes:
         part = table[table["account"] == account]
         if len(part):
             look = _REFERENCES.get(account) or style.series(order.index(account))
-            alone = {"marker": "_", "markersize": 14} if len(part) == 1 else {}
-            ax.plot(part["layer"], part["match"], label=_name(account), **alone | look)
+            if len(part) == 1:
+                look = {"marker": "_", "markersize": 14, **look}
+            ax.plot(part["layer"], part["match"], label=_name(account), **look)
     won = table[table["winner"]]
     if len(won):
-        ring = {"marker": "o", "markersize": 10, "markerfacecolor": "none", "linestyle": ""}
-        look = ring | {"color": "black", "elinewidth": 0.8, "label": "winner, with 95% interval"}
+        look = {"marker": "o", "markersize": 10, "markerfacecolor": "none", "linestyle": ""}
+        look |= {"color": "black", "elinewidth": 0.8, "label": "winner, with 95% interval"}
         ax.errorbar(won["layer"], won["match"], style.errors(won, "match"), **look)
     ax.axhline(0, color=style.GREY, linewidth=0.8)
     ax.set(xlabel="layer", ylabel="match to editing the text", xticks=table["layer"].unique())
@@ -138,15 +156,17 @@ def used_figure(tables: Tables) -> style.Figure:
 
 
 def _shown(table: pd.DataFrame) -> pd.DataFrame:
-    table = with_task_names(table[table["decides"]])
-    columns = ("task", "layer", "account", "rank", "share", "match", "winner")
-    return picked(table.assign(account=table["account"].map(_name)), {c: c for c in columns})
+    table = with_task_names(table[table["decides"]]).round(2)
+    headings = {name: name for name in ("task", "layer", "account", "share", "match", "winner")}
+    return picked(
+        table.assign(account=table["account"].map(_name)), headings | {"rank": "dimensions"}
+    )
 
 
 def _shown_test(table: pd.DataFrame) -> pd.DataFrame:
     headings = {"task": "task", "layer": "layer", "at": "tokens", "account": "account"}
     headings |= {"kind": "step", "share": "share", "lead": "the account's lead"}
-    return picked(with_task_names(table), headings)
+    return picked(with_task_names(table).round(2), headings)
 
 
 EXPERIMENT = Experiment(
@@ -157,6 +177,7 @@ EXPERIMENT = Experiment(
     analyse=analyse,
     tables=("used_accounts", "causal_test"),
     findings=findings,
+    methods=methods,
     sections=(
         Section(
             "Which code the model uses",
@@ -169,6 +190,7 @@ EXPERIMENT = Experiment(
             table="used_accounts",
             show=_shown,
             draw=used_figure,
+            evidence_for=("causal",),
         ),
         Section(
             "The causal test",
@@ -178,6 +200,7 @@ EXPERIMENT = Experiment(
             "reversed. The true state and its principal components are there for comparison.",
             table="causal_test",
             show=_shown_test,
+            evidence_for=("causal",),
         ),
     ),
 )

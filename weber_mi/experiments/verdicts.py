@@ -60,8 +60,7 @@ def effect_beside_control(ax: Axes, part: pd.DataFrame) -> Axes:
     style.forest(ax, part, "effect", list(part["domain"]))
     question, part = part["question"].iloc[0], part.reset_index(drop=True)
     for label, each in part.dropna(subset="control_effect").groupby("compared_with"):
-        look = {"color": "black", "marker": "|", "markersize": 13, "linestyle": ""}
-        ax.plot(each["control_effect"], each.index, label=label, **look)
+        ax.plot(each["control_effect"], each.index, "k|", markersize=13, label=label)
     if question in _BANDS:
         ax.axvspan(*_BANDS[question], color="#ececec", zorder=0, label="close enough for a yes")
     ax.set_xlabel(part["measure"].iloc[0])

@@ -1,6 +1,7 @@
 """`LanguageModel`: everything that can be asked of a loaded model."""
 
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, overload
 
@@ -12,6 +13,7 @@ from weber_mi.core.activations import Activations
 from weber_mi.core.arguments import explaining
 from weber_mi.core.codes import CONTROLS, DOSES, Code, Direction
 from weber_mi.core.errors import InputError, require, unknown
+from weber_mi.core.notes import WeberWarning
 from weber_mi.core.tabular import Interchanges, Patching, Shifts, Steering, Trials
 from weber_mi.core.task_states import TaskStates
 from weber_mi.hooks import generating, scoring, steering
@@ -27,6 +29,7 @@ from weber_mi.hooks.interchange import interchange
 from weber_mi.hooks.kinds import require_answers, require_decoder
 from weber_mi.hooks.places import Place
 from weber_mi.hooks.scoring import Question
+from weber_mi.stats.patching import weak_heads_warning
 from weber_mi.stimuli.comparisons import Comparisons, later_columns
 from weber_mi.stimuli.domain import PAPER_SEED, Domain
 from weber_mi.stimuli.edits import Dose, require_proportional
@@ -477,7 +480,11 @@ class LanguageModel:
         Example:
             >>> heads = lm.patch_heads(wm.comparisons("years").sample(2), at="all").table
         """
-        return self.patch(task, targets, **options)
+        found = self.patch(task, targets, **options)
+        if targets == "head*" and not options.get("to"):
+            for warning in weak_heads_warning(found.table):
+                warnings.warn(warning, WeberWarning, stacklevel=3)
+        return found
 
     def sweep(
         self,

@@ -1,7 +1,8 @@
 """The model that a run measures, in whichever weights a measurement asks for."""
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from weber_mi.core import notes
@@ -21,6 +22,18 @@ class _Weights(NamedTuple):
     untrained: int | None
     quantise: int | None
     trust_remote_code: bool
+
+
+@contextmanager
+def _without_bars() -> Iterator[None]:
+    """Hide transformers' bars for loading weights. Those of a download stay."""
+    from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
+
+    earlier = set_tqdm_hook(lambda bar, args, options: EmptyTqdm(*args, **options))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(earlier)
 
 
 class Subject:
@@ -87,7 +100,7 @@ class Subject:
             self._held.clear()
             gc.collect()
             how = "loading" if weights.untrained is None else "drawing an untrained"
-            with self.step(f"{how} {self.source.label} in {weights.dtype}"):
+            with self.step(f"{how} {self.source.label} in {weights.dtype}"), _without_bars():
                 options = {"device": self.settings.device, "tokenizer": self._tokenizer}
                 self._held[weights] = load(self.source, **options, **weights._asdict())
             self.was_loaded, self._tokenizer = True, self._held[weights].tokenizer

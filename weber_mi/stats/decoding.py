@@ -22,7 +22,7 @@ def held_out_predictions(
     inverse = np.linalg.inv(gram + _RIDGE * np.eye(len(x)))
     dual, predictions = inverse @ targets, np.empty(targets.shape)
     for row, pair in enumerate(items):
-        (left_out,) = np.isin(items, pair).any(axis=1).nonzero()
+        left_out = np.flatnonzero(np.isin(items, pair).any(axis=1))
         residuals = np.linalg.solve(inverse[np.ix_(left_out, left_out)], dual[left_out])
         predictions[row] = targets[row] - residuals[np.searchsorted(left_out, row)]
     return predictions

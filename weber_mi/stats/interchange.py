@@ -18,8 +18,8 @@ LEAST_TEXT_EFFECT = 0.1
 """In log odds. A smaller effect of editing the text is not worth taking shares of."""
 _AS_GOOD = 0.05
 """Places whose matches differ by less than this are as good as each other."""
-_TRIVIAL_LEAD, _DECISIVE_LEAD = 0.02, 0.2
-"""A lead in match below the first never beats an account, and one above the second always does."""
+TRIVIAL_LEAD = 0.02
+"""A smaller lead in match beats no account, however certain it is."""
 
 Values = Float[np.ndarray, " swap"]
 
@@ -54,11 +54,20 @@ def match(rows: pd.DataFrame) -> Estimate:
     return intervals.ratio(size - _misses(rows), size, _clusters(rows))
 
 
-def beats(rows: pd.DataFrame, other: pd.DataFrame) -> bool:
-    """Whether one step matches the text better than another does, on the same swaps."""
+def lead(rows: pd.DataFrame, other: pd.DataFrame) -> Estimate:
+    """One step's match minus another's, on the same swaps."""
     size = abs(change(rows, "logit_text"))
-    lead = intervals.ratio(_misses(other) - _misses(rows), size, _clusters(rows))
-    return lead.value > _DECISIVE_LEAD or (lead.low > 0 and lead.value > _TRIVIAL_LEAD)
+    return intervals.ratio(_misses(other) - _misses(rows), size, _clusters(rows))
+
+
+def beats(rows: pd.DataFrame, other: pd.DataFrame) -> bool:
+    """The one-standard-error rule of cross-validation, for a match is on held-out values.
+
+    Asking for a whole 95% interval would name a simple account whenever the swaps are few.
+    """
+    found = lead(rows, other)
+    standard_error = (found.high - found.low) / 4
+    return found.value > max(standard_error, TRIVIAL_LEAD)
 
 
 def unbeaten(layer: pd.DataFrame) -> list[str]:
@@ -79,7 +88,7 @@ def choose_place(rows: pd.DataFrame) -> tuple[int, str, str]:
     matches = {place: np.nan_to_num(match(part).value) for place, part in groups}
     good = [place for place in matches if matches[place] >= max(matches.values()) - _AS_GOOD]
     layer, at, account = max(good, key=lambda place: (place[0], place[1] != "a", matches[place]))
-    return int(layer), at, account  # type: ignore[call-overload,return-value]
+    return int(layer), at, account
 
 
 def _misses(rows: pd.DataFrame) -> Values:

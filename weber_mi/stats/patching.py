@@ -8,6 +8,7 @@ from weber_mi.stats import intervals
 
 # From log odds to each metric, and the smallest gap in it that is worth dividing by.
 METRICS = {"logit": (lambda x: x, 0.1), "probability": (lambda x: np.tanh(x / 2), 0.02)}
+_LITTLE = 0.3
 _PATCH = ["domain", "task", "patch", "component", "layer", "head", "at"]
 _OPTIONAL = ["to", "token", "control_for"]
 
@@ -49,6 +50,17 @@ def gap_warning(table: pd.DataFrame) -> list[str]:
         "`effect` is left empty, and `change` has the raw changes. Use a task that the model can "
         "do, or more prompts."
         for row in table[table["status"] != "ok"].head(1).itertuples()
+    ]
+
+
+def weak_heads_warning(table: pd.DataFrame) -> list[str]:
+    """For a map of every head at one place, which misses those that act at other tokens."""
+    strongest, at = table["effect"].max(), table["at"].iloc[0]
+    if at == "all" or not strongest < _LITTLE:
+        return []
+    return [
+        f"At the place {at!r}, no head accounts for over {max(strongest, 0):.0%} of the gap. A "
+        'head that compares the operands where they stand shows nothing there: try at="all".'
     ]
 
 

@@ -183,7 +183,7 @@ def compare(compared: Compared) -> Tables:
 
 def findings(tables: Tables) -> Iterator[Finding]:
     for row in tables["hypotheses"].itertuples():
-        verdict, detail = row.verdict.replace("_", " "), f"{row.claim}. {row.evidence}"
+        verdict, detail = row.verdict.replace("_", " "), f"It claims: “{row.claim}.” {row.evidence}"
         yield Finding("The paper's hypotheses", row.hypothesis, verdict, detail)
 
 

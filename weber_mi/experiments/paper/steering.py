@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 STEERED_PROMPTS = 200
 SWEPT_PROMPTS = 50
-QUICK_PROMPTS, QUICK_YEAR_PROMPTS = 10, 24
+QUICK_PROMPTS = 10
 QUICK_SWEPT_DEPTHS = (0.25, 0.5)
 _OUTCOMES = {
     "not_comparing": "cannot tell, the model isn't comparing",
@@ -79,8 +79,7 @@ def _of_domain(run: Run, domain: Domain, tasks: Sequence[str]) -> Iterator[Measu
     counts = STEERED_PROMPTS, SWEPT_PROMPTS
     if run.settings.quick:
         swept &= {int(depth * distances.n_blocks) for depth in QUICK_SWEPT_DEPTHS}
-        count = QUICK_YEAR_PROMPTS if domain.task(None)[1].answer == "later_year" else QUICK_PROMPTS
-        counts = count, count
+        counts = QUICK_PROMPTS, QUICK_PROMPTS
 
     def steered(task: Comparisons, method: str, layer: int, doses: Sequence[float]) -> Measurement:
         arguments = {"task": task, "probes": probes, "method": method, "layer": layer}

@@ -95,9 +95,9 @@ function drawAccount(count, [name, packed], distances, say) {
 
 function drawSteering(tasks, layer, last) {
   const ends = tasks.flatMap(([, rows]) => rows.flatMap((row) => row.slice(1)));
-  const label = tasks.length ? "layer" : "no steering effect was measured";
+  byId("steering").parentElement.hidden = !tasks.length;
   const { pen, x, y, dot, spot } = panel(
-    "steering", [0, last], [0, ...ends], label, "change in P, as pushed", { whole: true });
+    "steering", [0, last], [0, ...ends], "layer", "change in P, as pushed", { whole: true });
   pen.fillStyle = "#0002";
   pen.fillRect(x(layer) - 5, TOP, 10, BOTTOM - TOP);
   pen.fillRect(LEFT, y(0), RIGHT - LEFT, 1);
