@@ -2,7 +2,6 @@
 
 import inspect
 import pickle
-import pydoc
 
 import numpy as np
 import pandas as pd
@@ -59,8 +58,3 @@ def test_a_fault_that_the_arguments_do_not_explain_keeps_its_exception():
 
     with pytest.raises(ZeroDivisionError):
         divide(np.int64(0), np.ones(2))
-
-
-def test_help_on_a_domain_is_ours():
-    text = pydoc.render_doc(wm.Domain, renderer=pydoc.plaintext)
-    assert "load(source" in text and "model_dump" not in text

@@ -1,7 +1,11 @@
 """Psychophysics of magnitude in language models.
 
-__init__.pyi lists the public names. Each is imported on first use, so that only what runs a model
-pays for torch.
+`wm.load` gives a model, `wm.probes` and `wm.comparisons` give it stimuli, and analyses such as
+`wm.verdicts` judge what it did. `wm.run` does all of that and writes a report. Each name's help
+ends with an example, which assumes:
+
+    import numpy as np, pandas as pd, weber_mi as wm
+    lm = wm.load("gpt2")
 """
 
 import inspect
@@ -11,6 +15,8 @@ import lazy_loader
 
 from weber_mi.core.arguments import explaining
 
+# __init__.pyi lists the public names. Each is imported on first use, so that only what runs a model
+# pays for torch.
 _imported, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 

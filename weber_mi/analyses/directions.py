@@ -38,7 +38,23 @@ METHODS: dict[str, tuple[Callable[[Points, Targets], Line], float]] = {
 def fit_direction(
     activations: Activations, *, layer: int, method: str = "ridge", seed: int = PAPER_SEED
 ) -> Direction:
-    """The direction of log magnitude among the centroids, by "ridge" (alpha 1) or "pc1"."""
+    """Fit the direction along which the magnitudes' mean states follow log magnitude.
+
+    Args:
+        activations: From `lm.capture(wm.probes(domain))`. Without a log scale, the value itself is
+            fitted.
+        layer: The stream after this many blocks.
+        method: "ridge" for a ridge regression with alpha 1, or "pc1" for the first principal
+            component.
+        seed: Of the shuffled-label directions that serve as its controls.
+
+    Returns:
+        A `Direction`, for `lm.steer`, `lm.shift`, `lm.ablate` and `lm.generate`.
+
+    Example:
+        >>> direction = wm.fit_direction(lm.capture(wm.probes("numerical")), layer=1)
+        >>> vector, fit = direction.vector, direction.held_out_r2
+    """
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     activations = activations.in_digits()
@@ -63,7 +79,19 @@ def fit_direction(
 
 
 def fit_subspace(activations: Activations, *, layer: int, rank: int = 4) -> Subspace:
-    """The first `rank` principal components of the centroids."""
+    """Find the first principal components of the magnitudes' mean states.
+
+    Args:
+        activations: From `lm.capture(wm.probes(domain))`.
+        layer: The stream after this many blocks.
+        rank: How many components to keep.
+
+    Returns:
+        A `Subspace`, for `lm.shift` and `lm.ablate`.
+
+    Example:
+        >>> space = wm.fit_subspace(lm.capture(wm.probes("numerical")), layer=1, rank=3)
+    """
     activations = activations.in_digits()
     centroids, origin = _centroids(activations, layer, "subspace")
     _, sizes, axes = np.linalg.svd(centroids - origin["centre"], full_matrices=False)
@@ -74,10 +102,21 @@ def fit_subspace(activations: Activations, *, layer: int, rank: int = 4) -> Subs
 
 
 def fit_curve(activations: Activations, *, layer: int, degree: int | None = None) -> Curve:
-    """A polynomial through the centroids, by default with a term for every four magnitudes.
+    """Fit a polynomial in log magnitude through the magnitudes' mean states.
 
     The degree that best predicts a state left out is too stiff to steer with, since the model also
     reads detail that looks like noise. Choose it by steering instead, on half of `task.split()`.
+
+    Args:
+        activations: From `lm.capture(wm.probes(domain))`.
+        layer: The stream after this many blocks.
+        degree: By default, one for every four magnitudes, and at most 12.
+
+    Returns:
+        A `Curve`, for `lm.shift` and `lm.ablate`.
+
+    Example:
+        >>> curve = wm.fit_curve(lm.capture(wm.probes("numerical")), layer=1, degree=4)
     """
     activations = activations.in_digits()
     centroids, origin = _centroids(activations, layer, "curve")
@@ -92,7 +131,7 @@ def fit_curve(activations: Activations, *, layer: int, degree: int | None = None
 
 
 def _centroids(activations: Activations, layer: int, method: str) -> tuple[Points, dict[str, Any]]:
-    """With what every code records of where it comes from."""
+    """The magnitudes' mean states at a layer, and the fields that say where a `Code` comes from."""
     if activations.layers is None:
         site(layer, activations.n_blocks)
     centroids = activations.centroids(layer)

@@ -26,13 +26,21 @@ LOSSES = ("ablated", "worse")
 
 @dataclass(frozen=True, eq=False)
 class Effects(Result):
-    """A row for each dose. Changes are positive where they go the way that they should.
+    """What `wm.effects` returns: how far an edit of the states moves the answer, by dose.
+
+    `table` has a row for each `dose` of a `direction` at a `layer` and place `at`, on `n` prompts.
+    Changes are positive where they go the way that they should.
 
     `effect` is the mean change in log odds or, for an ablation, the log-probability that the right
     answer loses. `delta_p` is the change in probability. `random_bound` and `shuffled_bound` are
     the effects that 95% of such controls stay below, and `beyond_controls` says that `effect` is
     above both, and clear of zero. `text_effect` is that of really editing the prompt;
     `share_of_text` and `share_of_text_p` divide by it, in log odds and in probability.
+
+    Example:
+        >>> axis = wm.fit_direction(lm.capture(wm.probes("years")), layer=1)
+        >>> result = wm.effects(lm.shift(wm.comparisons("years").sample(3), axis, controls=2))
+        >>> by_dose = result.table[["dose", "effect", "bound", "beyond_controls"]]
     """
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -40,8 +48,9 @@ class Effects(Result):
 
 
 def effects(shifts: Shifts) -> Effects:
-    """The result of `lm.shift` or `lm.ablate`, with intervals over distinct pairs of operands.
+    """Measure how far an edit of the states moves the answer, and whether it beats its controls.
 
+    The intervals are over distinct pairs of operands.
     Its table in a run is `shifts`. A run's table `effects` is another thing: the paper's H6.
 
     Args:

@@ -27,8 +27,9 @@ _NO_VALUE = Estimate(np.nan)
 
 @dataclass(frozen=True, eq=False)
 class UsedAccounts(Result):
-    """From `wm.used_accounts`. `table` has a row for each layer and account, ceiling or floor.
+    """What `wm.used_accounts` returns: which account of the code the answers use.
 
+    `table` has a row for each `layer` and `account` or control, on `n` swaps.
     `test` holds what decides the verdict `causal`: one account at one place beside its controls,
     on swaps that had no part in choosing them.
 

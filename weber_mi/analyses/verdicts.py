@@ -1,4 +1,4 @@
-"""Five questions that an untrained model, or a planted rival code, fails."""
+"""`wm.verdicts`: yes, no or cannot_tell to each question about a model's sense of magnitude."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,16 @@ from weber_mi.core.tabular import Interchanges, Result, Shifts, Trials
 
 @dataclass(frozen=True, eq=False)
 class Verdicts(Result):
-    """`table` has a row for each question. `support` holds the tables behind the answers."""
+    """What `wm.verdicts` returns: an answer to each question, with the evidence for it.
+
+    Args:
+        table: A row for each question. `help(wm.verdicts)` has its columns.
+        support: The tables behind the answers, by name.
+
+    Example:
+        >>> found = wm.verdicts(lm.capture(wm.probes("years")))
+        >>> answers = found.table.set_index("question")["answer"]
+    """
 
     support: Tables = field(repr=False)
 
@@ -36,11 +45,32 @@ def verdicts(
     wordings: Sequence[Trials] = (),
     interchanges: Interchanges | None = None,
 ) -> Verdicts:
-    """The verdicts on one domain. A question whose measurement is not given gets cannot_tell.
+    """Answer the questions about one domain with yes, no or cannot_tell.
 
-    `data` is best captured from `probes(domain, dense=True)`, and `twins` from the same probes in
-    three or more untrained models. The first of `trials` decides whether choices follow the ratio.
-    `shifts` comes from `lm.shift(task, direction)`.
+    `learned`, `compressive`, `logarithmic`, `crosses_units` and `crosses_formats` are about the
+    states. `ratio_dependent` and `webers_law` are about choices, and `causal` is about whether the
+    answers use the code. A question whose measurement is not given gets cannot_tell.
+
+    Args:
+        data: The result of `lm.capture`, best of `wm.probes(domain, dense=True)`, or its distances.
+        twins: The same from three or more untrained copies of the model, which `wm.load(name,
+            untrained=seed)` gives. Without them, `learned` is never yes.
+        trials: From `lm.choose`. Of a list, the first decides, and any other that asks for the
+            smaller is a check on it.
+        shifts: From `lm.shift(task, code)`. It can show that `causal` is yes, but never no.
+        wordings: Trials of the same comparison in other words, which are pooled with the first.
+        interchanges: From `lm.interchange`. If it is given, it decides `causal`.
+
+    Returns:
+        `Verdicts`. Its `table` has a row for each `question` about the `domain`, with the `answer`
+        and a sentence of `evidence`. `effect` is the statistic that `measure` names, from
+        `effect_low` to `effect_high`, on those `layers`. `control_effect` is the same for the
+        control that `compared_with` names.
+
+    Example:
+        >>> design = wm.probes("years")
+        >>> twins = (wm.load("gpt2", untrained=seed).capture(design) for seed in range(3))
+        >>> table = wm.verdicts(lm.capture(design), twins=twins).table
     """
     trials = [trials] if isinstance(trials, Trials) else trials
     require(data, Activations | Distances | None, "the result of lm.capture, and trials= by name")

@@ -363,7 +363,7 @@ class Activations(_ByLayer):
 
 
 def _digit_items(items: pd.DataFrame) -> int:
-    """They come first."""
+    """How many items are written in digits. They come before any number words."""
     return int((items["format"] == "digits").sum()) if "format" in items else len(items)
 
 
@@ -375,6 +375,7 @@ def _rsatoolbox() -> Any:
 
 
 def _places(name: str, known: np.ndarray, wanted: Any) -> np.ndarray:
+    """The indices of the `wanted` labels among the `known` ones. A slice includes both ends."""
     if wanted is None or isinstance(wanted, slice):
         low, high = (None, None) if wanted is None else (wanted.start, wanted.stop)
         kept = (known >= (-np.inf if low is None else low)) & (

@@ -48,6 +48,7 @@ class Code(Saveable, ABC):
     site: str = "resid"
 
     def scaled(self, values: Values) -> Values:
+        """The magnitudes on the scale that the code was fitted to: their logs, or themselves."""
         return np.log(values) if self.logarithmic else values
 
     @abstractmethod
@@ -152,9 +153,13 @@ class Direction(Code):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Subspace(Code):
-    """The first principal components of the centroids, and their share of the `variance`.
+    """The principal components of the magnitudes' mean states, from `wm.fit_subspace`.
 
-    It has no scale, so a step is the part of the real change of state that lies in it.
+    `variance` is the share of those states' variance that lies in it. A subspace has no scale of
+    magnitude, so a dose moves a state by the part of the real change of state that lies in it.
+
+    Example:
+        >>> basis = wm.fit_subspace(lm.capture(wm.probes("years")), layer=1, rank=2).basis
     """
 
     variance: float
@@ -165,7 +170,12 @@ class Subspace(Code):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Curve(Code):
-    """The state as a polynomial in log magnitude."""
+    """The state as a polynomial of some `degree` in log magnitude, from `wm.fit_curve`.
+
+    Example:
+        >>> wm.fit_curve(lm.capture(wm.probes("years")), layer=1, degree=3).degree
+        3
+    """
 
     coefficients: Float[np.ndarray, "term rank"] = field(repr=False)
     degree: int
@@ -179,5 +189,5 @@ class Curve(Code):
 def polynomials(
     values: Values, span: Float[np.ndarray, " item"], degree: int
 ) -> Float[np.ndarray, "prompt term"]:
-    """Chebyshev's, over the range of `span`."""
+    """Chebyshev polynomials of the values up to `degree`, with the range of `span` as [-1, 1]."""
     return chebvander(2 * (values - span.min()) / np.ptp(span) - 1, degree)

@@ -6,15 +6,35 @@ from types import UnionType
 
 
 class WeberError(Exception):
-    """A failure that the message fully explains. The command exits with status 1."""
+    """A failure that its message explains. A command that meets one exits with status 1.
+
+    Example:
+        >>> issubclass(wm.InputError, wm.WeberError)
+        True
+    """
 
 
 class InputError(WeberError, ValueError):
-    """Something that the user gave us can't be used. The command exits with status 2."""
+    """An argument or a file that can't be used. A command that meets one exits with status 2.
+
+    Example:
+        >>> try:
+        ...     wm.probes("numeric")
+        ... except wm.InputError as error:
+        ...     print(error)
+        Unknown domain 'numeric'. Did you mean 'numerical'? ...
+    """
 
 
 class NotApplicable(InputError):
-    """A measurement that means nothing for this model, such as a choice made by an encoder."""
+    """A measurement that means nothing for this model, such as a choice made by an encoder.
+
+    Example:
+        >>> try:
+        ...     queries = lm.patch(wm.comparisons("years").sample(2), "query0.0")
+        ... except wm.NotApplicable as error:
+        ...     print("Skipped:", error)
+    """
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
@@ -26,6 +46,6 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
 
 
 def require(given: object, kinds: type | UnionType, remedy: str) -> None:
-    """Refuse an argument of the wrong type, and say what would do."""
+    """Raise an `InputError` for an argument of the wrong type. `remedy` says what to pass."""
     if not isinstance(given, kinds):
         raise InputError(f"A {type(given).__name__} can't be used here. Pass {remedy}.")

@@ -1,4 +1,4 @@
-"""Limits that the commands' help states, and so must load at once."""
+"""Limits that `--help` states. They are kept apart so that it imports nothing slow."""
 
 MOST_RESAMPLES = 1_000_000
-"""Permutations or resamples. Time grows in step with them."""
+"""The most permutations or bootstrap resamples. An analysis takes time in proportion to them."""

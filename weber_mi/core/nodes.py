@@ -30,7 +30,7 @@ BLOCK_OUTPUT = "hook_resid_post"
 ATTENTION_OUTPUT = "attn.hook_out"
 ROTATED = ("attn.hook_rot_q", "attn.hook_rot_k")
 MLP_INPUT, MLP_OUTPUT = "mlp.hook_in", "mlp.hook_out"
-"""Of the MLP itself. The node "mlp" comes after any norm that follows it."""
+"""The input and output of the MLP itself. The node "mlp" comes after any norm that follows it."""
 OTHER_WRITERS = ("linear_attn.hook_out", "per_layer_projection.hook_out")
 """What some blocks add to the stream besides their heads and their MLP."""
 

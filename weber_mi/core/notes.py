@@ -32,7 +32,7 @@ _listeners: ContextVar[tuple[Callable[[Note], None], ...]] = ContextVar("notes",
 
 
 def tell(facts: str, *doubts: str) -> None:
-    """Pass a note to whoever listens. One with doubts is a warning too."""
+    """Pass a note to whoever is `listening`. If it has doubts, it is also a `WeberWarning`."""
     note = Note(facts, doubts)
     for listener in _listeners.get():
         listener(note)

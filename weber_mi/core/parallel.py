@@ -8,7 +8,7 @@ from joblib import Parallel, cpu_count, delayed, parallel_config
 
 T = TypeVar("T")
 _CORES_EACH = 2
-"""For a worker's matrix products. So two or three cores get no workers, which start slowly."""
+"""The cores that a worker gets for its matrix products. With under four, no worker is started."""
 _MOST_WORKERS = 8
 
 
@@ -20,7 +20,7 @@ def workers() -> int:
 
 
 def in_threads(function: Callable[..., T], items: Iterable[object]) -> list[T]:
-    """`function` of each item. Its time should go to code that frees the GIL, such as NumPy's."""
+    """Call `function` on each item, in threads. That pays only for code that frees the GIL."""
     return Parallel(workers(), backend="threading")(map(delayed(function), items))
 
 

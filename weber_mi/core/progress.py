@@ -21,5 +21,6 @@ def listening(listener: Listener | None) -> Iterator[None]:
 
 
 def advance(done: int, total: int) -> None:
+    """Tell the listener, if there is one, how much of the current step is done."""
     if listener := _listener.get():
         listener(done, total)

@@ -58,4 +58,5 @@ def by_model(runs: Mapping[str, Tables]) -> dict[str, pd.DataFrame]:
 
 
 def task_name(domain: str, task: str) -> str:
+    """A task as a heading names it, such as "numerical cross-format"."""
     return domain if domain == task else f"{domain} {task.replace('_', '-')}"

@@ -30,7 +30,15 @@ class Result(Tabular, ABC):
 
     @abstractmethod
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Its tables, under the names that they have in a run folder."""
+        """All of the result's tables, under the names that they have in a run folder.
+
+        Returns:
+            A DataFrame for each name. The first is `table`.
+
+        Example:
+            >>> list(wm.precision(lm.capture(wm.probes("years"))).tables())
+            ['precision', 'precision_steps']
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,21 +62,35 @@ class Trials(Tabular):
 
 @dataclass(frozen=True, eq=False)
 class Steering(Tabular):
-    """Answers under steering, a row for each prompt and condition.
+    """Answers under the paper's steering, from `lm.steer`, with a row for each prompt and push.
 
-    `direction` names the fitted direction. `control` is -1 for that direction itself, and numbers
-    the random directions of the same length. `push` is the signed length that was added.
-    `logit_before` and `logit` are the log odds of option A without and with it.
+    Beside the prompt's own columns: `direction` names the fitted direction, which is added at
+    `layer` and at the place `at`, whose last token is at `position`. `dose` is the share of the way
+    to the anchor, and `push` the signed length that was added. `control` is -1 for the direction
+    itself, and otherwise numbers a random direction. `logit_before` and `logit` are the log odds of
+    option A without and with the push.
+
+    Example:
+        >>> axis = wm.fit_direction(lm.capture(wm.probes("years")), layer=1)
+        >>> table = lm.steer(wm.comparisons("years").sample(2), axis, controls=2).table
+        >>> moved = table["logit"] - table["logit_before"]
     """
 
 
 @dataclass(frozen=True, eq=False)
 class Shifts(Tabular):
-    """Answers under named doses, a row for each prompt, dose and control.
+    """Answers under an edit of the states, from `lm.shift`, `lm.ablate` or `lm.intervene`.
 
-    `kind` is "fitted" for the code itself, "random" or "shuffled" for the controls that `control`
-    numbers, and "text" for a real edit of the prompt. `expected` is the sign by which the dose
-    should move option A's log odds from `logit_before` to `logit`.
+    There is a row for each prompt, `dose` and control. `direction` names the code, which is edited
+    at `layer` and at the place `at`, whose last token is at `position`. `kind` is "fitted" for the
+    code itself, "random" or "shuffled" for the controls that `control` numbers, and "text" for a
+    real edit of the prompt. `expected` is the sign by which the dose should move option A's log
+    odds from `logit_before` to `logit`.
+
+    Example:
+        >>> axis = wm.fit_direction(lm.capture(wm.probes("years")), layer=1)
+        >>> table = lm.shift(wm.comparisons("years").sample(2), axis, controls=2).table
+        >>> own = table.query("kind == 'fitted'")
     """
 
 
@@ -76,20 +98,37 @@ class Shifts(Tabular):
 class Interchanges(Tabular):
     """Answers with operand A's states moved towards another operand's, from `lm.interchange`.
 
-    There is a row for each `swap`, from `text_a` to `new_text`, and each step. Option A's log odds
-    are `logit_before` with no edit, `logit` with the step, and `logit_text` with the text edited.
-    `expected` is the sign by which they should move. `kind` is "fitted" for the `account`'s own
-    step, "true" for the real change of state, and otherwise names one of the account's controls.
-    `use` is "accounts" for the comparison by layer, "tokens" for choosing the place `at` on the
-    swaps that are marked `chooses`, and "test" for the verdict on the others.
+    There is a row for each `swap`, from `text_a` to the `new_text` of `new_value`, and each step
+    that is written at a `layer`. Option A's log odds are `logit_before` with no edit, `logit` with
+    the step, and `logit_text` with the text edited. `expected` is the sign by which they should
+    move. `kind` is "fitted" for the own step of an `account`, whose `rank` counts its dimensions,
+    "true" for the real change of state, and otherwise names one of the account's controls. `use` is
+    "accounts" for the comparison by layer, "tokens" for choosing the place `at` on the swaps that
+    are marked `chooses`, and "test" for the verdict on the others.
+
+    Example:
+        >>> task = wm.comparisons("numerical", "rose_fell")
+        >>> table = lm.interchange(task, layers=[1], swaps=8).table
     """
 
 
 @dataclass(frozen=True, eq=False)
 class Patching(Result):
-    """`table` has a row for each patch, and `prompts` one for each prompt too.
+    """The effects of patching, from `lm.patch`, `lm.patch_heads` or `lm.sweep`.
 
-    `effect` is the share of the gap between clean and corrupt prompts that the patch accounts for.
+    Args:
+        table: A row for each `patch`, with its `component`, `layer` and `head`, and the place `at`.
+            `gap` is how far the clean and the corrupt prompts differ in the `metric`, `change` is
+            how much of that the patch accounts for, and `effect` is their ratio. Where the gap is
+            too small to divide by, `effect` is empty and `status` says so. `method` is "exact" or
+            "attribution". `to` is where a path ends, and `control_for` names the set that a random
+            set is matched to. An estimate `x` comes with `x_low` and `x_high`.
+        prompts: A row for each patch and `prompt`, with its `corrupt_prompt`. `clean`, `corrupt`
+            and `patched` are the log odds of the clean prompt's right answer.
+
+    Example:
+        >>> heads = lm.patch_heads(wm.comparisons("years").sample(2)).table
+        >>> strongest = heads.nlargest(3, "change")["patch"]
     """
 
     prompts: pd.DataFrame = field(repr=False)

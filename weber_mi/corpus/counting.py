@@ -17,7 +17,10 @@ from weber_mi.runs.outputs import render
 
 
 def count_streams(streams: Sequence[Stream], workers: int | None = None) -> Counts:
-    """On all cores, with one block in memory for each. Reading and scanning release the GIL."""
+    """Count the integers in all the streams, in threads that each hold one block of text.
+
+    Reading and scanning release the GIL, so the threads use all the cores.
+    """
     workers, locked = workers or cpu_count(), [(stream, Lock()) for stream in streams]
     # Each stream is a task. Workers that are left without one help with whichever is unfinished.
     tasks = [[each] for each in locked] + [locked] * (workers - 1)
@@ -51,6 +54,7 @@ def _count(locked: Sequence[tuple[Stream, Lock]], ended: Event) -> tuple[Counts,
 
 
 def corpus_files(result: Corpus, facts: dict[str, str]) -> dict[str, bytes]:
+    """The tables, figure and report of a corpus, by file name."""
     files = render(result.tables(), [(figure.NAME, figure.figure(result.tables()))])
     shown = result.table.rename(columns=lambda name: name.replace("_", " "))
     sections = [Block("Figure 6", " ".join(result.summary()), figure.NAME, shown)]

@@ -21,7 +21,7 @@ _LAWS = {"power": (np.log(_VALUES), (0.0, 5.0)), "exponential": (1.0 * _VALUES, 
 
 @dataclass(frozen=True, eq=False)
 class Corpus(Result):
-    """`table` has a row for each law and method.
+    """The laws that were fitted to a corpus. `table` has a row for each law and method.
 
     `parameter` is the power law's exponent or the exponential's rate. An AIC compares laws only
     within one method. `benford_test` sums up how far the leading digits are from Benford's law.
@@ -93,7 +93,7 @@ Fit = tuple[dict[str, float], Float[np.ndarray, " value"]]
 
 
 def _by_likelihood(counts: Counts, x: Float[np.ndarray, " value"], limit: float) -> Fit:
-    """Multinomial, over 1 to 1000. The interval treats mentions as independent, so it is narrow."""
+    """The multinomial fit. Its interval treats mentions as independent, so it is too narrow."""
     total = counts.sum()
     found = minimize_scalar(
         lambda b: -(counts / total) @ log_softmax(-b * x),
@@ -110,7 +110,7 @@ def _by_likelihood(counts: Counts, x: Float[np.ndarray, " value"], limit: float)
 def _by_least_squares(
     counts: Counts, x: Float[np.ndarray, " value"], bounds: tuple[float, float]
 ) -> Fit:
-    """On the shares that are not zero, as in the paper. The few largest decide it."""
+    """The paper's fit, to the shares that are not zero. The few largest decide it."""
     seen = counts > 0
     share = counts[seen] / counts.sum()
 

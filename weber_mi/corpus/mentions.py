@@ -9,10 +9,11 @@ _PAD = b"    "
 
 
 def count_mentions(text: bytes) -> Counts:
-    """`text` is in an encoding that extends ASCII, and is not cut in the middle of a number.
+    """Count how often a text mentions each integer from 1 to 1000.
 
     A run of digits counts unless it touches a letter ("3rd", "mp3"), is part of a decimal ("3.14",
-    ".5") or of a grouped number ("2,500"), or begins with a zero. "1,000" counts as 1000.
+    ".5") or of a grouped number ("2,500"), or begins with a zero. "1,000" counts as 1000. `text`
+    must be in an encoding that extends ASCII, and not be cut in the middle of a number.
     """
     data = np.frombuffer(b"".join((_PAD, text, _PAD)), np.uint8)
     is_digit = data - np.uint8(ord("0")) < 10

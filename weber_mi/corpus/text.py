@@ -132,7 +132,7 @@ def _file(path: Path, field: str, encoding: str | None) -> Stream:
 def _blocks(
     file: IO[bytes], whole: re.Pattern[bytes], path: Path, encoding: str | None
 ) -> Iterator[bytes]:
-    """In an encoding that extends ASCII, which is all that counting digits needs."""
+    """A file in blocks that end where `whole` allows, in an encoding that extends ASCII."""
     chunk, held = file.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8), b""
     encoding = encoding or json.detect_encoding(chunk)
     decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)()

@@ -36,8 +36,8 @@ def run(
         The finished run.
 
     Example:
-        >>> run = wm.run("gpt2", domains=["years"], only=["precision"])  # doctest: +SKIP
-        >>> table = run.table("precision")  # doctest: +SKIP
+        >>> run = wm.run("gpt2", out="runs/years", domains=["years"], only=["precision"])
+        >>> table = run.table("precision")
     """
     every = (*EXPERIMENTS, *experiments)
     stages = only.split(",") if isinstance(only, str) else only
@@ -58,7 +58,7 @@ def analyse(folder: str | Path, *, experiments: Sequence[Experiment] = ()) -> Ru
         The run, with its new tables.
 
     Example:
-        >>> run = wm.analyse("runs/gpt2-quick")  # doctest: +SKIP
+        >>> run = wm.analyse("runs/years")
     """
     saved = open_run(folder)
     analysis.analyse(saved, (*EXPERIMENTS, *experiments))

@@ -26,7 +26,17 @@ _FIGURES = {
 
 
 def plot(result: Result) -> Figure:
-    """A matplotlib figure of the result of an analysis, or of patching."""
+    """Draw a result as the report would.
+
+    Args:
+        result: What an analysis or patching returned, such as `wm.geometry(activations)`.
+
+    Returns:
+        A matplotlib figure, which a notebook displays.
+
+    Example:
+        >>> wm.plot(wm.precision(lm.capture(wm.probes("years")))).savefig("precision.png")
+    """
     if not isinstance(result, Result):
         raise InputError(
             f"There is no plot of a {type(result).__name__}. Pass the result of an analysis, such "

@@ -81,7 +81,7 @@ class Table:
         return list(map(str, self.columns[name]))
 
     def numbers(self, *names: str, whole: bool = False) -> list[float]:
-        """Those columns, one after another, with one decimal mark. `whole` ones are counts."""
+        """Those columns as numbers, end to end, under one decimal mark. Counts must be `whole`."""
         cells = [cell for name in names for cell in self.columns[name]]
         read = {mark: _until_failure(cells, mark) for mark in self.decimal or ".,"}
         complete = {mark: values for mark, values in read.items() if len(values) == len(cells)}
@@ -105,7 +105,7 @@ class Table:
         return complete[mark]
 
     def tell(self) -> None:
-        """Say in one line what was read."""
+        """Say in one line what was read, skipped and assumed."""
         used = (name if name == own else f"{own!r} as {name}" for name, own in self.headers.items())
         skipped = _listed(f"{count:,} {why}" for why, count in self.skipped.items())
         facts = [f"Read {self.source}: {len(self.rows):,} rows, with the columns {_listed(used)}."]
@@ -118,7 +118,7 @@ class Table:
     def _assumed_mark(
         self, cells: Sequence[str], unclear: list[int], read: dict[str, list[float]], whole: bool
     ) -> str:
-        """For columns whose only marks come before three digits, as in 1,000 and 1.125."""
+        """The decimal mark of columns such as 1,000 and 1.125, which could have either."""
         first, beside_bare = cells[unclear[0]], len(unclear) < len(cells)
         mark = usual_mark([cells[i] for i in unclear], beside_bare, self.delimiter)
         if whole:
@@ -134,7 +134,7 @@ class Table:
         return mark
 
     def _require_unsplit(self, name: str) -> None:
-        """Three digits in a column of notes are likely the rest of the number before them."""
+        """Refuse a number that a comma split, so that its last digits fell in an unused column."""
         pairs = [f"{a},{b}" for a, b in zip(self.columns[name], self.beside[name], strict=True)]
         numeric = [i for i, cell in enumerate(self.beside[name]) if cell[:1].isdigit()]
         split = [i for i in numeric if parse(pairs[i], ".") is not None]
@@ -145,7 +145,7 @@ class Table:
             )
 
     def _require_one_unit(self, cells: Sequence[str]) -> None:
-        """Some amounts may lack the currency sign, but a lacking % sign changes a number."""
+        """Refuse mixed signs. A cell may lack the currency sign, but not the %, which scales it."""
         first: dict[str, str] = {}
         for index, cell in enumerate(cells):
             if cell.strip("0.,") and not isinstance(cell, Stored):
@@ -158,11 +158,13 @@ class Table:
 
 
 def _until_failure(cells: Sequence[str], mark: str) -> list[float]:
+    """The cells as numbers, up to the first that is none under this decimal mark."""
     numbers = (cell.number if isinstance(cell, Stored) else parse(cell, mark) for cell in cells)
     return list(takewhile(lambda number: number is not None, numbers))  # type: ignore[arg-type]
 
 
 def _why_not(cell: str) -> str:
+    """Why a cell is not a number, with the remedy."""
     if isinstance(cell, Stored):
         return f"{cell!r} is {cell.fault}."
     if readings(cell):
@@ -172,5 +174,6 @@ def _why_not(cell: str) -> str:
 
 
 def _listed(texts: Iterable[str], most: int = _MOST_NAMED) -> str:
+    """The first few texts, made safe for a terminal, and a count of the rest."""
     shown = [re.sub(r"[\0-\x1f\x7f-\x9f]", " ", text)[:80] for text in texts]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if shown[most:] else "")

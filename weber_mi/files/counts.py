@@ -23,7 +23,7 @@ COLUMNS = {
 
 
 def read_counts(path: Path, options: TableOptions = UNSTATED) -> Counts:
-    """From a table with the columns value and count, or JSON that maps integers to counts.
+    """Read a table with the columns value and count, or JSON that maps integers to counts.
 
     Integers outside 1 to 1000 are left out, and those that aren't listed count as zero.
     """

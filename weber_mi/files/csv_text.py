@@ -12,12 +12,12 @@ _TEXT = ("domain", "task", "model", "text", "text_a", "text_b")
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:
-    """A cell or a header such as "=1+1" or "-5 °C" gets an apostrophe before it."""
+    """A table as CSV. A cell or a header such as "=1+1" or "-5 °C" gets an apostrophe first."""
     return _on_texts(table, _guarded).to_csv(index=False, lineterminator="\n").encode()
 
 
 def read_csv(path: Path) -> pd.DataFrame:
-    """Without those apostrophes. A domain called "NA" or "2024" stays a name."""
+    """Read what `csv_bytes` wrote, without its apostrophes. A name such as "NA" stays text."""
     table = pd.read_csv(path, dtype=dict.fromkeys(_TEXT, str), keep_default_na=False, na_values="")
     return _on_texts(table, lambda x: x[1:] if x[:1] == "'" and _FORMULA.match(x) else x)
 

@@ -9,6 +9,6 @@ _SIGNS = str.maketrans({"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\tex
 
 
 def latex_bytes(table: pd.DataFrame) -> bytes:
-    """A row's leading [ or * is braced, or it would be an argument of the line before."""
+    """A table as LaTeX. A row's leading [ or * is braced, or the line before would take it."""
     text = table.to_latex(index=False, escape=True).translate(_SIGNS)
     return re.sub(r"(?m)^ *([\[*])", r"{\1}", text).encode()

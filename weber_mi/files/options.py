@@ -27,7 +27,7 @@ class TableOptions(Spec):
         return encoding
 
     def for_columns(self, known: Collection[str]) -> Self:
-        """Without the columns of other tables, for a command that reads several."""
+        """These options with only the `known` columns, for a command that reads several tables."""
         own = {name: header for name, header in self.columns.items() if name in known}
         return self.model_copy(update={"columns": own})
 

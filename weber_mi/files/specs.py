@@ -20,7 +20,7 @@ else:
 
 
 class _Explaining(ModelMetaclass):
-    """Explains a mistake in a call of the class. A file's content doesn't come through here."""
+    """The metaclass that turns a mistake in `Domain(...)` and the like into an `InputError`."""
 
     def __call__(cls, /, *unnamed: Any, **given: Any) -> Any:
         if unnamed:
@@ -53,7 +53,7 @@ class Spec(BaseModel, metaclass=_Explaining):
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """TOML is UTF-8. The byte-order mark with which Windows may save it says so, or UTF-16."""
+    """Read a TOML file. It is UTF-8, unless Windows has saved it as UTF-16."""
     data = read_bytes(path, MIB)
     try:
         return tomllib.loads(lines(data, json.detect_encoding(data)).read())

@@ -100,6 +100,7 @@ def _frame_cell(value: Any) -> str:
 
 
 def _split(data: bytes, encoding: str, delimiter: str, path: Path) -> Iterator[list[str]]:
+    """The rows of a text, divided at one delimiter."""
     text = (line.lstrip("\ufeff") for line in lines(data, encoding))
     rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
     try:
@@ -121,6 +122,7 @@ def _table(
     options: TableOptions,
     keep_others: bool,
 ) -> Table:
+    """The rows below a header, without those that are empty, comments or totals."""
     top = list(islice(sheet.rows, _HEADER_WITHIN))
     if sheet.delimiter and _has_row_names(header, top, sheet.delimiter):
         header = ["", *header]
@@ -163,13 +165,13 @@ def _table(
     if firsts and chosen.get("text") != 0 and re.fullmatch(_TOTAL, firsts[-1]):
         table.skip((row == table.rows[-1] for row in table.rows), "of totals")
         hashed.pop()
-    # If every row begins so, they are ranks or colours.
+    # If every row begins with #, they are ranks or colours and not comments.
     table.skip([False] * len(hashed) if all(hashed) else hashed, "that began with #, as comments")
     return table
 
 
 def _has_row_names(header: Sequence[str], rows: Sequence[Sequence[str]], delimiter: str) -> bool:
-    """R's write.table gives each row a name, and the header none for that column."""
+    """Whether each row begins with a name that has no header, as R's write.table saves it."""
     longer = all(len(row) == len(header) + 1 and row[-1] for row in rows if row)
     names = [row[0] for row in rows if row]
     numbered = all(map(str.isdigit, names)) and len(set(names)) == len(names) and delimiter != ","
@@ -247,4 +249,5 @@ def _tidy(cell: str) -> str:
 
 
 def _key(name: str) -> str:
+    """A header without case, spaces or underscores, for matching it to a name."""
     return re.sub(r"[\s_\u200b]+|^#|(?<=[^\W\d])-", "", _tidy(name).casefold())

@@ -11,7 +11,7 @@ MIB = 2**20
 ENCODINGS = (
     "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252",
 )  # fmt: skip
-"""Those that need not be stated. A short file is misread if any other may be guessed."""
+"""The encodings that are detected. If any other could be guessed, short files would be misread."""
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -24,7 +24,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def encoding_of(data: bytes) -> str:
-    """The name of one of `ENCODINGS`. For other bytes it is UTF-8, which fails to decode them."""
+    """Which of `ENCODINGS` the bytes are in. If none, "utf-8", which then fails to decode them."""
     found = chardet.detect(
         data,
         max_bytes=len(data) + 1,

@@ -40,6 +40,7 @@ def sheets(data: bytes, path: Path, limit: int) -> dict[str, list[list[str]]]:
 
 
 def _rows(values: list[list[Any]], sheet: Any) -> list[list[str]]:
+    """One sheet's cells as they show, from calamine's `values` and openpyxl's formats."""
     rows, formulas = [[""] * len(row) for row in values], []
     # Some programs record a wrong size, at which reading would stop.
     sheet.reset_dimensions()
@@ -58,7 +59,7 @@ def _rows(values: list[list[Any]], sheet: Any) -> list[list[str]]:
 
 
 def _cell(value: Any, code: str) -> str:
-    """Typing $5 or 5% stores a bare number, and leaves the sign to the cell's format."""
+    """A cell as it shows. Typing $5 or 5% stores a bare number, and the sign in its format."""
     if isinstance(value, str | bool):
         return str(value)
     if not isinstance(value, int | float):

@@ -37,6 +37,7 @@ class Sentence(Text):
         return min(len(self.tokens), self.question.reach)
 
     def around_a(self) -> tuple[range, Tokens, Tokens]:
+        """Operand A's positions, and the tokens before and after it."""
         a = self.operand_a
         return a, self.tokens[: a.start], self.tokens[a.stop :]
 
@@ -76,7 +77,7 @@ def summed(asked: Sequence[Asked], logits: Float[np.ndarray, "sentence *rest"]) 
 
 
 def log_odds(executor: Executor, asked: Sequence[Asked]) -> Float[np.ndarray, " prompt"]:
-    """Of option A, with no edit."""
+    """Each prompt's log odds of option A, with no edit."""
     questions = [sentence.question for each in asked for sentence in each.sentences]
     return summed(asked, score(executor, questions).logit)
 
@@ -92,7 +93,10 @@ class Answers:
 
 
 class Asker:
-    """By default, in the chat template if the model has one and the task is not a sentence."""
+    """Turns a task's rows into the tokens that the model reads, and the options to score.
+
+    By default a question goes in the chat template, if the model has one, and a sentence doesn't.
+    """
 
     def __init__(self, encoder: Encoder, task: Comparisons, chat: bool | None) -> None:
         require(task, Comparisons, 'a task, such as wm.comparisons("years")')
@@ -112,7 +116,7 @@ class Asker:
         return self.ask_all([row])[0]
 
     def ask_all(self, rows: Iterable[Any] | None = None) -> list[Asked]:
-        """The task's rows, or those given, in a few calls of the tokenizer."""
+        """Tokenise the task's rows, or those given, in a few calls of the tokenizer."""
         rows = list(self.task.table.itertuples() if rows is None else rows)
         return self._as_two_sentences(rows) if self.task.likelihood else self._as_questions(rows)
 
@@ -156,9 +160,10 @@ class Asker:
         return [Asked(row, pair) for row, pair in zip(rows, pairs, strict=True)]
 
     def _stem(self) -> str:
-        """The " 17" of every year joins the prompt, if the tokenizer mostly breaks there too.
+        """What all options begin with, such as the " 17" of a year, which joins the prompt.
 
-        The last position is then the one at which the answer is decided.
+        The last position is then the one at which the answer is decided. There is no stem unless
+        the tokenizer mostly breaks there too.
         """
         if not self.task.stem or self.chat:
             return ""

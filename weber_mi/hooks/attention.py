@@ -58,7 +58,7 @@ def _projections(bridge: Any) -> list[torch.nn.Module]:
 def _fused(
     module: Any, query: Heads, key: Heads, value: Heads, attention_mask: Mask, **options: Any
 ) -> tuple[Float[Tensor, "batch pos head d_head"], None]:
-    """Refuses what it would otherwise ignore, such as soft-capping or attention sinks."""
+    """PyTorch's fused attention. It refuses what it would ignore, such as soft-capping or sinks."""
     scale = options.pop("scaling", None)
     ignored = {name for name, given in options.items() if given is not None} - _HARMLESS
     if ignored or attention_mask is None:

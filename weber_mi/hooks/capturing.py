@@ -49,7 +49,7 @@ def capture_probes(
     site: str,
     layers: int | Iterable[int] | None,
 ) -> Activations:
-    """The table's `n_tokens` counts the magnitude's tokens, whichever are read."""
+    """`lm.capture` for probes. `n_tokens` counts the magnitude's tokens, whichever are read."""
     tokens, table = read_probes(encoder, probes.table)
     texts = [
         Text(tokens=t, operand_a=range(end + 1)[-count:], operand_b=range(0), answer=len(t) - 1)
@@ -71,6 +71,7 @@ def capture_task(
     layers: int | Iterable[int] | None,
     sentence: str,
 ) -> TaskStates:
+    """`lm.capture` for a task's prompts."""
     if sentence not in ("A", "B"):
         raise unknown("sentence", sentence, ("A", "B"))
     task = asker.task
@@ -98,7 +99,7 @@ def _capture(
     site: str,
     layers: int | Iterable[int] | None,
 ) -> _Captured:
-    """A place of several tokens gives their mean, and several heads of a block lie side by side."""
+    """Read the states. Several tokens give their mean, and a block's heads lie side by side."""
     nodes, positions = _nodes(executor, site, layers), positions_of(executor, texts, at)
     jobs = [reading(text, i) for text, span in zip(texts, positions, strict=True) for i in span]
     by_layer = {layer: list(each) for layer, each in groupby(nodes, lambda node: node.layer)}

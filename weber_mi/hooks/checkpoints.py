@@ -50,7 +50,7 @@ _AUTO: dict[Kind, Any] = {
 
 
 def pin(source: Source, trust: bool) -> dict[str, Any]:
-    """Every Auto class must be told about remote code: by default it asks on the terminal."""
+    """The revision and trust for every Auto class, which otherwise may ask on the terminal."""
     return {"revision": None if source.local else source.revision, "trust_remote_code": trust}
 
 
@@ -122,7 +122,7 @@ def trained(source: Source, config: Any, options: dict[str, Any]) -> Any:
 
 
 def weights_digest(model: torch.nn.Module) -> str:
-    """The same for the same weights in the same dtype, whatever files they came in.
+    """A digest of the weights in their dtype, whatever files they came in.
 
     Each row is summed on its device as integers that wrap round, which is exact and copies nothing.
     """
@@ -178,7 +178,7 @@ def explained_errors(source: Source) -> Iterator[None]:
 
 
 def _auto_class(config: Any) -> Any:
-    """Some models with a vision tower, such as Ministral-3, have no class for their text alone."""
+    """The class that loads a model. Ministral-3, say, has none for its text without its vision."""
     text_only = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
     if not text_only and type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         return AutoModelForImageTextToText

@@ -20,13 +20,13 @@ from weber_mi.hooks.kinds import Kind
 DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32}
 _SHORT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
 CPU_DTYPE, GPU_DTYPE = "float32", "float16"
-"""The defaults."""
+"""The default dtype on each kind of device."""
 SPREAD = "auto"
 """As a device: all the GPUs, with the blocks spread over them."""
 _CPU_BATCH_TOKENS = 768
 """More would not be faster: a CPU's batch should stay within its caches."""
 _GPU_BATCH_TOKENS = 16384
-"""On an 8B model, a pass of this many keeps an H100 busy for ten times as long as Python."""
+"""Enough that a GPU's work on an 8B model should far outlast the Python that starts it."""
 _CPU_BATCH_BYTES, _GPU_BATCH_BYTES = 2**29, 2**33
 _NARROWEST_ROW, _WIDEST_ROW = 80, 512
 _LACKS_DTYPE = re.compile(
@@ -52,7 +52,7 @@ class Budget(NamedTuple):
 
 
 def choose_device(requested: str | torch.device | None) -> torch.device:
-    """The GPU when there is one. PyTorch's ROCm builds call theirs "cuda" too."""
+    """The device asked for or else the GPU, if there is one. ROCm builds call theirs "cuda" too."""
     counts = {
         "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
         "mps": int(torch.backends.mps.is_available()),
@@ -89,7 +89,7 @@ def choose_dtype(
 
 
 def check_range(dtype: torch.dtype, kind: Kind) -> None:
-    """T5 clips its stream where it overflows, so the result would be finite but wrong."""
+    """Refuse T5 in FP16. It clips its stream on overflow, so results would be finite but wrong."""
     if dtype == torch.float16 and kind == "encoder-decoder":
         raise UnsupportedDtype("T5's stream outgrows float16, so use --dtype float32 or bfloat16.")
 
@@ -164,6 +164,7 @@ def input_device(model: torch.nn.Module) -> torch.device:
 
 
 def free_bytes(device: torch.device) -> int:
+    """The memory that a device has free, counting what PyTorch's allocator holds in reserve."""
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
@@ -173,6 +174,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 def check_fits(name: str, needed: float, dtype: str, device: torch.device, spread: bool) -> None:
+    """Refuse a model whose weights are larger than the free memory, before it is loaded."""
     every = (torch.device("cuda", i) for i in range(torch.cuda.device_count()))
     free = sum(map(free_bytes, every)) if spread and device.type == "cuda" else free_bytes(device)
     if needed > free:
@@ -213,7 +215,7 @@ def batch_budget(cfg: Any, free: int, on_cpu: bool, longest: int) -> Budget:
 
 
 def out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an exception of its own for this."""
+    """Whether an error means that memory ran out. Only CUDA has an exception for that."""
     words = ("out of memory", "can't allocate memory", "not enough memory")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
         each in str(error) for each in words

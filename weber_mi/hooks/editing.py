@@ -60,7 +60,7 @@ class Conditions:
 
 
 def run_conditions(executor: Executor, every: Sequence[Conditions]) -> list[pd.DataFrame]:
-    """Each table with option A's log odds, `logit_before` and `logit`. It is one executor call."""
+    """Run all the conditions at once, and add `logit_before` and `logit` to each one's table."""
     plain: list[Question] = []
     edited: list[Question] = []
     parts: list[Intervention] = []
@@ -94,7 +94,7 @@ def _add(
     stream: Float[Tensor, "cell width"],
     cells: Cells,
 ) -> Float[Tensor, "cell width"]:
-    """An edit is one sentence of one condition. It reaches the cells from its place's start on."""
+    """Add each edit's vectors to the stream. An edit is one sentence of one condition."""
     located, edits = conditions.located, cells.edits - first_edit
     offsets = cells.positions - located.starts[sentences[edits]]
     (at,) = (offsets < located.counts[sentences[edits]]).nonzero()

@@ -35,7 +35,7 @@ def generate(
     at: Place,
     most: int,
 ) -> str:
-    """The new text. `push` is a layer and what is added there. Each token takes a whole pass."""
+    """Continue a prompt. `push` is a layer and what is added there. Each token is a pass."""
     tokens = prompt
     for _ in range(most):
         # "all" and "last" run on into the new tokens. Any other place stays where it is.

@@ -70,7 +70,7 @@ class HookTrials:
                 raise self._refusal(name, "read or edited", fault)
 
     def require_editable(self, names: Iterable[str]) -> None:
-        """Also refuse those at which an edit would not reach what depends on it."""
+        """Refuse hook points that are unreadable, or where an edit would not reach all it must."""
         names = list(names)
         self.require_readable(names)
         for name in names:

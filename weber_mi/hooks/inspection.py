@@ -33,6 +33,10 @@ class Inspection:
     `projection` is a ridge probe's reading of log magnitude, less that of the probes' middle. It
     means most at the tokens of a magnitude. `read` is the token that would be read or steered.
     `attention` is NaN for a block that has none, and `blocks` are those whose attention is drawn.
+
+    Example:
+        >>> seen = lm.inspect("It happened in 1750.", "years")
+        >>> by_layer = seen.projection[seen.read]
     """
 
     tokens: list[str]
@@ -43,10 +47,19 @@ class Inspection:
 
     @property
     def table(self) -> pd.DataFrame:
+        """The projections, with a row for each token and a column for each layer."""
         index = pd.MultiIndex.from_tuples(enumerate(self.tokens), names=["position", "token"])
         return pd.DataFrame(self.projection, index).rename_axis(columns="layer")
 
     def html(self) -> str:
+        """Draw the view as a page that needs no network.
+
+        Returns:
+            The page's HTML.
+
+        Example:
+            >>> page = lm.inspect("It happened in 1750.", "years").html()
+        """
         from circuitsvis.attention import attention_patterns
         from circuitsvis.tokens import colored_tokens_multi
         from torch import tensor
@@ -76,6 +89,14 @@ class Inspection:
         )
 
     def save(self, path: str | Path) -> None:
+        """Write the view to an HTML file.
+
+        Args:
+            path: The file, which is replaced if it exists.
+
+        Example:
+            >>> lm.inspect("It happened in 1750.", "years").save("inspection.html")
+        """
         Path(path).write_text(self.html(), "utf-8")
 
     def _repr_html_(self) -> str:

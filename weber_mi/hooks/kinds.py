@@ -12,7 +12,7 @@ TWO_WAY: dict[str, Kind] = {"bert": "encoder", "t5": "encoder-decoder", "mt5": "
 
 
 def kind_of(config: Any) -> Kind:
-    """From a transformers config. A HookedTransformer, which has none, is a decoder."""
+    """A model's kind, from its transformers config. Without one (HookedTransformer), a decoder."""
     if config is None or getattr(config, "is_decoder", False):
         return "decoder"
     return TWO_WAY.get(config.model_type, "decoder")

@@ -63,7 +63,7 @@ def load(
         A `LanguageModel`. Its `model` is a TransformerBridge, which also takes strings.
 
     Example:
-        >>> lm = wm.load("gpt2")  # doctest: +SKIP
+        >>> lm = wm.load("gpt2")
         >>> logits, cache = lm.model.run_with_cache("It was 25")
     """
     if isinstance(untrained, bool):

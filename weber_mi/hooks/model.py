@@ -39,9 +39,11 @@ from weber_mi.stimuli.probes import Probes, probes
 
 @explaining
 class LanguageModel:
-    """A model and its tokenizer, from `load` or `wrap`. `model` is the TransformerLens object.
+    """A language model to measure, steer and patch, from `wm.load` or `wm.wrap`.
 
-    `kind` is "decoder", "encoder" or "encoder-decoder". What a kind can't do raises NotApplicable.
+    `model` is the TransformerLens object, `tokenizer` its tokenizer, and `name` what results record
+    as their model. `kind` is "decoder", "encoder" or "encoder-decoder". What a kind can't do raises
+    `NotApplicable`. A task's prompt compares two magnitudes, its operands A and B.
 
     Every method that reads or edits tokens names them with `at`:
 
@@ -101,7 +103,7 @@ class LanguageModel:
         sentence: Literal["A", "B"] = "A",
         chat: bool | None = None,
     ) -> Activations | TaskStates:
-        """The model's states at one place in each probe, or in each prompt of a task.
+        """Read the model's states at one place in each probe, or in each prompt of a task.
 
         Args:
             probes: From `wm.probes`, whose magnitude counts as operand A, or a task from
@@ -122,8 +124,8 @@ class LanguageModel:
         Example:
             >>> neurons = lm.capture(wm.probes("years"), site="neurons1")
             >>> task = wm.comparisons("numerical", "rose_fell").sample(4)
-            >>> lm.capture(task, at="b.last").states.shape[:2]
-            (3, 8)
+            >>> lm.capture(task, at="b.last", layers=[0, 1]).states.shape[:2]
+            (2, 8)
         """
         require(probes, Probes | Comparisons, 'probes, such as wm.probes("numerical"), or a task')
         if isinstance(probes, Comparisons):
@@ -146,7 +148,7 @@ class LanguageModel:
         chat: bool = False,
         hooks: Sequence[Hook] = (),
     ) -> Float[np.ndarray, "prompt option"]:
-        """The log-probability that each whole option follows each prompt.
+        """Give the log-probability that each whole option follows each prompt.
 
         "A" counts both "A" and " A"; " A" counts only itself; a list counts exactly its members.
         `hooks` are TransformerLens `(name, function)` pairs. They see unpadded batches in which
@@ -188,7 +190,8 @@ class LanguageModel:
 
         Returns:
             `Trials`: the task's table with `logp_a`, `logp_b`, `option_mass`, `entropy`, `valid`
-            and `chance`. Pass it to `wm.psychophysics` or `wm.behaviour`.
+            and `chance`, which `help(wm.Trials)` explains, and whether `chat` was used. Pass it to
+            `wm.psychophysics` or `wm.behaviour`.
 
         Example:
             >>> trials = lm.choose(wm.comparisons("numerical", "rose_fell").sample(10))
@@ -223,7 +226,7 @@ class LanguageModel:
         seed: int = PAPER_SEED,
         at: Place = "a.last",
     ) -> Steering:
-        """The paper's steering: push tokens along a direction, and along random directions.
+        """Steer as the paper does: push tokens along a direction, and along random directions.
 
         Args:
             task: From `wm.comparisons`.
@@ -242,7 +245,7 @@ class LanguageModel:
             >>> axis = wm.fit_direction(lm.capture(wm.probes("years")), layer=1)
             >>> steered = lm.steer(wm.comparisons("years").sample(2), axis, controls=2)
         """
-        directions = list(direction) if isinstance(direction, list | tuple) else [direction]
+        directions = list(direction) if isinstance(direction, Sequence) else [direction]
         if not directions:
             raise InputError("There is no direction to steer along. Pass one from fit_direction.")
         for each in directions:
@@ -432,7 +435,9 @@ class LanguageModel:
         chat: bool | None = None,
         seed: int = PAPER_SEED,
     ) -> Patching:
-        """Give corrupt prompts some clean activations. Their operand A changes the answer.
+        """Patch activations from clean prompts into corrupt ones, to find what carries the answer.
+
+        A corrupt prompt has another operand A, of as many tokens, that changes the right answer.
 
         Args:
             task: From `wm.comparisons`.
@@ -566,17 +571,15 @@ class LanguageModel:
         blocks: Sequence[int] | None = None,
         chat: bool = False,
     ) -> Inspection:
-        """Each token's projection on the magnitude direction at each layer, and the attention.
+        """Show each token's projection on the magnitude direction by layer, and the attention.
 
         The directions are fitted to a domain's probes, or to activations that you have captured.
-        `read` is the magnitude whose token is marked: by default the first numeral, with its unit.
-        `blocks` are those whose attention is drawn: by default all, or as many as a page can hold.
 
         Args:
             text: What the model reads.
             along: A domain, or activations of this model.
-            read: A part of the text.
-            blocks: The numbers of the blocks to draw.
+            read: The magnitude whose token is marked. By default, the first numeral and its unit.
+            blocks: Those whose attention is drawn. By default, as many as a page can hold.
             chat: Whether the text is a user's turn in the chat template.
 
         Returns:

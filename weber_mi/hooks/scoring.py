@@ -37,11 +37,12 @@ class Options:
         self.starts = np.cumsum([0, *self.sizes[:-1]])
 
     def logp(self, steps: Steps) -> Float[np.ndarray, " option"]:
+        """Each option's log-probability, from those of the steps."""
         # A token that a hook has banned has -inf, which a product with zero would turn into NaN.
         return np.logaddexp.reduceat(self.takes @ steps.clip(-1e30), self.starts)
 
     def sensitivity(self, steps: Steps) -> Steps:
-        """The gradient of a question's logit."""
+        """The gradient of a question's logit with respect to the steps' log-probabilities."""
         share = np.exp(self.takes @ steps - self.logp(steps).repeat(self.sizes))
         return (share * np.repeat([1, -1][: len(self.sizes)], self.sizes)) @ self.takes
 
@@ -105,7 +106,7 @@ class Question:
         return replace(self, position=position, edit=edit)
 
     def jobs(self) -> list[Job]:
-        """One read for each stem. The first is the bare prompt."""
+        """A job for each stem of the options. The first is the bare prompt."""
         text = self.prompt
         return [Job(text + stem, self.position, self.edit, text) for stem in self.options.stems]
 
@@ -152,7 +153,7 @@ def score(
     *,
     details: bool = False,
 ) -> Scores:
-    """Entropy and validity need more passes over the vocabulary, so they are `details`."""
+    """Score each question's options. Entropy and validity cost more, so they need `details`."""
     asked = Reads(questions)
     logp, entropy, greedy = results = np.full((3, len(asked.tokens)), np.nan)
     about = (asked.jobs, asked.tokens.tobytes(), details, intervention and intervention.layer)

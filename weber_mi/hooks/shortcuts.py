@@ -60,7 +60,7 @@ class ShortcutTrials:
         return self._agrees(partial(self._packed, self.passed, int(self.window)))
 
     def _search(self) -> Shortcuts:
-        """All the shortcuts at once, which most models allow, or else one more at a time."""
+        """Find the shortcuts that pass: all at once, as in most models, or else one by one."""
         names = [field.name for field in fields(Shortcuts)]
         if self.runner.config is None:
             # A HookedTransformer takes neither a tree's mask nor a transformers cache.
@@ -134,12 +134,13 @@ def _settings(config: Any) -> dict[str, Any]:
 
 
 def _window(config: Any) -> float:
+    """The shortest attention window of any block, in tokens."""
     sizes = (size for name, size in _settings(config).items() if _WINDOW.fullmatch(name))
     return min((size for size in sizes if isinstance(size, int) and size > 0), default=np.inf)
 
 
 def _fixed_rotation(config: Any) -> float:
-    """Phi-3's "longrope" turns to other frequencies once a batch passes its original length."""
+    """The length beyond which a batch gets other rotary frequencies, as in Phi-3's "longrope"."""
     rope = _settings(config).get("rope_parameters") or {}
     if rope.get("rope_type") != "longrope":
         return np.inf

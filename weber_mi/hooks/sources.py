@@ -51,6 +51,7 @@ class Source:
 
 
 def resolve(model: str | Path, revision: str | None = None) -> Source:
+    """Find the model that an alias, a hub id or a folder names, and pin its revision."""
     name = str(model)
     if name in ALIASES and not isinstance(model, Path):
         name, pinned = ALIASES[name]
@@ -98,11 +99,12 @@ def lfs_pointers(source: Source) -> list[str]:
 
 
 def without_secrets(text: str) -> str:
+    """A message with any token or password masked."""
     return _SECRETS.sub("***", text)
 
 
 def _advice(name: str, revision: str | None) -> list[tuple[tuple[type[Exception], ...], str]]:
-    """From the most specific cause to the least."""
+    """The remedy for each of the hub's errors, from the most specific cause to the least."""
     choices = f"Give an alias ({', '.join(ALIASES)}), a Hugging Face id or a folder."
     access = f"request access at https://huggingface.co/{name} and run `hf auth login`"
     return [

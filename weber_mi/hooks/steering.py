@@ -50,7 +50,7 @@ class Step(NamedTuple):
 
 
 def random_bases(count: int, rank: int, width: int, seed: int) -> Bases:
-    """Orthonormal, so that a step has the same length in each as in the code's own."""
+    """Random orthonormal bases, in which a step has the same length as in the code's own."""
     drawn = np.random.default_rng(seed).standard_normal((count, rank, width))
     q, r = np.linalg.qr(drawn.swapaxes(1, 2))
     return (q * np.sign(np.diagonal(r, axis1=1, axis2=2))[:, None]).swapaxes(1, 2)
@@ -63,7 +63,10 @@ def to_anchor(
     doses: Sequence[float],
     random: Bases,
 ) -> pd.DataFrame:
-    """Paradigm D: dose 1 moves each token's projection to the anchor. Controls get that length."""
+    """The paper's steering: dose 1 moves each token's projection to the anchor.
+
+    The random directions get the length of dose 1.
+    """
     every = []
     for direction, states in zip(directions, _states(located, directions), strict=True):
         anchor = direction.largest if towards == "largest" else direction.smallest
@@ -77,12 +80,12 @@ def to_anchor(
         runs += [(len(doses), control) for control in range(len(random))]
         every.append(_conditions(located, direction.layer, steps, {"random": random}, runs))
     table = _run(every, [direction.method for direction in directions]).drop(columns="kind")
-    table.insert(table.columns.get_loc("dose"), "control", table.pop("control"))  # type: ignore[arg-type]
+    table.insert(table.columns.get_loc("dose"), "control", table.pop("control"))
     return table
 
 
 def both_ways(located: Located, direction: Direction, random: Bases) -> pd.DataFrame:
-    """Down and up by half the span of the probes, also along shuffled-label directions."""
+    """Push down and up by half the span of the probes, beside random and shuffled directions."""
     half = np.full((len(located.position), 1), (direction.largest - direction.smallest) / 2)
     steps = [
         Step.within(direction, dose, sign * half, expected=sign * _favours(located))
@@ -117,7 +120,7 @@ def by_doses(
 
 
 def ablated(located: Located, code: Code, random: Bases) -> pd.DataFrame:
-    """Within the code, the state is set to the probes' mean. That should cost the right answer."""
+    """Set the state within the code to the probes' mean, which should cost the right answer."""
     removed = (code.centre - located.states([code.layer])[0]) @ code.basis.T
     step = Step.within(code, "ablated", removed, expected=_towards_wrong(located))
     return _run([_conditions(located, code.layer, [step], {"random": random})], [code.method])
@@ -138,7 +141,7 @@ def by_function(
     step = Step(expect, change, lengths, {"expected": expected})
     conditions = _conditions(located, layer, [step], {"random": random})
     table = _run([conditions], [getattr(edit, "__name__", "own")])
-    table.insert(table.columns.get_loc("kind"), "control", table.pop("control"))  # type: ignore[arg-type]
+    table.insert(table.columns.get_loc("kind"), "control", table.pop("control"))
     return table
 
 

@@ -41,8 +41,9 @@ def scores(given: Table, keys: Keys | None) -> dict[str, np.ndarray]:
             f"{given.source} has no answers. Add choice, or logp_a and logp_b, or say which column "
             'it is with --column choice=HEADER (in Python, columns={"choice": "HEADER"}).'
         )
-    for name in (name for name in LOGP if name in given):
-        given.ignore(name)
+    for name in LOGP:
+        if name in given:
+            given.ignore(name)
     answers = [meanings.get(_key(text)) for text in given.texts("choice")]
     if None in answers:
         index = answers.index(None)
@@ -61,6 +62,7 @@ def scores(given: Table, keys: Keys | None) -> dict[str, np.ndarray]:
 
 
 def _meanings(keys: Keys | None) -> dict[str, str]:
+    """The answer that each response stands for: "A", "B", or "" for none."""
     stated = {_key(str(key)): str(answer or "").upper() for key, answer in (keys or {}).items()}
     if not set(stated.values()) <= {"A", "B", ""}:
         raise InputError(
@@ -72,7 +74,7 @@ def _meanings(keys: Keys | None) -> dict[str, str]:
 
 
 def _key(text: str) -> str:
-    """PsychoPy may write a key as ['left'], and pandas writes the button 1 as 1.0."""
+    """A response in one spelling. PsychoPy may write ['left'], and pandas writes 1 as 1.0."""
     key = text.lower().removeprefix("['").removesuffix("']").strip()
     return key.removesuffix(".0") if parse(key, ".") is not None else key
 

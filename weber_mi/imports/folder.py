@@ -31,7 +31,10 @@ def imported_run(
     options: TableOptions = UNSTATED,
     keys: Keys | None = None,
 ) -> Run:
-    """A folder that holds the results of other data is refused. The same import may be repeated."""
+    """Read the files into a run folder, which is then ready to be analysed.
+
+    A folder that holds the results of other data is refused. The same import may be repeated.
+    """
     files = [file for file in (activations, rdms, trials) if file]
     if not files or (activations and rdms):
         raise InputError("Give --activations or --rdms, or --trials, or one of each kind.")

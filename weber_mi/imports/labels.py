@@ -18,7 +18,10 @@ Labels = Mapping[str, Sequence[Any]]
 
 
 def matching(labels: Labels, domain: Domain) -> dict[str, Items]:
-    """Those labels that are the items' texts or values. They must agree with one another."""
+    """The labels that hold the items' texts or values, each as the items that it names.
+
+    Labels that name different items, or only most of them, are refused.
+    """
     found, table = {}, domain.table()
     for name, each in labels.items():
         items = _items(each, table)
@@ -42,7 +45,7 @@ def matching(labels: Labels, domain: Domain) -> dict[str, Items]:
 def item_of_each_row(
     labels: Labels, domain: Domain, texts: Sequence[str] | None, what: str, *doubts: str
 ) -> Items:
-    """By `labels`, or else by the user's `texts`, or else by position. It says which."""
+    """Find each row's item by `labels`, or else by `texts`, or else by position, and say which."""
     if found := matching(labels, domain):
         tell(f"Read {what}, in the order of the {next(iter(found))}.", *doubts)
         return next(iter(found.values()))
@@ -72,7 +75,7 @@ def item_of_each_row(
 
 
 def is_counter(labels: Sequence[Any]) -> bool:
-    """Whether they number the rows from 0 or 1, in whatever order."""
+    """Whether the labels only number the rows from 0 or 1, in whatever order."""
     return _in_turn(_numbers(labels).sort_values())
 
 
@@ -85,7 +88,7 @@ def _numbers(labels: Sequence[Any]) -> pd.Series:
 
 
 def _items(labels: Sequence[Any], table: pd.DataFrame) -> Items:
-    """By text or by value, whichever matches more. A label that is no item gets -1."""
+    """Each label's item, by text or by value, whichever matches more. It is -1 for no item."""
     places = {_spelling(text): at for at, text in enumerate(table["text"])}
     by_text = np.array([places.get(_spelling(label), -1) for label in labels], int)
     numbers = _numbers(labels).to_numpy(float)
@@ -98,5 +101,5 @@ def _items(labels: Sequence[Any], table: pd.DataFrame) -> Items:
 
 
 def _spelling(label: Any) -> str:
-    """A label that was copied from a page may have a no-break space."""
+    """A label with its accents and spaces in one form: a copied one may have a no-break space."""
     return " ".join(normalize("NFC", str(label)).split())

@@ -171,7 +171,7 @@ def _separated(frame: pd.DataFrame, domain: Domain) -> tuple[pd.DataFrame, dict[
 
 
 def _from_frame(frame: pd.DataFrame, domain: Domain, texts: Sequence[str] | None) -> np.ndarray:
-    """With the axes (layer, item, carrier, width), and the items from small to large."""
+    """A table of states as (layer, item, carrier, width), with the items from small to large."""
     states, labels = _separated(frame, domain)
     found, count = matching(labels, domain), len(domain.items)
     if not found and len(frame) != count:
@@ -193,7 +193,7 @@ def _from_frame(frame: pd.DataFrame, domain: Domain, texts: Sequence[str] | None
 
 
 def _square_frame(frame: pd.DataFrame, domain: Domain) -> tuple[pd.DataFrame, Labels]:
-    """With its rows in the order of its columns, and their labels."""
+    """An RDM with its rows in the order of its columns, and the labels of that order."""
     square, labels = _separated(frame, domain)
     if square.columns.equals(pd.RangeIndex(square.shape[1])):
         return square, labels
@@ -207,6 +207,7 @@ def _square_frame(frame: pd.DataFrame, domain: Domain) -> tuple[pd.DataFrame, La
 
 
 def _square_table(path: Path, domain: Domain, options: TableOptions) -> pd.DataFrame:
+    """Read an RDM from a table whose header and one column hold the items' texts or values."""
     names = {item.text: (re.escape(f"{item.value:.15g}") + r"(\.0)?",) for item in domain.items}
     table = read_table(path, names, {}, options, keep_others=True)
     others = {f"column {name[1:]}": x for name, x in table.columns.items() if name not in names}

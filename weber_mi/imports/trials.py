@@ -124,7 +124,7 @@ def _names(rows: list[tuple[str, ...]]) -> list[str]:
 
 
 def _labels(given: Table, column: str) -> list[str]:
-    """A slip such as "Ann" for "ann" would split one observer's trials in two."""
+    """A column of labels. Slips such as "Ann" and "ann", which would split one, are refused."""
     texts, spelt = given.texts(column), dict[str, str]()
     for text in dict.fromkeys(texts):
         first = spelt.setdefault(normalize("NFKC", plain(text)).casefold().rstrip("."), text)
@@ -138,6 +138,7 @@ def _labels(given: Table, column: str) -> list[str]:
 
 
 def _favours(given: Table) -> list[int]:
+    """For each row, 1 if it asks for the larger and -1 if it asks for the smaller."""
     for index, text in enumerate(given.texts("asks")):
         if text.lower() not in _FAVOURS:
             raise InputError(f"{given.place(index)}: it asks {text!r}. Write larger or smaller.")
@@ -145,6 +146,7 @@ def _favours(given: Table) -> list[int]:
 
 
 def _trials(table: pd.DataFrame, ratios: bool, choices_only: bool) -> Trials:
+    """One task's rows with the columns that `lm.choose` would have given them."""
     a, b, says_a = table["value_a"], table["value_b"], table["logp_a"] > table["logp_b"]
     nominal = (
         cells(a, b)

@@ -24,13 +24,15 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 KEPT_IN_CACHE = "The measurements stay in cache/, so the earlier command brings them back."
 _SPARE = f"cache/.{MANIFEST}"
-"""A copy, which says whose measurements the cache holds if the manifest is lost."""
+"""A copy of the manifest. It says whose measurements the cache holds if the first is lost."""
 _LOCK = ".weber-mi.lock"
 _OURS = (MANIFEST, "cache", "tables", "figures", "report.html")
 _PACKAGES = ("weber-mi", "transformer-lens", "transformers", "torch", "numpy", "scipy", "pandas")
 
 
 class ModelRecord(BaseModel):
+    """What a manifest says of the model that was measured."""
+
     id: str
     revision: str
     label: str
@@ -41,13 +43,15 @@ class ModelRecord(BaseModel):
     """The token that opens a probe sentence."""
     chat_template: bool | None = None
     architecture: str | None = None
-    """The same for a base model and its tuned versions."""
+    """The family, depth and width, which a base model shares with its tuned versions."""
     parameters: int | None = None
     weights: str | None = None
     """A digest of the weights as they were loaded."""
 
 
 class Manifest(BaseModel):
+    """The content of manifest.json: a run's settings, its model and its files."""
+
     format_version: int = FORMAT_VERSION
     settings: Settings
     model: ModelRecord
@@ -55,18 +59,18 @@ class Manifest(BaseModel):
     measurements: dict[str, str] = {}
     """Each measurement's name and its file in cache/."""
     owners: dict[str, str] = {}
-    """The experiment that took each. An import has none, nor has a run by release 0.1."""
+    """The experiment that took each measurement. Imports and runs by release 0.1 have none."""
     failed: dict[str, str] = {}
     """Why a measurement could not be taken, or doesn't apply to this model."""
     imported_from: str | None = None
     import_digest: str | None = None
-    """Of the imported files and the options that they were read with."""
+    """A digest of the imported files and of the options that they were read with."""
     notes: list[str] = []
     """What a reader must know about imported data, or about the dtype and the device."""
     outputs: list[str] = []
     """The tables, figures and report that the last analysis wrote."""
     finished: bool = True
-    """False while they are being replaced, when some may be old and some new."""
+    """False while the outputs are being replaced, when some may be old and some new."""
 
 
 @dataclass(frozen=True)
@@ -90,8 +94,8 @@ class Run:
         manifest: Its settings, its model and the list of its files.
 
     Example:
-        >>> run = wm.open_run("runs/gpt2-quick")  # doctest: +SKIP
-        >>> trials = run["trials/numerical/cross_format"]  # doctest: +SKIP
+        >>> run = wm.open_run("runs/years")
+        >>> activations = run["activations/years"]
     """
 
     path: Path
@@ -118,7 +122,8 @@ class Run:
             Their keys, each of which can index the run.
 
         Example:
-            >>> tasks = [run[key] for key in run.keys("trials", "years")]  # doctest: +SKIP
+            >>> run = wm.open_run("runs/years")
+            >>> captures = [run[key] for key in run.keys("activations", "years")]
         """
         every = map(parse_key, self.manifest.measurements)
         return [key for key in every if key.kind == kind and domain in (None, key.domain)]
@@ -133,7 +138,8 @@ class Run:
             Their names.
 
         Example:
-            >>> names = run.names("steering/years")  # doctest: +SKIP
+            >>> "activations/years" in wm.open_run("runs/years").names("activations")
+            True
         """
         return [name for name in self.manifest.measurements if name.startswith(f"{prefix}/")]
 
@@ -154,7 +160,7 @@ class Run:
             A reference, whose `load()` reads it.
 
         Example:
-            >>> states = run.stored("activations/years").load()  # doctest: +SKIP
+            >>> states = wm.open_run("runs/years").stored("activations/years").load()
         """
         if name not in self:
             raise unknown("measurement", str(name), self.manifest.measurements)
@@ -162,7 +168,18 @@ class Run:
         return Stored(parse_key(str(name)).kind, self.path / "cache" / file)
 
     def has_representations(self, name: str) -> bool:
-        """Whether the run has activations or distances of the domain of that name."""
+        """Say whether the run has activations or distances of a domain.
+
+        Args:
+            name: The domain's.
+
+        Returns:
+            Whether `representations` can read them.
+
+        Example:
+            >>> wm.open_run("runs/years").has_representations("spatial")
+            False
+        """
         return f"activations/{name}" in self or f"distances/{name}" in self
 
     def representations(self, name: str) -> Activations | Distances:
@@ -175,7 +192,7 @@ class Run:
             Either of the two, which the analyses take alike.
 
         Example:
-            >>> shape = wm.geometry(run.representations("numerical"))  # doctest: +SKIP
+            >>> found = wm.precision(wm.open_run("runs/years").representations("years"))
         """
         return self[f"distances/{name}" if f"distances/{name}" in self else f"activations/{name}"]
 
@@ -189,7 +206,7 @@ class Run:
             The table. docs/run-folder.md says what a row of each is.
 
         Example:
-            >>> verdicts = run.table("verdicts")  # doctest: +SKIP
+            >>> table = wm.open_run("runs/years").table("precision")
         """
         known = [Path(file).stem for file in self.manifest.outputs if file.endswith(".csv")]
         if not self.manifest.finished:
@@ -199,7 +216,7 @@ class Run:
         return read_csv(self.path / "tables" / f"{name}.csv")
 
     def fill(self, measurements: Mapping[str, Any]) -> None:
-        """With measurements that were not taken here, and so have no key."""
+        """Store measurements that were made elsewhere. This is for the package's importers."""
         self.save_manifest()
         for index, (name, measurement) in enumerate(measurements.items()):
             self.manifest.measurements[name] = file = cache.file_name(name, str(index))
@@ -207,7 +224,7 @@ class Run:
         self.save_manifest()
 
     def save_manifest(self) -> None:
-        """Write the manifest, and its spare copy in the cache."""
+        """Write the manifest and its spare copy. This is for the package's own commands."""
         for name in (MANIFEST, _SPARE):
             with cache.replacing(self.path / name) as temporary:
                 temporary.write_text(self.manifest.model_dump_json(indent=2) + "\n", "utf-8")
@@ -223,8 +240,8 @@ def open_run(path: str | Path) -> Run:
         The run, whose tables and measurements are read when they are asked for.
 
     Example:
-        >>> run = wm.open_run("runs/gpt2-quick")  # doctest: +SKIP
-        >>> verdicts, states = run.table("verdicts"), run["activations/numerical"]  # doctest: +SKIP
+        >>> run = wm.open_run("runs/years")
+        >>> table, states = run.table("precision"), run["activations/years"]
     """
     file = Path(path) / MANIFEST
     if not file.is_file():
@@ -318,6 +335,7 @@ def refuse_if_taken(path: Path) -> None:
 
 
 def versions() -> dict[str, str]:
+    """The installed versions of the packages on which results depend."""
     found = {}
     for package in _PACKAGES:
         try:

@@ -143,19 +143,9 @@ def steering_prompts(
     prompts: int = 200,
     seed: int = PAPER_SEED,
 ) -> Comparisons:
-    """A task's prompts for the paper's steering: as many from each baseline, in the order drawn.
+    """About that many of a task's prompts, for the paper's steering: as many from each baseline.
 
-    Args:
-        domain: A built-in domain's name, a file, or a `Domain`.
-        task: The name of one of the domain's tasks. By default, its first.
-        prompts: About how many.
-        seed: Decides which.
-
-    Returns:
-        `Comparisons`, with one order of each pair.
-
-    Example:
-        >>> task = wm.steering_prompts("years", prompts=10)
+    Each pair is in the one order in which it was drawn.
     """
     spec = get_domain(domain)
     name, design = spec.task(task)

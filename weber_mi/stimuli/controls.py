@@ -25,16 +25,18 @@ def at_final_token(probes: Probes) -> Probes:
 
 
 def as_words(domain: Domain) -> Probes:
+    """The domain's probes with each number spelt out in English."""
     return _respelt(domain, [spell(int(item.value)) for item in domain.items])
 
 
 def in_base_unit(domain: Domain) -> Probes:
+    """The domain's probes with every magnitude in its smallest unit."""
     base = min(domain.units, key=lambda unit: unit.size)
     return _respelt(domain, [in_unit(item.value, base).text for item in domain.items])
 
 
 def equivalents(domain: Domain) -> Probes:
-    """The base-unit members, then their equivalents in the same order."""
+    """Probes of equal magnitudes: those in the base unit, and then each in its other unit."""
     base, other = zip(*domain.equivalents, strict=True)
     values = [float(text.split()[0]) for text in base]
     items = pd.DataFrame({"text": base + other, "value": values * 2, "unit": ""})
@@ -42,12 +44,13 @@ def equivalents(domain: Domain) -> Probes:
 
 
 def for_dtypes(domain: Domain) -> Probes:
+    """The few probes on which FP16 and BF16 are compared."""
     items = domain.table()
     return cross(domain.name, items[items["value"].isin(_DATA["dtype_values"])], domain.carriers)
 
 
 def shuffled(domain: Domain, seed: int) -> Probes:
-    """Each magnitude in another one's slot, in carriers of its own."""
+    """Probes that put each magnitude in a sentence's slot for another, unrelated one."""
     items, rng = domain.table(), random.Random(seed)
     logs = np.log(items["value"].to_numpy())
     # Slots that happened to resemble their magnitudes could not tell the two apart.
@@ -61,7 +64,7 @@ def shuffled(domain: Domain, seed: int) -> Probes:
 
 
 def nouns(domain: Domain, matches: pd.DataFrame) -> Probes:
-    """Each noun stands for the value of the number that it was matched to."""
+    """Probes of nouns, each with the value of the number whose frequency it matches."""
     return cross(domain.name, matches.assign(unit=""), _DATA["noun_carriers"])
 
 

@@ -26,6 +26,7 @@ class Spelling(NamedTuple):
 
 
 def spelling(text: str, value: float) -> Spelling:
+    """Split an operand into its numeral, unit and digits."""
     numerals = [found.replace(",", "") for found in _NUMERAL.findall(text)]
     if len(numerals) == 1:
         unit = _NUMERAL.sub("", text).strip().removesuffix("s")
@@ -82,5 +83,5 @@ def _leading(spellings: pd.DataFrame) -> pd.Series:
 
 
 def _by_category(first: pd.Series, second: pd.Series, larger: pd.Series) -> pd.Series:
-    """Which operand's category more often goes with the larger value, against the other's."""
+    """For each pair of categories, how far the first tends to go with the larger value."""
     return larger.groupby([first, second]).transform("mean").where(first != second)

@@ -16,24 +16,14 @@ _LARGEST_NUMERAL = 100_000
 
 
 def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) -> pd.DataFrame:
-    """The magnitudes of a domain's dense design.
+    """The magnitudes of a domain's dense design, in rising order. `quick` keeps every second one.
 
     Even steps serve a linear scale and log-uniform draws a log one. A crowd of near neighbours
-    tells any smooth scale from list position. Where two units' ranges would not overlap, some
-    large numerals in the smaller unit ("4700 metres") make them.
+    tells any smooth scale from list position. Where two units' ranges would not overlap, some large
+    numerals in the smaller unit ("4700 metres") make them.
 
-    Args:
-        domain: It must have a `dense` table.
-        quick: Keep every second magnitude of each part.
-        seed: Draws the magnitudes.
-
-    Returns:
-        A row for each magnitude, in rising order: `text`, `value`, `unit`, `part` (grid, crowd,
-        overlap or spread) and, if the design has them, `words`.
-
-    Example:
-        >>> from weber_mi.stimuli.domain import get_domain
-        >>> items = dense_items(get_domain("spatial"), quick=True)
+    The columns are `text`, `value`, `unit`, `part` (grid, crowd, overlap or spread) and, if the
+    design has them, `words`.
     """
     if (design := domain.dense) is None:
         raise InputError(f"The domain {domain.name!r} has no dense design. Give it `dense`.")

@@ -16,7 +16,7 @@ EXTREME = 1e60
 
 
 def plain(text: str, longest: int = LONGEST_TEXT, allowed: str = "") -> str:
-    """Refuse what would not stay text in a terminal or a table."""
+    """The text itself, unless it is too long or holds a control character."""
     if len(text) > longest:
         raise InputError(f"{text[:30]!r}... has over {longest} characters. Shorten it.")
     if any(unicodedata.category(c) in ("Cc", "Cs") and c not in allowed for c in text):
@@ -25,6 +25,7 @@ def plain(text: str, longest: int = LONGEST_TEXT, allowed: str = "") -> str:
 
 
 def with_slots(text: str, *slots: str) -> str:
+    """A template itself, unless it lacks one of the `slots` or has one twice."""
     for slot in slots:
         if (count := plain(text, LONGEST_SENTENCE, "\n").count(slot)) != 1:
             raise ValueError(
@@ -62,7 +63,10 @@ class Item(Spec):
 
 
 class Unit(Spec):
-    """`one` and `many` follow the numeral after a space, unless they place it: "${n}", "{n}%"."""
+    """A unit of some `size` in the base unit, with its singular `one` and its plural `many`.
+
+    Those follow the numeral after a space, unless they place it themselves: "${n}", "{n}%".
+    """
 
     size: Size = 1
     many: Text
@@ -79,11 +83,11 @@ class Unit(Spec):
 
 
 class DenseDesign(Spec):
-    """`count` magnitudes whose numerals lie from `low` to `high`, for the verdicts.
+    """The design on which the verdicts are measured: `count` numerals from `low` to `high`.
 
-    Those on the grid are `step` apart, in the first of `units`. A quarter crowd together
-    in that unit. The others are drawn evenly on a log scale, in any unit. With `words`, each is
-    also spelt out in English.
+    Those on the grid are `step` apart, in the first of `units`. A quarter crowd together in that
+    unit. The others are drawn evenly on a log scale, in any unit. With `words`, each is also spelt
+    out in English.
     """
 
     low: int = Field(1, ge=1)

@@ -43,19 +43,45 @@ _SHORT = {"questions": "tasks", "ratios": "pairs"}
 
 
 class Domain(Spec):
-    """`{x}` in a carrier sentence is the magnitude. Only `name` and `items` are needed.
+    """One continuous variable, with the sentences and questions that measure it.
 
-    `items` may be a DataFrame with the columns text and value, a mapping of texts to values, or
-    bare numbers. Without `tasks`, there is one that asks the `questions` or, without those, several
-    in English. The first task is the default one. Tasks compare the items themselves, unless
-    `pairs`, or `ratios` for short, says how to draw other values.
+    It takes the keys of a domain file, by name. Only `name` and `items` are needed.
+
+    Args:
+        name: What tables and figures call it.
+        items: Its magnitudes: bare numbers, a mapping of texts to values, a DataFrame with the
+            columns text and value, or a table's file.
+        carriers: The sentences in which a magnitude is read, each with one `{x}`. By default, five
+            neutral ones.
+        scales: Those of "linear", "log" and "logit" to test. By default, all that the values have.
+        bounds: The two ends of a bounded variable, for the logit.
+        covariates: Further columns of the items that could pass for their magnitude.
+        units: How drawn values are written, such as `[{"size": 60, "many": "minutes"}]`.
+        equivalents: Pairs of texts for one magnitude in two units, for the paper's unit control.
+        dense: The design of many magnitudes that the verdicts use in place of the items.
+        questions: Templates with an `{a}` and a `{b}` that are answered with A or B. Without these
+            or `tasks`, there are several tasks in English.
+        asks: "smaller", if that is what the `questions` ask for.
+        ratios: Tasks compare values that are drawn at these ratios, and not the items themselves.
+        pairs: The same in full, with `ratios`, `baselines` and `per_cell`.
+        tasks: A `Task` for each name. The first is the default.
+        encoding: That of the items' file, if it is not UTF-8, UTF-16 or Windows-1252.
+        decimal: That file's decimal mark, where it is in doubt.
+        columns: That file's own headers for text, value and unit.
+        graded: The pairs on which the verdicts about choices are measured.
+
+    Example:
+        >>> masses = {"5 g": 5, "20 g": 20, "300 g": 300, "2 kg": 2000, "40 kg": 40000}
+        >>> domain = wm.Domain(name="mass", items=masses, carriers=["It weighs {x} in all."])
+        >>> wm.probes(domain).table["sentence"][0]
+        'It weighs 5 g in all.'
     """
 
     name: str
     items: tuple[Item, ...]
     carriers: Sentences = CARRIERS
     scales: tuple[Literal["linear", "log", "logit"], ...] | None = None
-    """By default, all that the values have. Linear is always tested."""
+    """The scales to test: by default, all that the values have. Linear always is."""
     bounds: tuple[float, float] | None = None
     """The ends of a bounded variable, for the logit."""
     covariates: tuple[str, ...] = Field((), max_length=10)
@@ -69,7 +95,7 @@ class Domain(Spec):
     ratios: tuple[float, ...] | None = None
     pairs: PairDesign | None = None
     tasks: dict[str, Task] = Field({}, max_length=20)
-    # How a table of `items` is read. They are used up in reading it.
+    # These three say how a table of `items` is read, and are not kept afterwards.
     encoding: str | None = Field(None, exclude=True, repr=False)
     decimal: str | None = Field(None, exclude=True, repr=False)
     columns: dict[str, str | None] | None = Field(None, exclude=True, repr=False)
@@ -104,18 +130,40 @@ class Domain(Spec):
         return domain
 
     def task(self, name: str | None) -> tuple[str, Task]:
+        """Look up one of the domain's tasks.
+
+        Args:
+            name: The task's, or None for the first.
+
+        Returns:
+            Its name and its `Task`.
+
+        Example:
+            >>> name, task = wm.Domain.load("numerical").task("rose_fell")
+            >>> templates = task.questions
+        """
         name = name or next(iter(self.tasks), "")
         if name not in self.tasks:
             raise unknown(f"{self.name} task", name, self.tasks)
         return name, self.tasks[name]
 
     def save(self, path: str | Path) -> None:
-        """As a TOML file. Its name is the domain's when it is read again."""
+        """Write the domain as a TOML file.
+
+        Args:
+            path: The file. When it is read again, the domain is named after it.
+
+        Example:
+            >>> wm.Domain.load("spatial").save("lengths.toml")
+            >>> wm.Domain.load("lengths.toml").name
+            'lengths'
+        """
         content = self.model_dump(exclude={"name"}, exclude_none=True)
         Path(path).write_text(tomli_w.dumps(content), "utf-8")
 
     @property
     def tested(self) -> tuple[str, ...]:
+        """The names of the scales that are tested, "linear" first."""
         if self.scales is not None:
             return tuple(dict.fromkeys(("linear", *self.scales)))
         values = sorted({item.value for item in self.items})
@@ -128,10 +176,20 @@ class Domain(Spec):
 
     @property
     def ends(self) -> tuple[float, float] | None:
+        """The two ends of a bounded variable, as `bounds` gives them or as the items show them."""
         return self.bounds or evident_bounds(self.items)
 
     def table(self) -> pd.DataFrame:
-        """The items from small to large. Where none has a unit, each takes it from its text."""
+        """List the items from small to large.
+
+        Returns:
+            A row for each, with its `text`, `value` and `unit`, and any covariates. If no item was
+            given a unit, each takes it from its text. `on_scales` adds its columns.
+
+        Example:
+            >>> len(wm.Domain.load("numerical").table())
+            26
+        """
         table = pd.DataFrame(item.model_dump(exclude={"covariates"}) for item in self.items)
         for name in self.covariates:
             table[COVARIATE + name] = [item.covariates[name] for item in self.items]
@@ -140,7 +198,19 @@ class Domain(Spec):
         return self.on_scales(table.sort_values("value", kind="stable", ignore_index=True))
 
     def on_scales(self, items: pd.DataFrame) -> pd.DataFrame:
-        """With the columns by which `core.scales` knows what is tested."""
+        """Mark a table of magnitudes with the scales on which this domain is tested.
+
+        Args:
+            items: A table with the column `value`.
+
+        Returns:
+            The table, with a column `logit` if that is tested, and an empty `log` if that is not.
+
+        Example:
+            >>> chances = wm.Domain(name="chance", items=[0.1, 0.2, 0.5, 0.7, 0.9])
+            >>> list(chances.on_scales(pd.DataFrame({"value": [0.5]})))
+            ['value', 'logit']
+        """
         if "logit" in self.tested and (ends := self.ends):
             items = items.assign(
                 logit=np.log((items["value"] - ends[0]) / (ends[1] - items["value"]))
@@ -153,7 +223,7 @@ class Domain(Spec):
             return "it needs the variable's two ends. Add, say, bounds = [0, 1]"
         strays = [item.text for item in self.items if not ends[0] < item.value < ends[1]]
         where = "above zero" if scale == "log" else f"between {ends[0]:g} and {ends[1]:g}"
-        return "".join(f"{x!r} is not {where}. Drop such items, or that scale" for x in strays[:1])
+        return f"{strays[0]!r} is not {where}. Drop such items, or that scale" if strays else ""
 
     @model_validator(mode="before")
     @classmethod

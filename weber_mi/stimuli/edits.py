@@ -16,12 +16,12 @@ _NUMBER = r"\d+(?:\.\d+)?"
 _DOSE = re.compile(rf"(x|\*|\N{{MULTIPLICATION SIGN}}|times|/|divided by|\+|-) ?({_NUMBER}) ?(\w*)")
 _NUMERAL = re.compile(rf"(?P<before>[^\w\s.+\u2212-]?)(?P<numeral>{_NUMBER})(?P<after>\D*)")
 _FEWEST_ALIKE, _MOST_ALIKE = 240, 400
-"""Numerals between a task's own are added up to the first count. Beyond the second, some go."""
+"""`operands_alike` adds numerals until there are the fewest, and keeps no more than the most."""
 
 
 @dataclass(frozen=True)
 class Dose:
-    """A value becomes `factor` times itself, plus `offset` in the base unit."""
+    """An edit of a magnitude: it becomes `factor` times itself, plus `offset` in the base unit."""
 
     label: str
     factor: float = 1
@@ -29,7 +29,7 @@ class Dose:
 
     @classmethod
     def both_signs(cls, text: str, units: Mapping[str, float]) -> tuple[Self, Self]:
-        """ "times 2" or "-20 years", and its inverse: the fall first, then the rise."""
+        """Read a dose such as "times 2" or "-20 years", and give its fall and then its rise."""
         found = _DOSE.fullmatch(str(text).strip().lower().replace("\N{MINUS SIGN}", "-"))
         sign, number, unit = found.groups() if found else ("", "0", "")
         size, adds = float(number), sign in ("+", "-")
@@ -44,7 +44,10 @@ class Dose:
         return cls(f"-{amount}", 1, -offset), cls(f"+{amount}", 1, offset)
 
     def applied(self, text: str, value: float) -> Expression | None:
-        """In the same unit and to as many decimals. None if rounding alters the dose by a tenth."""
+        """The operand after this dose, in the same unit and to as many decimals.
+
+        It is None if it can't be written so, or if rounding would alter the dose by a tenth.
+        """
         if not (value and (found := _NUMERAL.fullmatch(text))):
             return None
         numeral, decimals = float(found["numeral"]), len(found["numeral"].partition(".")[2])
@@ -60,7 +63,7 @@ class Dose:
 
 
 def require_proportional(task: Comparisons) -> None:
-    """A dose edits a numeral, which works only if values go with their numerals."""
+    """Refuse doses in a task whose values are not proportional to the numerals that they edit."""
     parts = task.operands["text"].str.extract(f"^{_NUMERAL.pattern}$")
     sizes = (task.operands["value"] / parts["numeral"].astype(float)).groupby(parts["after"])
     if (sizes.max() > 1.01 * sizes.min()).any():

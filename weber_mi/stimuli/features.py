@@ -23,6 +23,7 @@ _VALUES_PER_TERM = 8
 
 
 def log(operands: pd.DataFrame) -> Any:
+    """The log of the magnitude, where the task has one."""
     return None if operands["axis"].equals(operands["value"]) else operands["axis"]
 
 

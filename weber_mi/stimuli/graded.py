@@ -12,7 +12,7 @@ from weber_mi.stimuli.tasks import GradedDesign
 from weber_mi.stimuli.wording import Expression, Operands, Wording, digits, in_unit
 
 _ATTEMPTS = 50
-"""For each pair that is wanted. A narrow design runs out of distinct ones."""
+"""The draws that are allowed for each pair. A narrow design runs out of distinct ones."""
 
 
 def graded_pairs(
@@ -52,7 +52,8 @@ def _draw(
     domain: Domain,
     rng: Random,
 ) -> Iterator[Operands]:
-    ratio = math.exp(_log_uniform(*map(math.log, design.ratios), rng))
+    least, greatest = map(math.log, design.ratios)
+    ratio = math.exp(_log_uniform(least, greatest, rng))
     if kind == "trap" and not write:
         yield from _crossed_units(ratio, units, rng) if units else _decimals(rng)
         return

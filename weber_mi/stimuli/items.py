@@ -31,7 +31,7 @@ def item_columns(covariates: Sequence[str] = ()) -> tuple[str, ...]:
 def read_items(
     path: Path, covariates: Sequence[str] = (), options: TableOptions = UNSTATED
 ) -> list[Item]:
-    """From the columns text and value, those of the `covariates`, and unit if there is one."""
+    """Read a table of items: the columns text and value, the `covariates`, and any unit."""
     needed = dict.fromkeys(("text", "value", *covariates), ())
     table = read_table(path, needed, {"unit": ("units",)}, options, limit=4 * MIB)
     errors = [bool(re.fullmatch(_SPREADSHEET_ERROR, text)) for text in table.texts("text")]
@@ -63,7 +63,7 @@ def read_items(
 
 
 def _is_summary(index: int, texts: Sequence[str], values: Sequence[float]) -> bool:
-    """By its name or, in any language, as the last row's sum of a column of numerals."""
+    """Whether a row sums up the table: by its name or, in any language, as a final sum."""
     text, last = texts[index], index == len(texts) - 1
     if re.fullmatch(rf"{_SUMMARY}\W*(\(.*\))?:?", text):
         return last or bool(unit_of(texts[0]))
@@ -74,7 +74,7 @@ def _is_summary(index: int, texts: Sequence[str], values: Sequence[float]) -> bo
 
 
 def as_items(given: Any, covariates: Sequence[str] = (), options: TableOptions = UNSTATED) -> Any:
-    """From a file, a DataFrame, a mapping of texts to values, or a list of pairs or of numbers."""
+    """A list of items from a file, a DataFrame, a mapping, or a list of pairs or of numbers."""
     if not isinstance(covariates, list | tuple) or not all(isinstance(c, str) for c in covariates):
         raise InputError('`covariates` are the names of columns. Give a list, such as ["legs"].')
     if hasattr(given, "columns"):
@@ -114,6 +114,7 @@ def _as_item(given: Any, covariates: Sequence[str]) -> Any:
 
 
 def check_items(items: Sequence[Item], places: Sequence[str]) -> None:
+    """Refuse too few or too many items, a repeated text, and values that ignore their units."""
     _require_count(len(items), "There are")
     first: dict[str, Item] = {}
     for item, place in zip(items, places, strict=True):
@@ -154,7 +155,7 @@ def bare(items: Sequence[Item]) -> bool:
 
 
 def evident_bounds(items: Sequence[Item]) -> tuple[float, float] | None:
-    """Percentages, and bare decimals below one, lie between two ends."""
+    """The two ends of percentages, or of bare decimals below one. Other items have none."""
     percent = all(unit_of(item.text) in ("%", "percent", "per cent") for item in items)
     if percent and all(_same(item, 1) for item in items):
         top = 100.0

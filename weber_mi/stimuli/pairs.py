@@ -18,7 +18,7 @@ from weber_mi.stimuli.wording import WORDINGS, Expression, Operands, rewriting
 JITTER = (0.85, 1.15)
 ITEM_PAIRS = 600
 _BASELINES, _FEWEST = 5, 5
-# Quantiles. The bands are narrow among the hard pairs, where a threshold is likely to lie.
+# The quantiles between bands. These are narrow among the hard pairs, where a threshold may lie.
 _BASELINE_CUTS, _RATIO_CUTS = (0.2, 0.4, 0.6, 0.8), (0.02, 0.05, 0.1, 0.18, 0.3, 0.45, 0.6, 0.8)
 
 
@@ -35,7 +35,10 @@ Worded = tuple[Pair, Expression, Expression]
 
 
 def worded_pairs(domain: Domain, task: Task, seed: int, rng: random.Random) -> Iterator[Worded]:
-    """Lazily, since a wording and the choice of question draw from `rng` in turn."""
+    """A task's pairs with their two operands as they are written.
+
+    They come one at a time, since the wording and the caller's choice of question share `rng`.
+    """
     design = domain.graded if task.pairs == "graded" else task.pairs or domain.pairs
     if design is None:
         if task.pairs:
@@ -75,6 +78,7 @@ def worded_pairs(domain: Domain, task: Task, seed: int, rng: random.Random) -> I
 
 
 def draw_pairs(design: PairDesign, seed: int) -> list[Pair]:
+    """Draw the pairs of each baseline and ratio, with the larger first in every second one."""
     # The standard library's generator, in this order of draws, gives the paper's pairs.
     rng = random.Random(seed + design.seed_offset)
     pairs = []

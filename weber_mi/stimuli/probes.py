@@ -72,19 +72,7 @@ def probes(
 
 
 def cross(name: str, items: pd.DataFrame, carriers: Sequence[str]) -> Probes:
-    """Put each item's text at each carrier's `{x}`, and its slot, if it has one, at `{slot}`.
-
-    Args:
-        name: The domain's.
-        items: With `text` and `value`.
-        carriers: The sentences.
-
-    Returns:
-        The probes.
-
-    Example:
-        >>> design = cross("mine", pd.DataFrame({"text": ["4"], "value": [4]}), ["I saw {x}."])
-    """
+    """Put each item's text at each carrier's `{x}`, and its slot, if it has one, at `{slot}`."""
     rows = []
     for i, item in enumerate(items.to_dict("records")):
         for c, carrier in enumerate(carriers):

@@ -24,9 +24,10 @@ _WITH_OPTIONS = ("option", "continuation", "likelihood")
 
 
 class PairDesign(Spec):
-    """`per_cell` pairs for each baseline and ratio, of which the first `jittered` vary by 15%.
+    """The paper's way of drawing pairs: `per_cell` of them for each baseline and ratio.
 
-    Without `baselines`, five are spread over the items' range.
+    The first `jittered` of a cell vary by 15%. Without `baselines`, five are spread over the items'
+    range.
     """
 
     baselines: tuple[Size, ...] = ()
@@ -188,7 +189,7 @@ def _require_word_before_b(question: str) -> None:
 
 
 def _check_direction(questions: Sentences) -> None:
-    """Without `asks`, the larger value is keyed as right. That must not go unsaid if in doubt."""
+    """Refuse, or warn of, a question that may not ask for the larger though `asks` is not set."""
     if _DOWNWARDS.search(" ".join(questions)):
         raise ValueError(
             'A question seems to ask for the smaller value. Say asks = "smaller", or "larger".'

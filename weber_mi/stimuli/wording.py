@@ -37,7 +37,7 @@ def digits(value: float) -> Expression:
 
 
 def in_unit(value: float, unit: Unit) -> Expression:
-    """To the unit's decimals, unless they are all zeros."""
+    """A value written in a unit, to that unit's decimals unless they are all zeros."""
     count = re.sub(r"\.0+$", "", f"{value / unit.size:.{unit.decimals}f}")
     return Expression(unit.written(count), float(count) * unit.size, "units")
 
@@ -85,7 +85,7 @@ def _units(a: float, b: float, domain: Domain, rng: Random) -> Operands:
 
 
 def _crossed_units(a: float, b: float, domain: Domain, rng: Random) -> Operands:
-    """A coin decides which operand gets the smaller unit, so the larger numeral is no cue."""
+    """One operand, chosen at random, in the next smaller unit, so that the numerals are no cue."""
     coarse = largest_unit(min(a, b), domain)
     fine = largest_unit(coarse.size * 0.999, domain)
 
@@ -96,7 +96,7 @@ def _crossed_units(a: float, b: float, domain: Domain, rng: Random) -> Operands:
 
 
 def rewriting(plain: Wording, write: Callable[[float], str]) -> Wording:
-    """A coin decides which operand is written in the user's way."""
+    """A wording in which one operand, chosen at random, is written by the user's function."""
 
     def rewrite(a: float, b: float, domain: Domain, rng: Random) -> Operands:
         operands, side = list(plain(a, b, domain, rng)), rng.randrange(2)

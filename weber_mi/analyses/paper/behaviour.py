@@ -54,7 +54,7 @@ class Behaviour(Result):
 def behaviour(
     trials: Trials, *, resamples: int = RESAMPLES, seed: int = PAPER_SEED, remove_bias: bool = True
 ) -> Behaviour:
-    """Accuracy, biases, the paper's deviance test and the Weber fraction, for one task.
+    """Score a model's answers to one task: accuracy, biases and the Weber fraction (Paradigm B).
 
     The Weber fraction is the ratio at which 75% of answers are right, less one. The paper fits it
     to raw accuracy, which a lean towards one option lowers. Ours sets that lean aside.
@@ -66,10 +66,19 @@ def behaviour(
         remove_bias: If False, `weber_fraction` is the paper's estimator too.
 
     Returns:
-        `Behaviour`. Its `table` has `accuracy`, `status`, `auc`, `first_option_rate`, `option_mass`
-        and `entropy`; the paper's `delta_deviance` and `deviance_p`; `weber_fraction` and
-        `paper_weber_fraction`, each with a note if there is none; `can_compare`, which goes by the
-        AUC; and `accuracy_slope`, on the log ratio. An estimate `x` has `x_low` and `x_high`.
+        `Behaviour`. Its `table` has one row, for the `n` trials of a `domain` and `task`. An
+        estimate `x` comes with `x_low` and `x_high`. The columns are:
+
+        - skill: `accuracy` beside `chance`; `status` and its `summary` in words; `p_correct`, the
+        mean probability of the right option; `auc`, which a bias can't lower, and `can_compare`,
+        which goes by it; and `accuracy_slope`, on the log ratio;
+        - the answers: `first_option_rate`, the counts of `ties` and `invalid` ones, the options'
+        mean `option_mass`, the mean `entropy`, and `exact_processing`, which says that most trials
+        have under 0.1 nats;
+        - ratio against difference: the paper's `delta_deviance`, which is positive where the ratio
+        fits better, its `deviance_p`, and `vuong_p`, which allows for models that are not nested;
+        - the threshold: `weber_fraction` with its `weber_status` and `weber_note`, whether it has
+        the `bias_removed`, and `paper_weber_fraction` with its `paper_weber_note`.
 
     Example:
         >>> result = wm.behaviour(lm.choose(wm.comparisons("numerical").sample(5)))
@@ -97,7 +106,7 @@ def behaviour(
         papers = fits["all"].fraction
     fraction = unbiased_fraction(table) if remove_bias else papers
     if fraction.status != "ok" and papers.status != "ok" and not hidden_by_bias:
-        fraction = papers  # Its reason is the more telling.
+        fraction = papers  # Neither has a value, and the paper's reason says more.
 
     row = {
         **index,
@@ -122,6 +131,7 @@ def behaviour(
 
 
 def _status(table: pd.DataFrame, accuracy: Estimate) -> tuple[str, str]:
+    """Whether the answers show any skill, as a `status` and a sentence."""
     ties, first = table["tie"].mean(), table["says_a"].mean()
     if ties > 0.5:
         return "unscorable", f"the two options tie on {ties:.0%} of trials, so it can't be scored"
@@ -144,7 +154,7 @@ def _status(table: pd.DataFrame, accuracy: Estimate) -> tuple[str, str]:
 
 
 def _accuracy_slope(table: pd.DataFrame) -> Estimate:
-    """Of a straight line through accuracy against the log ratio."""
+    """The slope of a straight line through accuracy against the log ratio."""
     if table["ratio"].isna().any() or table["ratio"].nunique() < 2:
         return Estimate.refused("the ratio doesn't vary")
     x, y = np.log(table["ratio"].to_numpy(float)), table["correct"].to_numpy()
@@ -167,7 +177,7 @@ def _descriptives(table: pd.DataFrame) -> dict[str, float]:
 
 
 def deviance(table: pd.DataFrame) -> DevianceTest:
-    """H2's test of scored trials: on nominal values and valid answers, as in the paper."""
+    """The paper's H2, ratio against difference, on nominal values and valid answers."""
     table = table.assign(weight=pair_weights(table))
     table = table[table["valid"].fillna(True) & table["ratio"].notna()]
     ratio, baseline, correct, weight = (

@@ -20,13 +20,12 @@ NOISE_FLOOR = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Causal(Result):
-    """A row for each task, layer, direction and dose.
+    """What `wm.causal` returns: `table` has a row for each task, layer, direction and dose.
 
-    `delta_p` is the mean change in P(correct), as in the paper, and `delta_p_pushed` the change
-    towards the answer that the push should favour. At dose 1, where the random directions are
-    run, `specificity` is the direction's mean absolute change over theirs, and `exceeding` is the
-    share of prompts on which it passes their 97.5th percentile. `one_option` marks a task on
-    which the unsteered model nearly always gives the same answer.
+    Example:
+        >>> axis = wm.fit_direction(lm.capture(wm.probes("years")), layer=1)
+        >>> result = wm.causal(lm.steer(wm.comparisons("years").sample(3), axis, controls=2))
+        >>> by_dose = result.table[["dose", "delta_p", "specificity"]]
     """
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -34,10 +33,27 @@ class Causal(Result):
 
 
 def causal(steering: Steering) -> Causal:
-    """Change in probability, dose-response and specificity, with intervals over prompts.
+    """Measure how far the paper's steering moves the answer, beside random directions.
 
     This is the paper's Paradigm D, and its table in a run is `steering`. It does not feed the
-    verdict `causal`.
+    verdict `causal`, which rests on `lm.interchange`.
+
+    Args:
+        steering: From `lm.steer`.
+
+    Returns:
+        `Causal`. Its `table` has a row for each `domain`, `task`, `layer`, `direction` and `dose`,
+        on `n` prompts. `p_before` is P(correct) without a push, and `one_option` marks a task on
+        which the model then nearly always gives one answer. `delta_p` is the mean change in
+        P(correct), as in the paper, `abs_delta_p` its mean size, and `delta_p_pushed` the change
+        towards the answer that the push should favour. The random directions run at dose 1:
+        `random_abs_delta_p` is their mean size, `specificity` the ratio of the two sizes, and
+        `exceeding` the share of prompts on which the direction passes their 97.5th percentile. An
+        estimate `x` comes with `x_low` and `x_high`.
+
+    Example:
+        >>> axis = wm.fit_direction(lm.capture(wm.probes("years")), layer=1)
+        >>> table = wm.causal(lm.steer(wm.comparisons("years").sample(3), axis, controls=2)).table
     """
     table = steering.table
     change = expit(table["logit"]) - expit(table["logit_before"])
@@ -57,6 +73,7 @@ def causal(steering: Steering) -> Causal:
 
 
 def _doses(condition: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    """A row of the table for each dose of one direction at one layer."""
     random = condition[condition["control"] >= 0]
     for dose, part in condition[condition["control"] < 0].groupby("dose"):
         # A pair is one observation, however it is asked. The paper's records have only prompts.

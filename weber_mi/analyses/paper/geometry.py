@@ -22,12 +22,17 @@ PAPERS_ACCOUNTS = ("linear", "log", "power")
 
 @dataclass(frozen=True, eq=False)
 class Geometry(Result):
-    """`table` has a row for each metric, layer and account.
+    """What `wm.geometry` returns: how well each account of magnitude predicts the distances.
 
-    For the power account, rho and p use the paper's fixed exponent of 0.5, while r2, aic and bic
-    use the fitted `exponent`. `carrier_icc` is missing where only distances were given.
-    `rdm` holds the cosine distances at the peak layer, a row for each pair. A variable without
-    a log scale has no log or power account, and no ratios.
+    Args:
+        table: A row for each metric, layer and account. `help(wm.geometry)` has its columns.
+        rdm: A row for each pair of items, with its `ratio` and its `cosine` distance at the peak
+            layer.
+        peak_layer: The primary layer at which cosine distance follows log distance best.
+
+    Example:
+        >>> result = wm.geometry(lm.capture(wm.probes("years")), permutations=99)
+        >>> at_peak = result.table[result.table["layer"] == result.peak_layer]
     """
 
     rdm: pd.DataFrame = field(repr=False)
@@ -44,10 +49,30 @@ def geometry(
     permutations: int = PERMUTATIONS,
     seed: int = PAPER_SEED,
 ) -> Geometry:
-    """RSA with Mantel tests, and the linear, log and power fits, at every layer.
+    """Compare the distances between states with those on a linear, a log and a power scale.
 
-    So too for those of the `rivals` that have no weights to fit: by default the built-in accounts.
-    `wm.rivals` scores them all. A dense design's number words are left out.
+    This is the paper's Paradigm A: representational similarity analysis with Mantel tests, at every
+    layer. An untrained model can pass it, so rest a claim on `wm.verdicts`. A dense design's number
+    words are left out, and a variable without a log scale has no log or power account.
+
+    Args:
+        data: The result of `lm.capture`, or its distances.
+        rivals: Further accounts by name, of which those with no weights to fit are scored. By
+            default they are the built-in ones. `wm.rivals` scores the rest too.
+        permutations: For each Mantel test.
+        seed: Of the permutations.
+
+    Returns:
+        `Geometry`. Its `table` has a row for each `domain`, `metric`, `layer` and `account`.
+        `primary` marks the layers that decide the paper's rules. `rho` is Spearman's correlation,
+        from `rho_low` to `rho_high`, and `p` its Mantel test. `r2`, `aic` and `bic` are of a
+        straight line. For the power account, rho uses the paper's exponent of 0.5 and the line the
+        fitted `exponent`, which may be `at_bound`. `carrier_icc` is how well the carrier sentences
+        agree, and is empty if only distances were given.
+
+    Example:
+        >>> table = wm.geometry(lm.capture(wm.probes("numerical")), permutations=99).table
+        >>> rho = table.query("primary and metric == 'cosine'").groupby("account")["rho"].mean()
     """
     data = data.in_digits()
     distances = data.distances()
@@ -104,6 +129,7 @@ def peak_layer(distances: Distances) -> int:
 
 
 def _carrier_agreement(activations: Activations) -> list[float]:
+    """The intraclass correlation of the carriers' RDMs, for each metric and layer."""
     return [
         icc(np.column_stack([rdm(states, metric) for states in layer.swapaxes(0, 1)]))
         for metric in METRICS

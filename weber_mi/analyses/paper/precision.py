@@ -34,18 +34,19 @@ class Precision(Result):
     steps: pd.DataFrame = field(repr=False)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """`precision` and `precision_steps`, as a run saves them."""
         return {"precision": self.table, "precision_steps": self.steps}
 
 
 def precision(data: Activations | Distances) -> Precision:
-    """Raw and normalised precision, with their gradients and exponents, at every layer.
+    """Measure how the distance between neighbouring magnitudes changes as they grow (Paradigm C).
 
     Args:
         data: The result of `lm.capture`, or its distances, with four or more different values.
 
     Returns:
-        `Precision`. Its table has `domain`, `layer`, `primary`, `measure`, `rho`, `p`, `exponent`.
+        `Precision`. Its `table` has a row for each `domain`, `layer` and `measure`, with the `rho`,
+        `p` and `exponent` that `help(wm.Precision)` explains. `primary` marks the layers that
+        decide the paper's rules.
 
     Example:
         >>> table = wm.precision(lm.capture(wm.probes("numerical"))).table
