@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
+from whole_run import every_pilot_passed
 
 import weber_mi as wm
 from weber_mi.cli.terminal import step
@@ -60,7 +61,8 @@ def gpu(folder: Path) -> None:
     weights = save_model(folder, 32, "cuda")
     torch.cuda.reset_peak_memory_stats()
     start = time.perf_counter()
-    run = measure(Settings.of(model=str(folder / "model")), EXPERIMENTS, folder / "run", step)
+    with every_pilot_passed():
+        run = measure(Settings.of(model=str(folder / "model")), EXPERIMENTS, folder / "run", step)
     middle = time.perf_counter()
     analyse(run, EXPERIMENTS)
     print(
@@ -81,7 +83,8 @@ def tight(folder: Path) -> None:
     spare = torch.cuda.mem_get_info()[0] - int(15.4 * 2**30)
     ballast = torch.empty(spare, dtype=torch.uint8, device="cuda")
     settings = Settings.of(model=str(folder / "model"), quick=True)
-    run = measure(settings, EXPERIMENTS, folder / "run", step)
+    with every_pilot_passed():
+        run = measure(settings, EXPERIMENTS, folder / "run", step)
     assert not run.manifest.failed, run.manifest.failed
     print(f"Everything was measured, beside {ballast.numel() / 2**30:.1f} GiB of ballast.")
 

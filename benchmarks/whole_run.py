@@ -3,6 +3,7 @@
 It runs on a CPU. The model has 32 very narrow blocks, but its batches are those that Llama-3-8B
 gets on an 80 GB card. For each step it prints the forward passes, the FLOPs that Llama-3-8B's
 linear layers would take in those passes, and the CPU seconds that were spent outside the passes.
+Every task is taken to pass its pilot, so that the run measures all that a capable model's would.
 """
 
 import sys
@@ -10,7 +11,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,6 +24,8 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, train
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 import weber_mi as wm
+from weber_mi.analyses.sensitivity import sensitivity
+from weber_mi.experiments import pilot
 from weber_mi.experiments.catalogue import EXPERIMENTS
 from weber_mi.hooks.devices import batch_budget
 from weber_mi.hooks.runner import Runner
@@ -76,6 +79,11 @@ def save_model(folder: Path) -> None:
     words.save_pretrained(folder)
 
 
+def every_pilot_passed() -> AbstractContextManager[object]:
+    """Random weights can do no task, and a run skips much of its work on such a model."""
+    return patch.object(pilot, "sensitivity", lambda t: sensitivity(t) | {"can_compare": True})
+
+
 def weights_when_large(layer: torch.nn.Linear) -> int:
     """Of Llama-3-8B's matrix in that place. Attention's four are averaged."""
     other = max(layer.weight.shape)
@@ -126,18 +134,22 @@ def main(folder: Path, stages: list[str]) -> None:
     save_model(folder / "model")
     settings, meter = Settings.of(model=str(folder / "model"), device="cpu", stages=stages), Meter()
     with (
+        every_pilot_passed(),
         patch.object(Runner, "budget", lambda _, n: batch_budget(LARGE, FREE_BYTES, False, n)),
         patch.object(LlamaForCausalLM, "forward", meter.counting_passes(LlamaForCausalLM.forward)),
         patch.object(torch.nn.Linear, "forward", meter.counting_flops(torch.nn.Linear.forward)),
     ):
         run = measure(settings, EXPERIMENTS, folder / "run", meter.step)
-    start = time.perf_counter()
+    start, own = time.perf_counter(), time.process_time()
     meter.turn_to(OTHER)
     table = pd.DataFrame(meter.counts).T.fillna(0)[["calls", "passes", "TFLOPs", "host seconds"]]
     table.loc["in all"] = table.sum()
     print(table.round(1).astype({"calls": int, "passes": int}).to_string(), flush=True)
     analyse(run, EXPERIMENTS)
-    print(f"Statistics, figures and report: {time.perf_counter() - start:.0f} s")
+    print(
+        f"Statistics, figures and report: {time.perf_counter() - start:.0f} s, of which this "
+        f"process had {time.process_time() - own:.0f} CPU seconds"
+    )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The log-probability of whole options, each of which may have several spellings."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -36,10 +37,12 @@ class Options:
         self.sizes = [len(option) for option in spelt]
         self.starts = np.cumsum([0, *self.sizes[:-1]])
 
-    def logp(self, steps: Steps) -> Float[np.ndarray, " option"]:
+    def logp(
+        self, steps: Float[np.ndarray, "*question step"]
+    ) -> Float[np.ndarray, "*question option"]:
         """Each option's log-probability, from those of the steps."""
         # A token that a hook has banned has -inf, which a product with zero would turn into NaN.
-        return np.logaddexp.reduceat(self.takes @ steps.clip(-1e30), self.starts)
+        return np.logaddexp.reduceat(steps.clip(-1e30) @ self.takes.T, self.starts, axis=-1)
 
     def sensitivity(self, steps: Steps) -> Steps:
         """The gradient of a question's logit with respect to the steps' log-probabilities."""
@@ -140,9 +143,12 @@ class Reads:
         self, groups: list[list[int]]
     ) -> tuple[Int[np.ndarray, " step"], Int[np.ndarray, " step"]]:
         """The steps that a batch answers, and the read that answers each."""
-        parts = [np.arange(*self.bounds[j : j + 2]) for group in groups for j in group]
-        reads = [i for i, group in enumerate(groups) for _ in group]
-        return np.concatenate(parts), np.repeat(reads, list(map(len, parts)))
+        jobs = np.concatenate(groups)
+        reads = np.arange(len(groups)).repeat(list(map(len, groups)))
+        counts = self.bounds[jobs + 1] - self.bounds[jobs]
+        # Each job's steps run on from its first, wherever in the batch they come.
+        shifts = self.bounds[jobs] - (np.cumsum(counts) - counts)
+        return np.arange(counts.sum()) + shifts.repeat(counts), reads.repeat(counts)
 
 
 def score(
@@ -167,11 +173,15 @@ def score(
             greedy[steps] = table.argmax(dim=-1).cpu().numpy()[reads]
 
     executor.next_tokens(asked.jobs, keep, hooks, intervention, kept=kept)
-    each = [(question.options, span) for question, span in zip(questions, asked.spans, strict=True)]
-    strays = greedy != asked.tokens
-    return Scores(
-        np.array([options.logp(logp[span]) for options, span in each]),
-        [logp[span] for span in asked.spans],
-        entropy[[span.start for span in asked.spans]],
-        np.array([(options.takes @ strays[span] == 0).any() for options, span in each]),
-    )
+    firsts = np.array([span.start for span in asked.spans], int)
+    scored = np.empty((len(questions), len(questions[0].options.sizes) if questions else 0))
+    valid, strays = np.empty(len(questions), bool), greedy != asked.tokens
+    # Questions with the same options are summed together: steering asks them by the thousand.
+    alike: dict[Options, list[int]] = defaultdict(list)
+    for index, question in enumerate(questions):
+        alike[question.options].append(index)
+    for options, members in alike.items():
+        steps = firsts[members, None] + np.arange(options.takes.shape[1])
+        scored[members] = options.logp(logp[steps])
+        valid[members] = (strays[steps] @ options.takes.T == 0).any(axis=1)
+    return Scores(scored, [logp[span] for span in asked.spans], entropy[firsts], valid)
