@@ -2,9 +2,11 @@
 
 The names are choices, steering, heads, mantel, weber and help. A slow baseline is timed on a sample
 and scaled. Long pairs take turns, since a shared CPU's speed drifts.
-Every pair of results must agree, or the benchmark stops.
+Every pair of results must agree, or the benchmark stops. With --cpu-time, the seconds are those that
+this process computed for, which other programs on the machine disturb less.
 """
 
+import os
 import subprocess
 import sys
 import time
@@ -36,12 +38,20 @@ from weber_mi.stimuli.comparisons import steering_prompts
 Line = tuple[str, str, float, float]
 """The work, what it is set against, our seconds and theirs."""
 RNG = np.random.default_rng(0)
+CPU_TIME = "--cpu-time"
+
+
+def clock() -> float:
+    if CPU_TIME not in sys.argv:
+        return time.perf_counter()
+    children = os.times()
+    return time.process_time() + children.children_user + children.children_system
 
 
 def timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    start = time.perf_counter()
+    start = clock()
     with torch.no_grad():
-        return work(*arguments), time.perf_counter() - start
+        return work(*arguments), clock() - start
 
 
 def smollm2() -> tuple[wm.LanguageModel, Any, Callable[[torch.Tensor], np.ndarray]]:
@@ -225,7 +235,7 @@ BENCHMARKS = {
 
 if __name__ == "__main__":
     print("| Work | Against | Ours (s) | Theirs (s) | Ratio |\n|---|---|---|---|---|")
-    for name in sys.argv[1:] or BENCHMARKS:
+    for name in [each for each in sys.argv[1:] if each != CPU_TIME] or BENCHMARKS:
         for work, rival, ours, theirs in BENCHMARKS[name]():
             print(
                 f"| {work} | {rival} | {ours:.3g} | {theirs:.3g} | {theirs / ours:.3g} |",

@@ -24,6 +24,7 @@ FUNCTIONS = [name for name in wm.__all__ if name.islower()]
         (lambda: wm.causal(Shifts(TABLE)), "lm.steer.*is for wm.effects"),
         (lambda: wm.behaviour(wm.read_trials(TABLE.assign(task=[*"xxyy"]))), "one entry, such as"),
         (lambda: wm.geometry(planted.activations(np.log), permutation=9), "mean 'permutations'"),
+        (lambda: wm.comparisons("years").sample(-1), "Give a whole number"),
         (lambda: wm.probes("years", True), "Call it as probes.domain, dense="),
         (lambda: wm.read_trials(TABLE, keys="f,j"), "keys: What the responses mean"),
         (lambda: wm.Domain.load("years").save(5), "save needs str . Path"),

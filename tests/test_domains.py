@@ -245,3 +245,13 @@ def test_numbered_words_have_no_ratios():
     words = pd.Series(range(1, 6), ["tiny", "small", "average", "big", "huge"])
     domain = wm.Domain(name="sizes", items=words)
     assert domain.tested == ("linear",) and domain.items[0].text == "tiny"
+
+
+@pytest.mark.parametrize("texts", ["ABCDEFGHIJKL", "0123456789", "一二三四五六七八九十"])
+def test_items_of_one_character_are_analysed(texts):
+    domain = wm.Domain(name="mine", items={text: i + 1 for i, text in enumerate(texts)})
+    noise = np.random.default_rng(0).normal(size=(2, len(texts), 2, 16))
+    line = wm.read_activations(noise + np.arange(len(texts))[:, None, None], domain)
+    assert "linear" in set(wm.rivals(line).table.account)
+    assert "learned" in set(wm.verdicts(line).table.question)
+    assert wm.geometry(line, permutations=9).table.query("account == 'linear'").rho.max() > 0.8

@@ -176,6 +176,11 @@ def test_what_was_assumed_is_a_warning_until_it_is_stated(read):
     assert read(toml, "mine.toml")["5 zł"] == 5.25
 
 
+def test_a_space_that_only_looks_like_one_is_kept_and_pointed_out(read):
+    with pytest.warns(UserWarning, match="Row 4 has a no-break space"):
+        assert "9\xa0g" in read(MASSES.replace("9 g", "9\xa0g"))
+
+
 @pytest.mark.parametrize(
     "texts", [["1st", "2nd", "3rd", "4th", "5th"], ["#1", "#2", "#3", "#4", "#5"]]
 )

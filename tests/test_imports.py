@@ -60,6 +60,7 @@ def test_an_export_gives_each_observers_own_choices(
             "two",
         ),
         (TRIALS.assign(value_a=[10, None, 5, 8]), "row 2: A number is missing"),
+        (TRIALS.assign(observer=["a", "a", "b\tc", "a"]), "row 3, observer: .*control character"),
         (TRIALS.assign(logp_a=-1, logp_b=-2), "row 1: the choice is not the likelier.*--column"),
     ],
 )
@@ -73,6 +74,15 @@ def test_a_row_of_totals_is_no_observer(tmp_path):
     (tmp_path / "t.csv").write_text(table.to_csv(index=False) + "Total,-4,-8,53,45")
     with pytest.warns(UserWarning, match="1 row of totals"):
         assert list(wm.read_trials(tmp_path / "t.csv")) == ["imported/comparison"]
+
+
+def test_a_spreadsheets_error_in_the_first_column_is_no_comment(tmp_path):
+    table = pd.DataFrame({"rt": ["#N/A", 500, 510, 520]}).join(TRIALS)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    assert choices(*wm.read_trials(tmp_path / "t.csv").values()) == "BABB"
+    TRIALS.assign(value_a=["#DIV/0!", 30, 5, 8]).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(wm.InputError, match="row 2: '#DIV/0!' is not a number"):
+        wm.read_trials(tmp_path / "t.csv")
 
 
 def test_log_probabilities_win_over_a_free_text_response():
@@ -110,6 +120,21 @@ def test_labels_win_over_position(coded, label, place):
     else:
         rdms = given(pd.DataFrame(squareform(pdist(states[order]))))
     np.testing.assert_allclose(wm.read_rdms(rdms, "numerical").euclidean[0], pdist(states))
+
+
+@fuzzed(25)
+@given(
+    st.lists(st.integers(1, 12) | st.integers(1, 2000), min_size=5, max_size=9, unique=True),
+    st.sampled_from([int, float, str]),
+    st.booleans(),
+)
+def test_labelled_rows_in_any_order_go_to_their_items(values, kind, in_index):
+    """The values may be small enough to pass for row numbers, and sort otherwise as text."""
+    domain = wm.Domain(name="mine", items=sorted(values))
+    frame = pd.DataFrame({"label": map(kind, values), "x": np.log(values) + 0.5, "y": 0.25})
+    read = wm.read_activations(frame.set_index("label") if in_index else frame, domain)
+    np.testing.assert_array_equal(read.centroids(0)[:, 0], np.log(sorted(values)) + 0.5)
+    assert read.states.shape[-1] == 2
 
 
 def test_an_rdms_rows_and_columns_may_each_have_their_own_order(coded):

@@ -22,6 +22,7 @@ from weber_mi.files.text import MIB, encoding_of, lines, read_bytes
 
 MOST_ROWS = 500_000
 _HEADER_WITHIN = 50
+SPREADSHEET_ERROR = r"#(N/A|NAME\?|(REF|VALUE|NUM|NULL|SPILL|DIV/0)!)"
 _TOTAL = r"(?i)(grand )?totals?\W*(\(.*\))?"
 _ENCODING = 'state it with --encoding cp1250, say (in Python and TOML, encoding="cp1250")'
 Names = Mapping[str, Sequence[str]]
@@ -161,7 +162,7 @@ def _table(
                     cells.append(_tidy(row[at]) if at < len(row) else "")
         if len(table.rows) > MOST_ROWS:
             raise InputError(f"{sheet.source} has over {MOST_ROWS:,} rows. Give a smaller table.")
-    hashed = [first.startswith("#") for first in firsts]
+    hashed = [x.startswith("#") and not re.fullmatch(SPREADSHEET_ERROR, x) for x in firsts]
     if firsts and chosen.get("text") != 0 and re.fullmatch(_TOTAL, firsts[-1]):
         table.skip((row == table.rows[-1] for row in table.rows), "of totals")
         hashed.pop()

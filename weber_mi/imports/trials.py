@@ -127,7 +127,11 @@ def _labels(given: Table, column: str) -> list[str]:
     """A column of labels. Slips such as "Ann" and "ann", which would split one, are refused."""
     texts, spelt = given.texts(column), dict[str, str]()
     for text in dict.fromkeys(texts):
-        first = spelt.setdefault(normalize("NFKC", plain(text)).casefold().rstrip("."), text)
+        try:
+            plain(text)
+        except InputError as error:
+            raise InputError(f"{given.place(texts.index(text))}, {column}: {error}") from None
+        first = spelt.setdefault(normalize("NFKC", text).casefold().rstrip("."), text)
         if first != text or ("" in spelt and len(spelt) > 1):
             fault = f"{text!r} is nearly {first!r}" if first != text else "some rows have none"
             raise InputError(

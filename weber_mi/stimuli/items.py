@@ -12,14 +12,15 @@ from weber_mi.core.errors import InputError
 from weber_mi.files.numbers import readings
 from weber_mi.files.options import UNSTATED, TableOptions
 from weber_mi.files.specs import explained
-from weber_mi.files.tables import read_table
+from weber_mi.files.tables import SPREADSHEET_ERROR, read_table
 from weber_mi.files.text import MIB
 from weber_mi.stimuli.designs import FEWEST_ITEMS, MOST_ITEMS, Item
 
 NUMERAL = r"\d+(?:[.,]\d+|[ '\xa0\u202f]\d{3}(?!\d))*"
 _FIELDS = ("text", "value", "unit")
 _SUMMARY = r"(?i)((grand |sub)?totals?|sum|mean|average|median)"
-_SPREADSHEET_ERROR = r"#(N/A|NAME\?|(REF|VALUE|NUM|NULL|SPILL|DIV/0)!)"
+_UNSEEN = r"[\xa0\xad\u2000-\u200b\u202f\u2060\ufeff]"
+"""Characters that look like a space or like nothing, but that a tokenizer tells apart."""
 _ORDINAL = ("st", "nd", "rd", "th")
 
 
@@ -34,7 +35,7 @@ def read_items(
     """Read a table of items: the columns text and value, the `covariates`, and any unit."""
     needed = dict.fromkeys(("text", "value", *covariates), ())
     table = read_table(path, needed, {"unit": ("units",)}, options, limit=4 * MIB)
-    errors = [bool(re.fullmatch(_SPREADSHEET_ERROR, text)) for text in table.texts("text")]
+    errors = [bool(re.fullmatch(SPREADSHEET_ERROR, text)) for text in table.texts("text")]
     table.skip(errors, "whose text is a spreadsheet's error")
     _require_count(len(table.rows), f"{path} has")
     others = {
@@ -58,6 +59,11 @@ def read_items(
             item = {"text": text, "value": value, "unit": unit, "covariates": own}
             items.append(Item.model_validate(item))
     check_items(items, places)
+    if unseen := [index for index, text in enumerate(texts) if re.search(_UNSEEN, text)]:
+        table.doubts.append(
+            f"Row {table.rows[unseen[0]]} has a no-break space or an invisible character, "
+            f"{texts[unseen[0]]!r}, which the model is shown as it is. Retype it if need be."
+        )
     table.tell()
     return items
 
