@@ -1,4 +1,4 @@
-"""GPT-2's year task, as docs/head-patching.md reports it: python benchmarks/year_task.py"""
+"""GPT-2's year task, as docs/interventions.md reports it: python benchmarks/year_task.py"""
 
 import pandas as pd
 

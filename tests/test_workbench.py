@@ -55,12 +55,19 @@ def test_own_account(script, full_run):
     assert "roundness" in set(script("analyses/own_account.py", full_run)["table"].account)
 
 
-def test_the_notebook(gpt2):
+def test_the_notebook_finds_the_digit_and_the_head(real_model):
+    real_model("HuggingFaceTB/SmolLM2-135M")
     notebook = nbformat.read(ROOT / "analyses/inspect.ipynb", 4)
     NotebookClient(notebook, timeout=600).execute()
-    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    shown = [set(cell.outputs[-1].data) & {"text/html", "image/png"} for cell in cells]
-    assert len(shown) == 9 and all(shown)
+    shown = [cell.outputs[-1].data for cell in notebook.cells if cell.cell_type == "code"]
+    assert all({"text/html", "image/png"} & set(each) for each in shown)
+
+    def changes(cell):
+        return [float(line.split()[4]) for line in shown[cell]["text/plain"].splitlines()[1:]]
+
+    (first_digit, last_digit), (at_b, at_the_end) = changes(1), changes(3)
+    assert first_digit > 3 * abs(last_digit) and at_b > 10 * abs(at_the_end)
+    assert "head6.1" in shown[3]["text/plain"]
 
 
 def test_selftest_passes(gpt2, command):
