@@ -2,8 +2,8 @@
 
 The names are choices, steering, heads, mantel, weber and help. A slow baseline is timed on a sample
 and scaled. Long pairs take turns, since a shared CPU's speed drifts.
-Every pair of results must agree, or the benchmark stops. With --cpu-time, the seconds are those that
-this process computed for, which other programs on the machine disturb less.
+Every pair of results must agree, or the benchmark stops. With --cpu-time it counts CPU seconds,
+which other programs on the machine disturb less.
 """
 
 import os
