@@ -62,6 +62,21 @@ def changed(tab, action):
     return [a != b for a, b in zip(before, pictures(tab), strict=True)]
 
 
+def test_the_report_works_from_the_keyboard_on_a_narrow_screen_and_in_print(visit, full_run):
+    tab = visit((full_run / "report.html").read_text("utf-8"))
+    evidence = tab.locator("#verdict-learned .answers")
+    assert tab.locator(".grid").bounding_box()["y"] < 300 and not evidence.is_visible()
+    tab.locator('.grid a[href="#verdict-learned"]').press("Enter")
+    assert evidence.is_visible()
+
+    tab.set_viewport_size({"width": 360, "height": 700})
+    tab.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert tab.locator("details:not([open])").count() == 0
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 360
+    tab.evaluate("dispatchEvent(new Event('afterprint'))")
+    assert evidence.is_visible() and tab.locator("details:not([open])").count() > 5
+
+
 def test_the_explorer_of_a_run(visit, full_run):
     tab = visit((full_run / "report.html").read_text("utf-8"))
     assert changed(tab, lambda: tab.fill("#layer", "2")) == [True] * 4

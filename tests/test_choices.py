@@ -160,6 +160,7 @@ def test_wordings_are_pooled_only_if_they_agree():
     assert both.low < 1 < both.high and both.high - both.low < one.high - one.low
     again = wm.psychophysics([first, first]).k
     assert again.high - again.low == pytest.approx(one.high - one.low)
+    assert set(wm.psychophysics([first, first]).curves.task) == {"rose_fell_1", "rose_fell_2"}
     assert answers(wm.verdicts(wordings=[first, second]))["webers_law"] == "yes"
     for other in (surer_of_close_pairs, lambda a, b: (a - b) / 30):
         split = wm.verdicts(wordings=[first, graded(other, "up_down")])

@@ -118,7 +118,7 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_tables(
 
 def test_ctrl_c_in_the_middle_of_a_measurement_loses_no_batch(command, unbroken, copy, monkeypatch):
     def passes(interrupted_at=0):
-        for file in copy.glob("cache/trials.mine.comparison.*"):
+        for file in copy.glob("cache/pilots.mine.comparison.*"):
             file.unlink()
         with monkeypatch.context() as patch:
             calls = failing(patch, Passes, "forward", interrupted_at, raising(KeyboardInterrupt))
@@ -203,7 +203,7 @@ def test_a_changed_stimulus_file_is_measured_again(tiny_folder, copy, tmp_path, 
 
 def test_new_carriers_renew_the_states_and_the_steering_but_not_the_trials(tiny_folder, tmp_path):
     def files(carrier):
-        items, tasks = [1, 2, 4, 8, 16], {"t": {"questions": "{a} or {b}?", "steering": {}}}
+        items, tasks = [1, 2, 4, 8, 16], {"t": {"questions": "Larger: {a} or {b}?", "steering": {}}}
         wm.Domain(name="mine", items=items, carriers=[carrier], tasks=tasks).save(path)
         given = {"domains": [path], "quick": True, "stages": ["behaviour", "causal"]}
         settings = Settings.of(model=str(tiny_folder), device="cpu", **given)
@@ -212,8 +212,8 @@ def test_new_carriers_renew_the_states_and_the_steering_but_not_the_trials(tiny_
     path = tmp_path / "mine.toml"
     first, second = files("It is {x}."), files("It was {x}.")
     both = set(first) & set(second)
-    assert {name.split("/")[0] for name in both} == {"activations", "trials", "steering", "shifts"}
-    assert [name for name in both if first[name] == second[name]] == ["trials/mine/t"]
+    assert {name.split("/")[0] for name in both} >= {"activations", "steering", "shifts"}
+    assert {n for n in both if first[n] == second[n]} == {"pilots/mine/t", "trials/mine/t"}
 
 
 def test_a_run_of_format_version_1_opens_whole(tmp_path):

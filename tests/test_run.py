@@ -86,7 +86,7 @@ def test_compare_sets_a_base_model_against_its_chat_version(command, full_run, t
     assert command("compare", full_run, tmp_path / "run", "--out", tmp_path / "both")[0] == 0
     assert contents(full_run) == before
     tuning = pd.read_csv(tmp_path / "both/tables/tuning.csv").set_index("measure")
-    assert tuning.note["cross-format accuracy"] == "On 72 identical prompts."
+    assert tuning.note["cross-format accuracy"] == "On 24 identical prompts."
     assert tuning.difference.abs().max() < 1e-6 and set(tuning.base_model) == {"base_1"}
     assert r"base\_1" in (tmp_path / "both/tables/table_4_hypotheses.tex").read_text()
     assert len(list(tmp_path.glob("both/figures/figure_*.pdf"))) == 6
@@ -148,7 +148,8 @@ def test_heads_fall_back_on_the_year_task(command, tiny_folder, tmp_path):
     arguments = ["--only", "heads", "--domain", "numerical", "--quick", "--out", tmp_path]
     assert command("run", "--model", tiny_folder, *arguments)[0] == 0
     table = wm.open_run(tmp_path).table("heads")
-    assert {"layer", "head", "effect"} <= set(table) and len(table) == 4 * tiny.BLOCKS
+    assert {"layer", "head", "effect"} <= set(table) and len(table) == 2 * 4 * tiny.BLOCKS
+    assert list(table["at"].unique()) == ["last", "all"]
     assert set(table.task) == {"years"} and (tmp_path / "figures/heads.png").exists()
 
 
@@ -161,9 +162,8 @@ def test_the_manifest_says_how_the_run_was_made(full_run):
 
 def test_the_report_is_one_offline_file_that_leads_with_answers(full_run):
     html = (full_run / "report.html").read_text("utf-8")
-    assert (
-        html.index("Is there an ordered code") < html.index("How accurate are") < html.index("<img")
-    )
+    parts = ("failed every task", "Has it learned", 'id="verdicts"', 'id="paper"', "We ran ")
+    assert sorted(parts, key=html.index) == list(parts)
     assert html.count('src="data:image/png') == html.count("src=") >= 4
     assert "http" not in html.split("<body>")[0] and ">nan" not in html
 

@@ -10,7 +10,9 @@ from weber_mi.stimuli.comparisons import steering_prompts
 from weber_mi.stimuli.domain import PAPER_DOMAINS, get_domain
 from weber_mi.stimuli.wording import spell
 
-TASKS = [(domain, task) for domain in PAPER_DOMAINS for task in get_domain(domain).tasks]
+EVERY = {(d, name): task for d in PAPER_DOMAINS for name, task in get_domain(d).tasks.items()}
+TASKS = [key for key, task in EVERY.items() if not task.options]
+SENTENCES = [key for key, task in EVERY.items() if task.options]
 WORDS = dict(
     zip(
         "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "  # noqa: SIM905
@@ -60,6 +62,14 @@ def test_every_key_follows_from_the_displayed_expressions(domain, task, seed):
         assert row.prompt[row.start : row.end] == first
         expected = ("A", "B") if "A or B" in row.prompt else (first, second)
         assert (row.option_a[0], row.option_b[0]) == expected
+
+
+@pytest.mark.parametrize(("domain", "task"), SENTENCES)
+def test_a_sentences_key_follows_from_what_it_shows(domain, task):
+    for row in wm.comparisons(domain, task).table.itertuples():
+        a, b = map(evaluate, re.search(r"from \$?(.+) to \$?(.+?)(?:,|\.$)", row.prompt).groups())
+        assert a != b and row.key == ("A" if a > b else "B")
+        assert row.option_a[0].strip() in ("fell", "decreased", "down", "less", "lower", "worse")
 
 
 @pytest.mark.parametrize(("domain", "task"), TASKS)

@@ -74,7 +74,7 @@ def psychophysics(trials: Trials | Sequence[Trials]) -> Psychophysics:
     if len(domains) != 1:
         raise InputError(f"Pass wordings of one domain at a time. These are of {domains}.")
     rows, curves, identified = [], [], []
-    for table in wordings:
+    for table in _named_apart(wordings):
         index, skill = table[["domain", "task"]].iloc[0].to_dict(), sensitivity(table)
         usable = table[table["ratio"].notna() & (table["value_a"] != table["value_b"])]
         pairs = margins(usable) if len(usable) else pd.DataFrame()
@@ -100,6 +100,14 @@ def psychophysics(trials: Trials | Sequence[Trials]) -> Psychophysics:
         accounts.insert(0, "domain", domains[0])
     points = pd.concat(curves, ignore_index=True) if curves else pd.DataFrame()
     return Psychophysics(pd.DataFrame(rows), k, accounts, points)
+
+
+def _named_apart(wordings: list[pd.DataFrame]) -> list[pd.DataFrame]:
+    """Wordings of one name, as a user's own tasks are, get numbers: own_1, own_2."""
+    names = pd.Series([each["task"].iloc[0] for each in wordings])
+    numbers = names.groupby(names).cumcount() + 1
+    names = names.mask(names.duplicated(keep=False), names + "_" + numbers.astype(str))
+    return [each.assign(task=name) for each, name in zip(wordings, names, strict=True)]
 
 
 def _trials_of(pairs: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The entry point. Each command imports what it needs itself, so that --help answers at once."""
 
 import errno
+import gc
 import io
 import sys
 import warnings
@@ -53,6 +54,8 @@ def main(arguments: Sequence[str] | None = None, prog_name: str | None = None) -
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Outside a UTF-8 locale, a stimulus may have letters that the terminal lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Torch's imports make a million objects, which the collector would otherwise keep visiting.
+    gc.set_threshold(100_000)
     try:
         with _printing_notes():
             app(arguments, prog_name=prog_name)

@@ -97,8 +97,10 @@ class Subject:
         from weber_mi.hooks.loading import load
 
         if weights not in self._held:
-            self._held.clear()
-            gc.collect()
+            if self._held:
+                # A bridge refers to itself, so only a collection frees its weights.
+                self._held.clear()
+                gc.collect()
             how = "loading" if weights.untrained is None else "drawing an untrained"
             with self.step(f"{how} {self.source.label} in {weights.dtype}"), _without_bars():
                 options = {"device": self.settings.device, "tokenizer": self._tokenizer}
