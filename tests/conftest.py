@@ -28,6 +28,11 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(group))
 
 
+def pytest_collection_finish():
+    """A run collects garbage for each twin, and need not visit what the tests have imported."""
+    gc.freeze()
+
+
 def fuzzed(examples):
     """With FUZZ=50000 in the environment, a property gets that many fresh examples instead."""
     many = int(os.environ.get("FUZZ", 0))
@@ -42,13 +47,15 @@ def unavailable(reason):
 
 
 def without_torch(*arguments):
-    """Run the command in a process where importing torch is an error."""
+    """Run the command in a process where importing torch is an error, and figures stay undrawn."""
     code = (
         "import sys\n"
         "class Refuse:\n"
         "    def find_spec(name, *rest):\n"
         "        assert name != 'torch'\n"
         "sys.meta_path.insert(0, Refuse)\n"
+        "from weber_mi.figures import style\n"
+        "style.settle, style.encoded = lambda figure: None, lambda figure, kind: kind.encode()\n"
         "from weber_mi.cli.main import main\n"
         "main()"
     )

@@ -69,7 +69,7 @@ def test_a_sentences_key_follows_from_what_it_shows(domain, task):
     for row in wm.comparisons(domain, task).table.itertuples():
         a, b = map(evaluate, re.search(r"from \$?(.+) to \$?(.+?)(?:,|\.$)", row.prompt).groups())
         assert a != b and row.key == ("A" if a > b else "B")
-        assert row.option_a[0].strip() in ("fell", "decreased", "down", "less", "lower", "worse")
+        assert row.option_a[0].strip() in ("fell", "decreased", "down", "a decrease")
 
 
 @pytest.mark.parametrize(("domain", "task"), TASKS)
