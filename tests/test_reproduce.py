@@ -65,9 +65,8 @@ def test_k_is_given_where_llamas_margins_rise(out):
     found = table(out, LLAMA, "psychophysics").set_index(["domain", "task"])
     # A straight line through the margins gives 0.84 [0.71, 0.95].
     assert 0.6 < found.k["numerical", "contextual"] < 1.1
-    assert pd.isna(found.k["numerical", "symbolic"]) and pd.notna(
-        found.k["spatial", "cross_format"]
-    )
+    assert pd.isna(found.k["numerical", "symbolic"])
+    assert pd.notna(found.k["spatial", "cross_format"])
 
 
 def test_llamas_26_numbers_are_compressive_but_cannot_show_the_log(out):
