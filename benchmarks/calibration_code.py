@@ -1,6 +1,7 @@
 """How often the verdicts on the code are right, and their intervals cover, under planted truths.
 
 python benchmarks/calibration_code.py [SIMULATIONS] [full|quick|listed]   docs/calibration.md
+python benchmarks/calibration_code.py paper    how often the paper's H1 passes
 python benchmarks/calibration_code.py noise    the planted noise beside that of GPT-2
 
 Each simulation draws a new design from its seed.
@@ -23,6 +24,7 @@ from weber_mi.analyses.comparison import Comparison
 from weber_mi.analyses.order import Design
 from weber_mi.analyses.planted import Features, States, noisy_states, standardised
 from weber_mi.analyses.summaries import by_metric
+from weber_mi.experiments.paper.geometry import h1_layers
 
 Row = dict[str, Any]
 Rng = np.random.Generator
@@ -264,6 +266,21 @@ def spread(shares: pd.Series) -> str:
     return f"{shares.mean():.1%} ({100 * shares.min():.0f}-{100 * shares.max():.0f})"
 
 
+def papers_h1(simulations: int = 100) -> pd.DataFrame:
+    """How often H1's rule passes at one layer, on the paper's 26 numbers."""
+    names = ("log", "square root", "linear", "rank", "digit count", "frequency", "noise")
+    passes = []
+    for seed in range(simulations):
+        rng = np.random.default_rng(seed)
+        items = drawn_items("numerical", "listed", rng, seed)
+        for name in names:
+            data = planted.as_distances(TRUTHS[name].model(items, rng), items)
+            table = wm.geometry(data, rivals={}, permutations=199, seed=seed).table
+            passing = h1_layers(table).loc[("planted", "cosine"), "passing"]
+            passes.append({"truth": name, "H1 passes": passing > 0})
+    return pd.DataFrame(passes).groupby("truth", sort=False).mean().map("{:.0%}".format)
+
+
 def noise_of(data: wm.Distances) -> Row:
     """The judged layers' cosine distances, and how much of them the log explains."""
     comparison = Comparison(data)
@@ -278,6 +295,8 @@ def main(argument: str = "40", design: str = "full") -> None:
         log = planted.plant(LOG, probes.items, np.random.default_rng(0))
         found = {"GPT-2": wm.load("gpt2").capture(probes).distances(), "a planted log": log}
         print(markdown(pd.DataFrame({name: noise_of(each) for name, each in found.items()}).T))
+    elif argument == "paper":
+        print(markdown(papers_h1()))
     else:
         study(int(argument), design)
 

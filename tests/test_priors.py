@@ -207,7 +207,9 @@ def test_the_command_resumes_and_writes_a_row_for_each_layer(study, command, mon
     assert table.ordered[0] and table.power[0] == pytest.approx(1 - table.exponent[0], abs=0.02)
     assert not formation.learned[0] and not formation.ordered[0]
     choices, tally = (pd.read_csv(out / f"tables/{name}.csv") for name in ("choices", "tally"))
-    assert choices.k.iloc[-1] == pytest.approx(1, abs=0.4), "under 1/n, Weber's law"
+    near = pd.read_csv(out / "tables/thresholds.csv").query("step == 600")
+    growth = np.polyfit(np.log(near.baseline), np.log(near.threshold), 1)[0]
+    assert choices.k.iloc[-1] == pytest.approx(growth, abs=0.3), "k is how thresholds grow"
     assert [tally.k[0], tally.power[0]] == pytest.approx([1, 1], abs=0.2)
     assert len(list(out.glob("compared/figures/*.png"))) == 4
 

@@ -101,6 +101,8 @@ def _predicted(measures: list[Measure]) -> Iterator[tuple]:
             powers, basis = estimator(part)
             power, headline = over_seeds(powers), where == "step" or part["headline"].all()
             verdict = "the task's null result" if tokens == TALLY else _verdict(power)
+            if task == "compare" and verdict.startswith("fits efficient coding"):
+                verdict += "; a tally gives 1 too"
             found = power.value, power.low, power.high, powers.count(), basis, verdict
             at = "no training" if tokens == TALLY else f"{where} {place}"
             yield (task, tokens, measure, at, headline, *found)
