@@ -54,7 +54,8 @@ class ScaleFits:
     def shortfall(self, scale: str) -> Estimate:
         """The share that it misses of what the best scale explains."""
         least = min(self.misfits.values(), key=lambda samples: samples[0])
-        return estimate((self.misfits[scale] - least) / (self.total - least).clip(1e-300))
+        explained = (self.total - least).clip(1e-12 * self.total[0])
+        return estimate((self.misfits[scale] - least) / explained)
 
     def beats(self, scale: str, rival: str) -> bool:
         """Whether it leaves significantly less error."""
