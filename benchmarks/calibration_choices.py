@@ -37,11 +37,22 @@ class Observer(NamedTuple):
 def design(name: str, seed: int) -> pd.DataFrame:
     """The paper's pairs, the graded pairs of a quick or a full run, or pairs of animals."""
     kind, domain = name.split()
+    if kind == "standards":
+        return constant_stimuli()
     if kind in ("paper", "items"):
         table = wm.comparisons(domain, seed=seed).table
         return table[table["value_a"] != table["value_b"]]
     task = wm.comparisons(domain, "rose_fell", seed=seed)
     return (task.sample(160, seed=seed) if kind == "quick" else task).table
+
+
+def constant_stimuli() -> pd.DataFrame:
+    """A person's session: four standards at six ratios, answered afresh 40 times in each order."""
+    pairs = [(b, b * r) for b in (20, 60, 160, 400) for r in (1.05, 1.1, 1.2, 1.4, 1.8, 2.5)]
+    shown = pd.DataFrame([*pairs, *(p[::-1] for p in pairs)] * 40, columns=["value_a", "value_b"])
+    (trials,) = wm.read_trials(shown.round().assign(choice="A")).values()
+    each = np.arange(len(shown))
+    return trials.table.assign(prompt=each, pair=each, cluster=each)
 
 
 def power(k: float, gain: float = 4, link: Callable = lambda x: x, bias: float = 0) -> Rule:
@@ -104,6 +115,7 @@ def saturating(x: pd.Series) -> pd.Series:
 
 WEBER, DIFFERENCE, NEITHER = ("yes", "yes"), ("no", "no"), ("not yes", "not yes")
 NUMBERS, QUICK, FULL = "paper numerical", "quick numerical", "full numerical"
+PERSON = "standards numerical"
 OBSERVERS = {
     "ratio": Observer(NUMBERS, lambda t, r: 4 * log_ratio(t), WEBER, 1),
     "ratio, quick design": Observer(QUICK, power(1), WEBER, 1, 0.7),
@@ -116,6 +128,8 @@ OBSERVERS = {
     "ratio, animals": Observer("items animals", lambda t, r: log_ratio(t), WEBER, 1),
     "ratio, choices only": Observer(NUMBERS, power(1), WEBER, 1, choices_only=True),
     "ratio, biased choices only": Observer(NUMBERS, power(1, bias=0.6), WEBER, 1, 1, True),
+    "ratio, a person's 24 pairs": Observer(PERSON, power(1), WEBER, 1, choices_only=True),
+    "difference, a person's 24 pairs": Observer(PERSON, power(0, 2), DIFFERENCE, 0, 1, True),
     "difference": Observer(NUMBERS, power(0), DIFFERENCE, 0),
     "difference, always says A": Observer(QUICK, power(0, 0.2, bias=5), DIFFERENCE, 0, 0.05),
     "difference, saturating": Observer(QUICK, power(0, 5, saturating), DIFFERENCE, 0, 0.5),

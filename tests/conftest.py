@@ -14,8 +14,8 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parents[1]
 # Torch's imports make a million objects, which the collector would otherwise keep visiting.
 gc.set_threshold(100_000)
-# What a test patches would not reach the worker processes that four cores or more get.
-os.environ.setdefault("OMP_NUM_THREADS", "2")
+# What a test patches would not reach worker processes.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -62,7 +62,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     def load(name, untrained=99):
         return wm.wrap(tiny.network(seed=untrained, **shape), tiny.tokenizer())
 
-    monkeypatch.setattr("weber_mi.hooks.loading.load", load)
+    monkeypatch.setattr(wm, "load", load)
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), scope := {})
     assert scope["wm"] is wm

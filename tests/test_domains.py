@@ -87,7 +87,7 @@ def test_an_order_that_the_units_explain_is_not_called_absent():
 def test_pairs_of_the_items_themselves_recover_a_weber_fraction():
     trials = planted.observer(planted.weber(0.4), wm.comparisons(STIMULI / "prices.csv"))
     found = wm.behaviour(trials, resamples=999).weber_fraction
-    assert found.low < 0.4 < found.high < 0.55
+    assert 0.25 < found.low < found.value < found.high < 0.55
     assert wm.verdicts(trials=trials).table.answer[3] == "yes"
 
 
@@ -140,8 +140,9 @@ def test_a_file_goes_through_everything_and_its_text_stays_text(
     assert status == 0 and odd.stem in printed
     assert "[red]@100" in command("check", "--domain", odd)[1]
     run = wm.open_run(tmp_path / "run")
-    for table in ("geometry", "behaviour", "precision", "steering", "verdicts"):
+    for table in ("geometry", "behaviour", "precision", "verdicts"):
         assert set(run.table(table).domain) == {odd.stem, "temperatures"}
+    assert set(run.table("steering").domain) == {odd.stem}, "of tasks that it can't do, one"
     assert len(run.names("distances/temperatures/twins")) == 5
     assert set(ODD[:-1]) <= set(run.table("rdm").text_a)
     assert ",=1+1" not in (run.path / "tables/rdm.csv").read_text("utf-8")
@@ -217,7 +218,6 @@ def test_repeats_are_evidence_only_from_an_observer_who_varies():
 
 
 def test_import_makes_a_run(command, shuffled, tmp_path, without_sections):
-
     shuffled[0].save(tmp_path / "mine.toml")
     np.save(tmp_path / "states.npy", shuffled[1])
     fractions = {"ann": 0.15, "bo": 0.4}
@@ -238,7 +238,7 @@ def test_import_makes_a_run(command, shuffled, tmp_path, without_sections):
 def test_one_standard_cannot_tell_ratio_from_difference():
     table = human_trials({"ann": 0.15}).query("value_a == 10 or value_b == 10")
     (trials,) = wm.read_trials(table).values()
-    assert "more baselines" in wm.verdicts(trials=trials).table.evidence[3]
+    assert "several baselines" in wm.verdicts(trials=trials).table.evidence[3]
 
 
 def test_numbered_words_have_no_ratios():

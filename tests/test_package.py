@@ -50,16 +50,15 @@ def test_whatever_it_imports_is_declared():
     assert {n for n in outside if not declared & set(map(canonicalize_name, owners[n]))} == set()
 
 
-def test_it_runs_gpt2_outside_the_checkout_in_an_ascii_locale(wheel, real_model, tmp_path):
+def test_it_runs_outside_the_checkout_in_an_ascii_locale(wheel, tiny_folder, tmp_path):
     """The new environment borrows our dependencies, but not our editable install."""
     venv.create(home := tmp_path / "env")
     paths = sysconfig.get_paths("venv", {"base": home, "platbase": home})
     subprocess.run([*PIP, "--python", home, "install", "--no-deps", wheel], check=True)
     Path(paths["purelib"], "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    real_model("openai-community/gpt2")
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONPATH": ""}
     options = ["--domain", ROOT / "stimuli/distances_ru.toml"]
-    for call in (["check"], ["run", "--model", "gpt2", "--quick", "--only", "precision"]):
+    for call in (["check"], ["run", "--model", tiny_folder, "--quick", "--only", "precision"]):
         command = [Path(paths["scripts"], "weber-mi"), *call, *options]
         subprocess.run(command, cwd=tmp_path, env=os.environ | ascii_only, check=True)
-    assert "900 км" in (tmp_path / "runs/gpt2-quick/tables/rdm.csv").read_text("utf-8")
+    assert "900 км" in (tmp_path / "runs/tiny-llama-quick/tables/rdm.csv").read_text("utf-8")

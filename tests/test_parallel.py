@@ -16,7 +16,7 @@ from weber_mi.runs.settings import Settings
 
 @pytest.mark.parametrize(
     ("cores", "limit", "expected"),
-    [(2, "", 1), (16, "", 8), (16, "1", 1), (16, "4", 2), (4, "64", 2)],
+    [(2, "", 2), (16, "", 8), (16, "1", 1), (16, "4", 4), (4, "64", 4)],
 )
 def test_the_workers_keep_within_the_cores_and_the_limit(monkeypatch, cores, limit, expected):
     monkeypatch.setattr(parallel, "cpu_count", lambda: cores)

@@ -118,7 +118,7 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_tables(
 
 def test_ctrl_c_in_the_middle_of_a_measurement_loses_no_batch(command, unbroken, copy, monkeypatch):
     def passes(interrupted_at=0):
-        for file in copy.glob("cache/pilots.mine.comparison.*"):
+        for file in copy.glob("cache/shifts.*"):
             file.unlink()
         with monkeypatch.context() as patch:
             calls = failing(patch, Passes, "forward", interrupted_at, raising(KeyboardInterrupt))
@@ -128,7 +128,7 @@ def test_ctrl_c_in_the_middle_of_a_measurement_loses_no_batch(command, unbroken,
     whole = passes()[-1]
     status, printed, _ = passes(interrupted_at=whole)
     assert status != 0 and "Repeat the command" in printed and "Traceback" not in printed
-    assert passes()[-1] <= 2 < whole and tables(copy) == tables(unbroken[1])
+    assert passes()[-1] <= 3 < whole and tables(copy) == tables(unbroken[1])
 
 
 def test_a_full_disk_leaves_the_earlier_tables_whole(command, unbroken, copy, monkeypatch):

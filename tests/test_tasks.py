@@ -146,3 +146,12 @@ def test_a_run_rests_its_verdicts_on_what_the_pilot_found(tiny_folder, tmp_path,
     assert said.effect["webers_law"] == pytest.approx(1, abs=0.1)
     least, greatest = pilot.ratio_range(run, "numerical")
     assert least < np.exp(0.6745 * 0.3 / 8) < greatest
+    assert run.table("ability").answer.item() == "yes"
+
+
+def test_a_pilot_passed_by_luck_is_no_yes():
+    skill = {"domain": "d", "task": "t", "auc_low": 0.55, "auc_high": 0.9, "unbiased_accuracy": 0.6}
+    tried = pd.DataFrame([skill | {"pairs": 12, "auc": 0.76, "can_compare": True, "rank": 1}])
+    again = pd.DataFrame([skill | {"pairs": 43, "auc": 0.6, "can_compare": False}])
+    (row,) = ability.analyse(None, {"pilot": tried, "psychophysics": again})["ability"].itertuples()
+    assert row.answer == "cannot_tell" and "60% right on 43 other pairs" in row.evidence

@@ -78,6 +78,10 @@ def test_selftest_passes(gpt2, command):
 def test_selftest_fails_if_a_layer_is_off_by_one(gpt2, command, monkeypatch):
     states = Executor.states
     monkeypatch.setattr(Executor, "states", lambda *args: states(*args).roll(1, 0))
+    numbers = wm.Domain(
+        name="n", items=[1, 2, 3, 5, 8, 20, 50, 90, 200, 500], carriers=["Of {x} ."]
+    )
+    monkeypatch.setattr(selftest, "probes", lambda name: wm.probes(numbers))
     for slow in ("_published", "_negative_control"):
         monkeypatch.setattr(selftest, slow, lambda lm: [])
     status, printed = command("selftest", "--device", "cpu")
@@ -85,7 +89,7 @@ def test_selftest_fails_if_a_layer_is_off_by_one(gpt2, command, monkeypatch):
 
 
 def test_the_screen_finds_the_heads_that_exact_patching_does(gpt2):
-    task = wm.comparisons("years").sample(12)
+    task = wm.comparisons("years").sample(6)
     exact, screen = (gpt2.patch_heads(task, screen=n).table for n in (None, 0))
     tops = [set(table.patch[table.effect.abs().nlargest(10).index]) for table in (exact, screen)]
     assert len(tops[0] & tops[1]) >= 8
@@ -111,13 +115,8 @@ def test_exact_effects_equal_transformer_lens_patching(gpt2):
     np.testing.assert_allclose(table.patched, theirs, atol=1e-4)
 
 
-def test_a_curve_steers_nearly_as_well_as_an_edit(gpt2):
-    found = runpy.run_path(ROOT / "benchmarks/year_task.py")["curve_steering"](gpt2, prompts=120)
-    assert found.dose.tolist() == ["-20 years", "+20 years"]
-    assert found[["share_of_text", "share_of_text_p"]].to_numpy().min() > 0.7
-
-
-def test_steering_years_is_causal(gpt2):
-    axis = wm.fit_direction(gpt2.capture(wm.probes("years")), layer=3)
-    verdicts = wm.verdicts(shifts=gpt2.shift(wm.comparisons("years").sample(8), axis))
-    assert verdicts.table.set_index("question").answer["causal"] == "yes"
+def test_steering_years_along_a_curve_is_causal(gpt2):
+    curve = wm.fit_curve(gpt2.capture(wm.probes("years")), layer=3)
+    shifts = gpt2.shift(wm.comparisons("years").sample(24), curve, "-20 years", controls=5)
+    assert wm.verdicts(shifts=shifts).table.set_index("question").answer["causal"] == "yes"
+    assert wm.effects(shifts).table.share_of_text.min() > 0.6

@@ -30,6 +30,16 @@ DESCRIPTIONS = {
     "power": "the difference over a fitted power of the size",
 }
 """The accounts, from the simplest on."""
+ACCOUNT_COLUMNS = (
+    "account",
+    "held_out_r2",
+    "ratio_lead",
+    "ratio_lead_low",
+    "ratio_lead_high",
+    "beaten_by_ratio",
+    "beats_ratio",
+    "winner",
+)
 _FOLDS = 5
 _RIDGE = 0.1
 _LEAST_LEAD = 1e-3

@@ -7,7 +7,7 @@ import pandas as pd
 from weber_mi.analyses.answer import Answer, Judgement
 from weber_mi.analyses.choice_accounts import DESCRIPTIONS, MAGNITUDE
 from weber_mi.analyses.psychophysics import Psychophysics, psychophysics
-from weber_mi.analyses.sensitivity import sensitivity
+from weber_mi.analyses.sensitivity import LEAST_AUC, sensitivity
 from weber_mi.analyses.trials import scored
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tabular import Trials
@@ -31,7 +31,7 @@ def _doubt(found: Psychophysics, first: Trials, others: Sequence[Trials]) -> str
     """Why neither question can be answered, if so."""
     table = found.table
     best, with_k = table.iloc[0], table.dropna(subset="k")
-    if best.auc_high < 0.5:
+    if best.auc_high < 0.5 and best.auc <= 1 - LEAST_AUC:
         return (
             f"The choices are the reverse of the key (AUC {Estimate.of(best, 'auc'):z.2f}). Check "
             "whether the question asks for the smaller value."

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from weber_mi.analyses.choice_accounts import compare_accounts
+from weber_mi.analyses.choice_accounts import ACCOUNT_COLUMNS, compare_accounts
 from weber_mi.analyses.margins import as_arrays, item_numbers, margins, within_units
 from weber_mi.analyses.sensitivity import sensitivity
 from weber_mi.analyses.trials import of_one_task
@@ -93,7 +93,8 @@ def psychophysics(trials: Trials | Sequence[Trials]) -> Psychophysics:
             curves.append(pd.DataFrame(index | point for point in _curves(fitted)))
         if found.k.status == "ok":
             identified.append((found, fitted, pairs))
-    k, accounts = Estimate.refused(str(rows[0]["note"])), pd.DataFrame()
+    k = Estimate.refused(str(rows[0]["note"]))
+    accounts = pd.DataFrame(columns=["domain", *ACCOUNT_COLUMNS])
     if identified:
         exponents, fitted_pairs, all_pairs = zip(*identified, strict=True)
         k, accounts = _pooled(exponents, fitted_pairs), compare_accounts(all_pairs)
@@ -134,7 +135,7 @@ def _pooled(exponents: Sequence[Exponent], pairs: Sequence[pd.DataFrame]) -> Est
     shares = precision / precision.sum()
     parts = np.concatenate([s * each.influence for s, each in zip(shares, exponents, strict=True)])
     value = shares @ [each.k.value for each in exponents]
-    return intervals.dyadic(value, parts, item_numbers(pd.concat(pairs)))
+    return intervals.dyadic(value, parts, item_numbers(pd.concat(pairs)), uneven=True)
 
 
 def _curves(pairs: pd.DataFrame) -> list[dict[str, object]]:

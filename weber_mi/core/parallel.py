@@ -1,4 +1,4 @@
-"""Independent pieces of work on several cores, where there are enough to repay starting them."""
+"""Independent pieces of work on several cores."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,16 +7,18 @@ from typing import TypeVar
 from joblib import Parallel, cpu_count, delayed, parallel_config
 
 T = TypeVar("T")
-_CORES_EACH = 2
-"""The cores that a worker gets for its matrix products. With under four, no worker is started."""
 _MOST_WORKERS = 8
 
 
-def workers() -> int:
-    """How many pieces may run at once. OMP_NUM_THREADS limits the cores that are used in all."""
+def cores() -> int:
+    """The cores that may be used in all. OMP_NUM_THREADS limits them."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    cores = min(cpu_count(), int(limit)) if limit.isdigit() else cpu_count()
-    return max(1, min(cores // _CORES_EACH, _MOST_WORKERS))
+    return max(1, min(cpu_count(), int(limit))) if limit.isdigit() else cpu_count()
+
+
+def workers() -> int:
+    """How many pieces may run at once."""
+    return min(cores(), _MOST_WORKERS)
 
 
 def in_threads(function: Callable[..., T], items: Iterable[object]) -> list[T]:
@@ -27,7 +29,7 @@ def in_threads(function: Callable[..., T], items: Iterable[object]) -> list[T]:
 def in_processes(calls: Sequence[Callable[[], T]], portable: Sequence[bool]) -> Iterator[T]:
     """The result of each call in turn. Those that aren't `portable` are made in this process."""
     sent = [delayed(call)() for call, may_go in zip(calls, portable, strict=True) if may_go]
-    with parallel_config("loky", inner_max_num_threads=_CORES_EACH):
+    with parallel_config("loky", inner_max_num_threads=max(1, cores() // workers())):
         # Without `max_nbytes=None`, large arrays would arrive read-only.
         pool = Parallel(workers() if len(sent) > 1 else 1, return_as="generator", max_nbytes=None)
         results = pool(sent)

@@ -8,6 +8,7 @@ from weber_mi.runs.experiment import Experiment
 _MODULES = (
     "overview",
     "pilot",
+    "ability",
     "verdicts",
     "trends",
     "code",

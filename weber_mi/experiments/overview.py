@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, rows
-from weber_mi.experiments import choices, code, pilot, used, verdicts
+from weber_mi.experiments import ability, choices, code, used, verdicts
 from weber_mi.figures import style
 from weber_mi.figures.code import draw_number_line
 from weber_mi.runs.experiment import Experiment, Finding, Section
@@ -67,23 +67,19 @@ def _units(tables: Tables) -> Iterator[str]:
 
 
 def _ability(tables: Tables) -> Iterator[str]:
-    if "pilot" not in tables:
-        return
-    best = tables["pilot"].sort_values("rank").drop_duplicates("domain").sort_index()
-    able = best["rank"].notna()
-    perfect = able & (best["auc"].fillna(best["unbiased_accuracy"]) >= _NEARLY_PERFECT)
-    # The pilot chose its best, so the pairs measured afterwards have the last word.
-    for row in rows(tables, "psychophysics").drop_duplicates("domain").itertuples():
-        perfect[able & (best["domain"] == row.domain)] = row.auc >= _NEARLY_PERFECT
-    skills = []
-    if (rest := able & ~perfect).any():
-        skills.append(f"can compare {_listed(best['domain'][rest])}")
-    if perfect.any():
-        skills.append(f"compares {_listed(best['domain'][perfect])} nearly perfectly")
-    if skills:
+    able = rows(tables, "ability", answer="yes")
+    if len(able):
+        perfect = able["auc"].fillna(able["unbiased_accuracy"]) >= _NEARLY_PERFECT
+        skills = []
+        if not perfect.all():
+            skills.append(f"can compare {_listed(able['domain'][~perfect])}")
+        if perfect.any():
+            skills.append(f"compares {_listed(able['domain'][perfect])} nearly perfectly")
         yield f"Asked the right way, it {', and '.join(skills)}."
-    if not able.all():
-        yield f"It failed every task of comparing {_listed(best['domain'][~able])}."
+    if len(unsure := rows(tables, "ability", answer="cannot_tell")):
+        yield f"For {_listed(unsure['domain'])} it passed a pilot, but not on other pairs."
+    if len(unable := rows(tables, "ability", answer="no")):
+        yield f"It failed every task of comparing {_listed(unable['domain'])}."
 
 
 def _choices(tables: Tables) -> Iterator[str]:
@@ -201,7 +197,7 @@ def figure(tables: Tables) -> style.Figure | None:
 EXPERIMENT = Experiment(
     name="overview",
     part="opening",
-    needs=tuple(each.EXPERIMENT for each in (verdicts, code, pilot, choices, used)),
+    needs=tuple(each.EXPERIMENT for each in (verdicts, code, ability, choices, used)),
     analyse=analyse,
     tables=("summary",),
     findings=findings,

@@ -8,10 +8,9 @@ from scipy.special import log_ndtr, ndtri
 
 from weber_mi.analyses.sensitivity import LEAST_AUC, centred, sensitivity
 from weber_mi.analyses.trials import scored
-from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables
 from weber_mi.figures.cells import picked, with_task_names
-from weber_mi.runs.experiment import Experiment, Finding, Section
+from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement, choose
@@ -139,26 +138,6 @@ def analyse(run: Run, tables: Tables) -> Tables:
     return {"pilot": pd.concat(tried, ignore_index=True)} if tried else {}
 
 
-def findings(tables: Tables) -> Iterator[Finding]:
-    if "pilot" not in tables:
-        return
-    question = "Can it compare two magnitudes?"
-    for domain, tried in tables["pilot"].groupby("domain", sort=False):
-        chosen = tried.dropna(subset="rank").sort_values("rank")
-        failed = ", ".join(tried["task"][~tried["can_compare"]])
-        if chosen.empty:
-            detail = f"It failed the pilot of {failed}."
-            yield Finding(question, str(domain), "no", detail, "can_compare")
-            continue
-        best = chosen.iloc[0]
-        skill = f"{best.unbiased_accuracy:.0%} right"
-        if pd.notna(best.auc):
-            skill += f" once its bias is removed, AUC {Estimate.of(best, 'auc'):.2f}"
-        detail = f"Its best task is {best.task}: {skill}."
-        detail += f" It failed the pilot of {failed}." if failed else ""
-        yield Finding(question, str(domain), "yes", detail, "can_compare")
-
-
 def methods(run: Run, tables: Tables) -> Iterator[str]:
     pilot = tables["pilot"]
     yield (
@@ -181,7 +160,6 @@ EXPERIMENT = Experiment(
     measure=measure,
     analyse=analyse,
     tables=("pilot",),
-    findings=findings,
     methods=methods,
     sections=(
         Section(

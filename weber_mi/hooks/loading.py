@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import PreTrainedModel
+from transformers import Conv1D, PreTrainedModel
 
 from weber_mi.core import notes
 from weber_mi.core.errors import InputError
@@ -98,6 +98,8 @@ def load(
                 network = _drawn(empty, untrained, options)
                 # Each kind of device, and each dtype, draws other weights from the same seed.
                 how = f", untrained from seed {untrained} on {place.type} in {precision}"
+        if place.type == "cpu" and precision != "float32":
+            _store_by_column(network)
         # Only the checkpoint shows that flan-t5's unembedding is a matrix of its own.
         packed = getattr(network, "is_quantized", False)
         parameters = (empty if packed else network).num_parameters()
@@ -196,6 +198,13 @@ def _drawn(empty: Any, seed: int, options: dict[str, Any]) -> Any:
     with torch.random.fork_rng(range(torch.cuda.device_count())):
         torch.manual_seed(seed)
         return type(empty).from_pretrained(None, config=empty.config, state_dict={}, **options)
+
+
+def _store_by_column(network: Any) -> None:
+    """Store GPT-2's matrices as a Linear does. Many CPUs multiply FP16 ten times faster so."""
+    for module in network.modules():
+        if isinstance(module, Conv1D):
+            module.weight.data = module.weight.data.T.contiguous().T
 
 
 def _bridged(

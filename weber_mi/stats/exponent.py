@@ -16,6 +16,8 @@ from weber_mi.stats.mantel import spearman
 from weber_mi.stats.single_index import Terms, Vector, first_influence, fit_index, influence
 
 FEWEST_PAIRS = 30
+_FEWEST_REPEATED_PAIRS = 12
+"""Enough if each is answered afresh many times, as people answer a few standards and ratios."""
 LEAST_RISE = 0.1
 """Of the mean margin, from the closest twentieth of the pairs to the farthest."""
 _CLEARLY = 1.5
@@ -76,8 +78,13 @@ _WITHOUT_A_RISE = {
 def fit_exponent(pairs: Pairs) -> Exponent:
     """There is a k only if the margins rise with distance, and size varies apart from it."""
     none = np.zeros(len(pairs.margin))
-    if len(none) < FEWEST_PAIRS:
-        too_few = Estimate.refused(f"there are fewer than {FEWEST_PAIRS} pairs")
+    # Each of a pair's two orders has a weight of one, if it is answered once.
+    well_repeated = len(none) >= _FEWEST_REPEATED_PAIRS and pairs.weight.sum() >= 4 * FEWEST_PAIRS
+    if len(none) < FEWEST_PAIRS and not well_repeated:
+        too_few = Estimate.refused(
+            f"there are only {len(none)} pairs: it takes {FEWEST_PAIRS}, or "
+            f"{_FEWEST_REPEATED_PAIRS} that a person answers many times, at several baselines"
+        )
         return Exponent(too_few, "unclear", too_few, none)
     trend, slope = distance_effect(pairs)
     if trend != "rises":
@@ -91,7 +98,8 @@ def fit_exponent(pairs: Pairs) -> Exponent:
     fits = [fit_index(*data, np.r_[k, np.zeros(terms.shape[1] - 1)]) for k in (0.0, 1.0)]
     fit = min(fits, key=lambda f: pairs.weight @ (pairs.margin - f.predict(distance, terms)) ** 2)
     parts = first_influence(fit, *data)
-    return Exponent(intervals.dyadic(fit.coefficients[0], parts, pairs.items), trend, slope, parts)
+    k = intervals.dyadic(fit.coefficients[0], parts, pairs.items, uneven=True)
+    return Exponent(k, trend, slope, parts)
 
 
 def distance_effect(pairs: Pairs) -> tuple[str, Estimate]:

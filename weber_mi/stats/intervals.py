@@ -89,20 +89,26 @@ def bca(
 
 
 def dyadic(
-    value: float, influence: Float[np.ndarray, " n"], items: Int[np.ndarray, "n 2"]
+    value: float,
+    influence: Float[np.ndarray, " n"],
+    items: Int[np.ndarray, "n 2"],
+    *,
+    uneven: bool = False,
 ) -> Estimate:
     """The interval of a statistic of pairs, any two of which may be alike if they share an item.
 
     `influence` is each pair's part in the statistic's error, and `items` numbers its two members. A
     pair may be listed more than once. The variance is Fafchamps and Gubert's (2007) for dyads, but
-    never less than if distinct pairs were independent.
+    never less than if distinct pairs were independent. If a few pairs may hold most of the
+    information, `uneven` lowers the degrees of freedom to Satterthwaite's.
     """
     distinct, pair = np.unique(np.sort(items, axis=1), axis=0, return_inverse=True)
     of_pairs = np.bincount(pair.ravel(), influence)
     of_items = np.bincount(distinct.ravel(), of_pairs.repeat(2))
     independent = of_pairs @ of_pairs
     variance = max(of_items @ of_items - independent, independent)
-    half = t.ppf(0.975, max(min(len(distinct), np.unique(distinct).size) - 1, 1)) * np.sqrt(
-        variance
-    )
+    freedom = min(len(distinct), np.unique(distinct).size) - 1
+    if uneven and independent > 0:
+        freedom = min(freedom, 3 / np.sum((of_pairs**2 / independent) ** 2) - 2)
+    half = t.ppf(0.975, max(freedom, 1)) * np.sqrt(variance)
     return Estimate(float(value), float(value - half), float(value + half))
