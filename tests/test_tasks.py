@@ -1,12 +1,13 @@
 """Tasks with their own options, tasks of two sentences, their pairs, and the pilot."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.special import log_expit
 
 import weber_mi as wm
-from weber_mi.experiments import check, choices, pilot
+from weber_mi.experiments import ability, check, choices, pilot
 from weber_mi.hooks.model import LanguageModel
 from weber_mi.stimuli.cues import first_difference, solving_cues
 
