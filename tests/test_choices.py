@@ -216,3 +216,12 @@ def test_h4_reads_only_the_papers_domains():
         parts.append(wm.behaviour(planted.observer(planted.weber(fraction), task), resamples=19))
     found = hypotheses({"behaviour": pd.concat(each.table for each in parts)})
     assert found.set_index("hypothesis").verdict["H4"] == "not_evaluable"
+
+
+def test_choices_alone_are_not_drawn_as_log_odds():
+    table = graded(lambda a, b: 4 * np.log(a / b), noise=1).table
+    said = np.where(table.logp_a > table.logp_b, "A", "B")
+    (trials,) = wm.read_trials(table[["value_a", "value_b"]].assign(choice=said)).values()
+    found = wm.psychophysics(trials)
+    np.testing.assert_allclose(found.curves.margin, 2 * found.curves.accuracy - 1, atol=0.05)
+    assert wm.plot(found).axes[0].get_ylabel() == "share right less share wrong"

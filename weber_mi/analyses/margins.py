@@ -20,10 +20,12 @@ def margins(trials: pd.DataFrame) -> pd.DataFrame:
     """A row for each distinct pair in scored trials. Columns end in `_smaller` or `_larger`.
 
     With both orders, `margin` is half the difference of their log odds, in which a bias cancels.
-    With choices alone it is proportional to the share of right answers less that of wrong ones.
+    With choices alone it is the share of right answers less that of wrong ones.
     `right` is the share of the pair's trials that are right once the bias is removed.
     """
     trials = trials.assign(logit=trials["logit"].clip(-_SUREST, _SUREST))
+    if has_choices_only(trials):
+        trials = trials.assign(logit=np.sign(trials["logit"]))
     a_is_larger, margin = trials["value_a"] > trials["value_b"], centred(trials)
     table = pd.DataFrame({"margin": margin, "right": (1 + np.sign(margin)) / 2, "a": a_is_larger})
     covariates = [c.removesuffix("_a") for c in trials if re.fullmatch(f"{COVARIATE}.*_a", c)]
@@ -39,6 +41,11 @@ def margins(trials: pd.DataFrame) -> pd.DataFrame:
     found["weight"] = evidence.groupby(pair, sort=False)["answer"].nunique()
     described = table.drop(columns=["margin", "right", "a"]).drop_duplicates(pair)
     return _with_groups(described.merge(found.reset_index(), on=pair))
+
+
+def has_choices_only(trials: pd.DataFrame) -> bool:
+    """Whether the log odds merely code each choice, so that their size means nothing."""
+    return "choices_only" in trials and bool(trials["choices_only"].all())
 
 
 def _with_groups(pairs: pd.DataFrame) -> pd.DataFrame:

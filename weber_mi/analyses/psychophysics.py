@@ -8,7 +8,13 @@ import numpy as np
 import pandas as pd
 
 from weber_mi.analyses.choice_accounts import ACCOUNT_COLUMNS, compare_accounts
-from weber_mi.analyses.margins import as_arrays, item_numbers, margins, within_units
+from weber_mi.analyses.margins import (
+    as_arrays,
+    has_choices_only,
+    item_numbers,
+    margins,
+    within_units,
+)
 from weber_mi.analyses.sensitivity import sensitivity
 from weber_mi.analyses.trials import of_one_task
 from weber_mi.analyses.weber_fraction import unbiased_fraction
@@ -52,7 +58,8 @@ def psychophysics(trials: Trials | Sequence[Trials]) -> Psychophysics:
 
     k is 1 under Weber's law and 0 if a fixed difference is needed. A pair's margin is half the
     difference of its two orders' log odds, so a bias for one option cancels. Choices without log
-    odds serve too. There is no k unless the margins rise with the distance between the operands.
+    odds serve too: a margin is then the share of right answers less that of wrong ones.
+    There is no k unless the margins rise with the distance between the operands.
 
     Args:
         trials: From `lm.choose` or `wm.read_trials`. A list holds wordings of one comparison,
@@ -90,7 +97,8 @@ def psychophysics(trials: Trials | Sequence[Trials]) -> Psychophysics:
             | {"weber_note": fraction.reason}
         )
         if found.slope.status == "ok":
-            curves.append(pd.DataFrame(index | point for point in _curves(fitted)))
+            kind = {"choices_only": has_choices_only(table)}
+            curves.append(pd.DataFrame(index | point | kind for point in _curves(fitted)))
         if found.k.status == "ok":
             identified.append((found, fitted, pairs))
     k = Estimate.refused(str(rows[0]["note"]))

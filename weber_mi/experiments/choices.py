@@ -73,8 +73,11 @@ def margin_curves(ax: Axes, points: pd.DataFrame, axis: str = "ratio") -> Axes:
     for (sizes, band), colour, marker in zip(bands, _SIZE_COLOURS, style.MARKERS, strict=False):
         style.band(ax, band, "x", "margin", color=colour, marker=marker, label=sizes)
     ax.axhline(0, color=style.GREY, linewidth=0.8, linestyle=":")
-    ax.set_ylabel("log odds of the right answer")
-    ax.legend(title="size of the pair", fontsize=7.5, title_fontsize=7.5, loc="upper left")
+    if points["choices_only"].all():
+        ax.set_ylabel("share right less share wrong")
+    else:
+        ax.set_ylabel("log odds of the right answer")
+    ax.legend(title="size of the pair", fontsize=7.5, title_fontsize=7.5)
     style.log_axis(ax, "x")
     return ax
 
@@ -201,7 +204,8 @@ EXPERIMENT = Experiment(
         Section(
             "Weber's law in the choices",
             "A pair's margin is the log odds of the right answer, averaged over both orders so "
-            "that a bias cancels. The difference that a given margin needs grows as the pair's "
+            "that a bias cancels. With choices alone, it is the share right less the share wrong. "
+            "The difference that a given margin needs grows as the pair's "
             "size to the power k: Weber's law is k = 1, and a fixed difference k = 0. The Weber "
             "fraction is the ratio at which 75% of choices are right, less one. Bands are 95% "
             "intervals. The figure shows each domain's best wording.",

@@ -180,7 +180,7 @@ def figure(tables: Tables) -> style.Figure | None:
     if not (panels := by_domain[domain]):
         return None
     wide = "The code that it uses" in panels
-    figure = style.Figure(figsize=(3.1 * len(panels) + 1.5 * wide + 0.4, 2.6), layout="constrained")
+    figure = style.Figure(figsize=(3.1 * len(panels) + 1.3 * wide + 0.4, 2.6), layout="constrained")
     axes = figure.subplots(1, len(panels), squeeze=False)[0]
     for ax, (title, draw) in zip(axes, panels.items(), strict=True):
         draw(ax).set_title(f"{title}: {_listed([domain])}", fontweight="bold")

@@ -136,7 +136,7 @@ def used_by_layer(ax: Axes, tables: Tables, domain: str) -> Axes:
     won = table[table["winner"]]
     if len(won):
         look = {"marker": "o", "markersize": 10, "markerfacecolor": "none", "linestyle": ""}
-        look |= {"color": "black", "elinewidth": 0.8, "label": "winner, with 95% interval"}
+        look |= {"color": "black", "elinewidth": 0.8, "label": "the winner"}
         ax.errorbar(won["layer"], won["match"], style.errors(won, "match"), **look)
     ax.axhline(0, color=style.GREY, linewidth=0.8)
     ax.set(xlabel="layer", ylabel="match to editing the text", xticks=table["layer"].unique())
