@@ -130,6 +130,9 @@ OBSERVERS = {
     "ratio, biased choices only": Observer(NUMBERS, power(1, bias=0.6), WEBER, 1, 1, True),
     "ratio, a person's 24 pairs": Observer(PERSON, power(1), WEBER, 1, choices_only=True),
     "difference, a person's 24 pairs": Observer(PERSON, power(0, 2), DIFFERENCE, 0, 1, True),
+    "digits, a person's 24 pairs": Observer(
+        PERSON, digit_rule(lambda place, gap: 1.5 - 0.6 * place), NEITHER, choices_only=True
+    ),
     "difference": Observer(NUMBERS, power(0), DIFFERENCE, 0),
     "difference, always says A": Observer(QUICK, power(0, 0.2, bias=5), DIFFERENCE, 0, 0.05),
     "difference, saturating": Observer(QUICK, power(0, 5, saturating), DIFFERENCE, 0, 0.5),

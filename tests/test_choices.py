@@ -114,7 +114,11 @@ def surer_of_close_pairs(a, b):
 def test_each_planted_observer_is_judged_rightly(name):
     observer = STUDY["OBSERVERS"][name]
     found = STUDY["simulate"](observer, seed=0)
-    for said, truth in zip(found.answer, observer.truth, strict=True):
+    truths, k = observer.truth, found.loc["webers_law"]
+    if observer.design == STUDY["PERSON"] and truths == STUDY["WEBER"]:
+        # So few pairs often leave k's interval wider than the tolerance.
+        truths = ("yes", "yes" if 0.75 <= k.effect_low and k.effect_high <= 1.25 else "cannot_tell")
+    for said, truth in zip(found.answer, truths, strict=True):
         assert said != "yes" if truth == "not yes" else truth in (said, "any")
     if not np.isnan(observer.k):
         assert found.effect["webers_law"] == pytest.approx(observer.k, abs=0.3)
@@ -141,6 +145,23 @@ def test_intervals_allow_for_pairs_that_share_an_item():
         found = intervals.dyadic(x.mean(), (x - x.mean()) / len(x), items)
         covered.append(found.low < 0 < found.high)
     assert 0.9 <= np.mean(covered) <= 0.99
+
+
+def test_a_rival_does_not_escape_by_missing_one_pair_badly():
+    items, rng = np.arange(48).reshape(24, 2), np.random.default_rng(0)
+    own, rival = rng.normal(size=24) ** 2, 9 * rng.normal(size=24) ** 2
+    rival[0] += 300
+    saved = intervals.error_saved(own, rival, items, floor=1e-3)
+    assert saved.value == pytest.approx(rival.sum() - own.sum()) and saved.low > 0
+    assert intervals.error_saved(rival, own, items, floor=1e-3).high == pytest.approx(-saved.low)
+
+
+@pytest.mark.parametrize("spread", [1, 1.5, 4])
+def test_the_error_saved_is_covered(spread):
+    items, rng = np.arange(120).reshape(60, 2), np.random.default_rng(1)
+    draws = rng.normal(size=(400, 2, 60)) ** 2 * [[1], [spread**2]]
+    found = [intervals.error_saved(own, rival, items, floor=1e-3) for own, rival in draws]
+    assert np.mean([each.low < 60 * (spread**2 - 1) < each.high for each in found]) > 0.92
 
 
 @pytest.mark.parametrize(

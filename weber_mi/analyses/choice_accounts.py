@@ -59,8 +59,8 @@ def compare_accounts(wordings: Sequence[pd.DataFrame]) -> pd.DataFrame:
     items = item_numbers(pd.concat(wordings))
 
     def lead(name: str, over: str) -> Estimate:
-        gain = (errors[over] - errors[name]).to_numpy()
-        return intervals.dyadic(gain.sum(), gain - gain.mean(), items)
+        own, rival = errors[name].to_numpy(), errors[over].to_numpy()
+        return intervals.error_saved(own, rival, items, floor=_LEAST_LEAD)
 
     def beats(name: str, other: str) -> bool:
         return lead(name, other).low > _LEAST_LEAD

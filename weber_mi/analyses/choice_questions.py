@@ -82,10 +82,10 @@ def _unbeaten_shortcut(found: Psychophysics) -> str:
     named = left[left["winner"]] if left["winner"].any() else left
     best = named.loc[named["held_out_r2"].idxmax()]
     ratio = accounts.set_index("account").loc["ratio", "held_out_r2"]
-    how = "better than" if best.beats_ratio else "about as well as"
+    how = "predicts better" if best.beats_ratio else "can't be ruled out"
     return (
-        f"a shortcut ({DESCRIPTIONS[best.account]}) predicts held-out pairs {how} the ratio does "
-        f"(R² {best.held_out_r2:z.2f} against {ratio:z.2f})"
+        f"a shortcut ({DESCRIPTIONS[best.account]}) {how}: its R² on held-out pairs is "
+        f"{best.held_out_r2:z.2f}, and the ratio's {ratio:z.2f}"
     )
 
 
@@ -136,5 +136,5 @@ def _weber(found: Psychophysics) -> Answer:
     if outside.any():
         return answer._replace(evidence=f"{evidence}. The wordings disagree.")
     if not found.accounts.set_index("account").loc["difference", "beaten_by_ratio"]:
-        return answer._replace(evidence=f"{evidence}. But the difference predicts about as well.")
+        return answer._replace(evidence=f"{evidence}. But the difference can't be ruled out.")
     return answer._replace(answer="yes")

@@ -112,3 +112,23 @@ def dyadic(
         freedom = min(freedom, 3 / np.sum((of_pairs**2 / independent) ** 2) - 2)
     half = t.ppf(0.975, max(freedom, 1)) * np.sqrt(variance)
     return Estimate(float(value), float(value - half), float(value + half))
+
+
+def error_saved(
+    errors: Float[np.ndarray, " n"],
+    rival_errors: Float[np.ndarray, " n"],
+    items: Int[np.ndarray, "n 2"],
+    floor: float,
+) -> Estimate:
+    """A rival's total squared error on some pairs, less an account's own.
+
+    The `dyadic` interval is found for the log of the totals' ratio, and carried back. On their
+    difference, a rival could escape by missing a few pairs badly, since that widens the interval
+    faster than it raises the estimate. `floor` is added to both totals, so that neither is zero.
+    """
+    own, rival = errors.sum() + floor, rival_errors.sum() + floor
+    influence = rival_errors / rival - errors / own
+    found = dyadic(np.log(rival / own), influence - influence.mean(), items)
+    log_ratios = np.array([found.value, found.low, found.high])
+    saved = np.sign(log_ratios) * min(own, rival) * np.expm1(abs(log_ratios))
+    return Estimate(*saved.tolist())
