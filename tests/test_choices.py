@@ -117,7 +117,7 @@ def test_each_planted_observer_is_judged_rightly(name):
     truths, k = observer.truth, found.loc["webers_law"]
     if observer.design == STUDY["PERSON"] and truths == STUDY["WEBER"]:
         # So few pairs often leave k's interval wider than the tolerance.
-        truths = ("yes", "yes" if 0.75 <= k.effect_low and k.effect_high <= 1.25 else "cannot_tell")
+        truths = ("yes", "yes" if k.effect_low >= 0.75 and k.effect_high <= 1.25 else "cannot_tell")
     for said, truth in zip(found.answer, truths, strict=True):
         assert said != "yes" if truth == "not yes" else truth in (said, "any")
     if not np.isnan(observer.k):
