@@ -12,7 +12,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import torch
 
-from conftest import ROOT
 from weber_mi.hooks import devices
 from weber_mi.hooks.sources import ALIASES
 
@@ -57,8 +56,10 @@ def hub():
 
 def against(port, model, folder):
     environment = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(folder / "hub")}
+    # The hub's client would wait 23 seconds between its retries.
+    code = "import time; time.sleep = lambda s: None; from weber_mi.cli.main import main; main()"
     done = subprocess.run(
-        [sys.executable, ROOT / "run_all.py", "--model", model],
+        [sys.executable, "-c", code, "run", "--model", model],
         env={k: v for k, v in os.environ.items() if not k.startswith("HF_")} | environment,
         cwd=folder,
         capture_output=True,
