@@ -209,7 +209,9 @@ def test_the_command_resumes_and_writes_a_row_for_each_layer(study, command, mon
     choices, tally = (pd.read_csv(out / f"tables/{name}.csv") for name in ("choices", "tally"))
     near = pd.read_csv(out / "tables/thresholds.csv").query("step == 600")
     growth = np.polyfit(np.log(near.baseline), np.log(near.threshold), 1)[0]
-    assert choices.k.iloc[-1] == pytest.approx(growth, abs=0.3), "k is how thresholds grow"
+    # The trained weights differ between CPUs as between seeds, over which k - growth has SD 0.18.
+    assert choices.k.iloc[-1] == pytest.approx(growth, abs=0.55), "k is how thresholds grow"
+    assert choices.k_low.iloc[-1] > 1 and growth > 1, "and both grow faster than Weber's law"
     assert [tally.k[0], tally.power[0]] == pytest.approx([1, 1], abs=0.2)
     assert len(list(out.glob("compared/figures/*.png"))) == 4
 
