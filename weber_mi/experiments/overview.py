@@ -206,7 +206,8 @@ EXPERIMENT = Experiment(
             "The main results",
             "The number line places each value by its distances from the others. Under Weber's "
             "law, pairs of all sizes share one curve of sureness against the ratio. A code that "
-            "the model uses reproduces the effect of editing the text when it is written in.",
+            "the model uses reproduces the effect of editing the text when it is written in. "
+            "Each of the three is drawn only if it could be measured.",
             table="summary",
             show=None,
             draw=figure,
