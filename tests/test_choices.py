@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 import planted
 import weber_mi as wm
 from conftest import ROOT
+from weber_mi.experiments import overview
 from weber_mi.experiments.paper.hypotheses import hypotheses
 from weber_mi.stats import choices, intervals, single_index
 from weber_mi.stimuli.edits import Dose
@@ -173,6 +174,26 @@ def test_there_is_no_k_unless_margins_rise_and_the_verdict_says_why(rule, trend)
     assert found.table.trend.item() == trend and found.k.status == "not_identified"
     assert trend.removesuffix("s") in wm.verdicts(trials=trials).table.evidence[3]
     assert "nearly perfectly" in wm.verdicts(trials=trials).table.evidence[3]
+
+
+def test_the_summary_tells_wordings_that_disagree_from_margins_that_do_not_rise():
+    def summary(*rules):
+        result = wm.verdicts(wordings=list(map(graded, rules, ("rose_fell", "up_down"))))
+        tables = result.support | {"verdicts": result.table}
+        return " ".join(overview.analyse(None, tables)["summary"].text)
+
+    split = summary(by_ratio, lambda a, b: (a - b) / 30)
+    assert "don't agree on a k" in split and "not reliably surer" not in split
+    assert "not reliably surer" in summary(surer_of_close_pairs, surer_of_close_pairs)
+
+
+def test_the_verdict_says_how_much_of_the_ratios_fit_is_only_the_format():
+    def weaker_on_decimals(a, b):
+        return by_ratio(a, b) + 2 * np.sign(a - b) * ((a % 1 == 0) & (b % 1 == 0))
+
+    for rule, said in {by_ratio: False, weaker_on_decimals: True}.items():
+        evidence = wm.verdicts(trials=graded(rule)).table.evidence[3]
+        assert ("only a pair's unit or format" in evidence) == said
 
 
 def test_wordings_are_pooled_only_if_they_agree():

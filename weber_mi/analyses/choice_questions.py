@@ -14,6 +14,7 @@ from weber_mi.core.tabular import Trials
 
 TOLERANCE = 0.25
 """How far k may be from 1 under Weber's law."""
+_NOTABLE_R2 = 0.05
 _LEAD = "held-out R², less that of the difference"
 
 
@@ -78,13 +79,18 @@ def _unbeaten_shortcut(found: Psychophysics) -> str:
     left = accounts[~accounts["account"].isin(MAGNITUDE) & ~accounts["beaten_by_ratio"]]
     if left.empty:
         return ""
+    if left["beats_ratio"].any():
+        left = left[left["beats_ratio"]]
     # One shortcut says more than all together, if it does about as well.
     named = left[left["winner"]] if left["winner"].any() else left
     best = named.loc[named["held_out_r2"].idxmax()]
     ratio = accounts.set_index("account").loc["ratio", "held_out_r2"]
     how = "predicts better" if best.beats_ratio else "can't be ruled out"
+    rival = f"a shortcut ({DESCRIPTIONS[best.account]})"
+    if best.account == "all_shortcuts":
+        rival = "a mixture of the shortcuts"
     return (
-        f"a shortcut ({DESCRIPTIONS[best.account]}) {how}: its R² on held-out pairs is "
+        f"{rival} {how}: its R² on held-out pairs is "
         f"{best.held_out_r2:z.2f}, and the ratio's {ratio:z.2f}"
     )
 
@@ -96,6 +102,11 @@ def _ratio(found: Psychophysics) -> Answer:
         f"On held-out pairs the ratio explains {accounts.loc['ratio', 'held_out_r2']:z.0%} of the "
         f"variance in how sure the choices are, and the difference {difference.held_out_r2:z.0%}."
     )
+    if (constant := accounts.loc["constant", "held_out_r2"]) >= _NOTABLE_R2:
+        evidence += (
+            f" Each includes {constant:.0%} that comes from knowing only a pair's unit or format, "
+            "such as whether it has decimals."
+        )
     answer = Answer("cannot_tell", evidence, _LEAD, Estimate.of(difference, "ratio_lead"))
     lead_of_shortcut = shortcuts["held_out_r2"].max() - difference.held_out_r2
     answer = answer._replace(control_effect=lead_of_shortcut, compared_with="the best shortcut")

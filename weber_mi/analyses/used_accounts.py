@@ -22,6 +22,7 @@ _TOKENS = {
     "a.first": "the first operand's first token",
     "a.last": "the first operand's last token",
 }
+_PATHS = {"linear": "one linear axis", "log": "one log axis", "curve": "a smooth curve"}
 _NO_VALUE = Estimate(np.nan)
 
 
@@ -134,8 +135,9 @@ def causal_answer(result: UsedAccounts) -> Answer:
     share = Estimate.of(own, "share")
     evidence = (
         f"Writing another magnitude into the states of {_TOKENS[str(own['at'])]} at layer "
-        f"{own['layer']} moves the answer {share:z.0%} as far as editing the text does. A step of "
-        f"the same length that was fitted to shuffled values gets {test['share']['shuffled']:z.0%}."
+        f"{own['layer']}, along {_PATHS[str(own['account'])]}, moves the answer {share:z.0%} as "
+        "far as editing the text does. A step of the same length that was fitted to shuffled "
+        f"values gets {test['share']['shuffled']:z.0%}."
     )
     control = test["share"]["shuffled"], "shuffled labels"
     answer = Answer("cannot_tell", evidence, SHARE, share, str(own["layer"]), *control)

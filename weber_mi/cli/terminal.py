@@ -84,13 +84,13 @@ def step(name: str) -> Iterator[None]:
 def analyse_and_summarise(run: "Run") -> None:
     from weber_mi.experiments.catalogue import EXPERIMENTS
     from weber_mi.runs.analysis import analyse
-    from weber_mi.runs.report import opening, warnings
+    from weber_mi.runs.report import design_warnings, opening, warnings
 
     with step("statistics, figures and report"):
         tables = analyse(run, EXPERIMENTS)
     first = opening(EXPERIMENTS, tables)
     heading(run.manifest.model.label)
-    say(*first.summary)
+    say(*design_warnings(run), *first.summary)
     if len(first.grid):
         grid = first.grid
         if len(grid.columns) > _MOST_COLUMNS:

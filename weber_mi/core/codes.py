@@ -88,7 +88,8 @@ class Direction(Code):
 
         Args:
             vector: An array or a tensor, as wide as the states. It is scaled to length 1, and keeps
-                its sign: `slope` is negative if it points to smaller magnitudes.
+                its sign: `slope` is negative if it points to smaller magnitudes. `lm.generate`
+                follows that sign, whereas "up" in `lm.shift` is always towards larger ones.
             activations: From `lm.capture(wm.probes(domain))`. They say how far along the vector
                 each magnitude lies, which is what a dose such as "times 2" needs.
             layer: Where it applies. Layer k is the stream after k blocks, so a vector from
@@ -98,7 +99,9 @@ class Direction(Code):
 
         Returns:
             A `Direction`, for `lm.steer`, `lm.shift`, `lm.ablate` and `lm.generate`. Its
-            `held_out_r2` is NaN, since we can't know which magnitudes you found it with.
+            `held_out_r2` is NaN, since we can't know which magnitudes you found it with, and it is
+            `valid` if its `r2` is above 0.5. Each shuffled control is the mean of the magnitudes'
+            centred states, weighted by their shuffled, centred labels.
 
         Example:
             >>> activations = lm.capture(wm.probes("years"))

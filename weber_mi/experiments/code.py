@@ -156,12 +156,18 @@ def facts(run: Run) -> dict[str, str]:
     return {"The frequency account uses": f"the model's own probabilities{counted}"}
 
 
+def _extent(items: pd.DataFrame) -> str:
+    """How many magnitudes there are, with the least and the greatest as they were written."""
+    texts = items.drop_duplicates("value").sort_values("value")["text"]
+    return f"{len(texts)}, from {texts.iloc[0]} to {texts.iloc[-1]}"
+
+
 def methods(run: Run, tables: Tables) -> Iterator[str]:
     judged = {name: data for name in run.settings.specs if (data := _judged(run, name))}
-    counts = ", ".join(f"{name}: {len(set(data.values))}" for name, data in judged.items())
+    counts = "; ".join(f"{name}: {_extent(data.items)}" for name, data in judged.items())
     twins = max(len(run.names(f"distances/{name}/twins")) for name in judged)
     yield (
-        f"We took the model's state at each magnitude's last token ({counts} magnitudes), averaged "
+        f"We took the model's state at the last token of each magnitude ({counts}), averaged "
         "over carrier sentences. Cosine and Euclidean distances between magnitudes were regressed "
         "on rival scales within units, controlling for spelling and, where known, token frequency, "
         "with a jackknife over magnitudes."
@@ -237,7 +243,8 @@ EXPERIMENT = Experiment(
             "Precision per unit of magnitude",
             "The distance between magnitudes that lie a fixed step apart. It falls under a log "
             "code, and is flat under a linear one. r is its rank correlation with the step's log "
-            "ratio, and a fall must stay significant without any one step.",
+            "ratio, and a fall must stay significant without any one step. With few steps the "
+            "test is weak, so a no here means only that no fall is shown.",
             table="fixed_step",
             show=lambda table: table.drop(columns="p"),
             draw=fixed_step_figure,

@@ -108,7 +108,13 @@ def _choices(tables: Tables) -> Iterator[str]:
     measured = rows(tables, "psychophysics").drop_duplicates("domain")
     if len(measured):
         without = measured[measured["can_compare"] & ~measured["domain"].isin(fitted["domain"])]
-        if len(without := without.dropna(subset="slope")):
+        some_k = without["domain"].isin(tables["psychophysics"].dropna(subset="k")["domain"])
+        if some_k.any():
+            yield (
+                f"For {_listed(without['domain'][some_k])} the tasks don't agree on a k, so "
+                "Weber's law can't be judged."
+            )
+        if len(without := without[~some_k].dropna(subset="slope")):
             yield (
                 f"For {_listed(without['domain'])} it is not reliably surer of far pairs than of "
                 "close ones, so Weber's law can't be measured."

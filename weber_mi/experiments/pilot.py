@@ -146,6 +146,11 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
         f"least {LEAST_AUC} counted as ones that the model can do, and the best were then measured "
         "on other pairs."
     )
+    for best in pilot[pilot["rank"] == 1].itertuples():
+        prompt = str(best.prompt)
+        if options := run.settings.specs[str(best.domain)].tasks[str(best.task)].options:
+            prompt = prompt.replace("{word}", f"{options.a_larger}/{options.b_larger}")
+        yield f"The best task ({best.domain}) had prompts such as “{prompt.rstrip('.')}”."
 
 
 def _shown(pilot: pd.DataFrame) -> pd.DataFrame:

@@ -275,11 +275,13 @@ class LanguageModel:
         A dose is set beside a real edit of the text. It uses only prompts whose operand, before and
         after, is a numeral within the code's range that the code was not fitted on. Without doses,
         a direction is pushed by half the span of its probes, and is set against up to ten
-        shuffled-label directions too.
+        shuffled-label directions too. "Up" is towards larger magnitudes, whichever way the
+        direction points.
 
         Args:
             task: From `wm.comparisons`.
-            code: From `wm.fit_direction`, `wm.fit_subspace` or `wm.fit_curve`.
+            code: From `wm.fit_direction`, `wm.fit_subspace`, `wm.fit_curve` or
+                `wm.Direction.from_vector`.
             doses: In stimulus units, such as "times 2" or "-20 years". Each also runs reversed.
             controls: How many random bases of the code's rank get the same step.
             chat: As in `choose`.
@@ -619,7 +621,8 @@ class LanguageModel:
         if not isinstance(code, kind):
             raise InputError(
                 f"This takes no {type(code).__name__}. Pass the result of fit_direction or, to "
-                "`shift` and `ablate`, of fit_subspace or fit_curve."
+                "`shift` and `ablate`, of fit_subspace or fit_curve. For a vector of your own, "
+                "use wm.Direction.from_vector."
             )
         if code.site != "resid":
             raise InputError(

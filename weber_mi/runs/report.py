@@ -176,7 +176,8 @@ def _methods(run: Run, experiments: Sequence[Experiment], tables: Tables) -> str
     return " ".join([*sentences, "All intervals are 95%."])
 
 
-def _about_the_run(run: Run) -> Iterator[str]:
+def design_warnings(run: Run) -> Iterator[str]:
+    """What qualifies every result of the run, so that no summary may go without it."""
     if run.settings.untrained:
         yield "This model is untrained: its weights were drawn at random."
     if run.settings.quick:
@@ -184,6 +185,10 @@ def _about_the_run(run: Run) -> Iterator[str]:
             "This is a quick run, on a sample of the stimuli. Drop --quick before you report its "
             "results."
         )
+
+
+def _about_the_run(run: Run) -> Iterator[str]:
+    yield from design_warnings(run)
     left_out: dict[str, set[str]] = {}
     for name, why in run.manifest.failed.items():
         key = parse_key(name)
