@@ -17,19 +17,28 @@ from weber_mi.stimuli.cues import first_difference
 Account = Callable[[Bool[np.ndarray, " n"]], Vector]
 """From the pairs that it may be fitted on to its prediction of every pair's margin."""
 MAGNITUDE = ("ratio", "difference", "power")
-DESCRIPTIONS = {
-    "constant": "one margin for all pairs",
-    "ratio": "the ratio",
-    "difference": "the difference",
-    "length": "the operands' lengths",
-    "first_digit": "the first digit that differs",
-    "numerals": "the numerals as displayed",
-    "unit": "the unit",
-    "covariates": "the covariates",
-    "all_shortcuts": "all the shortcuts together",
-    "power": "the difference over a fitted power of the size",
+_ACCOUNTS = (
+    "constant",
+    "ratio",
+    "difference",
+    "length",
+    "first_digit",
+    "numerals",
+    "unit",
+    "covariates",
+    "all_shortcuts",
+    "power",
+)
+"""From the simplest on."""
+SHORTCUTS_IN_WORDS = {
+    "constant": "a shortcut (one margin for all pairs)",
+    "length": "a shortcut (the operands' lengths)",
+    "first_digit": "a shortcut (the first digit that differs)",
+    "numerals": "a shortcut (the numerals as displayed)",
+    "unit": "a shortcut (the unit)",
+    "covariates": "a shortcut (the covariates)",
+    "all_shortcuts": "a mixture of the shortcuts",
 }
-"""The accounts, from the simplest on."""
 ACCOUNT_COLUMNS = (
     "account",
     "held_out_r2",
@@ -55,7 +64,7 @@ def compare_accounts(wordings: Sequence[pd.DataFrame]) -> pd.DataFrame:
     errors = pd.concat(map(_held_out_errors, wordings), ignore_index=True)
     # Where a wording's pairs can't set a shortcut against the ratio, the two predict alike.
     errors = errors.apply(lambda column: column.fillna(errors["ratio"]))
-    errors = errors[[name for name in DESCRIPTIONS if name in errors]] / len(wordings)
+    errors = errors[[name for name in _ACCOUNTS if name in errors]] / len(wordings)
     items = item_numbers(pd.concat(wordings))
 
     def lead(name: str, over: str) -> Estimate:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from weber_mi.analyses.answer import Answer, Judgement
-from weber_mi.analyses.choice_accounts import DESCRIPTIONS, MAGNITUDE
+from weber_mi.analyses.choice_accounts import MAGNITUDE, SHORTCUTS_IN_WORDS
 from weber_mi.analyses.psychophysics import Psychophysics, psychophysics
 from weber_mi.analyses.sensitivity import LEAST_AUC, sensitivity
 from weber_mi.analyses.trials import scored
@@ -15,6 +15,7 @@ from weber_mi.core.tabular import Trials
 TOLERANCE = 0.25
 """How far k may be from 1 under Weber's law."""
 _NOTABLE_R2 = 0.05
+"""From this R² on, the evidence says how much the unit or format alone explains."""
 _LEAD = "held-out R², less that of the difference"
 
 
@@ -86,11 +87,8 @@ def _unbeaten_shortcut(found: Psychophysics) -> str:
     best = named.loc[named["held_out_r2"].idxmax()]
     ratio = accounts.set_index("account").loc["ratio", "held_out_r2"]
     how = "predicts better" if best.beats_ratio else "can't be ruled out"
-    rival = f"a shortcut ({DESCRIPTIONS[best.account]})"
-    if best.account == "all_shortcuts":
-        rival = "a mixture of the shortcuts"
     return (
-        f"{rival} {how}: its R² on held-out pairs is "
+        f"{SHORTCUTS_IN_WORDS[best.account]} {how}: its R² on held-out pairs is "
         f"{best.held_out_r2:z.2f}, and the ratio's {ratio:z.2f}"
     )
 

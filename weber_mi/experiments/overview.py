@@ -105,10 +105,10 @@ def _choices(tables: Tables) -> Iterator[str]:
             f"{_WEBER} For {_listed([row['domain']])}, k is {Estimate.of(row, 'effect'):z.2f}, "
             f"{ruling}."
         )
-    measured = rows(tables, "psychophysics").drop_duplicates("domain")
-    if len(measured):
+    if len(tasks := rows(tables, "psychophysics")):
+        measured = tasks.drop_duplicates("domain")
         without = measured[measured["can_compare"] & ~measured["domain"].isin(fitted["domain"])]
-        some_k = without["domain"].isin(tables["psychophysics"].dropna(subset="k")["domain"])
+        some_k = without["domain"].isin(tasks.dropna(subset="k")["domain"])
         if some_k.any():
             yield (
                 f"For {_listed(without['domain'][some_k])} the tasks don't agree on a k, so "

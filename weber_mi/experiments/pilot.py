@@ -14,7 +14,7 @@ from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement, choose
-from weber_mi.stimuli.comparisons import Comparisons, comparisons
+from weber_mi.stimuli.comparisons import WORD, Comparisons, comparisons
 from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.tasks import Task
 
@@ -149,7 +149,7 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
     for best in pilot[pilot["rank"] == 1].itertuples():
         prompt = str(best.prompt)
         if options := run.settings.specs[str(best.domain)].tasks[str(best.task)].options:
-            prompt = prompt.replace("{word}", f"{options.a_larger}/{options.b_larger}")
+            prompt = prompt.replace(WORD, f"{options.a_larger}/{options.b_larger}")
         yield f"The best task ({best.domain}) had prompts such as “{prompt.rstrip('.')}”."
 
 
