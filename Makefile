@@ -7,13 +7,17 @@ WITH_TL3 := PYTHONPATH=$(abspath $(VENV))/transformer-lens-3
 # Modules are compiled as they are first used. Without that cache, every start takes thrice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-hooked lint
+.PHONY: run test test-quick test-hooked lint
 
 run: $(VENV)/.package
 	$(BIN)/python run_all.py --model gpt2 --quick
 
 test: $(VENV)/.tools
 	$(PYTEST)
+
+# Without real models, whole runs and the other tests that tests/conftest.py marks as slow.
+test-quick: $(VENV)/.tools
+	$(PYTEST) -m "not slow"
 
 # On TransformerLens 3.9: the tests of its HookedTransformer, and of its bridges against transformers.
 test-hooked: $(VENV)/.tools $(VENV)/.transformer-lens-3

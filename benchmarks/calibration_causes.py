@@ -18,7 +18,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 import weber_mi as wm
-from weber_mi.experiments.used import QUICK_SWAPS, SWAPS
+from weber_mi.experiments.causes.used import QUICK_SWAPS, SWAPS
 
 MECHANISMS = {"log": "log", "linear": "linear", "digits": "digits", "names": None, "nothing": None}
 """What a network reads, and the account that should win. One that looks its operands up by name

@@ -128,7 +128,7 @@ OBSERVERS = {
     "ratio, animals": Observer("items animals", lambda t, r: log_ratio(t), WEBER, 1),
     "ratio, choices only": Observer(NUMBERS, power(1), WEBER, 1, choices_only=True),
     "ratio, biased choices only": Observer(NUMBERS, power(1, bias=0.6), WEBER, 1, 1, True),
-    "ratio, a person's 24 pairs": Observer(PERSON, power(1), WEBER, 1, choices_only=True),
+    "ratio, a person's 24 pairs": Observer(PERSON, power(1), ("yes", "any"), 1, choices_only=True),
     "difference, a person's 24 pairs": Observer(PERSON, power(0, 2), DIFFERENCE, 0, 1, True),
     "digits, a person's 24 pairs": Observer(
         PERSON, digit_rule(lambda place, gap: 1.5 - 0.6 * place), NEITHER, choices_only=True

@@ -17,14 +17,14 @@ import pandas as pd
 from scipy.stats import rankdata
 
 import weber_mi as wm
-from weber_mi.analyses import planted
-from weber_mi.analyses.accounts import described
-from weber_mi.analyses.code_questions import CODE_QUESTIONS, TWINS, code_answers
-from weber_mi.analyses.comparison import Comparison
-from weber_mi.analyses.order import Design
-from weber_mi.analyses.planted import Features, States, noisy_states, standardised
-from weber_mi.analyses.summaries import by_metric
 from weber_mi.experiments.paper.geometry import h1_layers
+from weber_mi.experiments.scale import planted
+from weber_mi.experiments.scale.accounts import described
+from weber_mi.experiments.scale.fits import FittedCode
+from weber_mi.experiments.scale.order import Design
+from weber_mi.experiments.scale.planted import Features, States, noisy_states, standardised
+from weber_mi.experiments.scale.questions import CODE_QUESTIONS, TWINS, code_answers
+from weber_mi.experiments.scale.summaries import by_metric
 
 Row = dict[str, Any]
 Rng = np.random.Generator
@@ -212,10 +212,10 @@ def simulate(seed: int, design: str = "full", names: tuple[str, ...] = (*TRUTHS,
             layers = truth.model(digits, rng) if truth.domain == domain else []
             if not layers or len(layers[0]) > len(items):
                 continue
-            comparison = Comparison(planted.as_distances(layers, items[: len(layers[0])]), shared)
+            comparison = FittedCode(planted.as_distances(layers, items[: len(layers[0])]), shared)
             answers = code_answers(comparison, [each[:, [0] * len(layers)] for each in blanks])
             row: Row = {"truth": name} | {q: each.answer for q, each in answers.items()}
-            if truth.exponent is not None and answers["logarithmic"].measure:
+            if truth.exponent is not None and np.isfinite(answers["logarithmic"].effect.value):
                 exponent = answers["logarithmic"].effect
                 row["covers"] = float(exponent.low <= truth.exponent <= exponent.high)
             yield row
@@ -283,7 +283,7 @@ def papers_h1(simulations: int = 100) -> pd.DataFrame:
 
 def noise_of(data: wm.Distances) -> Row:
     """The judged layers' cosine distances, and how much of them the log explains."""
-    comparison = Comparison(data)
+    comparison = FittedCode(data)
     low, high = np.quantile(comparison.distances.cosine[comparison.rows].mean(axis=1), [0, 1])
     explained = comparison.fits["cosine"].explained("log").value
     return {"mean cosine distance": f"{low:.2f}-{high:.2f}", "log's partial R²": f"{explained:.2f}"}

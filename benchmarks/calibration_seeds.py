@@ -13,8 +13,8 @@ from dataclasses import replace
 import pandas as pd
 
 import weber_mi as wm
-from weber_mi.analyses.code_questions import CODE_QUESTIONS, TWINS
-from weber_mi.experiments.code import FREQUENCY_PREFIX, own_frequencies
+from weber_mi.experiments.scale.experiment import FREQUENCY_PREFIX, own_frequencies
+from weber_mi.experiments.scale.questions import CODE_QUESTIONS, TWINS
 
 
 def with_frequencies(lm: wm.LanguageModel, design: wm.Probes) -> wm.Activations:

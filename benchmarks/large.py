@@ -23,7 +23,7 @@ from whole_run import every_pilot_passed
 import weber_mi as wm
 from weber_mi.cli.terminal import step
 from weber_mi.experiments.catalogue import EXPERIMENTS
-from weber_mi.runs.analysis import analyse
+from weber_mi.report.outputs import analyse
 from weber_mi.runs.pipeline import measure
 from weber_mi.runs.settings import Settings
 from weber_mi.stimuli.domain import get_domain

@@ -26,9 +26,9 @@ from transformers import AutoModelForCausalLM
 
 import weber_mi as wm
 from weber_mi.core import progress
-from weber_mi.hooks.asking import Asker
-from weber_mi.hooks.sources import ALIASES
-from weber_mi.hooks.steering import random_bases
+from weber_mi.hooks.edits.steering import random_bases
+from weber_mi.hooks.loading.sources import ALIASES
+from weber_mi.hooks.text.asking import Asker
 from weber_mi.stats.mantel import mantel
 from weber_mi.stats.psychometric import fit_curves
 from weber_mi.stats.scaling import differences

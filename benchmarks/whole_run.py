@@ -24,12 +24,12 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, train
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 import weber_mi as wm
-from weber_mi.analyses.sensitivity import sensitivity
-from weber_mi.experiments import pilot
 from weber_mi.experiments.catalogue import EXPERIMENTS
-from weber_mi.hooks.devices import batch_budget
-from weber_mi.hooks.runner import Runner
-from weber_mi.runs.analysis import analyse
+from weber_mi.experiments.shared import pilot
+from weber_mi.experiments.shared.sensitivity import sensitivity
+from weber_mi.hooks.engine.devices import batch_budget
+from weber_mi.hooks.engine.runner import Runner
+from weber_mi.report.outputs import analyse
 from weber_mi.runs.pipeline import measure
 from weber_mi.runs.settings import Settings
 from weber_mi.stimuli.domain import DEFAULT_DOMAINS, get_domain

@@ -12,6 +12,10 @@ settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parents[1]
+SLOW_FIXTURES = {"full_run", "real_model"}
+SLOW_FILES = {
+    f"test_{name}" for name in ["browser", "package", "reproduce", "resuming", "run", "sweep"]
+}
 # Torch's imports make a million objects, which the collector would otherwise keep visiting.
 gc.set_threshold(100_000)
 # What a test patches would not reach worker processes.
@@ -22,6 +26,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to the same worker. GPT-2's are slow, but load fast."""
     for item in items:
+        if item.path.stem in SLOW_FILES or SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
         group = "run" if "full_run" in item.fixturenames else item.path.stem
         if group == "test_workbench":
             continue
@@ -118,7 +124,7 @@ def undrawn(monkeypatch):
 @pytest.fixture
 def without_sections(monkeypatch):
     """No figure is even put together."""
-    monkeypatch.setattr("weber_mi.runs.report.sections", lambda *given: ([], {}))
+    monkeypatch.setattr("weber_mi.report.run.sections", lambda *given: ([], {}))
 
 
 @pytest.fixture

@@ -13,11 +13,11 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 import planted
 import weber_mi as wm
-from weber_mi.analyses.directions import direction_table, probe_layer
 from weber_mi.core.layers import primary_layers
 from weber_mi.core.tabular import Steering, Trials
 from weber_mi.experiments.paper import steering
 from weber_mi.experiments.paper.hypotheses import hypotheses
+from weber_mi.experiments.shared.directions import direction_table, probe_layer
 from weber_mi.stimuli.domain import PAPER_DOMAINS
 
 

@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import torch
 
-from weber_mi.hooks import devices
-from weber_mi.hooks.sources import ALIASES
+from weber_mi.hooks.engine import devices
+from weber_mi.hooks.loading.sources import ALIASES
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import planted
 import tiny
 import weber_mi as wm
 from conftest import unavailable
-from weber_mi.analyses.comparison import Comparison
-from weber_mi.analyses.rivals import fitted_gaps
+from weber_mi.experiments.scale.fits import FittedCode
+from weber_mi.experiments.scale.rivals import fitted_gaps
 from weber_mi.figures.explorer import explorer_html, packed_distances
 from weber_mi.figures.page import Block, page
 
@@ -97,7 +97,7 @@ def test_the_explorer_shows_the_right_distance_and_text_as_text(visit):
     acts = planted.activations(np.log)
     acts = replace(acts, items=acts.items.assign(text=acts.items.text + HOSTILE), domain=HOSTILE)
     tables = wm.rivals(acts).tables()
-    tables["explorer"] = packed_distances(acts.distances(), fitted_gaps(Comparison(acts)))
+    tables["explorer"] = packed_distances(acts.distances(), fitted_gaps(FittedCode(acts)))
     tab = visit(page(HOSTILE, {}, [Block("", "", html=explorer_html(tables))], {}).decode())
     assert tab.inner_text("h1") == tab.inner_text("#domain") == HOSTILE
     scale = tab.locator("#rdm").bounding_box()["width"] / 440

@@ -8,7 +8,7 @@ import pytest
 import tiny
 import weber_mi as wm
 from conftest import ROOT
-from weber_mi.experiments import used
+from weber_mi.experiments.causes import used
 
 STUDY = runpy.run_path(str(ROOT / "benchmarks" / "calibration_causes.py"))
 TASK = wm.comparisons("numerical", STUDY["TASK"], seed=0)

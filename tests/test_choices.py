@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 import planted
 import weber_mi as wm
 from conftest import ROOT
-from weber_mi.experiments import overview
+from weber_mi.experiments.choices.summary import RATIO_DEPENDENT
 from weber_mi.experiments.paper.hypotheses import hypotheses
 from weber_mi.stats import choices, intervals, single_index
 from weber_mi.stimuli.edits import Dose
@@ -115,10 +115,7 @@ def surer_of_close_pairs(a, b):
 def test_each_planted_observer_is_judged_rightly(name):
     observer = STUDY["OBSERVERS"][name]
     found = STUDY["simulate"](observer, seed=0)
-    truths, k = observer.truth, found.loc["webers_law"]
-    if observer.design == STUDY["PERSON"] and truths == STUDY["WEBER"]:
-        # So few pairs often leave k's interval wider than the tolerance.
-        truths = ("yes", "yes" if k.effect_low >= 0.75 and k.effect_high <= 1.25 else "cannot_tell")
+    truths = observer.truth
     for said, truth in zip(found.answer, truths, strict=True):
         assert said != "yes" if truth == "not yes" else truth in (said, "any")
     if not np.isnan(observer.k):
@@ -180,7 +177,7 @@ def test_the_summary_tells_wordings_that_disagree_from_margins_that_do_not_rise(
     def summary(*rules):
         result = wm.verdicts(wordings=list(map(graded, rules, ("rose_fell", "up_down"))))
         tables = result.support | {"verdicts": result.table}
-        return " ".join(overview.analyse(None, tables)["summary"].text)
+        return " ".join(RATIO_DEPENDENT.summary(tables))
 
     split = summary(by_ratio, lambda a, b: (a - b) / 30)
     assert "don't agree on a k" in split and "not reliably surer" not in split

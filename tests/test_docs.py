@@ -16,7 +16,7 @@ from conftest import ROOT
 from weber_mi.cli.main import app
 from weber_mi.experiments import catalogue
 from weber_mi.experiments.paper import hypotheses, precision
-from weber_mi.hooks.sources import resolve
+from weber_mi.hooks.loading.sources import resolve
 from weber_mi.runs import pipeline
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -13,7 +13,7 @@ from scipy.special import logit, ndtr
 import planted
 import weber_mi as wm
 from conftest import ROOT
-from weber_mi.analyses.accounts import paired
+from weber_mi.experiments.scale.accounts import paired
 from weber_mi.stimuli.domain import get_domain
 
 STIMULI = ROOT / "stimuli"

@@ -5,6 +5,7 @@ import shutil
 import sys
 from base64 import b64encode
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,13 @@ import pytest
 
 import weber_mi as wm
 from conftest import ROOT
-from weber_mi.experiments import causal
+from weber_mi.core.questions import Reason
 from weber_mi.experiments.catalogue import EXPERIMENTS
-from weber_mi.hooks.sources import Source
-from weber_mi.runs import analysis, pipeline, subject
-from weber_mi.runs.experiment import complete, visible_run
+from weber_mi.experiments.causes import causal
+from weber_mi.hooks.loading.sources import Source
+from weber_mi.runs import analysis, cache, pipeline, subject
+from weber_mi.runs.answers import checked_answers
+from weber_mi.runs.experiment import checked_tables, complete, visible_run
 from weber_mi.runs.hashing import described, digest
 from weber_mi.runs.pipeline import measure
 from weber_mi.runs.settings import Settings
@@ -58,7 +61,10 @@ def test_the_workbench_experiment_reaches_the_report(tiny_folder, tmp_path, monk
     run = found["run"]
     assert list(run.table("roundness").last_digit) == list(range(10))
     html = (run.path / "report.html").read_text("utf-8")
-    assert "Round numbers" in html and "Which last digit is likeliest?" in html
+    assert "Round numbers" in html and html.count("Does it favour multiples of ten?") == 3
+    verdicts = run.table("verdicts")
+    assert verdicts.question.iloc[-1] == "likes_tens" and verdicts.effect.notna().iloc[-1]
+    assert "multiples of ten? For numbers: " in run.table("summary").text.iloc[-1]
     again = wm.analyse(run.path, experiments=[found["EXPERIMENT"]])
     pd.testing.assert_frame_equal(again.table("roundness"), run.table("roundness"))
 
@@ -130,7 +136,7 @@ def test_a_run_of_release_0_1_finds_its_cache_again(tmp_path, monkeypatch):
     then = wm.open_run(shutil.copytree(ROOT / "tests/runs/release_0_1", tmp_path / "run"))
     model = then.manifest.model
     monkeypatch.setattr(pipeline, "resolve", lambda *given: Source(model.id, model.revision, True))
-    monkeypatch.setattr("weber_mi.hooks.loading.load_kind", lambda *given: "decoder")
+    monkeypatch.setattr("weber_mi.hooks.loading.load.load_kind", lambda *given: "decoder")
     monkeypatch.setattr(pipeline, "_take", lambda *given: None)
     monkeypatch.delattr(subject.Subject, "_loaded")
     now = measure(then.settings, EXPERIMENTS, then.path).manifest.measurements
@@ -140,3 +146,78 @@ def test_a_run_of_release_0_1_finds_its_cache_again(tmp_path, monkeypatch):
         if now.get(name) != file
     }
     assert lost == {"shifts"}
+
+
+MINE = wm.Question("mine", "Is it mine?")
+YES = wm.Answer("yes", "It is.", question="mine", domain="years")
+
+
+def answering(*answers):
+    measurement = wm.Measurement(KEY, constant, {"value": 1})
+    return measuring(measurement, analyse=lambda *_: {"verdicts": answers}, questions=[MINE])
+
+
+@pytest.mark.parametrize(
+    ("answers", "message"),
+    [
+        ([YES._replace(question="mien")], "declares only ..mine"),
+        ([YES._replace(domain="")], "of no domain"),
+        ([YES._replace(answer="maybe")], "Choose from: yes, no"),
+        ([YES._replace(answer="cannot_tell")], "reason.*too_few_data"),
+        ([YES, YES._replace(answer="no")], "twice"),
+        (["yes"], "list of wm.Answer"),
+    ],
+)
+def test_an_answer_that_would_be_lost_or_misread_is_refused(answers, message):
+    with pytest.raises(wm.InputError, match=message):
+        checked_answers(answering(), answers)
+
+
+def test_a_question_is_declared_once_and_no_one_owns_the_verdicts():
+    with pytest.raises(wm.InputError, match="both have the question 'causal'"):
+        complete([*EXPERIMENTS, measuring(questions=[wm.Question("causal", "Is it?")])])
+    with pytest.raises(wm.InputError, match="the report both have the table 'verdicts'"):
+        complete([measuring(tables=["verdicts"])])
+
+
+def test_an_experiment_reads_the_answers_of_its_needs(measured):
+    first = answering(YES)
+    copy = lambda run, tables: {"copy": tables["verdicts"]}  # noqa: E731
+    second = wm.Experiment(name="second", needs=[first], analyse=copy, tables=["copy"])
+    tables = analysis.tabulate(measured(first), [second])
+    assert list(tables["copy"].answer) == list(tables["verdicts"].answer) == ["yes"]
+
+
+def test_every_cannot_tell_has_a_reason_and_new_rows_follow_the_released_ones(full_run):
+    table = wm.open_run(full_run).table("verdicts")
+    assert ((table.answer == "cannot_tell") == table.reason.isin(get_args(Reason))).all()
+    first = ["learned", "compressive", "logarithmic", "ratio_dependent", "causal"]
+    later = ["webers_law", "crosses_units", "crosses_formats"]
+    assert list(table.question[:32]) == first * 4 + later * 4
+    assert list(table.question[32:].unique()) == ["can_compare", "knows_more", "carries_over"]
+
+
+def test_a_new_version_measures_again_and_the_first_keeps_its_name(measured):
+    def file(**version):
+        measurement = wm.Measurement(KEY, constant, {"value": 1}, **version)
+        return measured(measuring(measurement)).manifest.measurements[str(KEY)]
+
+    assert file() == file(version=0) != file(version=1)
+
+
+FRAME = pd.DataFrame({"unit": [*"aab"], "size": [1, 2, 2], "x": [1.0, 2, 3]})
+
+
+@pytest.mark.parametrize(
+    ("table", "columns"),
+    [
+        (FRAME.groupby("unit")[["x"]].mean(), ["unit", "x"]),
+        (FRAME.groupby(["unit", "size"])["x"].mean(), ["unit", "size", "x"]),
+        (FRAME.set_index("size", drop=False), ["size", "unit", "x"]),
+        (FRAME[["x"]].describe(), ["index", "x"]),
+        (FRAME[FRAME.x > 1], ["unit", "size", "x"]),
+    ],
+)
+def test_a_table_keeps_its_row_labels(table, columns):
+    assert list(checked_tables(measuring(tables=["mine"]), {"mine": table})["mine"]) == columns
+    assert list(cache.as_kind(str(KEY), pd.DataFrame(table)).table) == columns

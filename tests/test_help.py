@@ -119,7 +119,7 @@ def folder(tiny_folder, tmp_path_factory):
     """Where the examples run. It holds the run that the example of `wm.run` makes."""
     folder = tmp_path_factory.mktemp("examples")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("weber_mi.runs.report.sections", lambda *given: ([], {}))
+        patch.setattr("weber_mi.report.run.sections", lambda *given: ([], {}))
         wm.run(tiny_folder, out=folder / "runs/years", domains=["years"], only=["precision"])
     return folder
 

@@ -10,8 +10,8 @@ from sklearn.linear_model import Ridge
 
 import planted
 import weber_mi as wm
-from weber_mi.analyses.decoding import carried_over, knowledge, read_out
 from weber_mi.core.task_states import TaskStates
+from weber_mi.experiments.causes.decoding import carried_over, knowledge, read_out
 from weber_mi.stats.decoding import held_out_predictions
 
 

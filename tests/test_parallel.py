@@ -9,7 +9,7 @@ import pytest
 import weber_mi as wm
 from weber_mi.core import parallel
 from weber_mi.experiments.paper import precision, steering
-from weber_mi.runs.analysis import analyse
+from weber_mi.report.outputs import analyse
 from weber_mi.runs.pipeline import measure
 from weber_mi.runs.settings import Settings
 

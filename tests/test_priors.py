@@ -12,9 +12,10 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import weber_mi as wm
-from weber_mi.analyses import planted
-from weber_mi.hooks.asking import Asker
-from weber_mi.hooks.encoding import Encoder
+from weber_mi.experiments.scale import planted
+from weber_mi.experiments.sweep import Sweep
+from weber_mi.hooks.text.asking import Asker
+from weber_mi.hooks.text.encoding import Encoder
 from weber_mi.priors import report as priors_report
 from weber_mi.priors import training
 from weber_mi.priors.fits import PREDICTIONS, CodeFit
@@ -23,7 +24,6 @@ from weber_mi.priors.study import Study, is_done
 from weber_mi.priors.summary import cautions, over_seeds, predictions, summary
 from weber_mi.priors.sweep import sweep_priors
 from weber_mi.priors.tally import tally_code, win_shares
-from weber_mi.runs.sweep import Sweep
 
 ITEMS = pd.DataFrame({"text": PROBED.astype(str), "value": 1.0 * PROBED, "unit": "", "n_tokens": 1})
 ONE = {"priors": ["power-1"], "tasks": ["compare"], "tokens": ["number"], "seeds": 1, "steps": 600}
@@ -196,7 +196,7 @@ def test_the_command_resumes_and_writes_a_row_for_each_layer(study, command, mon
     shutil.rmtree(out / "runs" / config.at(0))
     assert not is_done(config, out)
     # The sweep has drawn them once.
-    monkeypatch.setattr(priors_report.figures, "figures", lambda tables: ())
+    monkeypatch.setattr(priors_report.figures, "SECTIONS", ())
     options = "--prior power-1 --task compare --tokens number --seeds 1 --steps 600"
     status, printed = command("priors", "--out", out, *options.split())
     assert status == 0 and "cannot tell" in printed and "three seeds" in printed

@@ -18,7 +18,7 @@ import weber_mi as wm
 from conftest import ROOT, without_torch
 from weber_mi.cli.main import main
 from weber_mi.experiments.catalogue import EXPERIMENTS
-from weber_mi.hooks.passes import Passes
+from weber_mi.hooks.engine.passes import Passes
 from weber_mi.runs import analysis, cache, journal
 from weber_mi.runs.folder import locked
 from weber_mi.runs.pipeline import measure
@@ -36,7 +36,7 @@ def hurried():
     """Every batch is journalled, and no figure is drawn."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(journal, "SECONDS_BETWEEN_WRITES", 0)
-        patch.setattr("weber_mi.runs.report.sections", lambda *given: ([], {}))
+        patch.setattr("weber_mi.report.run.sections", lambda *given: ([], {}))
         yield
 
 

@@ -12,7 +12,7 @@ import planted
 import tiny
 import weber_mi as wm
 from conftest import ROOT
-from weber_mi.hooks import loading
+from weber_mi.hooks.loading import load as loading
 from weber_mi.runs import cache
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -102,7 +102,7 @@ def test_a_random_model_gets_no_weber_fraction(full_run):
 def test_a_random_model_gets_no_yes(full_run):
     run = wm.open_run(full_run)
     table = run.table("verdicts")
-    assert len(table) == 32 and set(table.answer) == {"no", "cannot_tell"}
+    assert len(table) == 44 and set(table.answer) == {"no", "cannot_tell"}
     assert table.query("question == 'learned'").effect_low.notna().all()
     assert set(table.query("question == 'causal'").answer) == {"cannot_tell"}
     twins = [run[name].cosine[1, 0] for name in run.names("distances/numerical/twins")]

@@ -2,11 +2,14 @@ import re
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import weber_mi as wm
+from weber_mi.experiments.scale.accounts import described
 from weber_mi.stimuli import controls
 from weber_mi.stimuli.comparisons import steering_prompts
+from weber_mi.stimuli.cues import spelling
 from weber_mi.stimuli.domain import PAPER_DOMAINS, get_domain
 from weber_mi.stimuli.wording import spell
 
@@ -178,3 +181,11 @@ def test_unknown_names_get_a_suggestion():
         wm.probes("numeric")
     with pytest.raises(wm.InputError, match="Did you mean 'cross_format'"):
         wm.comparisons("spatial", task="cross-format")
+
+
+@pytest.mark.parametrize(
+    ("text", "numeral"), [("2,5 km", 2.5), ("1,200 m", 1200), ("1 200,5 g", 1200.5), ("$3.50", 3.5)]
+)
+def test_the_accounts_and_the_cues_read_the_same_numeral(text, numeral):
+    items = pd.DataFrame({"text": [text], "value": [1.0], "unit": [""]})
+    assert described(items).numeral.item() == spelling(text, 1).numeral == numeral

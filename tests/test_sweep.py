@@ -8,13 +8,13 @@ import submitit
 
 import tiny
 import weber_mi as wm
-from weber_mi.experiments import trends
 from weber_mi.experiments.catalogue import EXPERIMENTS
-from weber_mi.experiments.paper import listed_probes
-from weber_mi.runs.compare import compare
+from weber_mi.experiments.shared import listed_probes
+from weber_mi.experiments.sweep import _is_done, _submitted, read_sweep
+from weber_mi.report import trends
+from weber_mi.report.compare import compare
 from weber_mi.runs.pipeline import measure
 from weber_mi.runs.settings import Settings
-from weber_mi.runs.sweep import _is_done, _submitted, read_sweep
 
 
 def test_a_failure_stops_no_other_run_and_only_it_is_repeated(command, undrawn, tmp_path):

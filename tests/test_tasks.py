@@ -7,7 +7,10 @@ import torch
 from scipy.special import log_expit
 
 import weber_mi as wm
-from weber_mi.experiments import ability, check, choices, pilot
+from weber_mi.experiments import check
+from weber_mi.experiments.choices import ability
+from weber_mi.experiments.choices import experiment as choices
+from weber_mi.experiments.shared import pilot
 from weber_mi.hooks.model import LanguageModel
 from weber_mi.stimuli.cues import first_difference, solving_cues
 

@@ -17,10 +17,11 @@ from sklearn.pipeline import make_pipeline
 import planted
 import weber_mi as wm
 from conftest import ROOT
-from weber_mi.analyses.accounts import ACCOUNTS
-from weber_mi.analyses.comparison import Comparison
-from weber_mi.analyses.crossing import crosses_units
-from weber_mi.analyses.planted import (
+from weber_mi.experiments.scale.accounts import ACCOUNTS
+from weber_mi.experiments.scale.crossing import crosses_units
+from weber_mi.experiments.scale.figures import draw_number_line
+from weber_mi.experiments.scale.fits import FittedCode
+from weber_mi.experiments.scale.planted import (
     CODES,
     as_distances,
     noisy_states,
@@ -30,8 +31,7 @@ from weber_mi.analyses.planted import (
     standardised,
     straight,
 )
-from weber_mi.analyses.robustness import robustness
-from weber_mi.figures.code import draw_number_line
+from weber_mi.experiments.scale.robustness import robustness
 from weber_mi.figures.style import Figure
 from weber_mi.stats import held_out, intervals, jackknife
 from weber_mi.stats.linked import PartialRegression
@@ -121,7 +121,7 @@ def test_a_scale_is_judged_within_units_and_crossing_them_depends_on_their_sizes
     ],
 )
 def test_a_code_fails_to_cross_units_only_if_their_sizes_count_for_nothing(truth, answer, said):
-    found = crosses_units(Comparison(drawn(truth)))
+    found = crosses_units(FittedCode(drawn(truth)))
     assert found.answer == answer and said in found.evidence
 
 
@@ -170,7 +170,7 @@ def test_one_step_cannot_make_precision_fall():
 
 def test_each_analysis_of_a_planted_root_finds_it():
     acts = planted.activations(np.sqrt, wm.probes("numerical", dense=True, quick=True), 0.05)
-    table = robustness(Comparison(acts)).set_index("choice")
+    table = robustness(FittedCode(acts)).set_index("choice")
     assert set(table.index) == {
         *("verdicts", "metric", "centring", "layers", "carrier", "controls", "range")
     }
@@ -183,7 +183,7 @@ def test_each_analysis_of_a_planted_root_finds_it():
 def test_the_number_line_draws_a_misplaced_item_where_it_lies():
     moved = ITEMS.value.iloc[10]
     code = straight(lambda values: np.log(np.where(values == moved, 500, values)))
-    line = Comparison(plant(code, ITEMS, np.random.default_rng(0))).lines().set_index("value")
+    line = FittedCode(plant(code, ITEMS, np.random.default_rng(0))).lines().set_index("value")
     line = line.query("distance == 'euclidean'")
     assert line.smooth[moved] < 0.5
     assert line.place[moved] == pytest.approx(np.interp(500, line.index, line.smooth), abs=0.08)

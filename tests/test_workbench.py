@@ -15,7 +15,7 @@ from transformer_lens import patching
 import weber_mi as wm
 from conftest import ROOT
 from weber_mi.experiments import selftest
-from weber_mi.hooks.executor import Executor
+from weber_mi.hooks.engine.executor import Executor
 
 
 @pytest.fixture(scope="module")

@@ -11,11 +11,11 @@ from transformers import AutoModelForCausalLM
 import tiny
 import weber_mi as wm
 from weber_mi.core import notes
-from weber_mi.experiments.paper import listed_probes
-from weber_mi.hooks import devices
-from weber_mi.hooks.quantisation import weight_bytes
+from weber_mi.experiments.shared import listed_probes
+from weber_mi.hooks.engine import devices
+from weber_mi.hooks.loading.quantisation import weight_bytes
+from weber_mi.report.run import warnings
 from weber_mi.runs.pipeline import measure
-from weber_mi.runs.report import warnings
 from weber_mi.runs.settings import Settings
 
 PROBES = [wm.Experiment(name="probes", measure=listed_probes.measure)]

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import tiny
 import weber_mi as wm
 from weber_mi.core.layers import site
-from weber_mi.hooks.batch import Batch
-from weber_mi.hooks.executor import Intervention
-from weber_mi.hooks.packing import NO_EDIT, Job, pack
+from weber_mi.hooks.engine.batch import Batch
+from weber_mi.hooks.engine.executor import Intervention
+from weber_mi.hooks.engine.packing import NO_EDIT, Job, pack
 
 TREE_ARCHITECTURES = ("gpt2", "llama", "mistral", "qwen2")
 sequences = st.lists(st.lists(st.integers(4, 6), min_size=1, max_size=9).map(tuple), min_size=1)
@@ -219,7 +219,7 @@ def test_a_sliding_window_holds_in_each_prompt_of_a_row(kind, window, length):
     """GPT-Neo counts its window in a row's columns, whatever the mask says."""
     network = tiny.network(kind, **window)
     executor = wm.wrap(network, tiny.tokenizer()).executor
-    assert executor.shortcuts.allowed(length).tree == (length <= 32)
+    assert executor.speedups.allowed(length).tree == (length <= 32)
     tails = np.random.default_rng(0).integers(20, 60, (6, length - 4)).tolist()
     jobs = [Job((0, 7, 8, 9, *tail)) for tail in tails]
     expected = [tiny.hidden_states(network, job.tokens)[2, -1] for job in jobs]

@@ -93,11 +93,11 @@ def test_a_head_is_patched_as_by_hand_and_a_false_hook_point_is_refused(family):
     assert with_heads == ({1, 3} if name == "Qwen3.5" else {0, 1, 2, 3})
 
 
-def test_fp16_keeps_the_shortcuts_and_stays_close(family):
+def test_fp16_keeps_the_speedups_and_stays_close(family):
     name, lm, _, folder = family
     half, prompts = wm.load(folder, device="cpu", dtype="float16"), ["It was 5 km", "It was 57 km"]
     np.testing.assert_allclose(*(m.score(prompts, ["A", "B"]) for m in (half, lm)), atol=0.05)
     for each in (half, lm):
         # Linear attention carries its state along a row, and fused attention has no sinks.
-        assert each.executor.shortcuts.passed.tree == (name != "Qwen3.5")
-        assert each.executor.shortcuts.passed.fused == (name != "gpt-oss")
+        assert each.executor.speedups.passed.tree == (name != "Qwen3.5")
+        assert each.executor.speedups.passed.fused == (name != "gpt-oss")

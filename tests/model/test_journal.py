@@ -34,7 +34,7 @@ def axis(lm):
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr("weber_mi.hooks.devices._CPU_BATCH_TOKENS", 60)
+    monkeypatch.setattr("weber_mi.hooks.engine.devices._CPU_BATCH_TOKENS", 60)
 
 
 def counted(lm, measure, store, stop_at=None):
@@ -57,7 +57,7 @@ def test_a_measurement_resumes_and_ends_the_same(lm, axis, name):
     def measure():
         return MEASUREMENTS[name](lm, axis)
 
-    measure()  # Its first use of a hook point or a shortcut also takes a trial.
+    measure()  # Its first use of a hook point or a speedup also takes a trial.
     (expected, whole), store = counted(lm, measure, None), {}
     assert counted(lm, measure, store, stop_at=whole)[0] is None
     resumed, passes = counted(lm, measure, store)
@@ -75,7 +75,7 @@ def test_other_batches_options_or_calls_are_a_miss(lm, axis, monkeypatch):
     with keeping(store):
         weak, strong = (lm.steer(TASK, axis, doses=[d], controls=0).table.logit for d in (1, 9))
     assert (weak != strong).all()
-    monkeypatch.setattr("weber_mi.hooks.devices._CPU_BATCH_TOKENS", 700)
+    monkeypatch.setattr("weber_mi.hooks.engine.devices._CPU_BATCH_TOKENS", 700)
     with keeping(store):
         rebatched = lm.score(prompts, [["A"]])
     assert (rebatched == lm.score(prompts, [["A"]])).all()

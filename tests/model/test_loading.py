@@ -13,9 +13,9 @@ from tokenizers import normalizers
 
 import tiny
 import weber_mi as wm
-from weber_mi.hooks import loading
-from weber_mi.hooks.encoding import Encoder
-from weber_mi.hooks.sources import resolve
+from weber_mi.hooks.loading import load as loading
+from weber_mi.hooks.loading.sources import resolve
+from weber_mi.hooks.text.encoding import Encoder
 
 TOKEN = "hf_" + "aB3" * 12
 CODE = """
@@ -123,7 +123,7 @@ def test_no_secret_reaches_a_message_or_a_traceback(tiny_folder, monkeypatch, wh
     def fail(*args, **options):
         raise error
 
-    monkeypatch.setattr(f"weber_mi.hooks.{where}", fail)
+    monkeypatch.setattr(f"weber_mi.hooks.loading.{where}", fail)
     with pytest.raises(wm.InputError) as caught:
         wm.load("gpt2" if "hub" in where else tiny_folder)
     assert "aB3aB3" not in "".join(traceback.format_exception(caught.value))

@@ -9,7 +9,7 @@ import tiny
 import weber_mi as wm
 from test_wrappers import KINDS, plain, wrapped
 from weber_mi.core.nodes import Node
-from weber_mi.hooks.steering import random_bases
+from weber_mi.hooks.edits.steering import random_bases
 
 pytestmark = pytest.mark.filterwarnings("ignore:Clean and corrupt")
 TASK = wm.comparisons("numerical", "contextual").sample(1)

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 import tiny
 import weber_mi as wm
-from weber_mi.hooks.scoring import Question
+from weber_mi.hooks.text.scoring import Query
 
 GPT2, SMOLLM2 = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "Which is larger: A) 12 or B) 30? Answer with only A or B."
@@ -76,7 +76,7 @@ def test_a_chat_turn_has_one_bos_also_through_a_ready_made_bridge(smollm2):
     for lm in (smollm2, handed):
         prompt = lm.encoder.encode(QUESTION, chat=True)
         assert list(prompt.ids) == expected
-        (a,), (b,) = Question.encode(lm.encoder, prompt, [["A"], ["B"]]).options.spelt
+        (a,), (b,) = Query.encode(lm.encoder, prompt, [["A"], ["B"]]).options.spelt
         assert a != b and lm.encoder.bos not in (*a, *b)
 
 

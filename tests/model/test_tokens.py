@@ -7,8 +7,8 @@ import pytest
 
 import tiny
 import weber_mi as wm
-from weber_mi.hooks.encoding import Encoder
-from weber_mi.hooks.scoring import Question
+from weber_mi.hooks.text.encoding import Encoder
+from weber_mi.hooks.text.scoring import Query
 from weber_mi.stimuli.domain import PAPER_DOMAINS
 
 BOS = {"llama": "<|begin_of_text|>", "mistral": "<s>", "qwen2": "<|endoftext|>"}
@@ -77,7 +77,7 @@ def test_options_decode_to_their_text_and_never_tie(maker, domain, task):
     sample = wm.comparisons(domain, task).sample(4)
     for row in sample.table.itertuples():
         prompt = lm.encoder.encode(row.prompt, chat=not sample.continuation)
-        question = Question.encode(lm.encoder, prompt, (row.option_a, row.option_b))
+        question = Query.encode(lm.encoder, prompt, (row.option_a, row.option_b))
         for texts, spellings in zip(
             (row.option_a, row.option_b), question.options.spelt, strict=True
         ):

@@ -10,10 +10,10 @@ import torch
 import tiny
 import weber_mi as wm
 from weber_mi.core.errors import NotApplicable
-from weber_mi.hooks.devices import choose_dtype
+from weber_mi.hooks.engine.devices import choose_dtype
 from weber_mi.hooks.kinds import TWO_WAY
-from weber_mi.hooks.loading import load_encoder
-from weber_mi.hooks.sources import resolve
+from weber_mi.hooks.loading.load import load_encoder
+from weber_mi.hooks.loading.sources import resolve
 from weber_mi.stimuli.probes import cross
 
 TASK = wm.comparisons("numerical").sample(1)

@@ -13,8 +13,8 @@ from transformers import AutoModelForCausalLM
 import tiny
 import weber_mi as wm
 from weber_mi.core.layers import site
-from weber_mi.hooks.quantisation import loading_options
-from weber_mi.hooks.steering import random_bases
+from weber_mi.hooks.edits.steering import random_bases
+from weber_mi.hooks.loading.quantisation import loading_options
 
 KINDS = ["llama", "gpt2", "mistral", "qwen2", "gpt_neox", "bridge"]
 if version("transformer-lens").startswith("3."):

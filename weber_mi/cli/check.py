@@ -61,7 +61,7 @@ def _design(items: "pd.DataFrame", simulations: int, seed: int) -> None:
         _items(items[in_words].iloc[:: in_words.sum() // 4])
     if not simulations:
         return
-    from weber_mi.analyses.design import confounds, design_power
+    from weber_mi.experiments.scale.design import confounds, design_power
 
     terminal.say("Spearman's rho between the accounts. Near 1, these items can't tell them apart.")
     terminal.table(confounds(items[~in_words]).round(2).rename_axis("account").reset_index())

@@ -48,7 +48,7 @@ def priors(
         train_all(configs, out, workers)
     with terminal.step("statistics, figures and report"):
         tables, warnings = conclude(configs, out, folder, workers)
-    shown = digest(tables).dropna(subset="power")
+    shown = digest(tables["predictions"]).dropna(subset="power")
     shown = shown.assign(model=shown["task"] + ", " + shown["tokens"])
     terminal.table(shown[["model", "measure", "at", "power", "verdict"]])
     terminal.say(

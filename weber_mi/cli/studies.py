@@ -19,7 +19,7 @@ def compare(
 ) -> None:
     """Set runs side by side: programme-level verdicts, and the paper's figures and tables."""
     from weber_mi.experiments.catalogue import EXPERIMENTS
-    from weber_mi.runs import compare
+    from weber_mi.report import compare
 
     with terminal.step("comparing"):
         tables, cautions = compare.compare(runs, exploratory or [], EXPERIMENTS, out)
@@ -35,9 +35,9 @@ def sweep(
     """Run a grid of models here or on Slurm, and compare them. Running it again resumes."""
     import pandas as pd
 
+    from weber_mi.experiments import sweep
     from weber_mi.experiments.catalogue import EXPERIMENTS
     from weber_mi.priors.sweep import sweep_priors
-    from weber_mi.runs import sweep
 
     out = out or Path("runs") / file.stem
     grid = sweep.read_sweep(file)

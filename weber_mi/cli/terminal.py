@@ -83,12 +83,13 @@ def step(name: str) -> Iterator[None]:
 
 def analyse_and_summarise(run: "Run") -> None:
     from weber_mi.experiments.catalogue import EXPERIMENTS
-    from weber_mi.runs.analysis import analyse
-    from weber_mi.runs.report import design_warnings, opening, warnings
+    from weber_mi.report.first_screen import first_screen
+    from weber_mi.report.outputs import analyse
+    from weber_mi.report.run import design_warnings, warnings
 
     with step("statistics, figures and report"):
         tables = analyse(run, EXPERIMENTS)
-    first = opening(EXPERIMENTS, tables)
+    first = first_screen(EXPERIMENTS, tables)
     heading(run.manifest.model.label)
     say(*design_warnings(run), *first.summary)
     if len(first.grid):

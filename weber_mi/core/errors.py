@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from types import UnionType
 
 
 class WeberError(Exception):
@@ -43,9 +42,3 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     near = get_close_matches(name, known, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(known)}.")
-
-
-def require(given: object, kinds: type | UnionType, remedy: str) -> None:
-    """Raise an `InputError` for an argument of the wrong type. `remedy` says what to pass."""
-    if not isinstance(given, kinds):
-        raise InputError(f"A {type(given).__name__} can't be used here. Pass {remedy}.")

@@ -2,3 +2,5 @@
 
 MOST_RESAMPLES = 1_000_000
 """The most permutations or bootstrap resamples. An analysis takes time in proportion to them."""
+PERMUTATIONS = RESAMPLES = 10_000
+"""The default numbers of them, which are the paper's."""

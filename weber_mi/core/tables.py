@@ -60,3 +60,14 @@ def by_model(runs: Mapping[str, Tables]) -> dict[str, pd.DataFrame]:
 def task_name(domain: str, task: str) -> str:
     """A task as a heading names it, such as "numerical cross-format"."""
     return domain if domain == task else f"{domain} {task.replace('_', '-')}"
+
+
+def with_index_kept(table: pd.DataFrame | pd.Series) -> pd.DataFrame:
+    """A table whose row labels, such as a `groupby` gives, have become its first columns."""
+    table = table.to_frame() if isinstance(table, pd.Series) else table
+    index = table.index
+    mere_row_numbers = index.names == [None] and pd.api.types.is_integer_dtype(index)
+    if mere_row_numbers or table.empty:
+        return table
+    repeated = [name for name in index.names if name in table]
+    return table.drop(columns=repeated).reset_index()

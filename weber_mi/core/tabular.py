@@ -7,6 +7,9 @@ import pandas as pd
 
 from weber_mi.core.arguments import explaining
 
+CONDITION = ["domain", "task", "layer", "direction"]
+"""The columns that tell one code's rows from another's, in `Steering` and in `Shifts`."""
+
 
 @dataclass(frozen=True, eq=False)
 class Tabular:

@@ -30,11 +30,11 @@ def tasks(domain: Domain, seed: int) -> pd.DataFrame:
 def with_tokens(design: Probes, model: str, trust_remote_code: bool) -> pd.DataFrame:
     """Each item's number of tokens, and the one that is read. Only the tokenizer is loaded."""
     # Imported only now, since they take seconds.
-    from weber_mi.hooks.encoding import read_probes
-    from weber_mi.hooks.sources import resolve
+    from weber_mi.hooks.loading.sources import resolve
+    from weber_mi.hooks.text.encoding import read_probes
 
     source = resolve(model)
-    from weber_mi.hooks.loading import load_encoder
+    from weber_mi.hooks.loading.load import load_encoder
 
     by_item = read_probes(load_encoder(source, trust_remote_code), design.table)[1].groupby("item")
     read = by_item["token"].unique().map(lambda tokens: " or ".join(map(repr, tokens)))

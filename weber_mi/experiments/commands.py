@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from weber_mi.experiments.catalogue import EXPERIMENTS
-from weber_mi.runs import analysis
+from weber_mi.report import outputs
 from weber_mi.runs.experiment import Experiment
 from weber_mi.runs.folder import Run, open_run
 from weber_mi.runs.pipeline import measure
@@ -43,7 +43,7 @@ def run(
     stages = only.split(",") if isinstance(only, str) else only
     settings = Settings.of(model=os.fspath(model), stages=stages, **options)
     measured = measure(settings, every, Path(out) if out else None)
-    analysis.analyse(measured, every)
+    outputs.analyse(measured, every)
     return measured
 
 
@@ -61,5 +61,5 @@ def analyse(folder: str | Path, *, experiments: Sequence[Experiment] = ()) -> Ru
         >>> run = wm.analyse("runs/years")
     """
     saved = open_run(folder)
-    analysis.analyse(saved, (*EXPERIMENTS, *experiments))
+    outputs.analyse(saved, (*EXPERIMENTS, *experiments))
     return saved

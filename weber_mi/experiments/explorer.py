@@ -1,7 +1,7 @@
 """The report's explorer: distances, the number line and steering, layer by layer."""
 
-from weber_mi.experiments import code
 from weber_mi.experiments.paper import steering
+from weber_mi.experiments.scale import experiment as code
 from weber_mi.figures.explorer import explorer_html
 from weber_mi.runs.experiment import Experiment, Section
 

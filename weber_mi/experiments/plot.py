@@ -1,23 +1,29 @@
 """`wm.plot`: the figure that the report would draw of a result."""
 
+from collections.abc import Callable
+from functools import partial
+
 from weber_mi.core.errors import InputError
+from weber_mi.core.tables import Tables
 from weber_mi.core.tabular import Result
-from weber_mi.experiments import causal, choices, heads, used, verdicts
+from weber_mi.experiments.causes import causal, heads, used
+from weber_mi.experiments.choices import experiment as choices
+from weber_mi.experiments.judging import QUESTIONS
 from weber_mi.experiments.paper import behaviour, geometry, precision, steering
-from weber_mi.figures import tuning_curves
-from weber_mi.figures.code import rivals_figure
+from weber_mi.experiments.scale.figures import rivals_figure, tuning_figure
 from weber_mi.figures.style import Figure
+from weber_mi.report import verdicts
 
 # By the name of a result's first table.
-_FIGURES = {
-    "verdicts": verdicts.verdicts_figure,
+_FIGURES: dict[str, Callable[[Tables], Figure]] = {
+    "verdicts": partial(verdicts.verdicts_figure, QUESTIONS),
     "accounts": rivals_figure,
     "used_accounts": used.used_figure,
     "shifts": causal.shifts_figure,
     "heads": heads.patching_figure,
     "patching": heads.patching_figure,
     "psychophysics": choices.curves_figure,
-    "tuned_units": tuning_curves.figure,
+    "tuned_units": tuning_figure,
     "geometry": geometry.figure,
     "behaviour": behaviour.figure,
     "precision": precision.figure,

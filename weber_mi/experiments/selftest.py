@@ -10,14 +10,14 @@ import torch
 from scipy.stats import spearmanr
 from transformers import AutoModelForCausalLM
 
-from weber_mi.analyses.code_questions import FEWEST_TWINS
-from weber_mi.analyses.paper.behaviour import behaviour
-from weber_mi.analyses.paper.geometry import geometry
-from weber_mi.analyses.verdicts import verdicts
 from weber_mi.core.progress import Step
-from weber_mi.hooks.loading import load
+from weber_mi.experiments.judging import verdicts
+from weber_mi.experiments.paper.statistics.behaviour import behaviour
+from weber_mi.experiments.paper.statistics.geometry import geometry
+from weber_mi.experiments.scale.questions import FEWEST_TWINS
+from weber_mi.hooks.loading.load import load
+from weber_mi.hooks.loading.sources import ALIASES
 from weber_mi.hooks.model import LanguageModel
-from weber_mi.hooks.sources import ALIASES
 from weber_mi.stimuli.comparisons import Comparisons, comparisons
 from weber_mi.stimuli.probes import probes
 

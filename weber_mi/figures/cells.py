@@ -1,12 +1,16 @@
 """Values as a reader wants them in a table, in the report and in the terminal alike."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.tables import task_name
+from weber_mi.core.questions import answered
+from weber_mi.core.tables import Tables, task_name
+
+MOST_NAMED = 4
+_NOUNS = {"numerical": "numbers", "temporal": "durations", "spatial": "distances"}
 
 
 def cell(value: Any) -> str:
@@ -57,3 +61,22 @@ def with_task_names(table: pd.DataFrame) -> pd.DataFrame:
 
 def out_of(counts: pd.DataFrame, part: str = "passing", whole: str = "layers") -> pd.Series:
     return counts[part].astype(str) + "/" + counts[whole].astype(str)
+
+
+def listed(names: Iterable[str]) -> str:
+    """Names as a sentence lists them: "a, b and c"."""
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def domains_in_words(domains: Iterable[str]) -> str:
+    """What some domains measure, such as "numbers and durations", or how many they are."""
+    names = [_NOUNS.get(name, name) for name in domains]
+    return f"{len(names)} of those tested" if len(names) > MOST_NAMED else listed(names)
+
+
+def sentences(tables: Tables, question: str, **templates: str) -> Iterator[str]:
+    """For each answer that a question got, its template with those domains in place of the {}."""
+    for answer, template in templates.items():
+        if len(found := answered(tables, question, answer)):
+            yield template.format(domains_in_words(found["domain"]))

@@ -10,6 +10,8 @@ from functools import lru_cache
 from babel import Locale
 from babel.numbers import parse_decimal
 
+NUMERAL = r"\d+(?:[.,]\d+|[ '\xa0\u202f]\d{3}(?!\d))*"
+"""A number within a text, with any decimal mark and separators: 12, 2,5 or 1 200.75."""
 _LOCALES = {".": (Locale("en"), Locale("en", "IN")), ",": (Locale("de"),)}
 _MINUS = dict.fromkeys(map(ord, "\N{MINUS SIGN}\N{EN DASH}"), "-")
 _GAP = re.compile(r"(?<=\d)[ '\u2019](?=(\d\d[ '\u2019])*\d{3}(?!\d))")
@@ -44,6 +46,16 @@ def parse(text: str, mark: str) -> float | None:
 def readings(text: str) -> dict[str, float]:
     """The number under each decimal mark with which the text makes sense."""
     return {mark: number for mark in _LOCALES if (number := parse(text, mark)) is not None}
+
+
+def numerals_in(text: str) -> list[str]:
+    """Each number in a text, with a decimal point and no separators. "1,200" is read as English."""
+    found = []
+    for numeral in re.findall(NUMERAL, text):
+        marks = readings(numeral) or {".": 0}
+        digits = re.sub(r"[^\d.]" if "." in marks else r"[^\d,]", "", numeral).replace(",", ".")
+        found.append(".".join(digits.split(".")[:2]))
+    return found
 
 
 def symbol(text: str) -> str:

@@ -12,23 +12,25 @@ from jaxtyping import Float
 from weber_mi.core.activations import Activations
 from weber_mi.core.arguments import explaining
 from weber_mi.core.codes import CONTROLS, DOSES, Code, Direction
-from weber_mi.core.errors import InputError, require, unknown
+from weber_mi.core.errors import InputError, unknown
 from weber_mi.core.notes import WeberWarning
 from weber_mi.core.tabular import Interchanges, Patching, Shifts, Steering, Trials
 from weber_mi.core.task_states import TaskStates
-from weber_mi.hooks import generating, scoring, steering
-from weber_mi.hooks.asking import Asker
-from weber_mi.hooks.capturing import capture_probes, capture_task
-from weber_mi.hooks.circuits import PatchingTask, Targets
-from weber_mi.hooks.editing import Located
-from weber_mi.hooks.encoding import Encoder
-from weber_mi.hooks.executor import Executor
-from weber_mi.hooks.half_precision import Hook
-from weber_mi.hooks.inspection import Inspection, inspect
-from weber_mi.hooks.interchange import interchange
+from weber_mi.files.numbers import NUMERAL
+from weber_mi.hooks.edits import steering
+from weber_mi.hooks.edits.circuits import PatchingTask, Targets
+from weber_mi.hooks.edits.editing import Located
+from weber_mi.hooks.edits.interchange import interchange
+from weber_mi.hooks.engine.executor import Executor
+from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.kinds import require_answers, require_decoder
-from weber_mi.hooks.places import Place
-from weber_mi.hooks.scoring import Question
+from weber_mi.hooks.text import generating, scoring
+from weber_mi.hooks.text.asking import Asker
+from weber_mi.hooks.text.capturing import capture_probes, capture_task
+from weber_mi.hooks.text.encoding import Encoder
+from weber_mi.hooks.text.inspection import Inspection, inspect
+from weber_mi.hooks.text.places import Place
+from weber_mi.hooks.text.scoring import Query
 from weber_mi.stats.patching import weak_heads_warning
 from weber_mi.stimuli.comparisons import Comparisons, later_columns
 from weber_mi.stimuli.domain import PAPER_SEED, Domain
@@ -127,7 +129,6 @@ class LanguageModel:
             >>> lm.capture(task, at="b.last", layers=[0, 1]).states.shape[:2]
             (2, 8)
         """
-        require(probes, Probes | Comparisons, 'probes, such as wm.probes("numerical"), or a task')
         if isinstance(probes, Comparisons):
             return capture_task(
                 self.executor,
@@ -174,7 +175,7 @@ class LanguageModel:
         spellings = [_spellings(option) for option in options]
         texts = [prompts] if isinstance(prompts, str) else list(prompts)
         encoded = self.encoder.encode_all(texts, chat=chat)
-        questions = Question.encode_all(self.encoder, encoded, [spellings] * len(texts))
+        questions = Query.encode_all(self.encoder, encoded, [spellings] * len(texts))
         return scoring.score(self.executor, questions, hooks).logp.reshape(-1, len(options))
 
     def choose(
@@ -297,7 +298,6 @@ class LanguageModel:
             >>> task = wm.comparisons("numerical", "rose_fell").sample(4)
             >>> shifts = lm.shift(task, axis, "times 2", controls=2, at="a")
         """
-        require(doses, Sequence, 'a dose in words, such as "times 2" or "-20"')
         asker, doses = Asker(self.encoder, task, chat), [doses] if isinstance(doses, str) else doses
         self._require_own(code, Code)
         random = self._controls(len(code.basis), controls, seed)
@@ -599,7 +599,7 @@ class LanguageModel:
         names = set(probed.items["unit"]) - {""}
         suffix = "|".join(rf" {re.escape(name)}s?\b" for name in sorted(names))
         found = re.search(
-            rf"(?<!\w){re.escape(read)}(?!\w)" if read else rf"\d+(?:[.,]\d+)*(?:{suffix})?", text
+            rf"(?<!\w){re.escape(read)}(?!\w)" if read else f"{NUMERAL}(?:{suffix})?", text
         )
         if read and not found:
             raise InputError(f"{read!r} is not in the text. Give `read` a part of it.")

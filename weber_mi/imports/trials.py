@@ -8,9 +8,9 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from weber_mi.analyses.trials import clusters
 from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Trials
+from weber_mi.experiments.shared.trials import clusters
 from weber_mi.files.columns import Table
 from weber_mi.files.options import TableOptions
 from weber_mi.files.tables import frame_table, read_table

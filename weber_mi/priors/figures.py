@@ -1,6 +1,6 @@
 """The figures and report sections of `weber-mi priors`."""
 
-from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,96 +12,115 @@ from scipy.stats import gmean
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables
 from weber_mi.figures import style
-from weber_mi.figures.page import Block
 from weber_mi.priors.fits import PREDICTIONS
 from weber_mi.priors.summary import LEARNED, means
+from weber_mi.runs.experiment import Section
 
 _TASKS = {name: style.series(i) for i, name in enumerate(("compare", "nearby", "identity"))}
 _DASHES = dict(zip(PREDICTIONS, ("-", "--", ":"), strict=True))
 _TOKENS = {"number": "a token per number", "digit": "a token per digit"}
 
 
-def figures(tables: Tables) -> Iterator[tuple[str, style.Figure]]:
-    """Each figure that the study's tables allow, with its name."""
-    models = tables["priors"].query("headline")
-    if len(laws := tables["summary"].query("headline").dropna(subset="alpha")):
-        yield "exponent", _exponent(laws.sort_values("alpha"), models)
-    if "number_lines" in tables:
-        yield "number_lines", _number_lines(tables["number_lines"], models["seed"].nunique())
-    if "thresholds" in tables and tables["thresholds"]["threshold"].notna().any():
-        yield "thresholds", _thresholds(tables["thresholds"])
-    yield "formation", _formation(tables["formation"])
+def _exponent_figure(tables: Tables) -> style.Figure | None:
+    laws = tables["summary"].query("headline").dropna(subset="alpha").sort_values("alpha")
+    return _exponent(laws, tables["priors"].query("headline")) if len(laws) else None
 
 
-def digest(tables: Tables, *, headline: bool = True) -> pd.DataFrame:
+def _formation_figure(tables: Tables) -> style.Figure:
+    return _formation(tables["formation"])
+
+
+def _lines_figure(tables: Tables) -> style.Figure:
+    return _number_lines(tables["number_lines"], tables["priors"]["seed"].nunique())
+
+
+def _thresholds_figure(tables: Tables) -> style.Figure | None:
+    table = tables["thresholds"]
+    return _thresholds(table) if table["threshold"].notna().any() else None
+
+
+def digest(predictions: pd.DataFrame, *, headline: bool = True) -> pd.DataFrame:
     """The predictions' test as it is printed: at the layers that count, or at the others."""
-    table = tables["predictions"][tables["predictions"]["headline"] == headline]
+    table = predictions[predictions["headline"] == headline]
     columns = ["task", "tokens", "measure", "at", "power", "basis", "verdict"]
     return table.assign(power=_with_interval(table, "power"))[columns]
 
 
-def sections(tables: Tables, files: Mapping[str, bytes]) -> list[Block]:
-    """The report's sections, without those whose figure was not drawn."""
-    cells = tables["summary"].query("headline")
+def _conditions(summary: pd.DataFrame) -> pd.DataFrame:
+    cells = summary.query("headline")
     cells = cells.sort_values(["task", "tokens"], ascending=[True, False], kind="stable")
     shares = {
         c: cells[c].astype(str) + "/" + cells["seeds"].astype(str) for c in ("learned", "ordered")
     }
     values = {c: _with_interval(cells, c) for c in ("skill", "order", "exponent", "power")}
-    found = [
-        Block(
-            "The predictions",
-            "Each says that the code's slope goes as the density to a power: 1 for efficient "
-            "coding, 0.5 for the square root and 0 for no dependence. That power is estimated from "
-            "how the exponent falls with alpha, from the whole number line, from the thresholds, "
-            "and from how the choices' exponent k rises with alpha. The tally counts each number's "
-            "wins, with no training: it is what the comparison task gives for nothing. "
-            "The identity task needs no magnitude, so any order in it comes from "
-            "frequency. The code is read at the first layer that can hold the whole number.",
-            table=digest(tables),
-        ),
-        Block(
-            "The exponent",
-            "The Box-Cox exponent, through a free link and beyond spelling: 1 is linear and 0 is "
-            "the log. Pale marks are single models, and a mean is drawn where every seed has an "
-            "ordered code. The search ends at -1 and 2: a mean that takes in a fit at either end "
-            "is hollow, and has no interval.",
-            "exponent",
-        ),
-        Block(
-            "The number line",
-            "The rising line that best explains the distances, fitted without the prior. It is "
-            "drawn where every seed has an ordered code.",
-            "number_lines",
-        ),
-        Block(
-            "Thresholds",
-            "The difference at which 75% of comparisons are right. The predictions fix only the "
-            "shape, so they are drawn through the middle of the latest data. A baseline is left "
-            "out if any seed has no threshold there: tables/thresholds.csv says why.",
-            "thresholds",
-        ),
-        Block(
-            "How the code forms",
-            "Skill is the held-out loss, from 0 for ignoring the numbers to 1 for the best "
-            f"possible; {LEARNED} counts as learned, and less than 0 is drawn as 0. Order is the "
-            "partial correlation of distance with difference, beyond spelling. Both are averaged "
-            "over the priors. An exponent is drawn once every seed has an ordered code.",
-            "formation",
-        ),
-        Block(
-            "Every condition",
-            "How many seeds learned the task and have an ordered code, and their means.",
-            table=cells[["task", "tokens", "prior"]].assign(**shares, **values),
-        ),
-        Block(
-            "The other layers",
-            "Layer 0 of a digit model sees only the last digit. Nothing reads layer 2 at the "
-            "number's position, so training does not shape it directly.",
-            table=digest(tables, headline=False),
-        ),
-    ]
-    return [each for each in found if not each.figure or f"figures/{each.figure}.png" in files]
+    return cells[["task", "tokens", "prior"]].assign(**shares, **values)
+
+
+SECTIONS = [
+    Section(
+        "The predictions",
+        "Each says that the code's slope goes as the density to a power: 1 for efficient "
+        "coding, 0.5 for the square root and 0 for no dependence. That power is estimated from "
+        "how the exponent falls with alpha, from the whole number line, from the thresholds, "
+        "and from how the choices' exponent k rises with alpha. The tally counts each number's "
+        "wins, with no training: it is what the comparison task gives for nothing. "
+        "The identity task needs no magnitude, so any order in it comes from "
+        "frequency. The code is read at the first layer that can hold the whole number.",
+        table="predictions",
+        show=digest,
+    ),
+    Section(
+        "The exponent",
+        "The Box-Cox exponent, through a free link and beyond spelling: 1 is linear and 0 is "
+        "the log. Pale marks are single models, and a mean is drawn where every seed has an "
+        "ordered code. The search ends at -1 and 2: a mean that takes in a fit at either end "
+        "is hollow, and has no interval.",
+        table="summary",
+        show=None,
+        draw=_exponent_figure,
+        figure="exponent",
+    ),
+    Section(
+        "The number line",
+        "The rising line that best explains the distances, fitted without the prior. It is "
+        "drawn where every seed has an ordered code.",
+        table="number_lines",
+        show=None,
+        draw=_lines_figure,
+    ),
+    Section(
+        "Thresholds",
+        "The difference at which 75% of comparisons are right. The predictions fix only the "
+        "shape, so they are drawn through the middle of the latest data. A baseline is left "
+        "out if any seed has no threshold there: tables/thresholds.csv says why.",
+        table="thresholds",
+        show=None,
+        draw=_thresholds_figure,
+    ),
+    Section(
+        "How the code forms",
+        "Skill is the held-out loss, from 0 for ignoring the numbers to 1 for the best "
+        f"possible; {LEARNED} counts as learned, and less than 0 is drawn as 0. Order is the "
+        "partial correlation of distance with difference, beyond spelling. Both are averaged "
+        "over the priors. An exponent is drawn once every seed has an ordered code.",
+        table="formation",
+        show=None,
+        draw=_formation_figure,
+    ),
+    Section(
+        "Every condition",
+        "How many seeds learned the task and have an ordered code, and their means.",
+        table="summary",
+        show=_conditions,
+    ),
+    Section(
+        "The other layers",
+        "Layer 0 of a digit model sees only the last digit. Nothing reads layer 2 at the "
+        "number's position, so training does not shape it directly.",
+        table="predictions",
+        show=partial(digest, headline=False),
+    ),
+]
 
 
 def _with_interval(table: pd.DataFrame, column: str) -> list[str | None]:

@@ -13,11 +13,11 @@ from jaxtyping import Bool, Float
 from scipy.interpolate import CubicSpline
 from scipy.optimize import minimize
 
-from weber_mi.analyses.accounts import spelling
-from weber_mi.analyses.ratio import ratio_tables
 from weber_mi.core.activations import Distances
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tabular import Trials
+from weber_mi.experiments.choices.ratio import ratio_tables
+from weber_mi.experiments.scale.accounts import spelling
 from weber_mi.priors.stimuli import NUMBERS, Prior
 from weber_mi.stats.jackknife import pairs_among
 from weber_mi.stats.linked import Pairs, PartialRegression

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from weber_mi.analyses.psychophysics import psychophysics
 from weber_mi.core.tables import Tables, stack
 from weber_mi.core.tabular import Trials
+from weber_mi.experiments.choices.psychophysics import psychophysics
 from weber_mi.figures.page import page
 from weber_mi.priors import figures
 from weber_mi.priors import summary as priors_summary
@@ -16,8 +16,10 @@ from weber_mi.priors.fits import CodeFit, pooled, threshold
 from weber_mi.priors.stimuli import BATCH, NUMBERS
 from weber_mi.priors.study import SKILL, TrainingConfig, side_by_side
 from weber_mi.priors.tally import tally_choices, tally_code, win_shares
+from weber_mi.report.run import sections
+from weber_mi.runs.experiment import Experiment
 from weber_mi.runs.folder import open_run
-from weber_mi.runs.outputs import OutputFolder, render
+from weber_mi.runs.outputs import OutputFolder, table_files
 
 
 def conclude(
@@ -37,10 +39,13 @@ def conclude(
         "Intervals": f"Student's t over {seeds} seeds",
         "Software": ", ".join(f"{name} {v}" for name, v in manifest.versions.items()),
     }
-    files = render(tables, figures.figures(tables))
-    sections = figures.sections(tables, files)
+    study = Experiment(
+        name="priors", tables=[*tables, "number_lines", "thresholds"], sections=figures.SECTIONS
+    )
+    blocks, files = sections([study], tables, {})
+    files |= table_files(tables)
     title = "Does the code follow the training distribution?"
-    folder.publish(files | {"report.html": page(title, facts, sections, files, warnings=warnings)})
+    folder.publish(files | {"report.html": page(title, facts, blocks, files, warnings=warnings)})
     return tables, warnings
 
 

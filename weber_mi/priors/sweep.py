@@ -6,11 +6,11 @@ from pathlib import Path
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.progress import Step
+from weber_mi.experiments.sweep import Outcome, Sweep, carry_out
 from weber_mi.files.specs import explained
 from weber_mi.priors.report import conclude
 from weber_mi.priors.study import Study, TrainingConfig, is_done, prepare, train_all
 from weber_mi.runs.outputs import OutputFolder
-from weber_mi.runs.sweep import Outcome, Sweep, carry_out
 
 
 def sweep_priors(grid: Sweep, out: Path, step: Step = nullcontext) -> list[Outcome]:

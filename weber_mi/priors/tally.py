@@ -17,19 +17,7 @@ Shares = Float[np.ndarray, " number"]
 
 
 def win_shares(text: Examples) -> Shares:
-    """How often each of `NUMBERS` was the answer, when it was shown. One never shown gets a half.
-
-    Args:
-        text: Examples of the comparison task.
-
-    Returns:
-        A share for each number.
-
-    Example:
-        >>> from weber_mi.priors.stimuli import PRIORS, examples
-        >>> text = examples(PRIORS["power-1"], "compare", 99, np.random.default_rng(0))
-        >>> shares = win_shares(text)
-    """
+    """How often each of `NUMBERS` was the answer, if it was shown, and otherwise a half."""
     shown = np.r_[text.operands["a"], text.operands["b"]] - NUMBERS[0]
     won = np.r_[text.answers == "A", text.answers == "B"]
     wins, times = (np.bincount(shown, each, len(NUMBERS)) for each in (won, None))
@@ -37,37 +25,14 @@ def win_shares(text: Examples) -> Shares:
 
 
 def tally_code(shares: Shares) -> Distances:
-    """The probed numbers on one line, each at its share of wins.
-
-    Args:
-        shares: From `win_shares`.
-
-    Returns:
-        Distances at one layer. The cosine ones are those of a line far from the origin.
-
-    Example:
-        >>> code = tally_code(np.linspace(0, 1, len(NUMBERS)))
-    """
+    """The probed numbers on one line, each at its share of wins."""
     gaps = differences(shares[PROBED - NUMBERS[0]])[None]
     items = pd.DataFrame({"text": PROBED.astype(str), "value": 1.0 * PROBED, "n_tokens": 1})
     return Distances(gaps**2, gaps, items, "compare", "tally")
 
 
 def tally_choices(shares: Shares, trials: Trials) -> Trials:
-    """The same trials, with log odds that are the difference between the two numbers' shares.
-
-    Args:
-        shares: From `win_shares`.
-        trials: A model's, on the comparison task.
-
-    Returns:
-        The tally's trials.
-
-    Example:
-        >>> from weber_mi.priors.stimuli import domain
-        >>> trials = lm.choose(wm.comparisons(domain("compare")).sample(3))
-        >>> tallied = tally_choices(np.linspace(0, 1, len(NUMBERS)), trials)
-    """
+    """The same trials, with log odds that are the difference between the two numbers' shares."""
     a, b = (np.interp(trials.table[f"value_{side}"], NUMBERS, shares) for side in "ab")
     total = np.logaddexp(a, b)
     return Trials(trials.table.assign(logp_a=a - total, logp_b=b - total))

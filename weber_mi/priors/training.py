@@ -22,7 +22,7 @@ from transformers import (
     TrainingArguments,
 )
 
-from weber_mi.hooks.asking import ANSWER_CUE
+from weber_mi.hooks.text.asking import ANSWER_CUE
 from weber_mi.priors.stimuli import BATCH, NUMBERS, Examples, Tokenisation
 
 HELD_OUT = 2048

@@ -1,50 +1,28 @@
-"""From a run's measurements to its tables, figures and report, without the model."""
+"""From a run's measurements to its tables, without the model."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from weber_mi.core import notes, progress
+from weber_mi.core import progress
 from weber_mi.core.errors import InputError
 from weber_mi.core.parallel import in_processes
+from weber_mi.core.questions import Results
 from weber_mi.core.tables import Tables, stack
+from weber_mi.runs.answers import checked_answers, gathered
 from weber_mi.runs.experiment import (
     Experiment,
     checked_tables,
-    complete,
     is_built_in,
     needs_first,
+    questions_of,
     visible_run,
     visible_tables,
 )
-from weber_mi.runs.folder import KEPT_IN_CACHE, Run, locked, versions
-from weber_mi.runs.hashing import digest
-from weber_mi.runs.journal import Journal, journal
-from weber_mi.runs.outputs import write
-from weber_mi.runs.report import report_files
-
-
-def analyse(run: Run, experiments: Sequence[Experiment]) -> Tables:
-    """Analyse every measurement that the run lists, and replace its earlier outputs."""
-    experiments, manifest = complete(experiments), run.manifest
-    with locked(run.path), journal(run.path, _key(run, experiments)) as finished_parts:
-        tables = tabulate(run, experiments, finished_parts)
-        files = report_files(run, experiments, tables)
-        earlier, manifest.finished = manifest.outputs, False
-        manifest.outputs = sorted({*earlier, *files})
-        run.save_manifest()
-        manifest.outputs, manifest.finished = write(run.path, files, replaces=earlier), True
-        run.save_manifest()
-    if dropped := [
-        Path(name).stem for name in earlier if name.endswith(".csv") and name not in files
-    ]:
-        notes.tell(
-            f"The earlier tables {', '.join(dropped)} were removed: this run lacks them.",
-            KEPT_IN_CACHE,
-        )
-    return tables
+from weber_mi.runs.folder import Run
+from weber_mi.runs.journal import Journal
 
 
 def tabulate(
@@ -54,34 +32,41 @@ def tabulate(
     _require_measurements(run)
     ordered = needs_first(experiments)
     made: dict[Experiment, Tables] = {}
+
+    def tables_of(some: Sequence[Experiment]) -> dict[str, pd.DataFrame]:
+        own = {name: table for each in some for name, table in made[each].items()}
+        return own | {**gathered(map(made.__getitem__, some), questions_of(some), run.domains)}
+
     for wave in _waves(ordered):
-        so_far = {name: table for each in made.values() for name, table in each.items()}
         # A user's own code may have been edited since, so its tables are always made afresh.
         stores = {each: finished_parts if is_built_in(each.analyse) else None for each in wave}
         missing = [each for each in wave if each.name not in (stores[each] or ())]
-        calls = [
-            partial(each.analyse, visible_run(each, run), visible_tables(each, so_far))
-            for each in missing
-        ]
+        calls = []
+        for each in missing:
+            given = tables_of([need for need in each.needs if need in made])
+            calls.append(partial(each.analyse, visible_run(each, run), visible_tables(each, given)))
         results = in_processes(calls, [is_built_in(each.analyse) for each in missing])
         for each, store in stores.items():
             # The figures take about as long again.
             progress.advance(len(made), 2 * len(ordered))
             make = partial(_tables_of, each, results)
             made[each] = make() if store is None else store.tables(each.name, make)
-    return {name: table for each in ordered for name, table in made[each].items()}
+    return tables_of(ordered)
 
 
 def _waves(ordered: Sequence[Experiment]) -> list[list[Experiment]]:
     """Groups that can be analysed side by side, since each reads only earlier groups' tables."""
     depths: dict[Experiment, int] = {}
     for each in ordered:
-        depths[each] = max((depths[need] + 1 for need in each.needs if need.tables), default=0)
+        read = [need for need in each.needs if need.tables or need.questions]
+        depths[each] = max((depths[need] + 1 for need in read), default=0)
     return [[e for e in ordered if depths[e] == depth] for depth in sorted(set(depths.values()))]
 
 
-def _tables_of(experiment: Experiment, results: Iterator[Tables]) -> Tables:
-    return stack([checked_tables(experiment, next(results))])
+def _tables_of(experiment: Experiment, results: Iterator[Results]) -> Tables:
+    made: dict[str, Any] = dict(next(results))
+    answers = checked_answers(experiment, made.pop("verdicts", ()))
+    return stack([checked_tables(experiment, made), {"verdicts": answers}])
 
 
 def _require_measurements(run: Run) -> None:
@@ -93,11 +78,3 @@ def _require_measurements(run: Run) -> None:
         f"{run.path} has no measurements to analyse. If its run was interrupted, repeat that "
         "command; otherwise choose stages and domains that go together."
     )
-
-
-def _key(run: Run, experiments: Sequence[Experiment]) -> str:
-    """A digest of all that an analysis depends on."""
-    files = [run.path / "cache" / name for name in run.manifest.measurements.values()]
-    written = [file.stat().st_mtime_ns for file in files if file.exists()]
-    given = run.manifest.model_dump_json(exclude={"outputs", "finished"})
-    return digest([given, repr(written), repr(versions()), repr(experiments)])

@@ -16,6 +16,7 @@ from safetensors.numpy import save_file
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError
 from weber_mi.core.saving import read_parts, to_parts
+from weber_mi.core.tables import with_index_kept
 from weber_mi.core.tabular import Interchanges, Shifts, Steering, Tabular, Trials
 
 UNFINISHED = ".unfinished"
@@ -134,7 +135,7 @@ def as_kind(name: str, result: Any) -> Activations | Distances | Tabular:
     """What a measurement returned, checked against the kind that its name begins with."""
     kind = KINDS[name.split("/")[0]]
     if isinstance(result, pd.DataFrame) and kind is Tabular:
-        return Tabular(result)
+        return Tabular(with_index_kept(result))
     if not isinstance(result, kind):
         wanted = "DataFrame" if kind is Tabular else kind.__name__
         raise InputError(

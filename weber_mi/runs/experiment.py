@@ -8,10 +8,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from weber_mi.core.errors import InputError
-from weber_mi.core.tables import DeclaredTables, Tables
+from weber_mi.core.questions import Question, Results
+from weber_mi.core.tables import DeclaredTables, Tables, with_index_kept
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import matches, parse_key
 from weber_mi.runs.measurement import Measurement
+from weber_mi.runs.migrations import RENAMED_OWNERS
 
 
 class Finding(NamedTuple):
@@ -22,7 +24,8 @@ class Finding(NamedTuple):
         subject: The domain or task that the answer is about.
         short: The answer, in a few words.
         detail: A sentence or two of evidence.
-        verdict: A name for the question. With one, the answer is in the grid that opens the report.
+        verdict: A name for the question. With one, the answer is in the grid that opens the report,
+            but in no table. Declare a `Question` to get it into `verdicts.csv` and `compare` too.
 
     Example:
         >>> finding = wm.Finding("Is it round?", "numerical", "yes", "Tens are 3 times likelier.")
@@ -37,6 +40,8 @@ class Finding(NamedTuple):
 
 Part = Literal["opening", "ours", "paper"]
 """Where in the report something goes."""
+_GATHERED = ("verdicts", "summary", "verdict_grid", "models")
+"""The tables that are made from all the experiments together, and that none may own."""
 
 
 def _whole(table: pd.DataFrame) -> pd.DataFrame:
@@ -61,7 +66,7 @@ class Section:
         figure: The figure's name in `figures/`. By default it is the table's.
         html: From the tables to markup of its own, for a part that is interactive.
         by_model: The tables get a first column `model`, and `compare` shows the section too.
-        evidence_for: The `verdict`s that it is shown under, if it is part of their evidence.
+        evidence_for: The ids of the questions that it is shown under, as part of their evidence.
 
     Example:
         >>> section = wm.Section("Round numbers", "How much likelier a ten is.", "roundness")
@@ -100,7 +105,8 @@ class Experiment:
         needs: The experiments that it reads. They are measured and analysed first.
         measure: From the run to its `Measurement`s.
         adopts: Patterns such as "trials/*/*". An imported measurement with such a name is its own.
-        analyse: From the run, and the tables of its needs, to its own tables by name.
+        analyse: From the run, and the tables of its needs, to its own tables by name. Under
+            "verdicts" it lists the `Answer`s to its `questions`.
         tables: The names of the tables that it owns. Any other name is an error.
         typeset: Those of them that are also written as LaTeX.
         compare: From several runs to the tables that only `weber-mi compare` has.
@@ -111,6 +117,9 @@ class Experiment:
         sections: Its parts of the report.
         part: Where they go: with "ours", with the "paper"'s, or in the "opening". There, and in the
             terminal, each finding's `detail` is a sentence of the summary.
+        questions: Those that it answers. Each gets rows in `verdicts.csv`, a line in the grid,
+            sentences on the first screen and a panel in `compare`.
+        summary: From the tables to sentences on the first screen that belong to no question.
 
     Example:
         >>> def count(run, tables):
@@ -124,7 +133,7 @@ class Experiment:
     needs: Sequence["Experiment"] = ()
     measure: Callable[[Run], Iterable[Measurement]] = _nothing
     adopts: Sequence[str] = ()
-    analyse: Callable[[Run, Tables], Tables] = _nothing
+    analyse: Callable[[Run, Tables], Results] = _nothing
     tables: Sequence[str] = ()
     typeset: Sequence[str] = ()
     compare: Callable[[Compared], Tables] = _nothing
@@ -134,6 +143,8 @@ class Experiment:
     methods: Callable[[Run, Tables], Iterable[str]] = _nothing
     sections: Sequence[Section] = ()
     part: Part = "ours"
+    questions: Sequence[Question] = ()
+    summary: Callable[[Tables], Iterable[str]] = _nothing
 
     def __repr__(self) -> str:
         return f"<Experiment {self.name}>"
@@ -148,6 +159,7 @@ def visible_run(experiment: Experiment, run: Run) -> Run:
     for name, file in manifest.measurements.items():
         key = parse_key(name)
         owner = manifest.owners.get(name)
+        owner = RENAMED_OWNERS.get(owner, owner) if owner else None
         if owner in names or (owner is None and any(matches(key, each) for each in patterns)):
             files[name] = file
     return Run(run.path, manifest.model_copy(update={"measurements": files}, deep=True))
@@ -156,16 +168,17 @@ def visible_run(experiment: Experiment, run: Run) -> Run:
 def visible_tables(experiment: Experiment, tables: Tables) -> Tables:
     """The tables that an experiment may read. Asking for any other is an error."""
     declared = [name for each in (experiment, *experiment.needs) for name in each.tables]
-    return DeclaredTables(tables, declared)
+    return DeclaredTables(tables, [*declared, "verdicts"])
 
 
-def checked_tables(experiment: Experiment, made: Tables) -> Tables:
+def checked_tables(experiment: Experiment, made: Mapping[str, Any]) -> Tables:
+    """The tables that an experiment made, each with its row labels as columns."""
     if strays := [name for name in made if name not in experiment.tables]:
         raise InputError(
             f"The experiment {experiment.name!r} made the table {strays[0]!r}, but owns only "
             f"{list(experiment.tables)}. Correct the name, or add it to `tables`."
         )
-    return made
+    return {name: with_index_kept(table) for name, table in made.items()}
 
 
 def is_built_in(function: Callable[..., Any] | None) -> bool:
@@ -184,14 +197,22 @@ def needs_first(experiments: Iterable[Experiment]) -> list[Experiment]:
 
 
 def complete(experiments: Sequence[Experiment]) -> list[Experiment]:
-    """The experiments as listed, and then their other needs. No two may share a name or table."""
+    """The experiments as listed, and then their other needs. No two may claim the same thing."""
     every = list(dict.fromkeys([*experiments, *needs_first(experiments)]))
-    owners: dict[str, Experiment] = {}
-    for each in every:
-        for claim in (f"name {each.name!r}", *(f"table {name!r}" for name in each.tables)):
-            if owners.setdefault(claim, each) is not each:
+    owners = {f"table {name!r}": "the report" for name in _GATHERED}
+    for experiment in every:
+        claims = [f"name {experiment.name!r}"]
+        claims += [f"table {name!r}" for name in dict.fromkeys(experiment.tables)]
+        claims += [f"question {question.id!r}" for question in experiment.questions]
+        for claim in claims:
+            if claim in owners:
                 raise InputError(
-                    f"The experiments {owners[claim].name!r} and {each.name!r} both have the "
+                    f"The experiment {experiment.name!r} and {owners[claim]} both have the "
                     f"{claim}. Rename one."
                 )
+            owners[claim] = repr(experiment.name)
     return every
+
+
+def questions_of(experiments: Iterable[Experiment]) -> list[Question]:
+    return [question for experiment in experiments for question in experiment.questions]

@@ -16,7 +16,7 @@ from weber_mi.core.errors import InputError
 from weber_mi.runs.folder import Stored
 
 METHOD_VERSION = 1
-"""Raise it when a change to the package changes what a measurement returns."""
+"""Raising it orphans every cache. For one measurement, raise its own `version`."""
 
 
 def digest(parts: Iterable[str]) -> str:
@@ -60,7 +60,7 @@ def _contents(value: Any) -> Any:
     if isinstance(value, CodeType):
         return value.co_code, value.co_names, value.co_consts
     if isinstance(value, FunctionType):
-        # METHOD_VERSION stands for our own code, so that a new comment or Python costs no cache.
+        # A version stands for our own code, so that a new comment or Python costs no cache.
         ours = value.__module__.startswith("weber_mi.")
         captured = [cell.cell_contents for cell in value.__closure__ or ()]
         code = value.__qualname__ if ours else value.__code__

@@ -19,7 +19,8 @@ class Measurement:
     """A call `function(lm, **arguments)`, whose result a run keeps in its cache.
 
     The cached file is named after the model, the function and the arguments, so a change to any of
-    them measures again. A global variable that the function reads is not seen: pass it in.
+    them measures again. The name can't see a global variable or another function that this one
+    uses, nor the code of a function inside the package. Raise `version` when those change.
 
     Args:
         key: The name under which `run[key]` gives the result.
@@ -28,6 +29,7 @@ class Measurement:
             For an earlier measurement, pass `run.stored(key)` and call its `load()`.
         dtype: Replaces the run's. If the model can't run in it, the run notes why and goes on.
         twin: The seed of an untrained copy of the model, which is measured in its place.
+        version: Raise it to measure again after a change that the file's name can't see.
 
     Example:
         >>> def capture(lm, probes):
@@ -41,6 +43,7 @@ class Measurement:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     dtype: str | None = None
     twin: int | None = None
+    version: int = 0
 
 
 def capture(lm: "LanguageModel", probes: Probes) -> Activations:

@@ -1,4 +1,4 @@
-"""How the cache of a run by release 0.1 is found again, so that it resumes."""
+"""What earlier releases fixed: the names of their caches and owners, and the order of rows."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +10,13 @@ from weber_mi.runs.measurement import Measurement
 from weber_mi.stimuli.comparisons import Comparisons, later_columns
 from weber_mi.stimuli.probes import Probes
 
+RENAMED_OWNERS = {"paper_behaviour": "listed_tasks"}
+"""An experiment in an older manifest, and the one that takes its measurements now."""
+RELEASED_ROWS = (
+    ("learned", "compressive", "logarithmic", "ratio_dependent", "causal"),
+    ("webers_law", "crosses_units", "crosses_formats"),
+)
+"""Programs may count on the places of these rows in verdicts.csv. Each block goes by domain."""
 _ADOPTED = ("activations", "distances", "scores", "trials", "steering")
 """The digests of that release's other measurements left out some of what they depend on."""
 

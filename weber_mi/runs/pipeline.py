@@ -9,7 +9,7 @@ from weber_mi.core.errors import InputError, NotApplicable, WeberError, unknown
 from weber_mi.core.journal import keeping
 from weber_mi.core.progress import Step
 from weber_mi.hooks.errors import NotFinite, UnsupportedDtype
-from weber_mi.hooks.sources import resolve
+from weber_mi.hooks.loading.sources import resolve
 from weber_mi.runs import cache
 from weber_mi.runs.experiment import Experiment, complete, needs_first, visible_run
 from weber_mi.runs.folder import KEPT_IN_CACHE, Manifest, Run, earlier_run, locked, versions
@@ -134,6 +134,8 @@ def _planned(
 def _cache_file(run: Run, subject: Subject, measurement: Measurement) -> Path:
     name = str(measurement.key)
     common = [repr(part) for part in (METHOD_VERSION, *subject.identity(measurement), name)]
+    if measurement.version:
+        common.append(f"version {measurement.version}")
 
     def named_after(description: Sequence[str]) -> Path:
         return run.path / "cache" / cache.file_name(name, digest([*common, *description]))

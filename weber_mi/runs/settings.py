@@ -5,10 +5,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from weber_mi.analyses.paper.behaviour import RESAMPLES
-from weber_mi.analyses.paper.geometry import PERMUTATIONS
 from weber_mi.core.errors import InputError, unknown
-from weber_mi.core.limits import MOST_RESAMPLES
+from weber_mi.core.limits import MOST_RESAMPLES, PERMUTATIONS, RESAMPLES
 from weber_mi.core.notes import Note, listening
 from weber_mi.files.counts import COLUMNS as COUNT_COLUMNS
 from weber_mi.files.counts import read_counts

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from weber_mi.core import notes
 from weber_mi.core.progress import Step
 from weber_mi.hooks.errors import in_bfloat16
-from weber_mi.hooks.sources import Source
+from weber_mi.hooks.loading.sources import Source
 from weber_mi.runs.folder import ModelRecord
 from weber_mi.runs.measurement import Measurement
 from weber_mi.runs.settings import Settings
@@ -43,8 +43,8 @@ class Subject:
         self, source: Source, settings: Settings, step: Step, earlier_notes: Sequence[str] = ()
     ) -> None:
         # Imported here, so that a wrong name or folder is refused before torch is loaded.
-        from weber_mi.hooks import devices
-        from weber_mi.hooks.loading import load_kind
+        from weber_mi.hooks.engine import devices
+        from weber_mi.hooks.loading.load import load_kind
 
         self.source, self.settings, self.step = source, settings, step
         device, spread = devices.choose_device(settings.device), settings.device == devices.SPREAD
@@ -94,7 +94,7 @@ class Subject:
         return _Weights(dtype or self.dtype, seed, bits, settings.trust_remote_code)
 
     def _loaded(self, weights: _Weights) -> "LanguageModel":
-        from weber_mi.hooks.loading import load
+        from weber_mi.hooks.loading.load import load
 
         if weights not in self._held:
             if self._held:
@@ -109,7 +109,7 @@ class Subject:
         return self._held[weights]
 
     def _describe(self) -> dict[str, Any]:
-        from weber_mi.hooks.checkpoints import weights_digest
+        from weber_mi.hooks.loading.checkpoints import weights_digest
 
         lm = self._loaded(self._weights(None, None))
         shape, bos = f"{lm.executor.n_blocks}x{lm.model.cfg.d_model}", lm.encoder.bos

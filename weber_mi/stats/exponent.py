@@ -13,7 +13,7 @@ from jaxtyping import Int
 from weber_mi.core.estimate import Estimate
 from weber_mi.stats import intervals
 from weber_mi.stats.mantel import spearman
-from weber_mi.stats.single_index import Terms, Vector, first_influence, fit_index, influence
+from weber_mi.stats.single_index import Predictors, Vector, first_influence, fit_index, influence
 
 FEWEST_PAIRS = 30
 _FEWEST_REPEATED_PAIRS = 12
@@ -48,7 +48,7 @@ class Pairs(NamedTuple):
         return np.log(self.larger * self.smaller) / 2
 
     @property
-    def offsets(self) -> Terms:
+    def offsets(self) -> Predictors:
         """A column for each group but the first."""
         return 1.0 * (self.group[:, None] == np.unique(self.group)[1:])
 

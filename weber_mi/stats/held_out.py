@@ -66,20 +66,7 @@ def together(predictions: Terms, observed: Pairs, seen: Mask) -> Float[np.ndarra
 def explained(
     observed: Pairs, predicted: Terms, baseline: Pairs
 ) -> Float[np.ndarray, "sample term"]:
-    """The out-of-sample R², as the samples of a jackknife over stimuli.
-
-    Args:
-        observed: An RDM.
-        predicted: A row of held-out predictions for each account.
-        baseline: The held-out prediction of no account: the mean of the pairs that were fitted.
-
-    Returns:
-        Each account's R² on all the items, and then without each of them.
-
-    Example:
-        >>> observed = np.arange(6.0)
-        >>> r2 = explained(observed, observed[None] + 0.1, np.full(6, 2.5))
-    """
+    """The out-of-sample R², as the samples of a jackknife over stimuli."""
     errors = sums_without_each((observed - np.vstack([baseline, predicted])) ** 2)
     return 1 - errors[:, 1:] / errors[:, :1]
 

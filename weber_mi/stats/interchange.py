@@ -83,7 +83,10 @@ def best_account(layer: pd.DataFrame) -> str:
 
 
 def choose_place(rows: pd.DataFrame) -> tuple[int, str, str]:
-    """A layer, tokens and an account. Of those near the best, the deepest and fewest."""
+    """The layer, tokens and account at which to test.
+
+    Among the places within 0.05 of the best match, take the deepest layer, and then a single token.
+    """
     groups = rows.groupby(["layer", "at", "account"], sort=False)
     matches = {place: np.nan_to_num(match(part).value) for place, part in groups}
     good = [place for place in matches if matches[place] >= max(matches.values()) - _AS_GOOD]

@@ -1,7 +1,21 @@
 """Fits of distance to a scale of magnitude through a free link, beyond some covariates.
 
-Distances saturate, and a straight line through them would bend the scale to make up for it. Each
-statistic comes as the samples of a jackknife over stimuli, so that differences have intervals too.
+For the items i and j, with places s on a scale, the distance d is fitted by least squares as
+
+    d[i, j] = sum_m w[m] f_m(x) + sum_c b[c] covariate_c[i, j] + u[i] + u[j],
+    x = |s[i] - s[j]| / (the largest such gap).
+
+The link's curves f are x, x^2, and x / (x + q) for the 5%, 25% and 60% quantiles q of x. Distances
+saturate, and a straight link would bend the scale to make up for that. The offsets u absorb items
+that lie far from all the others. The covariates and offsets are projected out of both sides first,
+so every statistic is a partial one:
+
+    order      the correlation of d with a prediction;
+    misfit     the squared error that a scale leaves;
+    exponent   the p at which the Box-Cox scale s = (v^p - 1) / p of the values v misfits least.
+
+Pairs share items, so each statistic comes as the samples of a jackknife over items: its value on
+all of them, and then without each one's pairs. Differences of statistics then have intervals too.
 """
 
 from collections.abc import Callable
@@ -26,22 +40,11 @@ Samples = Float[np.ndarray, " sample"]
 _KNOTS = (0.05, 0.25, 0.6)
 _STEPS, _NUDGE, _MARGIN = 4, 1e-5, 0.2
 _EXPONENTS = np.linspace(*FREE_BOUNDS, 17)
-"""Exactly 1 is not among them. On 1-9 a control then equals the scale, and the misfit spikes."""
+"""The grid skips the exponent 1: on the numbers 1-9 that scale is collinear with a control."""
 
 
 def link(gaps: Pairs, like: Pairs | None = None) -> Terms:
-    """Rising curves: a parabola, a line, and three that level off at quantiles of the gaps.
-
-    Args:
-        gaps: How far apart a scale puts each pair.
-        like: The gaps that set the curves' shapes, if they are not these.
-
-    Returns:
-        A row for each curve. A weighted sum of them turns gaps into distances.
-
-    Example:
-        >>> curves = link(np.arange(10.0))
-    """
+    """The link's curves at these gaps. Their shapes are set by the gaps `like`, or by these."""
     like = gaps if like is None else like
     top = like.max() or 1
     apart = like[like > 0] / top if like.any() else np.ones(1)
@@ -65,10 +68,6 @@ class PartialRegression:
         covariates: Each one's distance for every pair, in the order of an RDM.
         groups: A number for each item. Only pairs within a group are then used, each group has a
             link of its own, and an item whose number is negative is left out.
-
-    Example:
-        >>> covariate, observed, predicted = np.random.default_rng(0).random((3, 66))
-        >>> r = PartialRegression(covariate[None]).order(observed, predicted)
     """
 
     def __init__(self, covariates: Terms, groups: Int[np.ndarray, " item"] | None = None) -> None:
@@ -88,8 +87,8 @@ class PartialRegression:
         self._basis = self._orthonormal(covariates[:, self._used])
         self._free = len(used) - np.count_nonzero(shared.diagonal()) - len(self._basis)
 
-    def spare(self, predicted: Pairs) -> int:
-        """The degrees of freedom left to test a prediction: none, if nothing is left of it."""
+    def residual_df(self, predicted: Pairs) -> int:
+        """The degrees of freedom residuals to test a prediction: none, if nothing is left of it."""
         return int(self._free) * len(self._orthonormal(predicted[None, self._used]))
 
     def order(
@@ -114,19 +113,21 @@ class PartialRegression:
 
     def products(self, observed: Terms, predicted: Pairs) -> Float[np.ndarray, "term sample"]:
         """Each RDM's partial covariance with a prediction, up to a factor that they share."""
-        left = self._residuals(np.vstack([predicted, observed])[:, self._used])
-        return self._widened(self._sums(left[1:] * left[0]))
+        residuals = self._residuals(np.vstack([predicted, observed])[:, self._used])
+        return self._widened(self._sums(residuals[1:] * residuals[0]))
 
     def misfit(
         self, observed: Float[np.ndarray, "*rdm pair"], scale: Scale | None
     ) -> Float[np.ndarray, "*rdm sample"]:
         """The squared error that a scale leaves through the link, or that no scale leaves."""
-        return self._misfit(self._left(observed), scale).reshape(*observed.shape[:-1], -1)
+        return self._misfit(self._rdm_residuals(observed), scale).reshape(*observed.shape[:-1], -1)
 
     def predict(self, observed: Pairs, scale: Scale) -> Pairs:
         """The distances that a scale gives through its fitted link. Unused pairs get zero."""
         curves, found = self._link(self._gaps(scale)), np.zeros(len(observed))
-        found[self._used] = _weights(self._residuals(curves), self._left(observed)[0]) @ curves
+        found[self._used] = (
+            _weights(self._residuals(curves), self._rdm_residuals(observed)[0]) @ curves
+        )
         return found
 
     def profile(
@@ -136,8 +137,8 @@ class PartialRegression:
 
         One at the end of the search has no interval, since leaving out an item would not move it.
         """
-        fine, left = np.linspace(grid[0], grid[-1], 1501), self._left(observed)
-        fits = np.stack([self._misfit(left, family(each)) for each in grid], axis=1)
+        fine, residuals = np.linspace(grid[0], grid[-1], 1501), self._rdm_residuals(observed)
+        fits = np.stack([self._misfit(residuals, family(each)) for each in grid], axis=1)
         found = []
         for each in fits:
             best = _minima(fine, CubicSpline(grid, each)(fine))
@@ -156,22 +157,22 @@ class PartialRegression:
         self, observed: Pairs, start: Scale, bends: Float[np.ndarray, "bend item"]
     ) -> FreeScale:
         """The scale that fits best when any mixture of `bends` may be added to the `start`."""
-        left, scale = self._left(observed), start / start.std()
-        error = self._misfit(left, scale)[0, 0]
+        residuals, scale = self._rdm_residuals(observed), start / start.std()
+        error = self._misfit(residuals, scale)[0, 0]
         for _ in range(_STEPS):
-            curves, slopes, rest = self._linearised(left[0], scale)
+            curves, slopes, rest = self._linearised(residuals[0], scale)
             moves = self._residuals(slopes * (bends[:, self._first] - bends[:, self._second]))
             # Gauss-Newton, with the link's weights free to follow.
             step = _weights(np.vstack([moves, curves]), rest)[: len(bends)] @ bends
             for share in (1, 0.4, 0.1):
-                if (found := self._misfit(left, scale + share * step)[0, 0]) < error:
+                if (found := self._misfit(residuals, scale + share * step)[0, 0]) < error:
                     scale, error = scale + share * step, found
                     break
             else:
                 break
-        return FreeScale(scale, self._own_places(left[0], scale))
+        return FreeScale(scale, self._own_places(residuals[0], scale))
 
-    def _own_places(self, left: Pairs, scale: Scale) -> Scale:
+    def _own_places(self, residuals: Pairs, scale: Scale) -> Scale:
         """Where each item fits its distances best, while the others and the link stay as they are.
 
         Every place is tried. A local step would hardly leave the scale, however noisy the item.
@@ -179,8 +180,8 @@ class PartialRegression:
         gaps, own = self._gaps(scale), scale.copy()
         raw = self._link(gaps)
         curves = self._residuals(raw)
-        weights = _weights(curves, left)
-        adjusted = left - weights @ curves + weights @ raw
+        weights = _weights(curves, residuals)
+        adjusted = residuals - weights @ curves + weights @ raw
         for block, mix in zip(self._blocks, weights.reshape(len(self._blocks), -1), strict=True):
             members, ends = np.unique(
                 np.r_[self._first[block], self._second[block]], return_inverse=True
@@ -198,21 +199,21 @@ class PartialRegression:
             own[members] = places[(errors - offsets**2 / (len(members) - 1)).argmin(axis=1)]
         return own
 
-    def _linearised(self, left: Pairs, scale: Scale) -> tuple[Terms, Pairs, Pairs]:
+    def _linearised(self, residuals: Pairs, scale: Scale) -> tuple[Terms, Pairs, Pairs]:
         """The link's curves, the fit's slope on each pair's first item, and what it leaves."""
         signed = scale[self._first] - scale[self._second]
         gaps = abs(signed)
         raw = self._link(gaps)
         curves = self._residuals(raw)
-        weights = _weights(curves, left)
+        weights = _weights(curves, residuals)
         slopes = weights @ (self._link(gaps + _NUDGE, gaps) - raw) / _NUDGE
-        return curves, slopes * np.sign(signed), left - weights @ curves
+        return curves, slopes * np.sign(signed), residuals - weights @ curves
 
-    def _misfit(self, left: Terms, scale: Scale | None) -> Float[np.ndarray, "rdm sample"]:
+    def _misfit(self, residuals: Terms, scale: Scale | None) -> Float[np.ndarray, "rdm sample"]:
         if scale is not None:
             curves = self._orthonormal(self._link(self._gaps(scale)))
-            left = left - left @ curves.T @ curves
-        return self._widened(self._sums(left**2)).clip(1e-12)
+            residuals = residuals - residuals @ curves.T @ curves
+        return self._widened(self._sums(residuals**2)).clip(1e-12)
 
     def _widened(self, samples: Float[np.ndarray, "*term sample"]) -> np.ndarray:
         """Nothing is refitted without an item, so its effect is scaled by 1 / (1 - leverage)."""
@@ -230,7 +231,7 @@ class PartialRegression:
             curves[group, :, block] = link(gaps[block], None if like is None else like[block])
         return curves.reshape(-1, len(gaps))
 
-    def _left(self, observed: Float[np.ndarray, "*rdm pair"]) -> Terms:
+    def _rdm_residuals(self, observed: Float[np.ndarray, "*rdm pair"]) -> Terms:
         return self._residuals(np.atleast_2d(observed)[:, self._used])
 
     def _residuals(self, x: Terms) -> Terms:
@@ -240,10 +241,10 @@ class PartialRegression:
 
     def _directions(self, x: Terms) -> Terms:
         """The residuals at length one, without those that are only rounding."""
-        left = self._residuals(x)
-        lengths = np.linalg.norm(left, axis=1)
+        residuals = self._residuals(x)
+        lengths = np.linalg.norm(residuals, axis=1)
         real = lengths > 1e-6 * np.linalg.norm(x, axis=1)
-        return left[real] / lengths[real, None]
+        return residuals[real] / lengths[real, None]
 
     def _orthonormal(self, x: Terms) -> Terms:
         directions = self._directions(x)
@@ -257,40 +258,18 @@ class PartialRegression:
 
 
 def power_scale(values: Scale, exponent: float) -> Scale:
-    """Box and Cox's scale: the values to a power, which is the log at an exponent of 0.
-
-    Args:
-        values: Magnitudes above zero.
-        exponent: The power.
-
-    Returns:
-        Each value's place on the scale.
-
-    Example:
-        >>> places = power_scale(np.array([1.0, 10, 100]), 0.5)
-    """
+    """Box and Cox's scale: the values to a power, which is the log at an exponent of 0."""
     return boxcox(values / np.exp(np.log(values).mean()), exponent)
 
 
 def gain(misfit: Samples, rival: Samples) -> Estimate:
-    """The share of a rival's error that a fit removes. It is tested as a likelihood ratio.
-
-    Args:
-        misfit: The fit's squared error, as the samples of a jackknife.
-        rival: The rival's.
-
-    Returns:
-        The share, with its 95% interval.
-
-    Example:
-        >>> share = gain(np.array([1, 0.9, 0.8, 0.85]), np.array([2, 1.7, 1.8, 1.6]))
-    """
+    """The share of a rival's error that a fit removes. It is tested as a likelihood ratio."""
     ratio = estimate(np.log(misfit / rival))
     return Estimate(*(-np.expm1([ratio.value, ratio.high, ratio.low])).tolist())
 
 
 def _weights(terms: Terms, observed: Pairs) -> Float[np.ndarray, " term"]:
-    """Least squares, with next to no weight on a term of which next to nothing is left."""
+    """Least squares, with next to no weight on a term of which next to nothing is residuals."""
     gram = terms @ terms.T
     ridge = 1e-8 * gram.diagonal() + 1e-14 * gram.trace() + 1e-300
     return np.linalg.solve(gram + np.diag(ridge), terms @ observed)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from jaxtyping import Float
+from sklearn.linear_model import Ridge
 
 Points = Float[np.ndarray, "item width"]
 Targets = Float[np.ndarray, " item"]
@@ -11,7 +12,5 @@ Line = tuple[Float[np.ndarray, " width"], float]
 
 def ridge(points: Points, targets: Targets) -> Line:
     """With alpha 1. The SVD stays stable when the states are huge and alpha is negligible."""
-    centre = points.mean(axis=0)
-    u, s, vt = np.linalg.svd(points - centre, full_matrices=False)
-    weights = vt.T @ (s / (s**2 + 1.0) * (u.T @ (targets - targets.mean())))
-    return weights, targets.mean() - centre @ weights
+    fitted = Ridge(alpha=1, solver="svd").fit(points, targets)
+    return fitted.coef_, fitted.intercept_

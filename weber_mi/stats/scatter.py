@@ -11,17 +11,7 @@ MOST_DIRECTIONS = 8
 
 
 def inner_products(squares: Float[np.ndarray, " pair"]) -> Float[np.ndarray, "item item"]:
-    """The inner products of centred points with these squared distances.
-
-    Args:
-        squares: An RDM of squared Euclidean distances, or of cosine distances.
-
-    Returns:
-        The points' Gram matrix.
-
-    Example:
-        >>> gram = inner_products(np.array([1.0, 4, 1]))
-    """
+    """The inner products of centred points with these squared distances."""
     matrix = squareform(squares)
     means = matrix.mean(axis=0)
     return (means + means[:, None] - means.mean() - matrix) / 2
@@ -36,18 +26,6 @@ def shrink_scatter(
     shrunk until together they can hold no more variance than all the others, except any along
     which the terms explain most of the variance. The map is linear, so it doesn't bend a straight
     code. Shrinking further would make pure noise look ordered.
-
-    Args:
-        squares: An RDM of squared Euclidean distances, or of cosine distances.
-        explained: An orthonormal basis of the functions of the items that are not scatter.
-
-    Returns:
-        The RDM of the shrunken states.
-
-    Example:
-        >>> states = np.random.default_rng(0).normal(size=(30, 40)) * np.r_[50, np.ones(39)]
-        >>> squares = (differences(states.T) ** 2).sum(axis=0)
-        >>> shrunk = shrink_scatter(squares, np.full((30, 1), 30**-0.5))
     """
     gram, count = inner_products(squares), len(explained)
     few = min(MOST_DIRECTIONS, (count - explained.shape[1]) // 4)

@@ -13,7 +13,7 @@ from scipy.optimize import nnls
 from scipy.special import expit
 
 Vector = Float[np.ndarray, " n"]
-Terms = Float[np.ndarray, "n term"]
+Predictors = Float[np.ndarray, "n term"]
 _STEPS, _HALVINGS, _TOLERANCE = 30, 5, 1e-5
 _KNOTS = 9
 _LONGEST_STEP = 1.0
@@ -55,12 +55,12 @@ class IndexFit:
     coefficients: Float[np.ndarray, " term"]
     link: Link
 
-    def predict(self, base: Vector, terms: Terms) -> Vector:
+    def predict(self, base: Vector, terms: Predictors) -> Vector:
         return self.link(base + terms @ self.coefficients)
 
 
 def fit_index(
-    y: Vector, base: Vector, terms: Terms, weights: Vector, start: Float[np.ndarray, " term"]
+    y: Vector, base: Vector, terms: Predictors, weights: Vector, start: Float[np.ndarray, " term"]
 ) -> IndexFit:
     """By weighted least squares, from the coefficients `start`."""
     root = np.sqrt(weights)
@@ -88,21 +88,21 @@ def fit_index(
 
 
 def first_influence(
-    fit: IndexFit, y: Vector, base: Vector, terms: Terms, weights: Vector
+    fit: IndexFit, y: Vector, base: Vector, terms: Predictors, weights: Vector
 ) -> Vector:
     """How far leaving out each observation would move the first coefficient."""
     root = np.sqrt(weights)
     return influence(_jacobian(fit, base, terms, root), (y - fit.predict(base, terms)) * root)
 
 
-def influence(design: Terms, residuals: Vector) -> Vector:
+def influence(design: Predictors, residuals: Vector) -> Vector:
     """The same for a linear regression. The sum of its squares is the HC3 variance."""
     inverse = np.linalg.pinv(design, 1e-9)
     leverage = np.einsum("nt,tn->n", design, inverse)
     return inverse[0] * residuals / np.maximum(1 - leverage, 0.1)
 
 
-def _jacobian(fit: IndexFit, base: Vector, terms: Terms, root: Vector) -> Terms:
+def _jacobian(fit: IndexFit, base: Vector, terms: Predictors, root: Vector) -> Predictors:
     """Of the weighted predictions: by the coefficients, and then by the link's weights in use."""
     index = base + terms @ fit.coefficients
     in_use = fit.link.curves(index)[:, fit.link.weights > 0]

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from weber_mi.core.scales import COVARIATE
+from weber_mi.files.numbers import NUMERAL, numerals_in
 
 SOLVES = 0.95
-_NUMERAL = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 
 
 class Spelling(NamedTuple):
@@ -27,9 +27,9 @@ class Spelling(NamedTuple):
 
 def spelling(text: str, value: float) -> Spelling:
     """Split an operand into its numeral, unit and digits."""
-    numerals = [found.replace(",", "") for found in _NUMERAL.findall(text)]
+    numerals = numerals_in(text)
     if len(numerals) == 1:
-        unit = _NUMERAL.sub("", text).strip().removesuffix("s")
+        unit = re.sub(NUMERAL, "", text).strip().removesuffix("s")
         return Spelling(float(numerals[0]), unit, numerals[0])
     digits = np.format_float_positional(abs(value), precision=6, trim="-")
     return Spelling(float(numerals[0]) if numerals else np.nan, None, digits)

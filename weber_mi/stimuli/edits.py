@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from weber_mi.core.errors import InputError, unknown
+from weber_mi.files.numbers import NUMERAL, numerals_in
 from weber_mi.stimuli.comparisons import Comparisons
 from weber_mi.stimuli.wording import Expression
 
-_NUMBER = r"\d+(?:\.\d+)?"
-_DOSE = re.compile(rf"(x|\*|\N{{MULTIPLICATION SIGN}}|times|/|divided by|\+|-) ?({_NUMBER}) ?(\w*)")
-_NUMERAL = re.compile(rf"(?P<before>[^\w\s.+\u2212-]?)(?P<numeral>{_NUMBER})(?P<after>\D*)")
+_DOSE = re.compile(rf"(x|\*|\N{{MULTIPLICATION SIGN}}|times|/|divided by|\+|-) ?({NUMERAL}) ?(\w*)")
+_OPERAND = re.compile(rf"(?P<before>[^\w\s.+\u2212-]?)(?P<numeral>{NUMERAL})(?P<after>\D*)")
 _FEWEST_ALIKE, _MOST_ALIKE = 240, 400
 """`operands_alike` adds numerals until there are the fewest, and keeps no more than the most."""
 
@@ -32,7 +32,7 @@ class Dose:
         """Read a dose such as "times 2" or "-20 years", and give its fall and then its rise."""
         found = _DOSE.fullmatch(str(text).strip().lower().replace("\N{MINUS SIGN}", "-"))
         sign, number, unit = found.groups() if found else ("", "0", "")
-        size, adds = float(number), sign in ("+", "-")
+        size, adds = float(numerals_in(number)[0]), sign in ("+", "-")
         if size == 0 or (not adds and (unit or size == 1)):
             raise InputError(f'{text!r} is no dose. Write one as "times 2", "-20" or "+5 minutes".')
         if not adds:
@@ -48,7 +48,7 @@ class Dose:
 
         It is None if it can't be written so, or if rounding would alter the dose by a tenth.
         """
-        if not (value and (found := _NUMERAL.fullmatch(text))):
+        if not (value and (found := _parts(text))):
             return None
         numeral, decimals = float(found["numeral"]), len(found["numeral"].partition(".")[2])
         exact = numeral * (self.factor + self.offset / value)
@@ -62,9 +62,19 @@ class Dose:
         return Expression(text, value * new / numeral)
 
 
+def _parts(text: str) -> dict[str, str]:
+    """An operand's numeral, and what stands before and after it, if we can write others like it."""
+    found = _OPERAND.fullmatch(text)
+    return found.groupdict() if found and numerals_in(text) == [found["numeral"]] else {}
+
+
+def _all_parts(texts: pd.Series) -> pd.DataFrame:
+    return pd.DataFrame(list(map(_parts, texts)), texts.index, list(_OPERAND.groupindex), object)
+
+
 def require_proportional(task: Comparisons) -> None:
     """Refuse doses in a task whose values are not proportional to the numerals that they edit."""
-    parts = task.operands["text"].str.extract(f"^{_NUMERAL.pattern}$")
+    parts = _all_parts(task.operands["text"])
     sizes = (task.operands["value"] / parts["numeral"].astype(float)).groupby(parts["after"])
     if (sizes.max() > 1.01 * sizes.min()).any():
         raise InputError("These values are not multiples of their numerals. Give no dose.")
@@ -77,7 +87,7 @@ def operands_alike(task: Comparisons, rng: np.random.Generator) -> pd.DataFrame:
     their numerals, the numerals between them are added.
     """
     operands = task.operands.drop_duplicates("text").reset_index(drop=True)
-    parts = operands["text"].str.extract(f"^{_NUMERAL.pattern}$").fillna("")
+    parts = _all_parts(operands["text"]).fillna("")
     decimals = parts["numeral"].str.partition(".")[2].str.len()
     ways = pd.Series(
         zip(parts["before"], parts["after"], decimals, parts["numeral"] != "", strict=True)

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from weber_mi.core.errors import InputError
-from weber_mi.files.numbers import readings
+from weber_mi.files.numbers import NUMERAL, readings
 from weber_mi.files.options import UNSTATED, TableOptions
 from weber_mi.files.specs import explained
 from weber_mi.files.tables import SPREADSHEET_ERROR, read_table
 from weber_mi.files.text import MIB
 from weber_mi.stimuli.designs import FEWEST_ITEMS, MOST_ITEMS, Item
 
-NUMERAL = r"\d+(?:[.,]\d+|[ '\xa0\u202f]\d{3}(?!\d))*"
 _FIELDS = ("text", "value", "unit")
 _SUMMARY = r"(?i)((grand |sub)?totals?|sum|mean|average|median)"
 _UNSEEN = r"[\xa0\xad\u2000-\u200b\u202f\u2060\ufeff]"

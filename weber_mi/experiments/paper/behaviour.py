@@ -1,32 +1,23 @@
 """The paper's Paradigm B: how accurately does the model compare two magnitudes?"""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from weber_mi.analyses.paper.behaviour import UNINFORMATIVE, behaviour
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, rows, stack, task_name
-from weber_mi.core.tabular import Trials
-from weber_mi.experiments import pilot
 from weber_mi.experiments.paper import ORIGIN
+from weber_mi.experiments.paper.statistics.behaviour import UNINFORMATIVE, behaviour
+from weber_mi.experiments.shared import listed_tasks
 from weber_mi.figures import style
 from weber_mi.figures.cells import picked, with_task_names
 from weber_mi.runs.experiment import Experiment, Finding, Section
-from weber_mi.runs.folder import Run, Stored
-from weber_mi.runs.keys import Key
-from weber_mi.runs.measurement import Measurement, choose
+from weber_mi.runs.folder import Run
 from weber_mi.stats.psychometric import Curves
-from weber_mi.stimuli.comparisons import Comparisons, comparisons
 
-if TYPE_CHECKING:
-    from weber_mi.hooks.model import LanguageModel
-
-QUICK_PAIRS = 36
 _LOW_MASS = 0.5
 _STATUS = {
     "ceiling": "at ceiling",
@@ -36,35 +27,6 @@ _STATUS = {
     "unscorable": "unscorable: the options tie",
     "ok": "no Weber fraction",
 }
-
-
-def measure(run: Run) -> Iterator[Measurement]:
-    settings = run.settings
-    for domain in settings.specs.values():
-        for name in [name for name, task in domain.tasks.items() if not task.optional]:
-            task = comparisons(domain, name, seed=settings.seed)
-            if settings.quick and pilot.is_unable(run, domain.name, name):
-                tried = run.stored(pilot.pilot_key(domain.name, name))
-                yield Measurement(Key("trials", domain.name, name), _copy, {"trials": tried})
-                continue
-            if settings.quick:
-                task = task.sample(QUICK_PAIRS, seed=settings.seed)
-            yield _choices(task, chat=None)
-            # E1 compares a chat model with its base model on the very prompts that the latter gets.
-            is_b1 = (domain.name, name) == ("numerical", "cross_format")
-            if is_b1 and run.manifest.model.chat_template:
-                plain = f"{name}_plain"
-                renamed = replace(task, task=plain, table=task.table.assign(task=plain))
-                yield _choices(renamed, chat=False)
-
-
-def _choices(task: Comparisons, chat: bool | None) -> Measurement:
-    return Measurement(Key("trials", task.domain, task.task), choose, {"task": task, "chat": chat})
-
-
-def _copy(lm: "LanguageModel", trials: Stored) -> Trials:
-    """A quick run spends no more on a task that the model can't do: the pilot's trials serve."""
-    return trials.load()
 
 
 def analyse(run: Run, tables: Tables) -> Tables:
@@ -118,14 +80,6 @@ def _some_tasks(names: pd.Series, flagged: pd.Series) -> str:
     if flagged.sum() <= max(2, len(names) / 2):
         return ", ".join(names[flagged])
     return "every task" if flagged.all() else f"every task but {', '.join(names[~flagged])}"
-
-
-def facts(run: Run) -> dict[str, str]:
-    if not run.keys("trials"):
-        return {}
-    if run.manifest.model.chat_template:
-        return {"Questions are asked in": "the model's chat template"}
-    return {"Questions are asked in": 'plain text, ending in "Answer:"'}
 
 
 def _shown(behaviour: pd.DataFrame) -> pd.DataFrame:
@@ -194,15 +148,11 @@ def figure(tables: Tables) -> style.Figure:
 EXPERIMENT = Experiment(
     name="paper_behaviour",
     part="paper",
-    stage="behaviour",
-    needs=(pilot.EXPERIMENT,),
-    measure=measure,
-    adopts=("trials/*/*",),
+    needs=(listed_tasks.EXPERIMENT,),
     analyse=analyse,
     tables=("behaviour", "accuracy_by_ratio", "psychometric"),
     findings=findings,
     cautions=cautions,
-    facts=facts,
     sections=(
         Section(
             "B. Behaviour",

@@ -10,10 +10,10 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import squareform
 from scipy.stats import rankdata
 
-from weber_mi.analyses.paper.geometry import Geometry
 from weber_mi.core.activations import Distances
 from weber_mi.core.layers import primary_layers
 from weber_mi.experiments.paper.geometry import h1_layers
+from weber_mi.experiments.paper.statistics.geometry import Geometry
 from weber_mi.stats.jackknife import Kept, half_width, pairs_among
 from weber_mi.stats.mantel import spearman, spearman_interval, unit_ranks
 from weber_mi.stats.scaling import differences, joint_r_squared, r_squared, standardise

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from weber_mi.analyses.paper.geometry import geometry
 from weber_mi.core.activations import Distances
 from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.experiments.paper import control_statistics as controls
-from weber_mi.experiments.paper import listed_probes
 from weber_mi.experiments.paper.control_statistics import Control
+from weber_mi.experiments.paper.statistics.geometry import geometry
+from weber_mi.experiments.shared import listed_probes
 from weber_mi.figures import style
 from weber_mi.hooks.kinds import require_decoder
 from weber_mi.runs.experiment import Experiment, Section

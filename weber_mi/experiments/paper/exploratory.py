@@ -11,14 +11,15 @@ from statsmodels.genmod.families import Binomial
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
-from weber_mi.analyses.paper.behaviour import UNINFORMATIVE
-from weber_mi.analyses.trials import pair_weights, scored
 from weber_mi.core.activations import Distances
 from weber_mi.core.layers import primary_layers
 from weber_mi.core.scales import scales, wide
 from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import Trials
-from weber_mi.experiments.paper import behaviour, geometry, listed_probes
+from weber_mi.experiments.paper import behaviour, geometry
+from weber_mi.experiments.paper.statistics.behaviour import UNINFORMATIVE
+from weber_mi.experiments.shared import listed_probes, listed_tasks
+from weber_mi.experiments.shared.trials import pair_weights, scored
 from weber_mi.figures.cells import picked, with_task_names
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
@@ -202,7 +203,12 @@ def _periods_shown(summary: pd.DataFrame) -> pd.DataFrame:
 EXPERIMENT = Experiment(
     name="paper_exploratory",
     part="paper",
-    needs=(listed_probes.EXPERIMENT, geometry.EXPERIMENT, behaviour.EXPERIMENT),
+    needs=(
+        listed_probes.EXPERIMENT,
+        geometry.EXPERIMENT,
+        behaviour.EXPERIMENT,
+        listed_tasks.EXPERIMENT,
+    ),
     analyse=analyse,
     tables=("exponents", "periodicity", "periodicity_summary", "d_prime", "constancy", "effects"),
     sections=(

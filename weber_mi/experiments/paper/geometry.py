@@ -8,10 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.spatial.distance import squareform
 
-from weber_mi.analyses.paper.geometry import geometry
 from weber_mi.core.scales import NARROW_RANGE
 from weber_mi.core.tables import Tables, rows, stack
-from weber_mi.experiments.paper import ALPHA, listed_probes
+from weber_mi.experiments.paper import ALPHA
+from weber_mi.experiments.paper.statistics.geometry import geometry
+from weber_mi.experiments.shared import listed_probes
 from weber_mi.figures import style
 from weber_mi.runs.experiment import Experiment, Finding, Section
 from weber_mi.runs.folder import Run

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy.stats import spearmanr
 
-from weber_mi.analyses.paper.behaviour import UNINFORMATIVE
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, rows
 from weber_mi.experiments.paper import ALPHA, behaviour, exploratory, geometry, precision, steering
 from weber_mi.experiments.paper.exploratory import same_weber_fraction
 from weber_mi.experiments.paper.geometry import h1_layers
 from weber_mi.experiments.paper.precision import h3_layers
+from weber_mi.experiments.paper.statistics.behaviour import UNINFORMATIVE
 from weber_mi.runs.experiment import Compared, Experiment, Finding, Section
 from weber_mi.runs.folder import Run
 from weber_mi.stimuli.domain import PAPER_DOMAINS

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from weber_mi.analyses.paper.precision import precision
 from weber_mi.core.tables import Tables, rows, stack
-from weber_mi.experiments.paper import ALPHA, listed_probes
+from weber_mi.experiments.paper import ALPHA
+from weber_mi.experiments.paper.statistics.precision import precision
+from weber_mi.experiments.shared import listed_probes
 from weber_mi.figures import style
 from weber_mi.runs.experiment import Experiment, Finding, Section
 from weber_mi.runs.folder import Run

@@ -7,15 +7,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from weber_mi.analyses.directions import direction_table, fit_direction, probe_layer
-from weber_mi.analyses.paper.causal import CONDITION, causal
-from weber_mi.analyses.paper.geometry import peak_layer
 from weber_mi.core.codes import DOSES
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, rows, stack, task_name
 from weber_mi.core.tabular import Steering
-from weber_mi.experiments import pilot
-from weber_mi.experiments.paper import listed_probes
+from weber_mi.experiments.paper.statistics.causal import CONDITION, causal
+from weber_mi.experiments.paper.statistics.geometry import peak_layer
+from weber_mi.experiments.shared import listed_probes, pilot
+from weber_mi.experiments.shared.directions import direction_table, fit_direction, probe_layer
 from weber_mi.figures import style
 from weber_mi.figures.cells import picked, with_task_names
 from weber_mi.runs.experiment import Experiment, Finding, Section

@@ -5,11 +5,12 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from weber_mi.analyses.trials import clusters, scored
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, rows
 from weber_mi.core.tabular import Trials
 from weber_mi.experiments.paper import behaviour, geometry
+from weber_mi.experiments.shared import listed_tasks
+from weber_mi.experiments.shared.trials import clusters, scored
 from weber_mi.runs.experiment import Compared, Experiment, Section
 from weber_mi.stats import intervals
 
@@ -63,7 +64,7 @@ def _row(
 EXPERIMENT = Experiment(
     name="paper_tuning",
     part="paper",
-    needs=(geometry.EXPERIMENT, behaviour.EXPERIMENT),
+    needs=(geometry.EXPERIMENT, behaviour.EXPERIMENT, listed_tasks.EXPERIMENT),
     tables=("tuning",),
     compare=compare,
     sections=(

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from weber_mi.analyses.directions import probe_layer
-from weber_mi.analyses.paper.geometry import PAPERS_ACCOUNTS
 from weber_mi.core.tables import Tables, rows
 from weber_mi.experiments.paper.geometry import h1_layers
 from weber_mi.experiments.paper.hypotheses import h5_trends
 from weber_mi.experiments.paper.precision import h3_layers
+from weber_mi.experiments.paper.statistics.geometry import PAPERS_ACCOUNTS
+from weber_mi.experiments.shared.directions import probe_layer
 
 
 def check_claims(sources: Mapping[str, Tables]) -> pd.DataFrame:

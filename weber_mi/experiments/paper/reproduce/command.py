@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from weber_mi.analyses.paper.precision import gradient
 from weber_mi.core.errors import InputError
 from weber_mi.core.progress import Step
 from weber_mi.core.tables import Tables
@@ -19,11 +18,12 @@ from weber_mi.experiments.paper.power import power
 from weber_mi.experiments.paper.precision import h3_layers
 from weber_mi.experiments.paper.reproduce import importer
 from weber_mi.experiments.paper.reproduce.claims import check_claims
+from weber_mi.experiments.paper.statistics.precision import gradient
 from weber_mi.figures.page import Block, page
 from weber_mi.files.counts import read_counts
-from weber_mi.hooks.sources import ALIASES
-from weber_mi.runs.analysis import analyse
-from weber_mi.runs.compare import side_by_side
+from weber_mi.hooks.loading.sources import ALIASES
+from weber_mi.report.compare import side_by_side
+from weber_mi.report.outputs import analyse
 from weber_mi.runs.experiment import complete
 from weber_mi.runs.folder import Manifest, ModelRecord, Run, earlier_run, versions
 from weber_mi.runs.outputs import OutputFolder, render

@@ -1,1 +1,0 @@
-"""From measurements to results. No analysis needs the model."""

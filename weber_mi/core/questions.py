@@ -1,0 +1,142 @@
+"""A question about a model, and an answer to it. Each answer is a row of verdicts.csv."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import nan
+from typing import Literal, NamedTuple
+
+import pandas as pd
+
+from weber_mi.core.estimate import Estimate
+from weber_mi.core.tables import Tables, rows, stack
+
+Reason = Literal["not_applicable", "not_measured", "too_few_data", "in_between", "rival"]
+
+
+@dataclass(frozen=True)
+class Question:
+    """Something that an experiment answers for each domain, with yes, no or cannot_tell.
+
+    Args:
+        id: Its name in `verdicts.csv`.
+        text: The question in words.
+        measure: What its effect is. Figures put this on their axes.
+        band: The effects that are close enough for a yes, which figures shade.
+        summary: From the experiment's tables, and `verdicts`, to its sentences on the first screen.
+            By default they are the question and each domain's answer.
+        topic: Questions with the same topic share a paragraph there. By default, each has its own.
+
+    Example:
+        >>> question = wm.Question("likes_tens", "Does it favour tens?", "lead in log-probability")
+    """
+
+    id: str
+    text: str
+    measure: str = "effect"
+    band: tuple[float, float] | None = None
+    summary: Callable[[Tables], Iterable[str]] | None = None
+    topic: str = ""
+
+
+class Answer(NamedTuple):
+    """One domain's answer to a `Question`. An experiment's `analyse` lists them under "verdicts".
+
+    Args:
+        answer: "yes", "no" or "cannot_tell".
+        evidence: A sentence or two that name the rule which decided.
+        effect: The estimate that the answer rests on.
+        question: The question's `id`.
+        domain: What the answer is about.
+        reason: Why one cannot tell: "not_applicable", "not_measured", "too_few_data", "in_between"
+            (the estimate is precise, and lies between yes and no) or "rival" (something else
+            explains it as well). A yes or a no needs none.
+        in_words: The estimate in a few words, for the report's grid.
+        measure: What the effect is, if it is not the question's `measure`.
+        layers: Those that the answer is about, such as "6-11".
+        control_effect: The effect that `compared_with` has, which is drawn beside this one.
+        compared_with: A control or a rival.
+
+    Example:
+        >>> lead = wm.Estimate(1.2, 0.9, 1.5)
+        >>> answer = wm.Answer("yes", "Tens lead by 1.2.", lead, "likes_tens", "numerical")
+    """
+
+    answer: Literal["yes", "no", "cannot_tell"]
+    evidence: str
+    effect: Estimate = Estimate(nan)
+    question: str = ""
+    domain: str = ""
+    reason: Reason | None = None
+    in_words: str = ""
+    measure: str = ""
+    layers: str = ""
+    control_effect: float = nan
+    compared_with: str = ""
+
+
+Results = Mapping[str, pd.DataFrame | Sequence[Answer]]
+"""An experiment's tables by name and, under "verdicts", its answers."""
+
+
+class Judgement(NamedTuple):
+    """One domain's answers by their questions' ids, and the tables behind them."""
+
+    answers: Mapping[str, Answer]
+    tables: Tables
+
+
+def cannot_tell(reason: Reason, evidence: str, effect: Estimate | None = None) -> Answer:
+    return Answer("cannot_tell", evidence, effect or Estimate(nan), reason=reason)
+
+
+UNMEASURED = cannot_tell("not_measured", "What this needs was not measured.")
+
+
+def unsettled(effect: Estimate, width: float) -> Reason:
+    """Why an effect is neither a yes nor a no. It is precise if its interval is within `width`."""
+    return "in_between" if effect.high - effect.low < width else "too_few_data"
+
+
+def about(domain: str, answers: Mapping[str, Answer]) -> list[Answer]:
+    """Answers by question, each marked with that question and with the domain."""
+    return [answer._replace(question=name, domain=domain) for name, answer in answers.items()]
+
+
+def answer_table(answers: Iterable[Answer], questions: Iterable[Question]) -> pd.DataFrame:
+    """The rows that `verdicts.csv` has for these answers."""
+    measures = {question.id: question.measure for question in questions}
+    found = []
+    for answer in answers:
+        row: dict[str, object] = {
+            "domain": answer.domain,
+            "question": answer.question,
+            "answer": answer.answer,
+        }
+        has_effect = pd.notna(answer.effect.value)
+        row["measure"] = answer.measure or (measures[answer.question] if has_effect else "")
+        reason = answer.reason if answer.answer == "cannot_tell" else ""
+        found.append(
+            row
+            | answer.effect.columns("effect")
+            | {"evidence": answer.evidence, "layers": answer.layers}
+            | {"control_effect": answer.control_effect, "compared_with": answer.compared_with}
+            | {"reason": reason, "in_words": answer.in_words}
+        )
+    return pd.DataFrame(found)
+
+
+def results(judged: Mapping[str, Judgement], questions: Iterable[Question], copy: str) -> Results:
+    """Each domain's judgement as `analyse` returns it, with the answers in the table `copy` too."""
+    answers = [answer for name, each in judged.items() for answer in about(name, each.answers)]
+    tables = stack(each.tables for each in judged.values())
+    return {"verdicts": answers, copy: answer_table(answers, questions), **tables}
+
+
+def answered(tables: Tables, question: str, answer: str) -> pd.DataFrame:
+    """The rows of `verdicts` with that answer to that question, of those that have an effect."""
+    return rows(tables, "verdicts", question=question, answer=answer).dropna(subset="effect")
+
+
+def grid_only(tables: Tables) -> Iterable[str]:
+    """The `summary` of a question whose cells in the grid say enough."""
+    return ()

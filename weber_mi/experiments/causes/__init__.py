@@ -1,0 +1,1 @@
+"""Which code, layers and heads the answers use, and what the model knows but does not say."""

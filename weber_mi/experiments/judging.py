@@ -1,0 +1,103 @@
+"""`wm.verdicts`: yes, no or cannot_tell to each question about a model's sense of magnitude."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from weber_mi.core.activations import Activations, Distances
+from weber_mi.core.errors import InputError
+from weber_mi.core.questions import Judgement, about, answer_table
+from weber_mi.core.tables import Tables, stack
+from weber_mi.core.tabular import Interchanges, Result, Shifts, Trials
+from weber_mi.experiments.catalogue import EXPERIMENTS
+from weber_mi.experiments.causes.effects import judge_cause
+from weber_mi.experiments.causes.used_accounts import judge_use
+from weber_mi.experiments.choices.questions import judge_choices
+from weber_mi.experiments.choices.ratio import ratio_tables
+from weber_mi.experiments.scale.questions import judge_code
+from weber_mi.runs.answers import gathered
+from weber_mi.runs.experiment import questions_of
+
+QUESTIONS = questions_of(EXPERIMENTS)
+
+
+@dataclass(frozen=True, eq=False)
+class Verdicts(Result):
+    """What `wm.verdicts` returns: an answer to each question, with the evidence for it.
+
+    Args:
+        table: A row for each question. `help(wm.verdicts)` has its columns.
+        support: The tables behind the answers, by name.
+
+    Example:
+        >>> found = wm.verdicts(lm.capture(wm.probes("years")))
+        >>> answers = found.table.set_index("question")["answer"]
+    """
+
+    support: Tables = field(repr=False)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"verdicts": self.table, **self.support}
+
+
+def verdicts(
+    data: Activations | Distances | None = None,
+    *,
+    twins: Iterable[Activations | Distances] = (),
+    trials: Trials | Sequence[Trials] = (),
+    shifts: Shifts | None = None,
+    wordings: Sequence[Trials] = (),
+    interchanges: Interchanges | None = None,
+) -> Verdicts:
+    """Answer the questions about one domain with yes, no or cannot_tell.
+
+    `learned`, `compressive`, `logarithmic`, `crosses_units` and `crosses_formats` are about the
+    states. `ratio_dependent` and `webers_law` are about choices, and `causal` is about whether the
+    answers use the code. A question whose measurement is not given gets cannot_tell.
+
+    Args:
+        data: The result of `lm.capture`, best of `wm.probes(domain, dense=True)`, or its distances.
+        twins: The same from three or more untrained copies of the model, which `wm.load(name,
+            untrained=seed)` gives. Without them, `learned` is never yes.
+        trials: From `lm.choose`. Of a list, the first decides, and any other that asks for the
+            smaller is a check on it.
+        shifts: From `lm.shift(task, code)`. It can show that `causal` is yes, but never no.
+        wordings: Trials of the same comparison in other words, which are pooled with the first.
+        interchanges: From `lm.interchange`. If it is given, it decides `causal`.
+
+    Returns:
+        `Verdicts`. Its `table` has a row for each `question` about the `domain`, with the `answer`
+        and a sentence of `evidence`. `effect` is the statistic that `measure` names, from
+        `effect_low` to `effect_high`, on those `layers`. `control_effect` is the same for the
+        control that `compared_with` names. `reason` says why an answer is cannot_tell, as
+        `help(wm.Answer)` lists them, and `in_words` gives the estimate in a few words.
+
+    Example:
+        >>> design = wm.probes("years")
+        >>> twins = (wm.load("gpt2", untrained=seed).capture(design) for seed in range(3))
+        >>> table = wm.verdicts(lm.capture(design), twins=twins).table
+    """
+    trials = [trials] if isinstance(trials, Trials) else trials
+    tables = [each.table for each in (*trials, *wordings, shifts, interchanges) if each]
+    domains = {*([data.domain] if data else []), *(d for t in tables for d in set(t["domain"]))}
+    if len(domains) != 1:
+        raise InputError(f"Verdicts need measurements of one domain, and got {sorted(domains)}.")
+    models = {m for t in tables for m in t.get("model", ())} | ({data.model} if data else set())
+    if len(models) > 1:
+        raise InputError(f"Verdicts need measurements of one model, and got {sorted(models)}.")
+    (domain,) = domains
+    judgements = []
+    if trials or wordings:
+        judgements.append(judge_choices([*trials[:1], *wordings], trials[1:]))
+        judgements.append(Judgement({}, stack(map(ratio_tables, [*trials, *wordings]))))
+    if shifts:
+        judgements.append(judge_cause(shifts))
+    if interchanges:
+        judgements.append(judge_use(interchanges))
+    if data:
+        judgements.append(judge_code(data, twins))
+    answers = {name: answer for each in judgements for name, answer in each.answers.items()}
+    own = {"verdicts": answer_table(about(domain, answers), QUESTIONS)}
+    table = gathered([own], QUESTIONS, [domain])["verdicts"]
+    return Verdicts(table, stack(each.tables for each in judgements))

@@ -1,0 +1,103 @@
+"""Where one of the paper's rules and one of our verdicts disagree, and why that can happen."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pandas as pd
+
+from weber_mi.core.tables import Tables, rows
+from weber_mi.experiments.causes import causal
+from weber_mi.experiments.choices import experiment as choices
+from weber_mi.experiments.paper import geometry, hypotheses, precision
+from weber_mi.experiments.scale import experiment as code
+from weber_mi.runs.experiment import Experiment, Finding
+from weber_mi.runs.folder import Run
+
+
+class _Pairing(NamedTuple):
+    ours: str
+    why: str
+
+
+_PAIRINGS = {
+    "H1": _Pairing(
+        "logarithmic",
+        "H1 asks only that the log fit better than a straight line, which counting digits or any "
+        "other compression does too. Our verdict controls spelling, frequency and units, and sets "
+        "the log against other curves.",
+    ),
+    "H2": _Pairing(
+        "ratio_dependent",
+        "H2 reads right and wrong answers on one A/B task. Our verdict reads log odds, on the "
+        "tasks that the model can do, and must beat shortcuts such as the first digit.",
+    ),
+    "H3": _Pairing(
+        "precision per unit",
+        "H3 uses the distance between neighbours in a list whose gaps widen, so it falls even "
+        "under a linear code, and may not fall under a log one. We use a fixed step.",
+    ),
+    "H7": _Pairing(
+        "causal",
+        "H7 pushes one token at one layer on one A/B task, and sets any change against random "
+        "directions. Our verdict uses a task that the model can do, and asks for a share of the "
+        "effect of editing the text.",
+    ),
+}
+_RULINGS = {"supported": "yes", "not_supported": "no", "not_evaluable": "cannot_tell"}
+
+
+def analyse(run: Run, tables: Tables) -> Tables:
+    """A row for each rule and domain on which the two answers differ."""
+    papers = [
+        *(("H1", r.domain, r.closer_to_log) for r in _judged(tables).itertuples()),
+        *(("H3", r.domain, _word(r.falls)) for r in rows(tables, "precision_summary").itertuples()),
+        *(
+            (row.hypothesis, "numerical", _RULINGS[row.verdict])
+            for row in rows(tables, "hypotheses").itertuples()
+            if row.hypothesis in ("H2", "H7")
+        ),
+    ]
+    ours = {(r.question, r.domain): r.answer for r in rows(tables, "verdicts").itertuples()}
+    for row in rows(tables, "fixed_step").itertuples():
+        ours["precision per unit", row.domain] = _word(row.falls)
+    found = [
+        (rule, domain, said, _PAIRINGS[rule].ours, ours[_PAIRINGS[rule].ours, domain])
+        for rule, domain, said in sorted(papers, key=lambda each: each[0])
+        if ours.get((_PAIRINGS[rule].ours, domain), said) != said
+    ]
+    columns = ["rule", "domain", "papers_answer", "our_question", "our_answer"]
+    return {"disagreements": pd.DataFrame(found, columns=columns)}
+
+
+def _judged(tables: Tables) -> pd.DataFrame:
+    found = rows(tables, "geometry_summary", metric="cosine")
+    return found.dropna(subset="passing") if len(found) else found
+
+
+def _word(holds: bool) -> str:
+    return "yes" if holds else "no"
+
+
+def findings(tables: Tables) -> Iterator[Finding]:
+    for rule, table in tables["disagreements"].groupby("rule", sort=False):
+        answers = table.groupby(["papers_answer", "our_answer"], sort=False)["domain"]
+        each = [
+            f"For {', '.join(domains)}, the paper's rule says {papers.replace('_', ' ')} and we "
+            f"say {ours.replace('_', ' ')}."
+            for (papers, ours), domains in answers
+        ]
+        pairing = _PAIRINGS[str(rule)]
+        question, detail = "Where its rules and our verdicts differ", " ".join([*each, pairing.why])
+        yield Finding(question, str(rule), pairing.ours.replace("_", " "), detail)
+
+
+EXPERIMENT = Experiment(
+    name="disagreements",
+    part="paper",
+    needs=tuple(
+        each.EXPERIMENT for each in (code, choices, causal, hypotheses, geometry, precision)
+    ),
+    analyse=analyse,
+    tables=("disagreements",),
+    findings=findings,
+)

@@ -1,0 +1,1 @@
+"""What several experiments use: the pilot, the listed probes and tasks, scoring and directions."""

@@ -1,0 +1,181 @@
+"""What can the model do? Every task is tried on a few pairs, and the best are used on others."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_ndtr, ndtri
+
+from weber_mi.core.tables import Tables
+from weber_mi.experiments.shared.sensitivity import LEAST_AUC, centred, sensitivity
+from weber_mi.experiments.shared.trials import scored
+from weber_mi.figures.cells import picked, with_task_names
+from weber_mi.runs.experiment import Experiment, Section
+from weber_mi.runs.folder import Run
+from weber_mi.runs.keys import Key
+from weber_mi.runs.measurement import Measurement, choose
+from weber_mi.stimuli.comparisons import WORD, Comparisons, comparisons
+from weber_mi.stimuli.domain import Domain
+from weber_mi.stimuli.tasks import Task
+
+PAIRS, QUICK_PAIRS = 32, 12
+WORDINGS, QUICK_WORDINGS = 3, 2
+_LEAST_RATIO, _GREATEST_RATIO = (1.005, 1.1), (3, 10)
+"""The limits within which the pilot sets the two ends of the range of ratios."""
+_REACH = 4
+"""The log ratios run from this many times below the pilot's threshold to as many above."""
+
+
+def pilot_key(domain: str, task: str) -> Key:
+    return Key("pilots", domain, task)
+
+
+def measure(run: Run) -> Iterator[Measurement]:
+    seed, most = run.settings.seed, QUICK_PAIRS if run.settings.quick else PAIRS
+    for domain in run.settings.specs.values():
+        for name in domain.tasks:
+            task = comparisons(domain, name, seed=seed)
+            # A domain of a few items has few pairs, and most must be left for the verdicts.
+            count = min(most, max(2, task.table["pair"].nunique() // 3))
+            arguments = {"task": task.sample(count, seed=seed), "chat": None}
+            yield Measurement(pilot_key(domain.name, name), choose, arguments)
+
+
+def results(run: Run, domain: str) -> pd.DataFrame:
+    """A row for each of a domain's tasks that was tried. `rank` orders those that are chosen."""
+    spec = run.settings.specs.get(domain)
+    tasks = {n: t for n, t in spec.tasks.items() if pilot_key(domain, n) in run} if spec else {}
+    if not spec or not tasks:
+        return pd.DataFrame(columns=["domain", "task", "can_compare", "rank"])
+    found = []
+    for name in tasks:
+        trials = scored(run[pilot_key(domain, name)].table)
+        about = {"domain": domain, "task": name, "prompt": trials["prompt"].iloc[0]}
+        counts = {"pairs": trials["pair"].nunique(), "accuracy": trials["correct"].mean()}
+        found.append(about | counts | sensitivity(trials))
+    table = pd.DataFrame(found)
+    decisive = [name for name, task in tasks.items() if _is_eligible(spec, task)]
+    eligible = table[table["can_compare"] & table["task"].isin(decisive)]
+    skill = eligible["auc"].fillna(eligible["unbiased_accuracy"])
+    rank = skill.rank(method="first", ascending=False)
+    most = QUICK_WORDINGS if run.settings.quick else WORDINGS
+    return table.assign(rank=rank[rank <= most].astype("Int64"))
+
+
+def _is_eligible(domain: Domain, task: Task) -> bool:
+    """Not a control: one that mirrors another task's question, or strips a variable's units."""
+    mirrors = task.asks == "smaller" and any(t.asks == "larger" for t in domain.tasks.values())
+    return not mirrors and not (domain.units and task.wording == "digits")
+
+
+def able_tasks(run: Run, domain: str) -> list[str]:
+    """The tasks that the verdicts rest on, the best first. None if the model can do none."""
+    return list(results(run, domain).dropna(subset="rank").sort_values("rank")["task"])
+
+
+def is_unable(run: Run, domain: str, task: str) -> bool:
+    """Whether the pilot tried the task, and the model could not do it."""
+    key = pilot_key(domain, task)
+    return key in run and not sensitivity(scored(run[key].table))["can_compare"]
+
+
+def held_out(run: Run, domain: str, name: str, pairs: int | None = None) -> Comparisons:
+    """A task on pairs that the pilot did not use: at most `pairs`, or its design's own count.
+
+    Where the domain has a graded design, they come from that, with the threshold among the ratios.
+    """
+    spec, seed = run.settings.specs[domain], run.settings.seed
+    task, tried = spec.tasks[name], _tried_pairs(run, spec)
+    if spec.graded and task.pairs in (None, "graded") and task.answer != "later_year":
+        pairs = pairs or spec.graded.count
+        changes = {"ratios": ratio_range(run, domain), "count": pairs + QUICK_PAIRS}
+        graded = {"graded": spec.graded.model_copy(update=changes)}
+        tasks = {"tasks": {name: task.model_copy(update={"pairs": "graded"})}}
+        spec, seed = spec.model_copy(update=graded | tasks), seed + 1
+    every = comparisons(spec, name, seed=seed)
+    fresh = every.where(~_pair_names(every.table).isin(tried))
+    if fresh.table.empty:
+        # The tasks' pilots have used up a small domain between them. This task's own has not.
+        own = _pair_names(run[pilot_key(domain, name)].table)
+        fresh = every.where(~_pair_names(every.table).isin(own))
+    return fresh.sample(pairs or len(fresh), seed=seed)
+
+
+def ratio_range(run: Run, domain: str) -> tuple[float, float]:
+    """The least and the greatest ratio, on either side of the chosen tasks' 75% threshold."""
+    design = run.settings.specs[domain].graded
+    assert design
+    trials = [scored(run[pilot_key(domain, task)].table) for task in able_tasks(run, domain)]
+    if not trials:
+        return design.ratios
+    signed = np.concatenate(
+        [np.sign(centred(each)) * abs(np.log(each["value_a"] / each["value_b"])) for each in trials]
+    )
+    # The likeliest threshold of a cumulative normal in the log ratio.
+    thresholds = np.geomspace(1e-3, 3, 100)
+    fits = log_ndtr(ndtri(0.75) * signed[~np.isnan(signed), None] / thresholds).sum(axis=0)
+    threshold = thresholds[np.argmax(fits)]
+    greatest = min(
+        np.clip(np.exp(threshold * _REACH), *_GREATEST_RATIO), design.high / design.low / 2
+    )
+    least = min(np.clip(np.exp(threshold / _REACH), *_LEAST_RATIO), np.sqrt(greatest))
+    return round(float(least), 3), round(float(greatest), 3)
+
+
+def _tried_pairs(run: Run, domain: Domain) -> set[frozenset[str]]:
+    pilots = (run[pilot_key(domain.name, task)] for task in able_tasks(run, domain.name))
+    return {pair for each in pilots for pair in _pair_names(each.table)}
+
+
+def _pair_names(table: pd.DataFrame) -> pd.Series:
+    """Each row's pair, in whichever order. Without an operand B, its prompt."""
+    other = table["text_b"].where(table["text_b"] != "", table["prompt"])
+    return pd.Series(map(frozenset, zip(table["text_a"], other, strict=True)), table.index)
+
+
+def analyse(run: Run, tables: Tables) -> Tables:
+    tried = [table for domain in run.domains if len(table := results(run, domain))]
+    return {"pilot": pd.concat(tried, ignore_index=True)} if tried else {}
+
+
+def methods(run: Run, tables: Tables) -> Iterator[str]:
+    pilot = tables["pilot"]
+    yield (
+        f"Each of {len(pilot)} comparison tasks was piloted on up to {pilot['pairs'].max()} pairs, "
+        "in both orders, and scored by the log odds of its two options. Tasks with an AUC of at "
+        f"least {LEAST_AUC} counted as ones that the model can do, and the best were then measured "
+        "on other pairs."
+    )
+    for best in pilot[pilot["rank"] == 1].itertuples():
+        prompt = str(best.prompt)
+        if options := run.settings.specs[str(best.domain)].tasks[str(best.task)].options:
+            prompt = prompt.replace(WORD, f"{options.a_larger}/{options.b_larger}")
+        yield f"The best task ({best.domain}) had prompts such as “{prompt.rstrip('.')}”."
+
+
+def _shown(pilot: pd.DataFrame) -> pd.DataFrame:
+    headings = {"task": "task", "prompt": "such as", "auc": "AUC", "accuracy": "accuracy"}
+    headings |= {"unbiased_accuracy": "without the bias", "rank": "chosen"}
+    return picked(with_task_names(pilot[pilot["can_compare"]]), headings)
+
+
+EXPERIMENT = Experiment(
+    name="pilot",
+    stage="behaviour",
+    measure=measure,
+    analyse=analyse,
+    tables=("pilot",),
+    methods=methods,
+    sections=(
+        Section(
+            "The tasks that the model can do",
+            "Every task was tried on a few pairs. The AUC is the chance that the model favours an "
+            "option more when it is right than when it is wrong, so a constant bias doesn't lower "
+            f"it. A task passes with an AUC of {LEAST_AUC} that is clearly above 0.5. The chosen "
+            "ones were then measured on other pairs.",
+            table="pilot",
+            show=_shown,
+            evidence_for=("can_compare",),
+        ),
+    ),
+)

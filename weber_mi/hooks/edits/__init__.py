@@ -1,0 +1,1 @@
+"""Edits of the states: steering, interchanges and patching."""

@@ -1,0 +1,176 @@
+"""Write each account's step into operand A's states, beside really editing the text."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from weber_mi.core.errors import InputError
+from weber_mi.hooks.edits.editing import Conditions, Indices, Located, run_conditions
+from weber_mi.hooks.edits.swaps import LEAST_VALUES, Swaps, design_swaps
+from weber_mi.hooks.engine.executor import Executor
+from weber_mi.hooks.text.asking import Asker, log_odds
+from weber_mi.stats.interchange import SCALES, best_account, choose_place
+from weber_mi.stimuli.features import FEATURES, Features
+
+Steps = Float[np.ndarray, "swap entry"]
+"""For each swap, what is added to all of operand A's tokens in all its sentences, end to end."""
+
+
+LAYERS = 8
+_RESERVED = (*FEATURES, "true_state", "shuffled", "components")
+
+
+def interchange(
+    executor: Executor,
+    asker: Asker,
+    accounts: Mapping[str, Features],
+    layers: Iterable[int] | None,
+    count: int,
+    seed: int,
+) -> pd.DataFrame:
+    """The table of `Interchanges`, for the built-in accounts and those given."""
+    if taken := [name for name in accounts if name in _RESERVED]:
+        raise InputError(f"{taken[0]!r} is the name of a built-in account. Rename yours.")
+    spread = (i * executor.n_blocks // LAYERS for i in range(LAYERS))
+    chosen = sorted(set(spread if layers is None else layers))
+    if not chosen or count < LEAST_VALUES // 2:
+        raise InputError(f"Give at least one layer, and at least {LEAST_VALUES // 2} swaps.")
+    rng = np.random.default_rng(seed)
+    swaps = design_swaps(asker, FEATURES | dict(accounts), count, rng)
+    return _Rounds(executor, swaps, chosen, rng).run()
+
+
+class _Write(NamedTuple):
+    """A step at a layer and a place, for some of the swaps. `use` says what it is evidence for."""
+
+    use: str
+    layer: int
+    at: str
+    account: str
+    kind: str
+    steps: Steps
+
+
+class _Rounds:
+    """The states that the accounts are fitted on, and the three rounds of edits."""
+
+    def __init__(
+        self, executor: Executor, swaps: Swaps, layers: Sequence[int], rng: np.random.Generator
+    ) -> None:
+        self.executor, self.swaps, self.layers, self.rng = executor, swaps, layers, rng
+        self.located = Located(executor, swaps.base, "a")
+        # One call, in which the prompts share their beginnings.
+        states = Located(executor, [*swaps.base, *swaps.edited, *swaps.fitting], "a").states(layers)
+        count, fitted = len(swaps.base), swaps.fitted.sum()
+        states = states.reshape(len(layers), 2 * count + len(swaps.fitting), -1)
+        base, edited, fitting = np.split(states, [count, 2 * count], axis=1)
+        means = fitting.reshape(len(layers), -1, fitted, states.shape[-1]).mean(axis=1)
+        self.true = dict(zip(layers, edited - base, strict=True))
+        self.known = dict(zip(layers, means - means.mean(axis=1, keepdims=True), strict=True))
+        self.prompts = self._described()
+
+    def run(self) -> pd.DataFrame:
+        """Every account at every layer; then each layer's floors; then the test of one place.
+
+        The last round's layer, tokens and account are chosen without the swaps that test them.
+        """
+        accounts = self._run(
+            [
+                *(self._write("accounts", x, a) for x in self.layers for a in self.swaps.features),
+                *(self._write("accounts", x, "true_state", "true") for x in self.layers),
+            ]
+        )
+        fitted = accounts[accounts["kind"] == "fitted"]
+        best = {layer: best_account(part) for layer, part in fitted.groupby("layer")}
+        writes = [
+            self._write("accounts", layer, best[layer], kind)
+            for layer in self.layers
+            for kind in ("shuffled", "components")
+        ]
+        choosing = fitted[fitted["chooses"] & fitted["account"].isin(SCALES)]
+        layer, _, account = choose_place(choosing)
+        if self.located.counts.max() > 1:
+            writes += [self._write("tokens", layer, account, at=at) for at in ("a.first", "a.last")]
+        second = self._run(writes)
+        chosen = choosing[(choosing["layer"] == layer) & (choosing["account"] == account)]
+        _, at, _ = choose_place(pd.concat([chosen, second[second["use"] == "tokens"]]))
+        kinds = ("fitted", "true", "shuffled", "reversed", "components")
+        test = self._run([self._write("test", layer, account, kind, at) for kind in kinds])
+        return pd.concat([accounts, second, test], ignore_index=True)
+
+    def _write(
+        self, use: str, layer: int, account: str, kind: str = "fitted", at: str = "a"
+    ) -> _Write:
+        steps = self.true[layer] if kind == "true" else self._steps(layer, account, kind)
+        return _Write(use, layer, at, account, kind, steps)
+
+    def _steps(self, layer: int, account: str, kind: str) -> Steps:
+        """An account's own steps, or those of one of its controls."""
+        known, weights = self.known[layer], self.swaps.weights(account).astype(np.float32)
+        if kind == "components":
+            # The principal axes, from the small matrix of the operands' inner products.
+            scores = np.linalg.eigh(known @ known.T)[1][:, -self.swaps.rank(account) :]
+            axes = _unit(scores.T @ known)
+            return self.true[layer] @ axes.T @ axes
+        own = weights @ known
+        if kind == "shuffled":
+            # Each swap has its own shuffle. A fit to shuffled labels is short, so it is stretched.
+            shuffled = self.rng.permuted(weights, axis=1) @ known
+            return _unit(shuffled) * np.linalg.norm(own, axis=1, keepdims=True)
+        return -own if kind == "reversed" else own
+
+    def _run(self, writes: Sequence[_Write]) -> pd.DataFrame:
+        layers = dict.fromkeys(write.layer for write in writes)
+        every = [self._conditions([w for w in writes if w.layer == layer]) for layer in layers]
+        table = pd.concat(run_conditions(self.executor, every), ignore_index=True)
+        prompts = self.prompts.iloc[table.pop("question")].reset_index(drop=True)
+        return prompts.join(table)
+
+    def _conditions(self, writes: Sequence[_Write]) -> Conditions:
+        """One layer's writes. A step at a single token is zero at the operand's others."""
+        located, chooses = self.located, self.swaps.chooses
+        asked = {"accounts": chooses | ~chooses, "tokens": chooses, "test": ~chooses}
+        ranks = {account: self.swaps.rank(account) for account in self.swaps.features}
+        table = pd.DataFrame(
+            [
+                (question, number, *write[:-1], ranks.get(write.account, np.nan))
+                for number, write in enumerate(writes)
+                for question in asked[write.use].nonzero()[0]
+            ],
+            columns=["question", "write", *_Write._fields[:-1], "rank"],
+        )
+        number, reached = table.pop("write").to_numpy(), _tokens_reached(located)
+        steps = [w.steps.reshape(len(located.prompt), -1) * reached[w.at][:, None] for w in writes]
+        added = torch.from_numpy(np.array(steps, np.float32))
+
+        def vectors(rows: Indices, tokens: Indices) -> Float[Tensor, "cell width"]:
+            return added[number[rows], tokens]
+
+        return Conditions(located, writes[0].layer, table, vectors)
+
+    def _described(self) -> pd.DataFrame:
+        rows = pd.DataFrame([each.row for each in self.swaps.base])
+        new = self.swaps.operands.iloc[self.swaps.new].reset_index(drop=True)
+        return rows[["domain", "task", "prompt", "text_a", "text_b", "value_a"]].assign(
+            swap=rows.index,
+            new_text=new["text"],
+            new_value=new["value"],
+            expected=np.sign(new["value"] - rows["value_a"]) * rows["favours"],
+            chooses=self.swaps.chooses,
+            logit_text=log_odds(self.executor, self.swaps.edited),
+        )
+
+
+def _tokens_reached(located: Located) -> Mapping[str, Int[np.ndarray, " token"]]:
+    offset = located.position - located.starts.repeat(located.counts)
+    last = located.counts.repeat(located.counts) - 1
+    return {"a": offset >= 0, "a.first": offset == 0, "a.last": offset == last}
+
+
+def _unit(rows: Float[np.ndarray, "row entry"]) -> Float[np.ndarray, "row entry"]:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)

@@ -1,0 +1,252 @@
+"""Steps along a code, or of a user's own making, each beside the same step in control bases."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from weber_mi.core.codes import Code, Direction, Subspace
+from weber_mi.core.errors import InputError
+from weber_mi.hooks.edits.editing import Conditions, Indices, Located, run_conditions
+from weber_mi.hooks.engine.executor import Executor
+from weber_mi.hooks.text.asking import Asker, log_odds
+from weber_mi.hooks.text.places import Place, is_of_b
+from weber_mi.stimuli.edits import Dose, with_operand
+
+OwnEdit = Callable[[Float[Tensor, "token width"], pd.DataFrame], Float[Tensor, "token width"]]
+Bases = Float[np.ndarray, "basis rank width"]
+_KEPT = [
+    "domain",
+    "task",
+    "pair",
+    "order",
+    "prompt",
+    "text_a",
+    "text_b",
+    "value_a",
+    "key",
+    "favours",
+]
+
+
+class Step(NamedTuple):
+    """What one dose adds to each token. A control adds its `coordinates` in another basis.
+
+    `columns` hold a value for each prompt, and go into the table of conditions.
+    """
+
+    dose: str | float
+    vectors: Float[np.ndarray, "token width"]
+    coordinates: Float[np.ndarray, "token rank"]
+    columns: Mapping[str, Any]
+
+    @classmethod
+    def within(cls, code: Code, dose: str | float, coordinates: np.ndarray, **columns: Any) -> Any:
+        return cls(dose, coordinates @ code.basis, coordinates, columns)
+
+
+def random_bases(count: int, rank: int, width: int, seed: int) -> Bases:
+    """Random orthonormal bases, in which a step has the same length as in the code's own."""
+    drawn = np.random.default_rng(seed).standard_normal((count, rank, width))
+    q, r = np.linalg.qr(drawn.swapaxes(1, 2))
+    return (q * np.sign(np.diagonal(r, axis1=1, axis2=2))[:, None]).swapaxes(1, 2)
+
+
+def to_anchor(
+    located: Located,
+    directions: Sequence[Direction],
+    towards: str,
+    doses: Sequence[float],
+    random: Bases,
+) -> pd.DataFrame:
+    """The paper's steering: dose 1 moves each token's projection to the anchor.
+
+    The random directions get the length of dose 1.
+    """
+    every = []
+    for direction, states in zip(directions, _states(located, directions), strict=True):
+        anchor = direction.largest if towards == "largest" else direction.smallest
+        gaps = anchor - states @ direction.vector
+        push = located.mean_by_prompt(gaps)
+        steps = [
+            Step.within(direction, float(dose), dose * gaps[:, None], push=dose * push)
+            for dose in (*doses, 1)
+        ]
+        runs = [(step, -1) for step in range(len(doses))]
+        runs += [(len(doses), control) for control in range(len(random))]
+        every.append(_conditions(located, direction.layer, steps, {"random": random}, runs))
+    table = _run(every, [direction.method for direction in directions]).drop(columns="kind")
+    table.insert(table.columns.get_loc("dose"), "control", table.pop("control"))
+    return table
+
+
+def both_ways(located: Located, direction: Direction, random: Bases) -> pd.DataFrame:
+    """Push down and up by half the span of the probes, beside random and shuffled directions."""
+    half = np.full((len(located.position), 1), (direction.largest - direction.smallest) / 2)
+    steps = [
+        Step.within(direction, dose, sign * half, expected=sign * _favours(located))
+        for dose, sign in {"down": -1.0, "up": 1.0}.items()
+    ]
+    controls = {"random": random, "shuffled": direction.shuffled[: len(random), None]}
+    return _run([_conditions(located, direction.layer, steps, controls)], [direction.method])
+
+
+def by_doses(
+    executor: Executor, asker: Asker, code: Code, doses: Sequence[Dose], at: Place, random: Bases
+) -> pd.DataFrame:
+    """Each dose as a step in the code, and as a real edit of the text."""
+    if is_of_b(at):
+        raise InputError(f"A dose edits operand A, but {at!r} is a place of operand B. Give none.")
+    parts = []
+    for dose in doses:
+        located, real = _dosed(executor, asker, code, dose, at)
+        old, new = (
+            np.array([each.row.value_a for each in side.asked])[located.prompt]
+            for side in (located, real)
+        )
+        change = np.zeros((len(old), code.basis.shape[1]))
+        if isinstance(code, Subspace):
+            change = real.states([code.layer])[0] - located.states([code.layer])[0]
+        expected = np.sign(dose.factor - 1 + dose.offset) * _favours(located)
+        step = Step.within(code, dose.label, code.move(old, new, change), expected=expected)
+        table = _run([_conditions(located, code.layer, [step], {"random": random})], [code.method])
+        logit = log_odds(executor, real.asked)
+        parts += [table, table[table["kind"] == "fitted"].assign(kind="text", logit=logit)]
+    return pd.concat(parts, ignore_index=True)
+
+
+def ablated(located: Located, code: Code, random: Bases) -> pd.DataFrame:
+    """Set the state within the code to the probes' mean, which should cost the right answer."""
+    removed = (code.centre - located.states([code.layer])[0]) @ code.basis.T
+    step = Step.within(code, "ablated", removed, expected=_towards_wrong(located))
+    return _run([_conditions(located, code.layer, [step], {"random": random})], [code.method])
+
+
+def by_function(
+    located: Located, edit: OwnEdit, layer: int, expect: str, random: Bases
+) -> pd.DataFrame:
+    """A user's edit of the states. Each control moves every state as far."""
+    before = located.states([layer])[0]
+    rows = _rows(located).drop(columns="Index").iloc[located.prompt].reset_index(drop=True)
+    after = torch.as_tensor(edit(torch.tensor(before), rows)).detach().cpu()
+    if after.shape != before.shape or not after.isfinite().all():
+        raise InputError(f"The edit must return finite states of the shape {before.shape}.")
+    change, favours = after.float().numpy() - before, _favours(located)
+    expected = {"up": favours, "down": -favours, "worse": _towards_wrong(located)}[expect]
+    lengths = np.linalg.norm(change, axis=1, keepdims=True)
+    step = Step(expect, change, lengths, {"expected": expected})
+    conditions = _conditions(located, layer, [step], {"random": random})
+    table = _run([conditions], [getattr(edit, "__name__", "own")])
+    table.insert(table.columns.get_loc("kind"), "control", table.pop("control"))
+    return table
+
+
+def _dosed(
+    executor: Executor, asker: Asker, code: Code, dose: Dose, at: Place
+) -> tuple[Located, Located]:
+    """The prompts that can take a dose, before and after it is written into their text."""
+    rows, edited = [], []
+    for row in asker.task.table.itertuples():
+        new = dose.applied(row.text_a, row.value_a)
+        if new and _held_out(code, row.value_a) and _held_out(code, new.value):
+            rows.append(row)
+            edited.append(with_operand(row, new))
+    pairs = list(zip(asker.ask_all(rows), asker.ask_all(edited), strict=True))
+    if isinstance(code, Subspace):
+        # Its step is the real change of each token, so the tokens must correspond.
+        pairs = [(old, new) for old, new in pairs if old.count(at) == new.count(at)]
+    if not pairs:
+        raise InputError(
+            f"No prompt can take the dose {dose.label!r}. Operand A must be a numeral that "
+            f"lies between {code.fitted_on.min():g} and {code.fitted_on.max():g} before and "
+            "after it, and is not one that the code was fitted on. Use more prompts or a "
+            "smaller dose."
+        )
+    before, after = zip(*pairs, strict=True)
+    return Located(executor, before, at), Located(executor, after, at)
+
+
+def _held_out(code: Code, value: float) -> bool:
+    seen = code.fitted_on
+    return bool(seen.min() < value < seen.max() and not np.isclose(seen, value, rtol=1e-9).any())
+
+
+def _states(located: Located, codes: Sequence[Code]) -> list[Float[np.ndarray, "token width"]]:
+    layers = sorted({code.layer for code in codes})
+    states = located.states(layers)
+    return [states[layers.index(code.layer)] for code in codes]
+
+
+def _rows(located: Located) -> pd.DataFrame:
+    return pd.DataFrame([each.row for each in located.asked])
+
+
+def _favours(located: Located) -> np.ndarray:
+    """1 where a larger magnitude at that place favours option A, and -1 where it favours B."""
+    sign = -1 if is_of_b(located.at) else 1
+    return sign * np.array([each.row.favours for each in located.asked])
+
+
+def _towards_wrong(located: Located) -> np.ndarray:
+    return np.array([-1 if each.row.key == "A" else 1 for each in located.asked])
+
+
+def _conditions(
+    located: Located,
+    layer: int,
+    steps: Sequence[Step],
+    controls: Mapping[str, Bases],
+    runs: Sequence[tuple[int, int]] | None = None,
+) -> Conditions:
+    """A row for each prompt and run. A run is a step and a control, or -1 for the step itself.
+
+    By default, every step is run with every control.
+    """
+    kinds = np.array(["fitted", *(kind for kind, bases in controls.items() for _ in bases)])
+    if runs is None:
+        runs = [(step, c) for step in range(len(steps)) for c in range(-1, len(kinds) - 1)]
+    question = np.arange(len(located.asked)).repeat(len(runs))
+    step, control = np.tile(np.array(runs, int).reshape(-1, 2).T, len(located.asked))
+    table = pd.DataFrame(
+        {"question": question, "dose": np.array([each.dose for each in steps])[step]}
+        | {"kind": kinds[control + 1], "control": control}
+        | {
+            name: np.array([each.columns[name] for each in steps])[step, question]
+            for name in steps[0].columns
+        }
+    )
+    own, coordinates, bases = (
+        torch.tensor(np.array(each), dtype=torch.float32)
+        for each in (
+            [each.vectors for each in steps],
+            [each.coordinates for each in steps],
+            np.concatenate(list(controls.values())),
+        )
+    )
+
+    def vectors(rows: Indices, tokens: Indices) -> Float[Tensor, "cell width"]:
+        added = own[step[rows], tokens]
+        (others,) = (control[rows] >= 0).nonzero()
+        rows, tokens = rows[others], tokens[others]
+        added[others] = (coordinates[step[rows], tokens][:, None] @ bases[control[rows]])[:, 0]
+        return added
+
+    return Conditions(located, layer, table, vectors)
+
+
+def _run(every: Sequence[Conditions], names: Sequence[str]) -> pd.DataFrame:
+    """Run the conditions, and label each row with its prompt, its place and the code's name."""
+    tables = []
+    found = run_conditions(every[0].located.executor, every)
+    for each, name, table in zip(every, names, found, strict=True):
+        located, question = each.located, table.pop("question").to_numpy()
+        position = np.array([span[-1] for span in located.spans[:: located.n_sentences]])
+        rows = _rows(located)[_KEPT].assign(favours=_favours(located))
+        rows = rows.iloc[question].reset_index(drop=True)
+        rows = rows.assign(position=position[question], layer=each.layer, direction=name)
+        tables.append(rows.join(table))
+    return pd.concat(tables, ignore_index=True)

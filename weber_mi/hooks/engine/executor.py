@@ -1,0 +1,229 @@
+"""The one way to run the model. Capture, scoring, steering and patching are all lists of jobs."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from weber_mi.core import journal, progress
+from weber_mi.core.nodes import Node, matching
+from weber_mi.hooks.engine.batch import Batch, Cells
+from weber_mi.hooks.engine.devices import to_device
+from weber_mi.hooks.engine.half_precision import Hook
+from weber_mi.hooks.engine.hook_points import HookChecks
+from weber_mi.hooks.engine.interventions import Edit, Intervention, Recording
+from weber_mi.hooks.engine.packing import Job
+from weber_mi.hooks.engine.passes import Passes
+from weber_mi.hooks.engine.reference import Reference
+from weber_mi.hooks.engine.runner import Runner, never_computed
+from weber_mi.hooks.engine.speedups import SpeedupChecks
+from weber_mi.hooks.errors import NotFinite, not_finite
+
+__all__ = ["Edit", "Executor", "Intervention", "Recording"]
+
+_RECORDING_BYTES = 2**30
+"""The unedited streams of as many layers are recorded at once as take up this much."""
+
+
+class Executor:
+    """Runs jobs on a TransformerBridge or a HookedTransformer.
+
+    It uses only the speed-ups and the hook points that have passed their checks on this model.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.runner = model, Runner(model)
+        self.config: Any = self.runner.config
+        """The transformers config behind a bridge. A HookedTransformer has none."""
+        self.kind, self.n_blocks = self.runner.kind, int(self.runner.n_blocks)
+        self.overflow: NotFinite | None = None
+        """Why nothing can be measured, if the model's checks were not finite."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.runner.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.runner.dtype
+
+    def try_speedups(self) -> None:
+        """Run the checks of the speed-ups now, rather than within the first measurement."""
+        if not self.overflow:
+            _ = self.speedups
+
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference(self.runner)
+
+    @cached_property
+    def speedups(self) -> SpeedupChecks:
+        if overflow := self.overflow or self.reference.overflow:
+            raise overflow
+        return SpeedupChecks(self.runner, self.reference)
+
+    @cached_property
+    def hook_points(self) -> HookChecks:
+        return HookChecks(self.runner, self.reference, self.speedups.passed.fused)
+
+    def site(self, layer: int) -> str:
+        """The hook of a layer. An encoder-decoder's layers are those of its encoder."""
+        return self.runner.site(layer)
+
+    def nodes(self, name: str) -> list[Node]:
+        """The model's nodes of a name such as "neurons8", "head9.1" or "mlp*"."""
+        return matching(name, self.hook_points.nodes)
+
+    def states(
+        self, jobs: Sequence[Job], layers: Sequence[int]
+    ) -> Float[Tensor, "layer job width"]:
+        """The residual stream at each job's last token, on the CPU in the model's dtype."""
+        states = torch.empty(len(layers), len(jobs), self.model.cfg.d_model, dtype=self.dtype)
+        sites = [self.site(layer) for layer in layers]
+        # As bytes, since NumPy has no BF16.
+        kept = journal.entry((jobs, sites), states.view(torch.uint8).numpy(), np.concatenate)
+        self._read(jobs, sites, dict(zip(sites, states, strict=True)), kept)
+        return states
+
+    def read(
+        self, jobs: Sequence[Job], names: Sequence[str]
+    ) -> dict[str, Float[Tensor, "job *shape"]]:
+        """Any hook points at each job's last token, without the jobs' edits, on the CPU."""
+        return self._read(jobs, list(dict.fromkeys(names)), {})
+
+    def read_nodes(
+        self, jobs: Sequence[Job], nodes: Sequence[Node]
+    ) -> dict[Node, Float[Tensor, "job width"]]:
+        """Nodes at each job's last token, on the CPU. A pattern is as wide as the longest job."""
+        names = [self.hook_points.name(node) for node in nodes]
+        values = self.read(jobs, names)
+        return {
+            node: values[name] if node.head is None else values[name][:, node.head]
+            for node, name in zip(nodes, names, strict=True)
+        }
+
+    def record(self, jobs: Sequence[Job], names: Sequence[str], start: int = 0) -> Recording:
+        """Those hook points at every token of the jobs from `start` on, without their edits."""
+        sequences = {job.tokens for job in jobs}
+        prefixes = sorted({each[: i + 1] for each in sequences for i in range(start, len(each))})
+        with progress.listening(None):
+            values = self.read([Job(prefix) for prefix in prefixes], names)
+        return Recording(values, {prefix: i for i, prefix in enumerate(prefixes)})
+
+    def next_tokens(
+        self,
+        jobs: Sequence[Job],
+        use: Callable[[list[list[int]], Float[Tensor, "read vocab"]], None],
+        hooks: Sequence[Hook] = (),
+        intervention: Intervention | None = None,
+        *,
+        gradients: bool = False,
+        kept: journal.Entry | None = None,
+    ) -> None:
+        """Give `use`, batch by batch, the jobs that end at each read and its log-probabilities.
+
+        `hooks` are the user's. `kept` stores each batch's results, so that a killed run can resume.
+        """
+        parts, groups = (intervention or Intervention(0, {})).split(jobs)
+        self.hook_points.require_editable({name: None for part in parts for name in part.edits})
+        passes = Passes(self.speedups, jobs, hooks, groups)
+        skipped = [
+            part.layer if not passes.hooked and self.speedups.can_skip(part.layer) else 0
+            for part in parts
+        ]
+        unrecorded = {
+            layer for part, layer in zip(parts, skipped, strict=True) if layer and not part.clean
+        }
+        recording = self._recorder(passes, sorted(unrecorded))
+
+        def run(batch: Batch, group: int) -> None:
+            part, layer = parts[group], skipped[group]
+            edits = part.edits if len(batch.edited.rows) else {}
+            every = self.runner.reading(batch, passes.speedups, list(edits))
+            if layer:
+                every.append(_restoring(self.site(layer), part.clean or recording(layer), batch))
+            waiting = set(edits)
+            for name, edit in edits.items():
+                every.append(_editing(name, edit, batch.edited, passes.longest, waiting))
+            with torch.set_grad_enabled(gradients):
+                logp = passes.forward(batch, every, layer)[0].float().log_softmax(dim=-1)
+                if waiting:
+                    raise never_computed(min(waiting))
+                # A NaN or an infinite logit spoils its whole row, the row's maximum included.
+                if not logp.amax(dim=-1).isfinite().all():
+                    # If the plain stream is at fault, this raises the error that names the layer.
+                    self.states([jobs[group[0]] for group in batch.jobs], range(self.n_blocks + 1))
+                    raise not_finite("A logit", self.dtype)
+                use(batch.jobs, logp)
+
+        passes.each(run, kept, held=self.n_blocks if gradients else 1)
+
+    def _recorder(self, passes: Passes, layers: list[int]) -> Callable[[int], Recording]:
+        """From one of `layers` to a recording of the jobs there and at its neighbours."""
+        tokens = sum(map(len, {job.tokens for job in passes.jobs})) if layers else 0
+        each = tokens * self.model.cfg.d_model * self.dtype.itemsize
+        count = max(1, _RECORDING_BYTES // max(each, 1))
+
+        @lru_cache(maxsize=1)
+        def record(chunk: int) -> Recording:
+            sites = [self.site(layer) for layer in layers[chunk * count : (chunk + 1) * count]]
+            return self.record(passes.jobs, sites, passes.cached)
+
+        return lambda layer: record(layers.index(layer) // count)
+
+    def _read(
+        self,
+        jobs: Sequence[Job],
+        names: Sequence[str],
+        found: dict[str, Tensor],
+        kept: journal.Entry | None = None,
+    ) -> dict[str, Tensor]:
+        """Fill `found` with each hook point at each job's last token. It stops after the last."""
+        self.hook_points.require_readable(names)
+        if not names:
+            return found
+        passes = Passes(self.speedups, jobs)
+        layers = {self.site(layer): layer for layer in range(self.n_blocks + 1)}
+
+        def run(batch: Batch, group: int) -> None:
+            # The values stay on the device until the pass is over, so that it never waits.
+            taken: dict[str, Tensor] = {}
+
+            def keep(name: str, tensor: Tensor) -> None:
+                taken[name] = batch.reads.take(name, tensor, passes.longest)
+
+            self.runner.visit(names, keep, partial(passes.forward, batch))
+            finite = torch.stack([x.isfinite().all().to(self.device) for x in taken.values()])
+            for name, is_finite in zip(taken, finite.tolist(), strict=True):
+                if not is_finite:
+                    what = f"The stream at layer {layers[name]}" if name in layers else name
+                    raise not_finite(what, self.dtype)
+            reads = np.repeat(np.arange(len(batch.jobs)), list(map(len, batch.jobs)))
+            owners = torch.tensor([job for group in batch.jobs for job in group])
+            for name, values in taken.items():
+                if name not in found:
+                    found[name] = torch.empty(len(jobs), *values.shape[1:], dtype=values.dtype)
+                found[name][owners] = values[to_device(reads, values.device)].to(found[name])
+
+        passes.each(run, kept, until=names)
+        return found
+
+
+def _restoring(name: str, clean: Recording, batch: Batch) -> Hook:
+    """The hook that gives every token of a batch its recorded stream, after skipped blocks."""
+    places = clean.find(batch.every.prefixes)
+    return name, lambda t, hook: batch.every.put(name, t, clean.take(name, places, t.device))
+
+
+def _editing(name: str, edit: Edit, cells: Cells, keys: int, waiting: set[str]) -> Hook:
+    """The hook that applies an edit in FP32, and strikes its name off `waiting`."""
+
+    def apply(tensor: Tensor, hook: Any) -> Tensor:
+        waiting.discard(name)
+        return cells.put(name, tensor, edit(cells.take(name, tensor, keys).float(), cells))
+
+    return name, apply

@@ -1,0 +1,156 @@
+"""Lay token sequences out in rows, so that what they share is computed once."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from weber_mi.hooks.text.encoding import Tokens
+
+Sharing = Literal["tree", "chain", "none"]
+"""What may share a row: sequences with any common prefix, under a tree-shaped attention mask;
+a sequence and its own prefixes; or only identical sequences."""
+
+NO_EDIT = -1
+
+
+class Job(NamedTuple):
+    """A sequence that is read at its last token. Edit `edit` reaches it from `position` on.
+
+    `text` is all that an encoder reads. `tokens` are a prefix of it, or else the whole of it and
+    then the beginning of an answer, which goes to the decoder.
+    """
+
+    tokens: Tokens
+    position: int = 0
+    edit: int = NO_EDIT
+    text: Tokens = ()
+
+    @property
+    def sequence(self) -> Tokens:
+        return self.text if len(self.text) > len(self.tokens) else self.tokens
+
+
+class Row(NamedTuple):
+    """A prefix tree of tokens, in depth-first order. Each token takes up one column, a cell."""
+
+    cells: Int[np.ndarray, "field=5 column"]
+    """For each cell: its token, the edit that reaches it, its position, a job that it is part of,
+    and the column after its last descendant."""
+    reads: dict[int, list[int]]
+    """The jobs that end at each column."""
+    text_length: int
+    """How many of the cells go to an encoder."""
+
+    @property
+    def width(self) -> int:
+        return self.cells.shape[1]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.width, self.text_length
+
+
+def pack(
+    jobs: Sequence[Job], sharing: Sharing, width: int, members: Sequence[int] | None = None
+) -> list[Row]:
+    """Rows that hold every job, or those of `members`. A tree stops branching at `width` cells."""
+    members = range(len(jobs)) if members is None else members
+    if not members:
+        return []
+    chosen = [jobs[i] for i in members]
+    tokens, edits = _as_arrays(chosen)
+    text_lengths = np.array([len(job.text) for job in chosen])
+
+    # An edited token differs from the plain one, so it is shared only within its edit. In sorted
+    # order, each sequence shares the most with the one before it.
+    keys = (tokens << 32) + edits
+    order = np.lexsort([*keys.T[::-1], text_lengths])
+    tokens, edits, keys, text_lengths = (x[order] for x in (tokens, edits, keys, text_lengths))
+    owners, real = np.asarray(members)[order], tokens >= 0
+    common = np.logical_and.accumulate(real[1:] & (keys[1:] == keys[:-1]), axis=1).sum(axis=1)
+    shared, lengths = np.concatenate([[0], common]), real.sum(axis=1)
+    opens = _row_openers(lengths, shared, text_lengths, sharing, width)
+    shared[opens] = 0
+
+    # Cells are numbered through all the rows. A shared token is the cell of an earlier sequence.
+    new = real & (np.arange(real.shape[1]) >= shared[:, None])
+    sequence, position = new.nonzero()
+    cell = np.maximum.accumulate(np.where(new, new.cumsum().reshape(new.shape) - 1, 0), axis=0)
+    stops, row_of = np.cumsum(lengths - shared), np.cumsum(opens) - 1
+    starts = (stops - lengths)[opens]
+    ends = np.zeros(len(sequence), np.int64)
+    np.maximum.at(ends, cell[real], stops.repeat(lengths))
+    ends -= starts[row_of[sequence]]
+    cells = np.stack([tokens[new], edits[new], position, owners[sequence], ends])
+
+    parts = zip(np.split(cells, starts[1:], axis=1), text_lengths[opens].tolist(), strict=True)
+    rows = [Row(part, {}, text_length) for part, text_length in parts]
+    last = np.array([len(job.tokens) - 1 for job in chosen])[order]
+    columns = cell[np.arange(len(cell)), last] - starts[row_of]
+    for row, column, job in zip(row_of.tolist(), columns.tolist(), owners.tolist(), strict=True):
+        rows[row].reads.setdefault(column, []).append(job)
+    return rows
+
+
+def common_prefix(jobs: Sequence[Job]) -> int:
+    """How many tokens all the jobs begin with, before any of them is edited or read."""
+    if not jobs:
+        return 0
+    tokens = [job.tokens for job in jobs]
+    first_read = min(map(len, tokens)) - 1
+    first_edit = min((job.position for job in jobs if job.edit != NO_EDIT), default=first_read)
+    pairs = enumerate(zip(min(tokens), max(tokens), strict=False))
+    return min(next((i for i, (a, b) in pairs if a != b), first_read), first_read, first_edit)
+
+
+def next_batch(rows: list[Row], pad: bool, tokens: int, reads: int, cached: int) -> list[Row]:
+    """The last of rows that are sorted by shape, as many as both budgets allow and at least one.
+
+    Without `pad`, only equal shapes mix. The first `cached` cells of a row cost nothing.
+    """
+    batch = [rows[-1]]
+    reads -= len(rows[-1].reads)
+    for row in reversed(rows[-max(1, tokens // (rows[-1].width - cached)) : -1]):
+        reads -= len(row.reads)
+        if reads < 0 or not (pad or row.shape == rows[-1].shape):
+            break
+        batch.append(row)
+    return batch
+
+
+def _as_arrays(
+    jobs: Sequence[Job],
+) -> tuple[Int[np.ndarray, "job position"], Int[np.ndarray, "job position"]]:
+    """The jobs' tokens, padded with -1, and the edit that reaches each."""
+    sequences = [job.sequence for job in jobs]
+    lengths = np.array(list(map(len, sequences)))
+    positions = np.arange(lengths.max())
+    tokens = np.full((len(jobs), len(positions)), -1, np.int64)
+    tokens[positions < lengths[:, None]] = np.fromiter(chain.from_iterable(sequences), np.int64)
+    spans = [(job.position, len(job.text or job.tokens), job.edit) for job in jobs]
+    first, stop, edit = np.array(spans, np.int64).T[:, :, None]
+    return tokens, np.where((first <= positions) & (positions < stop), edit, NO_EDIT)
+
+
+def _row_openers(
+    lengths: Int[np.ndarray, " job"],
+    shared: Int[np.ndarray, " job"],
+    text_lengths: Int[np.ndarray, " job"],
+    sharing: Sharing,
+    width: int,
+) -> Bool[np.ndarray, " job"]:
+    """Which of the sorted sequences begin a row. Each has `shared` cells of the one before it."""
+    opens, used, previous_length, previous_text = [], 0, 0, -1
+    for length, common, text in np.column_stack([lengths, shared, text_lengths]).tolist():
+        fits = text == previous_text and (
+            common == length == previous_length
+            or (sharing == "chain" and common == previous_length)
+            or (sharing == "tree" and used + length - common <= width)
+        )
+        opens.append(not fits)
+        used = used + length - common if fits else length
+        previous_length, previous_text = length, text
+    return np.array(opens)

@@ -1,0 +1,115 @@
+"""The forward passes that some jobs take: what they share, and how they fall into batches."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from jaxtyping import Float
+from torch import Tensor
+
+from weber_mi.core import journal, progress
+from weber_mi.core.errors import InputError, WeberError
+from weber_mi.hooks.engine.batch import Batch, PrefixCache
+from weber_mi.hooks.engine.devices import explained_dtype_errors, out_of_memory
+from weber_mi.hooks.engine.half_precision import Hook
+from weber_mi.hooks.engine.packing import Job, Row, Sharing, common_prefix, next_batch, pack
+from weber_mi.hooks.engine.runner import Speedups
+from weber_mi.hooks.engine.speedups import SpeedupChecks
+
+
+class Passes:
+    """The batches of some jobs, under the speed-ups that the model and the user's hooks allow.
+
+    The jobs of different `groups`, which are lists of their numbers, never share a batch.
+    """
+
+    def __init__(
+        self,
+        checks: SpeedupChecks,
+        jobs: Sequence[Job],
+        user_hooks: Sequence[Hook] = (),
+        groups: Sequence[Sequence[int]] | None = None,
+    ) -> None:
+        self.runner, self.user_hooks = checks.runner, user_hooks
+        decoder, context = self.runner.kind == "decoder", self.runner.model.cfg.n_ctx
+        # In a decoder, no token depends on the text after it.
+        self.jobs = [Job(*job[:3]) if job.text else job for job in jobs] if decoder else jobs
+        self.longest = max((len(job.sequence) for job in self.jobs), default=0)
+        if self.longest > context:
+            raise InputError(
+                f"A prompt has {self.longest} tokens, but the model reads at most {context}. "
+                "Shorten it."
+            )
+        # A user's hook may index positions, so it must see each sequence alone and unpadded.
+        self.hooked = bool(user_hooks) or self.runner.has_user_hooks
+        self.speedups = Speedups() if self.hooked else checks.allowed(self.longest)
+        self.budget = self.runner.budget(self.longest)
+        prefix = common_prefix(self.jobs) if self.speedups.prefix_cache else 0
+        width = checks.row_width(prefix + self.budget.row) if self.speedups.tree else 0
+        groups = [range(len(jobs))] if groups is None else groups
+        self.rows = [pack(self.jobs, self.sharing, width, members) for members in groups]
+        saved = prefix * (sum(map(len, self.rows)) - 1)
+        self.cached = prefix if saved > self.budget.overhead else 0
+        """How many of the first tokens run once, apart from the batches."""
+
+    @property
+    def sharing(self) -> Sharing:
+        if self.speedups.tree:
+            return "tree"
+        two_way = self.runner.kind != "decoder"
+        return "chain" if self.speedups.padding or (two_way and not self.hooked) else "none"
+
+    def each(
+        self,
+        run: Callable[[Batch, int], None],
+        kept: journal.Entry | None,
+        *,
+        until: Sequence[str] = (),
+        held: int = 1,
+    ) -> None:
+        """Call `run` with each batch that isn't `kept`, and with the number of its group.
+
+        `run` unembeds, unless it stops once the hook points of `until` are computed. `held` is the
+        number of blocks whose activations are in memory at once. Batches are halved once one runs
+        out of memory.
+        """
+        tokens = self.budget.tokens // held
+        reads = self.budget.values // len(until) if until else self.budget.logits
+        done, total = 0, sum(map(self._size, self.rows))
+        cache: PrefixCache | None = None
+        for group, packed in enumerate(self.rows):
+            rows = sorted(packed, key=lambda row: row.shape)
+            while rows:
+                progress.advance(done, total)
+                chosen = next_batch(rows, self.speedups.padding, tokens, reads, self.cached)
+                try:
+                    with explained_dtype_errors(self.runner.device, self.runner.dtype):
+                        if self.cached and cache is None:
+                            prefix = self.jobs[0].tokens[: self.cached]
+                            cache = self.runner.prefix_cache(prefix, until, self.forward)
+                        batch = Batch(chosen, self.jobs, cache)
+                        # A user's hook may do anything, such as collect values, so it always runs.
+                        if kept and not self.hooked:
+                            kept.once(batch.jobs, partial(run, batch, group))
+                        else:
+                            run(batch, group)
+                except (RuntimeError, MemoryError) as error:
+                    if not out_of_memory(error):
+                        raise
+                    if len(chosen) == 1:
+                        raise WeberError(
+                            f"{self.runner.device} ran out of memory even for the smallest batch. "
+                            "Free it of other programs, or use another --device."
+                        ) from error
+                    tokens = self._size(chosen) // 2
+                else:
+                    del rows[-len(chosen) :]
+                    done += self._size(chosen)
+        progress.advance(total, total)
+
+    def forward(
+        self, batch: Batch, hooks: Sequence[Hook], skipped: int = 0
+    ) -> Float[Tensor, "batch pos vocab"]:
+        return self.runner.forward(batch, self.speedups, hooks, self.user_hooks, skipped)
+
+    def _size(self, rows: list[Row]) -> int:
+        return sum(row.width - self.cached for row in rows)

@@ -1,0 +1,147 @@
+"""Which speed-ups a model allows: each is tried on the model itself, against a plain pass."""
+
+import re
+from collections.abc import Callable
+from dataclasses import fields, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from weber_mi.hooks.engine.batch import Batch
+from weber_mi.hooks.engine.half_precision import Hook
+from weber_mi.hooks.engine.packing import Job, pack
+from weber_mi.hooks.engine.reference import Logits, Reference
+from weber_mi.hooks.engine.runner import Runner, Speedups
+
+_PREFIX = 2
+"""How many of the sample's tokens a check puts in the prefix cache."""
+_MOST_DISTANCE = 0.1
+"""Where rounding can move logits further than this, it could also hide a fault."""
+_WINDOW = re.compile(r"sliding_window|window_size|attention_window_size|attention_chunk_size")
+
+
+class SpeedupChecks:
+    """The speed-ups that leave a model's logits as they are. One that raises an error fails too."""
+
+    def __init__(self, runner: Runner, reference: Reference) -> None:
+        self.runner, self.reference = runner, reference
+        self.window = _window(runner.config)
+        """The most tokens that every block attends to. A tree's mask knows of no such limit."""
+        self.fixed_rotation = _fixed_rotation(runner.config)
+        """The longest sequence whose rotary embedding does not depend on the batch's longest."""
+        self.passed = self._search() if runner.kind == "decoder" else Speedups()
+        self._skips: dict[int, bool] = {0: True}
+
+    def allowed(self, longest: int) -> Speedups:
+        """The speed-ups for sequences of up to that many tokens."""
+        if longest > self.fixed_rotation:
+            return replace(self.passed, padding=False, tree=False, prefix_cache=False)
+        if longest > self.window:
+            return replace(self.passed, tree=False, prefix_cache=False)
+        return self.passed
+
+    def row_width(self, wanted: int) -> int:
+        """How many cells a tree may have, up to `wanted`."""
+        width = min(wanted, self.runner.model.cfg.n_ctx)
+        return width if width <= self.window or self._window_is_in_mask else int(self.window)
+
+    def can_skip(self, blocks: int) -> bool:
+        """Whether the stream is all that later blocks need of the first. Gemma 4's share keys."""
+        if blocks not in self._skips:
+            decoder = self.runner.kind == "decoder"
+            self._skips[blocks] = decoder and self._agrees(partial(self._skipping, blocks))
+        return self._skips[blocks]
+
+    @cached_property
+    def _window_is_in_mask(self) -> bool:
+        """Whether a row may be wider than the window. GPT-Neo applies its window by column."""
+        return self._agrees(partial(self._packed, self.passed, int(self.window)))
+
+    def _search(self) -> Speedups:
+        """Find the speed-ups that pass: all at once, as in most models, or else one by one."""
+        names = [field.name for field in fields(Speedups)]
+        if self.runner.config is None:
+            # A HookedTransformer takes neither a tree's mask nor a transformers cache.
+            names = ["padding"]
+        elif self.runner.device.type not in ("cpu", "cuda"):
+            # Only there is fused attention known to compute its scores in FP32.
+            names.remove("fused")
+        everything = Speedups(**dict.fromkeys(names, True))
+        if self._agrees(partial(self._packed, everything)):
+            return everything
+        passed, builds_on = Speedups(), {"tree": "padding", "prefix_cache": "tree"}
+        for name in names:
+            more = replace(passed, **{name: True})
+            possible = name not in builds_on or getattr(passed, builds_on[name])
+            if possible and more != everything and self._agrees(partial(self._packed, more)):
+                passed = more
+        return passed
+
+    def _agrees(self, run: Callable[[], Logits]) -> bool:
+        try:
+            with self.runner.on_trial():
+                return self.reference.agrees(run(), at_most=_MOST_DISTANCE)
+        except Exception:
+            return False
+
+    def _packed(self, speedups: Speedups, gap: int = 0) -> Logits:
+        """The sample's logits, from a row that also holds tokens which must not affect it.
+
+        In a tree, each token of the sample comes after a branch of others, and its third after
+        `gap` more. Without a tree, the others follow the sample. It is read in the second of two
+        rows, since a single row would hide a mistaken axis.
+        """
+        runner, tokens = self.runner, self.reference.tokens
+        # Rows are in sorted order, so a branch that begins with this comes before the sample's.
+        other, stops = min(tokens[1:]) - 1, range(_PREFIX + 1, len(tokens) + 1)
+        jobs = [Job(tokens[:stop]) for stop in stops]
+        if speedups.tree:
+            jobs += [Job((*tokens[: stop - 1], other)) for stop in stops]
+            jobs.append(Job((*tokens[:_PREFIX], other, other, other)))
+            # Different edit numbers keep equal tokens in different cells.
+            jobs += [Job((*tokens[:_PREFIX], other), _PREFIX, edit) for edit in range(gap)]
+        elif speedups.padding:
+            jobs.append(Job((*tokens, *[other] * 5)[: runner.model.cfg.n_ctx]))
+        rows = pack(jobs, "tree" if speedups.tree else "chain", 2 * len(tokens) + gap)
+
+        def forward(batch: Batch, hooks: list[Hook]) -> Any:
+            return runner.forward(batch, speedups, hooks)
+
+        cache = None
+        if speedups.prefix_cache:
+            cache = runner.prefix_cache(tokens[:_PREFIX], (), forward)
+        batch = Batch(rows * 2, jobs, cache)
+        logits = forward(batch, runner.reading(batch, speedups))[0]
+        read_of = {job: read for read, group in enumerate(batch.jobs) for job in group}
+        return torch.stack([logits[read_of[job]] for job in range(len(stops))])
+
+    def _skipping(self, blocks: int) -> Logits:
+        entry = self.runner.site(blocks)
+        stream, batch = self.reference.streams[entry], self.reference.batch(copies=2)
+        restore: Hook = (
+            entry,
+            lambda t, hook: t.clone().copy_(stream.expand(2, *stream.shape[1:])),
+        )
+        return self.runner.forward(batch, Speedups(fused=self.passed.fused), [restore], (), blocks)[
+            1
+        ]
+
+
+def _settings(config: Any) -> dict[str, Any]:
+    return vars(config.get_text_config()) if config is not None else {}
+
+
+def _window(config: Any) -> float:
+    """The shortest attention window of any block, in tokens."""
+    sizes = (size for name, size in _settings(config).items() if _WINDOW.fullmatch(name))
+    return min((size for size in sizes if isinstance(size, int) and size > 0), default=np.inf)
+
+
+def _fixed_rotation(config: Any) -> float:
+    """The length beyond which a batch gets other rotary frequencies, as in Phi-3's "longrope"."""
+    rope = _settings(config).get("rope_parameters") or {}
+    if rope.get("rope_type") != "longrope":
+        return np.inf
+    return rope["original_max_position_embeddings"]

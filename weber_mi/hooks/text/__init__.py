@@ -1,0 +1,1 @@
+"""From texts to tokens, and to what the model makes of them: states, scores and numbers."""

@@ -1,0 +1,194 @@
+"""A comparison task's rows as the questions that a model is asked."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from weber_mi.core.errors import InputError
+from weber_mi.hooks.engine.executor import Executor
+from weber_mi.hooks.engine.half_precision import Hook
+from weber_mi.hooks.kinds import require_answers, require_decoder
+from weber_mi.hooks.text.encoding import Encoded, Encoder, Tokens
+from weber_mi.hooks.text.places import Place, Text
+from weber_mi.hooks.text.scoring import Query, score
+from weber_mi.stimuli.comparisons import WORD, Comparisons
+
+ANSWER_CUE = "\nAnswer:"
+"""Follows a question when there is no chat template to say whose turn it is."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sentence(Text):
+    """One text that the model reads, with the question that is scored on it.
+
+    In a likelihood task the question's only option is operand B and the rest of the sentence, so
+    the answer position is the token before operand B.
+    """
+
+    question: Query
+    sign: int = 1
+
+    @property
+    def reach(self) -> int:
+        """How many of the tokens come before something that is scored."""
+        return min(len(self.tokens), self.question.reach)
+
+    def around_a(self) -> tuple[range, Tokens, Tokens]:
+        """Operand A's positions, and the tokens before and after it."""
+        a = self.operand_a
+        return a, self.tokens[: a.start], self.tokens[a.stop :]
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A row of a task as one sentence or, in a likelihood task, two.
+
+    Option A's log odds are the sum of the sentences' logits, each times its `sign`.
+    """
+
+    row: Any
+    sentences: tuple[Sentence, ...]
+
+    def count(self, at: Place) -> list[int]:
+        """How many tokens a place has in each sentence."""
+        return [len(sentence.positions(at)) for sentence in self.sentences]
+
+    def aligns_with(self, other: "Asked") -> bool:
+        """Whether the two differ in operand A's tokens alone, of which they have as many."""
+        return [s.around_a() for s in self.sentences] == [s.around_a() for s in other.sentences]
+
+
+def require_reach(asked: Sequence[Asked], at: Place) -> None:
+    """Refuse a place from which no edit could reach the answer."""
+    if any(s.positions(at).start >= s.reach for each in asked for s in each.sentences):
+        raise InputError(
+            f"Nothing is predicted after the place {at!r}, so no edit there can reach the answer. "
+            "Use an earlier place."
+        )
+
+
+def summed(asked: Sequence[Asked], logits: Float[np.ndarray, "sentence *rest"]) -> np.ndarray:
+    """Option A's log odds, from the logits of each prompt's sentences, which lie in a row."""
+    signs = np.array([sentence.sign for sentence in asked[0].sentences], float)
+    return np.einsum("s,ps...->p...", signs, logits.reshape(-1, len(signs), *logits.shape[1:]))
+
+
+def log_odds(executor: Executor, asked: Sequence[Asked]) -> Float[np.ndarray, " prompt"]:
+    """Each prompt's log odds of option A, with no edit."""
+    questions = [sentence.question for each in asked for sentence in each.sentences]
+    return summed(asked, score(executor, questions).logit)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Each row's two log-probabilities. The rest is NaN in a likelihood task: it has no reply."""
+
+    logp: Float[np.ndarray, "row 2"]
+    option_mass: Float[np.ndarray, " row"]
+    entropy: Float[np.ndarray, " row"]
+    valid: Bool[np.ndarray, " row"] | Float[np.ndarray, " row"]
+
+
+class Asker:
+    """Turns a task's rows into the tokens that the model reads, and the options to score.
+
+    By default a question goes in the chat template, if the model has one, and a sentence doesn't.
+    """
+
+    def __init__(self, encoder: Encoder, task: Comparisons, chat: bool | None) -> None:
+        if task.table.empty:
+            raise InputError("The task has no prompts. Sample at least one pair.")
+        require_answers(encoder.kind)
+        if task.continuation:
+            require_decoder(encoder.kind, "A sentence to continue")
+        if task.likelihood and chat:
+            raise InputError("A likelihood task has no reply to put in a chat. Leave `chat` out.")
+        self.encoder, self.task = encoder, task
+        self.chat = encoder.has_chat_template and not task.continuation if chat is None else chat
+        self.cue = "" if self.chat or task.continuation else ANSWER_CUE
+        self.stem = self._stem()
+
+    def ask(self, row: Any) -> Asked:
+        return self.ask_all([row])[0]
+
+    def ask_all(self, rows: Iterable[Any] | None = None) -> list[Asked]:
+        """Tokenise the task's rows, or those given, in a few calls of the tokenizer."""
+        rows = list(self.task.table.itertuples() if rows is None else rows)
+        return self._as_two_sentences(rows) if self.task.likelihood else self._as_questions(rows)
+
+    def answers(self, executor: Executor, rows: Sequence[Any], hooks: Sequence[Hook]) -> Answers:
+        questions = [s.question for each in self.ask_all(rows) for s in each.sentences]
+        scores = score(executor, questions, hooks, details=not self.task.likelihood)
+        logp = scores.logp.reshape(-1, 2)
+        if self.task.likelihood:
+            return Answers(logp, *np.full((3, len(rows)), np.nan))
+        return Answers(logp, np.exp(logp).sum(axis=1), scores.entropy, scores.valid)
+
+    def _as_questions(self, rows: list[Any]) -> list[Asked]:
+        texts = [row.prompt + self.cue + self.stem for row in rows]
+        prompts = self.encoder.encode_all(texts, chat=self.chat)
+        options = [
+            [[text.removeprefix(self.stem) for text in each] for each in (r.option_a, r.option_b)]
+            for r in rows
+        ]
+        questions = Query.encode_all(self.encoder, prompts, options)
+        return [
+            Asked(row, (_sentence(prompt, row, question),))
+            for row, prompt, question in zip(rows, prompts, questions, strict=True)
+        ]
+
+    def _as_two_sentences(self, rows: list[Any]) -> list[Asked]:
+        """Each whole sentence is tokenised as it stands, and then cut before operand B."""
+        filled = [
+            _with_word(row, words[0]) for row in rows for words in (row.option_a, row.option_b)
+        ]
+        encoded = self.encoder.encode_all([each.prompt for each in filled])
+        sentences = []
+        for index, (row, text) in enumerate(zip(filled, encoded, strict=True)):
+            cut = text.tokens_of(row.start_b, row.end_b).start
+            question = Query.of_ending(text.ids[:cut], text.ids[cut:])
+            sentences.append(_sentence(text, row, question, -1 if index % 2 else 1))
+        pairs = list(zip(sentences[::2], sentences[1::2], strict=True))
+        if any(first.question.prompt == second.question.prompt for first, second in pairs):
+            raise InputError(
+                "The two words are the same tokens to this model. Use two that differ."
+            )
+        return [Asked(row, pair) for row, pair in zip(rows, pairs, strict=True)]
+
+    def _stem(self) -> str:
+        """What all options begin with, such as the " 17" of a year, which joins the prompt.
+
+        The last position is then the one at which the answer is decided. There is no stem unless
+        the tokenizer mostly breaks there too.
+        """
+        if not self.task.stem or self.chat:
+            return ""
+        row = next(self.task.table.itertuples())
+        stem, *spelt = self.encoder.continuations(
+            self.encoder.encode(row.prompt), [self.task.stem, *row.option_a, *row.option_b]
+        )
+        breaks = sum(tokens[: len(stem)] == stem for tokens in spelt) > len(spelt) / 2
+        return self.task.stem if breaks else ""
+
+
+def _sentence(text: Encoded, row: Any, question: Query, sign: int = 1) -> Sentence:
+    return Sentence(
+        tokens=text.ids,
+        operand_a=text.tokens_of(row.start, row.end),
+        operand_b=text.tokens_of(row.start_b, row.end_b) if hasattr(row, "start_b") else range(0),
+        answer=len(question.prompt) - 1,
+        question=question,
+        sign=sign,
+    )
+
+
+def _with_word(row: Any, word: str) -> Any:
+    """A likelihood task's row with its `{word}` filled in."""
+    prompt = row.prompt[: row.word_at] + word + row.prompt[row.word_at + len(WORD) :]
+    places = {name: getattr(row, name) for name in ("start", "end", "start_b", "end_b")}
+    growth = len(word) - len(WORD)
+    moved = {name: place + growth for name, place in places.items() if place > row.word_at}
+    return row._replace(prompt=prompt, **moved)

@@ -1,0 +1,65 @@
+"""The one way to say at which tokens to read, edit or patch."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+from weber_mi.core.errors import InputError, unknown
+from weber_mi.hooks.text.encoding import Tokens
+
+Place = str | int
+"""One of `PLACES`, or a token's index: 0 is the BOS, and -1 the last token of the text."""
+
+PLACES = (
+    *("a", "a.first", "a.last", "after_a"),
+    *("b", "b.first", "b.last", "after_b"),
+    *("answer", "operand", "last", "all"),
+)
+"""`LanguageModel` explains these. "operand" is another name for "a"."""
+
+
+def require_place(at: Place) -> None:
+    if isinstance(at, bool) or not isinstance(at, str | Integral):
+        raise InputError(f'`at` must be one place, such as "a.last", or an index. It is {at!r}.')
+    if isinstance(at, str) and at not in PLACES:
+        raise unknown("place", at, PLACES)
+
+
+def is_of_b(at: Place) -> bool:
+    """Whether a place is operand B's, so that a push there makes B seem larger or smaller."""
+    return at in ("b", "b.first", "b.last", "after_b")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text:
+    """The tokens that a model reads, and where the operands and the answer position are in them.
+
+    A probe's magnitude is its operand A. Without an operand B, that range is empty.
+    """
+
+    tokens: Tokens
+    operand_a: range
+    operand_b: range
+    answer: int
+
+    def positions(self, at: Place) -> range:
+        """The positions of the tokens that a place names."""
+        require_place(at)
+        count = len(self.tokens)
+        if not isinstance(at, str):
+            if not -count <= at < count:
+                raise InputError(f"There is no token {at} in a text of {count} tokens.")
+            return range(count)[at:][:1]
+        if at == "answer":
+            return range(self.answer, self.answer + 1)
+        if at in ("last", "all"):
+            return range(self.answer if at == "last" else self.operand_a.start, count)
+        operand = self.operand_b if is_of_b(at) else self.operand_a
+        if not operand:
+            raise InputError(f'These texts have no operand B, so no place {at!r}. Try "a.last".')
+        if at.startswith("after_"):
+            if operand.stop == count:
+                raise InputError(f"A text ends with the operand, so it has no place {at!r}.")
+            return range(operand.stop, operand.stop + 1)
+        if at.endswith(".first"):
+            return operand[:1]
+        return operand[-1:] if at.endswith(".last") else operand

@@ -1,0 +1,187 @@
+"""The log-probability of whole options, each of which may have several spellings."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from weber_mi.core import journal
+from weber_mi.core.errors import InputError
+from weber_mi.hooks.engine.executor import Executor, Intervention
+from weber_mi.hooks.engine.half_precision import Hook
+from weber_mi.hooks.engine.packing import NO_EDIT, Job
+from weber_mi.hooks.text.encoding import Encoded, Encoder, Tokens
+
+Steps = Float[np.ndarray, " step"]
+
+
+class Options:
+    """Options as a tree of steps: a step is one token after a stem, the beginning of a spelling."""
+
+    def __init__(self, spelt: tuple[tuple[Tokens, ...], ...]) -> None:
+        self.spelt = spelt
+        paths = [[(s[:i], token) for i, token in enumerate(s)] for option in spelt for s in option]
+        steps = {step: i for i, step in enumerate(sorted({s for path in paths for s in path}))}
+        self.stems = sorted({stem for stem, _ in steps})
+        self.tokens = [np.array([t for s, t in steps if s == stem]) for stem in self.stems]
+        self.takes = np.zeros((len(paths), len(steps)))
+        """Which steps each spelling takes."""
+        for spelling, path in enumerate(paths):
+            self.takes[spelling, [steps[step] for step in path]] = 1
+        self.sizes = [len(option) for option in spelt]
+        self.starts = np.cumsum([0, *self.sizes[:-1]])
+
+    def logp(
+        self, steps: Float[np.ndarray, "*question step"]
+    ) -> Float[np.ndarray, "*question option"]:
+        """Each option's log-probability, from those of the steps."""
+        # A token that a hook has banned has -inf, which a product with zero would turn into NaN.
+        return np.logaddexp.reduceat(steps.clip(-1e30) @ self.takes.T, self.starts, axis=-1)
+
+    def sensitivity(self, steps: Steps) -> Steps:
+        """The gradient of a question's logit with respect to the steps' log-probabilities."""
+        share = np.exp(self.takes @ steps - self.logp(steps).repeat(self.sizes))
+        return (share * np.repeat([1, -1][: len(self.sizes)], self.sizes)) @ self.takes
+
+
+_options = lru_cache(maxsize=1024)(Options)
+
+
+@dataclass(frozen=True)
+class Query:
+    """A prompt and its options as tokens. Edit number `edit` may reach them from `position` on."""
+
+    prompt: Tokens
+    options: Options
+    position: int = 0
+    edit: int = NO_EDIT
+
+    @classmethod
+    def encode(cls, encoder: Encoder, prompt: Encoded, options: Sequence[Sequence[str]]) -> Self:
+        return cls.encode_all(encoder, [prompt], [options])[0]
+
+    @classmethod
+    def encode_all(
+        cls,
+        encoder: Encoder,
+        prompts: Sequence[Encoded],
+        options: Sequence[Sequence[Sequence[str]]],
+    ) -> list[Self]:
+        """Each prompt with its own options, each of which is a list of spellings."""
+        texts = [[text for option in each for text in option] for each in options]
+        found = encoder.continuations_all(prompts, texts)
+        return list(map(cls._checked, prompts, options, found))
+
+    @classmethod
+    def of_ending(cls, prompt: Tokens, ending: Tokens) -> Self:
+        """A question with one option, whose log-probability is then its logit."""
+        return cls(prompt, _options(((ending,),)))
+
+    @classmethod
+    def _checked(
+        cls, prompt: Encoded, options: Sequence[Sequence[str]], tokens: Sequence[Tokens]
+    ) -> Self:
+        remaining = iter(tokens)
+        # Spellings with the same tokens ("A" and " A" for some tokenizers) count once.
+        spelt = tuple(tuple(dict.fromkeys(islice(remaining, len(each)))) for each in options)
+        every = [tokens for option in spelt for tokens in option]
+        if not spelt or not all(spelt):
+            raise InputError("There is no option, or one without a spelling. Give each some text.")
+        if len(set(every)) < len(every):
+            raise InputError(
+                f"Two of the options {list(options)!r} are the same tokens to this model, so it "
+                "can't choose between them. Use options that differ."
+            )
+        return cls(prompt.ids, _options(spelt))
+
+    @property
+    def reach(self) -> int:
+        """The length of the longest sequence that is run: the prompt and all but a last token."""
+        return len(self.prompt) + max(map(len, self.options.stems))
+
+    def edited(self, position: int, edit: int) -> Self:
+        return replace(self, position=position, edit=edit)
+
+    def jobs(self) -> list[Job]:
+        """A job for each stem of the options. The first is the bare prompt."""
+        text = self.prompt
+        return [Job(text + stem, self.position, self.edit, text) for stem in self.options.stems]
+
+
+class Scores(NamedTuple):
+    logp: Float[np.ndarray, "question option"]
+    steps: list[Steps]
+    entropy: Float[np.ndarray, " question"]
+    """Of the answer's first token, over the whole vocabulary, in nats."""
+    valid: Bool[np.ndarray, " question"]
+    """Whether greedy decoding would begin with one of the options."""
+
+    @property
+    def logit(self) -> Float[np.ndarray, " question"]:
+        """The first option's log odds against the second or, alone, its log-probability."""
+        return self.logp[:, 0] - self.logp[:, 1:2].sum(axis=1)
+
+
+class Reads:
+    """The jobs of some questions, and where each job's steps lie in one array of them all."""
+
+    def __init__(self, questions: Sequence[Query]) -> None:
+        self.jobs = [job for question in questions for job in question.jobs()]
+        wanted = [tokens for question in questions for tokens in question.options.tokens]
+        self.tokens = np.concatenate([np.zeros(0, int), *wanted])
+        self.bounds = np.cumsum([0, *map(len, wanted)])
+        first_jobs = np.cumsum([0, *(len(question.options.stems) for question in questions)])
+        self.spans = list(map(slice, self.bounds[first_jobs[:-1]], self.bounds[first_jobs[1:]]))
+
+    def within(
+        self, groups: list[list[int]]
+    ) -> tuple[Int[np.ndarray, " step"], Int[np.ndarray, " step"]]:
+        """The steps that a batch answers, and the read that answers each."""
+        jobs = np.concatenate(groups)
+        reads = np.arange(len(groups)).repeat(list(map(len, groups)))
+        counts = self.bounds[jobs + 1] - self.bounds[jobs]
+        # Each job's steps run on from its first, wherever in the batch they come.
+        shifts = self.bounds[jobs] - (np.cumsum(counts) - counts)
+        return np.arange(counts.sum()) + shifts.repeat(counts), reads.repeat(counts)
+
+
+def score(
+    executor: Executor,
+    questions: Sequence[Query],
+    hooks: Sequence[Hook] = (),
+    intervention: Intervention | None = None,
+    *,
+    details: bool = False,
+) -> Scores:
+    """Score each question's options. Entropy and validity cost more, so they need `details`."""
+    asked = Reads(questions)
+    logp, entropy, greedy = results = np.full((3, len(asked.tokens)), np.nan)
+    about = (asked.jobs, asked.tokens.tobytes(), details, intervention and intervention.layer)
+    kept = journal.entry(about, results, lambda groups: asked.within(groups)[0])
+
+    def keep(groups: list[list[int]], table: Float[Tensor, "read vocab"]) -> None:
+        steps, reads = asked.within(groups)
+        logp[steps] = table[reads, asked.tokens[steps]].cpu().numpy()
+        if details:
+            entropy[steps] = -table.exp().mul_(table).nansum(dim=-1).cpu().numpy()[reads]
+            greedy[steps] = table.argmax(dim=-1).cpu().numpy()[reads]
+
+    executor.next_tokens(asked.jobs, keep, hooks, intervention, kept=kept)
+    firsts = np.array([span.start for span in asked.spans], int)
+    scored = np.empty((len(questions), len(questions[0].options.sizes) if questions else 0))
+    valid, strays = np.empty(len(questions), bool), greedy != asked.tokens
+    # Questions with the same options are summed together: steering asks them by the thousand.
+    alike: dict[Options, list[int]] = defaultdict(list)
+    for index, question in enumerate(questions):
+        alike[question.options].append(index)
+    for options, members in alike.items():
+        steps = firsts[members, None] + np.arange(options.takes.shape[1])
+        scored[members] = options.logp(logp[steps])
+        valid[members] = (strays[steps] @ options.takes.T == 0).any(axis=1)
+    return Scores(scored, [logp[span] for span in asked.spans], entropy[firsts], valid)

@@ -1,0 +1,1 @@
+"""What a reader gets: the verdicts, the first screen and comparisons. It names no question."""

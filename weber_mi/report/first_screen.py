@@ -1,0 +1,92 @@
+"""What opens a report, and the terminal prints: a few sentences, and the grid of verdicts."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from weber_mi.core.questions import Question
+from weber_mi.core.tables import Tables, rows
+from weber_mi.figures.cells import domains_in_words
+from weber_mi.runs.experiment import Experiment, Finding, questions_of, visible_tables
+
+DASH = "\N{EN DASH}"
+_REASONS = {
+    "not_applicable": DASH,
+    "not_measured": DASH,
+    "too_few_data": "cannot tell",
+    "in_between": "in between",
+    "rival": "a rival fits as well",
+}
+
+
+class FirstScreen(NamedTuple):
+    """`grid` has a row for each question and a column for each domain. `verdicts` has the cells."""
+
+    summary: list[str]
+    grid: pd.DataFrame
+    verdicts: dict[str, list[Finding]]
+
+
+def first_screen(experiments: Sequence[Experiment], tables: Tables) -> FirstScreen:
+    verdicts: dict[str, list[Finding]] = {}
+    for question in questions_of(experiments):
+        if cells := list(_cells(question, tables)):
+            verdicts[question.id] = cells
+    paragraphs = list(tables["summary"]["text"]) if "summary" in tables else []
+    for experiment in experiments:
+        for finding in findings([experiment], tables):
+            if finding.verdict:
+                verdicts.setdefault(finding.verdict, []).append(finding)
+            elif experiment.part == "opening":
+                paragraphs.append(finding.detail)
+    grid = [{cell.subject: cell.short for cell in cells} for cells in verdicts.values()]
+    return FirstScreen(paragraphs, pd.DataFrame(grid, list(verdicts)).fillna(DASH), verdicts)
+
+
+def findings(experiments: Sequence[Experiment], tables: Tables) -> Iterator[Finding]:
+    for experiment in experiments:
+        if any(name in tables for name in experiment.tables):
+            yield from experiment.findings(visible_tables(experiment, tables))
+
+
+def in_words(verdicts: pd.DataFrame) -> pd.Series:
+    """What the grid says of each row of `verdicts`."""
+    plain = verdicts["reason"].map(_REASONS).fillna(verdicts["answer"])
+    return verdicts["in_words"].where(verdicts["in_words"].fillna("") != "", plain)
+
+
+def _cells(question: Question, tables: Tables) -> Iterator[Finding]:
+    """A finding for each domain of which anything was measured."""
+    found = rows(tables, "verdicts", question=question.id)
+    for row in found.assign(short=in_words(found)).itertuples() if len(found) else ():
+        if row.reason != "not_measured" or pd.notna(row.effect):
+            yield Finding(question.text, row.domain, row.short, row.evidence, question.id)
+
+
+def summary(experiments: Sequence[Experiment], tables: Tables) -> Tables:
+    """The table `summary`: a paragraph for each topic."""
+    topics: dict[str, list[str]] = {}
+    for experiment in experiments:
+        own = visible_tables(experiment, tables)
+        for question in experiment.questions if "verdicts" in tables else ():
+            sentences = question.summary(own) if question.summary else _plainly(question, own)
+            topics.setdefault(question.topic or question.id, []).extend(sentences)
+        if any(name in tables for name in experiment.tables):
+            topics.setdefault(experiment.name, []).extend(experiment.summary(own))
+    said = [(topic, " ".join(sentences)) for topic, sentences in topics.items() if sentences]
+    if not said and "verdicts" in tables:
+        said = [("none", "No verdict could be given. Each one's evidence says why.")]
+    return {"summary": pd.DataFrame(said, columns=["topic", "text"])} if said else {}
+
+
+def _plainly(question: Question, tables: Tables) -> Iterator[str]:
+    """The sentences of a question that brings none of its own."""
+    domains: dict[str, list[str]] = {}
+    for cell in _cells(question, tables):
+        if cell.short != DASH:
+            domains.setdefault(cell.short, []).append(cell.subject)
+    if domains:
+        yield question.text
+    for answer, names in domains.items():
+        yield f"For {domains_in_words(names)}: {answer}."

@@ -1,0 +1,45 @@
+"""From a run's measurements to its tables, figures and report, without the model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from weber_mi.core import notes
+from weber_mi.core.tables import Tables
+from weber_mi.report.first_screen import summary
+from weber_mi.report.run import report_files
+from weber_mi.runs.analysis import tabulate
+from weber_mi.runs.experiment import Experiment, complete
+from weber_mi.runs.folder import KEPT_IN_CACHE, Run, locked, versions
+from weber_mi.runs.hashing import digest
+from weber_mi.runs.journal import journal
+from weber_mi.runs.outputs import write
+
+
+def analyse(run: Run, experiments: Sequence[Experiment]) -> Tables:
+    """Analyse every measurement that the run lists, and replace its earlier outputs."""
+    experiments, manifest = complete(experiments), run.manifest
+    with locked(run.path), journal(run.path, _key(run, experiments)) as finished_parts:
+        tables = tabulate(run, experiments, finished_parts)
+        tables |= summary(experiments, tables)
+        files = report_files(run, experiments, tables)
+        earlier, manifest.finished = manifest.outputs, False
+        manifest.outputs = sorted({*earlier, *files})
+        run.save_manifest()
+        manifest.outputs, manifest.finished = write(run.path, files, replaces=earlier), True
+        run.save_manifest()
+    if dropped := [
+        Path(name).stem for name in earlier if name.endswith(".csv") and name not in files
+    ]:
+        notes.tell(
+            f"The earlier tables {', '.join(dropped)} were removed: this run lacks them.",
+            KEPT_IN_CACHE,
+        )
+    return tables
+
+
+def _key(run: Run, experiments: Sequence[Experiment]) -> str:
+    """A digest of all that an analysis depends on."""
+    files = [run.path / "cache" / name for name in run.manifest.measurements.values()]
+    written = [file.stat().st_mtime_ns for file in files if file.exists()]
+    given = run.manifest.model_dump_json(exclude={"outputs", "finished"})
+    return digest([given, repr(written), repr(versions()), repr(experiments)])

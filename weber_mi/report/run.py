@@ -1,0 +1,195 @@
+"""A run's files: each experiment's tables, figures, findings and sections in turn."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from matplotlib.figure import Figure
+
+from weber_mi.core.parallel import in_processes
+from weber_mi.core.tables import Tables, by_model
+from weber_mi.figures.cells import merge_intervals
+from weber_mi.figures.page import Block, page
+from weber_mi.report.first_screen import findings, first_screen
+from weber_mi.report.verdicts import effects
+from weber_mi.runs.experiment import (
+    Experiment,
+    Finding,
+    Section,
+    is_built_in,
+    needs_first,
+    visible_run,
+    visible_tables,
+)
+from weber_mi.runs.folder import Run
+from weber_mi.runs.keys import parse_key
+from weber_mi.runs.outputs import figure_files, table_files
+
+
+def report_files(run: Run, experiments: Sequence[Experiment], tables: Tables) -> dict[str, bytes]:
+    """Each file's path in the run folder, and its content."""
+    title, first = run.manifest.model.label, first_screen(experiments, tables)
+    blocks, files = sections(
+        [effects(experiments), *experiments], tables, by_model({title: tables})
+    )
+    files |= table_files(tables, typeset=[name for each in experiments for name in each.typeset])
+    # Evidence for a verdict that this run doesn't give stands by itself.
+    blocks = [
+        replace(each, evidence_for=[name for name in each.evidence_for if name in first.verdicts])
+        for each in blocks
+    ]
+    answers, cautions = {}, {}
+    for part in ("ours", "paper"):
+        chosen = _in_part(experiments, part)
+        answers[part] = _grouped((f for f in findings(chosen, tables) if not f.verdict), "question")
+        cautions[part] = _cautions(run, chosen, tables)
+    report = page(
+        title,
+        _facts(run, experiments),
+        blocks,
+        files,
+        warnings=[*run.manifest.notes, *_about_the_run(run)],
+        layout="run.html",
+        answers=answers,
+        cautions=cautions,
+        methods=_methods(run, experiments, tables),
+        **first._asdict(),
+    )
+    return files | {"report.html": report}
+
+
+def _in_part(experiments: Sequence[Experiment], part: str) -> list[Experiment]:
+    return [each for each in experiments if each.part == part]
+
+
+def _grouped(found: Iterable[Finding], by: str) -> dict[str, list[Finding]]:
+    groups: dict[str, list[Finding]] = {}
+    for finding in found:
+        groups.setdefault(getattr(finding, by), []).append(finding)
+    return groups
+
+
+def sections(
+    experiments: Sequence[Experiment], tables: Tables, stacked: Tables
+) -> tuple[list[Block], dict[str, bytes]]:
+    """The sections that there are tables for, and their figures' files.
+
+    `stacked` are the tables with a column `model`, for the sections that go `by_model`.
+    """
+    present = []
+    for experiment in experiments:
+        for section in experiment.sections:
+            given = visible_tables(experiment, stacked if section.by_model else tables)
+            if section.table in given:
+                present.append((section, given, experiment.part))
+    drawings = in_processes(
+        [
+            partial(_drawn, each.figure or each.table, each.draw, given)
+            for each, given, _ in present
+        ],
+        [is_built_in(each.draw) for each, _, _ in present],
+    )
+    blocks: list[Block] = []
+    files: dict[str, bytes] = {}
+    for (section, given, part), drawn in zip(present, drawings, strict=True):
+        block = _block(section, given, has_figure=bool(drawn))
+        if block.figure or block.table is not None or block.html:
+            blocks.append(replace(block, part=part))
+            files |= drawn
+    return blocks, files
+
+
+def _drawn(
+    name: str, draw: Callable[[Tables], Figure | None] | None, tables: Tables
+) -> dict[str, bytes]:
+    figure = draw(tables) if draw else None
+    return figure_files(name, figure) if figure else {}
+
+
+def _block(section: Section, tables: Tables, *, has_figure: bool) -> Block:
+    shown = merge_intervals(section.show(tables[section.table])) if section.show else None
+    return Block(
+        section.title,
+        section.text,
+        figure=(section.figure or section.table) if has_figure else None,
+        table=shown if shown is not None and len(shown) else None,
+        html=section.html(tables) if section.html else "",
+        evidence_for=section.evidence_for,
+    )
+
+
+def warnings(run: Run, experiments: Sequence[Experiment], tables: Tables) -> list[str]:
+    return [*run.manifest.notes, *_about_the_run(run), *_cautions(run, experiments, tables)]
+
+
+def _cautions(run: Run, experiments: Sequence[Experiment], tables: Tables) -> list[str]:
+    found: list[str] = []
+    for each in experiments:
+        found += each.cautions(visible_run(each, run), visible_tables(each, tables))
+    return list(dict.fromkeys(found))
+
+
+def _methods(run: Run, experiments: Sequence[Experiment], tables: Tables) -> str:
+    """A paragraph for a paper: the model and the software, and then each experiment's sentences."""
+    model, settings, versions = run.manifest.model, run.settings, run.manifest.versions
+    tool = f"weber_mi {versions.get('weber-mi', '')}".strip()
+    if run.manifest.imported_from:
+        sentences = [f"We analysed measurements of {model.label} with {tool}"]
+    else:
+        weights = (
+            "with freshly drawn weights"
+            if settings.untrained
+            else "revision " + model.revision[:12]
+        )
+        bits = f" with {settings.quantise}-bit weights" if settings.quantise else ""
+        sentences = [
+            f"We ran {model.id} ({weights}) in {model.dtype}{bits} on {model.device}, through "
+            f"TransformerLens {versions.get('transformer-lens', '')} and {tool}"
+        ]
+    sentences[0] += f" ({'quick' if settings.quick else 'full'} design, seed {settings.seed})."
+    for each in needs_first(experiments):
+        if any(name in tables for name in each.tables):
+            sentences += each.methods(visible_run(each, run), visible_tables(each, tables))
+    return " ".join([*sentences, "All intervals are 95%."])
+
+
+def design_warnings(run: Run) -> Iterator[str]:
+    """What qualifies every result of the run, so that no summary may go without it."""
+    if run.settings.untrained:
+        yield "This model is untrained: its weights were drawn at random."
+    if run.settings.quick:
+        yield (
+            "This is a quick run, on a sample of the stimuli. Drop --quick before you report its "
+            "results."
+        )
+
+
+def _about_the_run(run: Run) -> Iterator[str]:
+    yield from design_warnings(run)
+    left_out: dict[str, set[str]] = {}
+    for name, why in run.manifest.failed.items():
+        key = parse_key(name)
+        left_out.setdefault(why, set()).add(f"{key.kind} of {key.domain}")
+    for why, names in left_out.items():
+        yield f"{why} Left out: {', '.join(sorted(names))}."
+
+
+def _facts(run: Run, experiments: Sequence[Experiment]) -> dict[str, str]:
+    model, settings = run.manifest.model, run.settings
+    facts = {"Model": model.id, "Revision": model.revision}
+    if run.manifest.imported_from:
+        facts["Imported from"] = run.manifest.imported_from
+    if settings.read:
+        facts["Files"] = " ".join(map(str, settings.read))
+    if model.dtype:
+        bits = f", with {settings.quantise}-bit weights" if settings.quantise else ""
+        facts["Arithmetic"] = f"{model.dtype} on {model.device}{bits}"
+    if not run.manifest.imported_from:
+        for experiment in experiments:
+            facts |= experiment.facts(visible_run(experiment, run))
+        facts["Design"] = "quick" if settings.quick else "full"
+    return facts | {
+        "Seed": str(settings.seed),
+        "Resampling": f"{settings.permutations:,} permutations, {settings.resamples:,} resamples",
+        "Software": ", ".join(f"{name} {v}" for name, v in run.manifest.versions.items()),
+    }
