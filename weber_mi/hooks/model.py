@@ -27,7 +27,9 @@ from weber_mi.hooks.kinds import require_answers, require_decoder
 from weber_mi.hooks.text import generating, scoring
 from weber_mi.hooks.text.asking import Asker
 from weber_mi.hooks.text.capturing import capture_probes, capture_task
+from weber_mi.hooks.text.comparison_map import comparison_map
 from weber_mi.hooks.text.encoding import Encoder
+from weber_mi.hooks.text.frequency import frequency
 from weber_mi.hooks.text.inspection import Inspection, inspect
 from weber_mi.hooks.text.places import Place
 from weber_mi.hooks.text.scoring import Query
@@ -36,6 +38,7 @@ from weber_mi.stimuli.comparisons import Comparisons, later_columns
 from weber_mi.stimuli.domain import PAPER_SEED, Domain
 from weber_mi.stimuli.edits import Dose, require_proportional
 from weber_mi.stimuli.features import Features
+from weber_mi.stimuli.maps import Values
 from weber_mi.stimuli.probes import Probes, probes
 
 
@@ -215,6 +218,57 @@ class LanguageModel:
             chance=1.0 * chance,
         )
         return Trials(table.assign(**task.table[later]))
+
+    def comparison_map(
+        self,
+        task: Comparisons,
+        values: Values | None = None,
+        *,
+        pairs: int = 2000,
+        ending: bool | None = None,
+        seed: int = PAPER_SEED,
+    ) -> Trials:
+        """Ask a likelihood task about every pair of some values, or about a band and a sample.
+
+        One pass over "The number rose from 40 to" scores every second operand at once. So every
+        pair is asked where the tokenizer makes that cheap, as GPT-2's does.
+
+        Args:
+            task: A likelihood task of one template, from `wm.comparisons`.
+            values: Up to 1,500 numbers, or a mapping of texts to values. By default, the task's
+                operands or, if those are whole numbers, every one in their range.
+            pairs: The size of the sample that is always asked. It depends on the values and the
+                seed alone, and `wm.psychophysics` rests its estimates on it.
+            ending: Whether what follows operand B is scored too, as in `choose`. By default it is,
+                unless a longer numeral would be written in other tokens.
+            seed: Decides the sample.
+
+        Returns:
+            `Trials`, with the columns of `choose`, and `ending`. A pair's `part` is "band" or,
+            above a ratio of 3, "far" if it is in the sample, and otherwise "rest".
+
+        Example:
+            >>> task = wm.comparisons("numerical", "rose_fell")
+            >>> found = wm.psychophysics(lm.comparison_map(task, range(10, 40), pairs=50))
+        """
+        model = self.executor, self.encoder, self.name
+        return comparison_map(*model, task, values, pairs, ending, seed)
+
+    def frequency(self, probes: Probes) -> pd.DataFrame:
+        """Estimate how often the model expects each magnitude, from many neutral sentences.
+
+        Args:
+            probes: From `wm.probes`.
+
+        Returns:
+            A row for each item, with its `text`, `value` and `frequency`: its mean log-probability.
+            The other columns say how reliable that is. Pass it to `wm.verdicts` as `frequency`.
+
+        Example:
+            >>> table = lm.frequency(wm.probes("numerical"))
+        """
+        require_decoder(self.kind, "A frequency estimate")
+        return frequency(self.executor, self.encoder, probes.items)
 
     def steer(
         self,

@@ -94,7 +94,7 @@ class Domain(Spec):
     asks: Literal["larger", "smaller"] | None = None
     ratios: tuple[float, ...] | None = None
     pairs: PairDesign | None = None
-    tasks: dict[str, Task] = Field({}, max_length=20)
+    tasks: dict[str, Task] = Field({}, max_length=40)
     # These three say how a table of `items` is read, and are not kept afterwards.
     encoding: str | None = Field(None, exclude=True, repr=False)
     decimal: str | None = Field(None, exclude=True, repr=False)

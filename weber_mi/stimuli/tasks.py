@@ -119,6 +119,8 @@ class Task(Spec):
             question or continue a sentence. Or they fill `{word}`, and the model's choice is the
             sentence in which `{b}`, and what follows it, is likelier.
         optional: A run asks it beyond the pilot only if the verdicts are to rest on it.
+        piloted: False for one more wording of a likelihood task, which a run asks along with the
+            others, without a pilot of its own.
 
     Example:
         >>> task = wm.Task(
@@ -140,6 +142,7 @@ class Task(Spec):
     steering: SteeringDesign | None = None
     options: Options | None = None
     optional: bool = False
+    piloted: bool = True
 
     @property
     def continuation(self) -> bool:

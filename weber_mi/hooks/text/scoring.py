@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from weber_mi.core import journal
@@ -28,12 +29,13 @@ class Options:
         self.spelt = spelt
         paths = [[(s[:i], token) for i, token in enumerate(s)] for option in spelt for s in option]
         steps = {step: i for i, step in enumerate(sorted({s for path in paths for s in path}))}
-        self.stems = sorted({stem for stem, _ in steps})
-        self.tokens = [np.array([t for s, t in steps if s == stem]) for stem in self.stems]
-        self.takes = np.zeros((len(paths), len(steps)))
-        """Which steps each spelling takes."""
-        for spelling, path in enumerate(paths):
-            self.takes[spelling, [steps[step] for step in path]] = 1
+        after: dict[Tokens, list[int]] = defaultdict(list)
+        for stem, token in steps:
+            after[stem].append(token)
+        self.stems, self.tokens = list(after), list(map(np.array, after.values()))
+        taken = [steps[step] for path in paths for step in path]
+        self.takes = csr_array((np.ones(len(taken)), taken, np.cumsum([0, *map(len, paths)])))
+        """Which steps each spelling takes. A map has a thousand spellings, so it is sparse."""
         self.sizes = [len(option) for option in spelt]
         self.starts = np.cumsum([0, *self.sizes[:-1]])
 
@@ -79,9 +81,9 @@ class Query:
         return list(map(cls._checked, prompts, options, found))
 
     @classmethod
-    def of_ending(cls, prompt: Tokens, ending: Tokens) -> Self:
-        """A question with one option, whose log-probability is then its logit."""
-        return cls(prompt, _options(((ending,),)))
+    def of_ending(cls, prompt: Tokens, *endings: Tokens) -> Self:
+        """A query whose options are these tokens. A lone option's logit is its log-probability."""
+        return cls(prompt, _options(tuple((ending,) for ending in endings)))
 
     @classmethod
     def _checked(
@@ -174,7 +176,8 @@ def score(
 
     executor.next_tokens(asked.jobs, keep, hooks, intervention, kept=kept)
     firsts = np.array([span.start for span in asked.spans], int)
-    scored = np.empty((len(questions), len(questions[0].options.sizes) if questions else 0))
+    widest = max((len(question.options.sizes) for question in questions), default=0)
+    scored = np.full((len(questions), widest), np.nan)
     valid, strays = np.empty(len(questions), bool), greedy != asked.tokens
     # Questions with the same options are summed together: steering asks them by the thousand.
     alike: dict[Options, list[int]] = defaultdict(list)
@@ -182,6 +185,6 @@ def score(
         alike[question.options].append(index)
     for options, members in alike.items():
         steps = firsts[members, None] + np.arange(options.takes.shape[1])
-        scored[members] = options.logp(logp[steps])
+        scored[members, : len(options.sizes)] = options.logp(logp[steps])
         valid[members] = (strays[steps] @ options.takes.T == 0).any(axis=1)
     return Scores(scored, [logp[span] for span in asked.spans], entropy[firsts], valid)
