@@ -13,14 +13,15 @@ from dataclasses import replace
 import pandas as pd
 
 import weber_mi as wm
-from weber_mi.experiments.scale.experiment import FREQUENCY_PREFIX, own_frequencies
+from weber_mi.experiments.scale.experiment import QUICK_OPENINGS, own_frequencies
 from weber_mi.experiments.scale.questions import CODE_QUESTIONS, TWINS
+from weber_mi.stimuli.openings import OPENINGS
 
 
 def with_frequencies(lm: wm.LanguageModel, design: wm.Probes) -> wm.Activations:
     """The states, with the model's own probability of each magnitude in digits."""
     found = lm.capture(design)
-    scored = own_frequencies(lm, design.in_digits().items, FREQUENCY_PREFIX)
+    scored = own_frequencies(lm, design.in_digits().items, OPENINGS[:QUICK_OPENINGS])
     frequency = found.items["text"].map(scored.set_index("text")["frequency"])
     return replace(found, items=found.items.assign(frequency=frequency))
 

@@ -82,6 +82,35 @@ def best_account(layer: pd.DataFrame) -> str:
     return unbeaten(layer)[0]
 
 
+def computed_layers(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows above the embedding where the true state still counts or, without any, all rows.
+
+    At layer 0 a state is its token, so an account of spelling matches there by construction.
+    """
+    ceilings = _ceilings(rows)
+    layers = [layer for layer, ceiling in ceilings.items() if layer and ceiling > LEAST_SHARE]
+    return rows[rows["layer"].isin(layers or ceilings)]
+
+
+def deciding_layer(rows: pd.DataFrame) -> int:
+    """The deepest computed layer at which the true state does about as well as at any.
+
+    All that the model makes of the operand before it reads it is in place there. No account has a
+    say, for the best fit is often where the states are still little more than their tokens.
+    """
+    ceilings = _ceilings(computed_layers(rows))
+    return max(layer for layer in ceilings if ceilings[layer] >= max(ceilings.values()) - _AS_GOOD)
+
+
+def _ceilings(rows: pd.DataFrame) -> dict[int, float]:
+    """The true state's match at each layer."""
+    true = rows[rows["kind"] == "true"]
+    return {
+        int(layer): float(np.nan_to_num(match(true[true["layer"] == layer]).value))
+        for layer in true["layer"].unique()
+    }
+
+
 def choose_place(rows: pd.DataFrame) -> tuple[int, str, str]:
     """The layer, tokens and account at which to test.
 

@@ -13,6 +13,7 @@ from weber_mi.stimuli.wording import spell
 
 _BARE = Unit(many="")
 _LARGEST_NUMERAL = 100_000
+_LARGER_DECADES, _PER_DECADE = 2, 40
 
 
 def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) -> pd.DataFrame:
@@ -60,6 +61,27 @@ def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) 
     if domain.ends and not table["value"].between(*domain.ends, inclusive="neither").all():
         raise InputError(f"{domain.name}: the dense design leaves the bounds. Narrow its range.")
     return domain.on_scales(table)
+
+
+def is_open_ended(domain: Domain) -> bool:
+    """Whether the dense design is of bare numerals, which may go on beyond it."""
+    return domain.dense is not None and not (domain.dense.units or domain.ends)
+
+
+def larger_items(domain: Domain, seed: int) -> pd.DataFrame:
+    """Numerals from the two decades above the dense design, drawn evenly on a log scale.
+
+    Every fourth is rounded to two digits, so that frequency is not a function of size alone.
+    """
+    assert domain.dense
+    rng, count = np.random.default_rng(seed), _LARGER_DECADES * _PER_DECADE
+    decades = (np.arange(count) + rng.random(count)) / _PER_DECADE
+    drawn = ((domain.dense.high + 1) * 10**decades).astype(int)
+    last_place = 10 ** (np.log10(drawn[::4]).astype(int) - 1)
+    drawn[::4] -= drawn[::4] % last_place
+    numerals = np.unique(drawn[drawn > domain.dense.high])
+    items = {"text": numerals.astype(str), "value": numerals.astype(float), "unit": ""}
+    return domain.on_scales(pd.DataFrame(items).assign(part="larger")).assign(format="digits")
 
 
 def _overlap(

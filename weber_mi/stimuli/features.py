@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from weber_mi.core.codes import polynomials
 from weber_mi.core.errors import InputError
 
 Features = Callable[[pd.DataFrame], Any]
-_DEGREE = 6
+NEAREST = "nearest_values"
+_DEGREE, _NEIGHBOURS = 6, 4
 _VALUES_PER_TERM = 8
 """Half of an operand's values are held out, so that each term of the curve is fitted on four."""
 
@@ -28,7 +29,7 @@ def log(operands: pd.DataFrame) -> Any:
 
 
 def curve(operands: pd.DataFrame) -> Any:
-    """Any smooth function of the magnitude."""
+    """A polynomial in the magnitude, or in its log."""
     degree, axis = min(_DEGREE, operands["value"].nunique() // _VALUES_PER_TERM), operands["axis"]
     return polynomials(axis.to_numpy(), axis.to_numpy(), degree) if degree > 1 else None
 
@@ -63,6 +64,20 @@ FEATURES: dict[str, Features] = {
     "first_digit": first_digit,
     "digits": digits,
 }
+
+
+def nearest_values(
+    operands: pd.DataFrame, fitted: Bool[np.ndarray, " operand"]
+) -> Float[np.ndarray, "operand feature"]:
+    """The rival that assumes no shape: a state is the mean of the four nearest fitted values'.
+
+    There is a feature for each fitted operand, so that least squares returns its own state.
+    """
+    axis = operands["axis"].to_numpy()
+    ranks = abs(axis[:, None] - axis[fitted]).argsort(axis=1, kind="stable").argsort(axis=1)
+    weights = (ranks < _NEIGHBOURS) / _NEIGHBOURS
+    weights[fitted] = np.eye(fitted.sum())
+    return weights
 
 
 def feature_matrices(

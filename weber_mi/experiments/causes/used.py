@@ -20,7 +20,7 @@ from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement
 from weber_mi.stats.interchange import LEAST_SHARE, TRIVIAL_LEAD
 from weber_mi.stimuli.comparisons import Comparisons
-from weber_mi.stimuli.features import FEATURES
+from weber_mi.stimuli.features import FEATURES, NEAREST
 
 if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
@@ -35,6 +35,7 @@ _NAMES = {
     "helix": "a helix",
     "first_digit": "the first digit",
     "digits": "all the digits",
+    NEAREST: "a look-up of the nearest values",
     "true_state": "the true state",
     "shuffled": "shuffled labels",
     "components": "principal components",
@@ -68,7 +69,7 @@ def measure(run: Run) -> Iterator[Measurement]:
         if name := editable_task(run, domain):
             arguments = {"task": pilot.held_out(run, domain, name), "seed": run.settings.seed}
             arguments |= {"depths": depths, "swaps": swaps}
-            yield Measurement(Key("interchanges", domain, name), interchange, arguments)
+            yield Measurement(Key("interchanges", domain, name), interchange, arguments, version=1)
 
 
 def analyse(run: Run, tables: Tables) -> Tables:

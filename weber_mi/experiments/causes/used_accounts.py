@@ -59,7 +59,7 @@ def used_accounts(interchanges: Interchanges) -> UsedAccounts:
         `kind` is "fitted" for an account, "true" for the ceiling, and "shuffled" or "components"
         for the floors of the account `control_for`. The `winner` is the account of lowest `rank`
         among those that are `unbeaten`, if it matches and beats its shuffled fit. `decides` marks
-        the deepest layer at which the accounts do about as well as at any.
+        the deepest layer above the embedding at which the true state does about as well as at any.
 
     Example:
         >>> task = wm.comparisons("numerical", "rose_fell")
@@ -73,7 +73,7 @@ def used_accounts(interchanges: Interchanges) -> UsedAccounts:
     effect = interchange.text_effect(survey.drop_duplicates("swap"))
     clear = interchange.can_divide_by(effect)
     found = pd.DataFrame(row for _, part in survey.groupby("layer") for row in _layer(part, clear))
-    deciding = interchange.choose_place(survey[survey["kind"] == "fitted"])[0]
+    deciding = interchange.deciding_layer(survey)
     found = found.assign(decides=found["layer"] == deciding, **effect.columns("text_effect"))
     found.insert(0, "domain", about["domain"])
     test = pd.DataFrame(about | row for row in _test(table[table["use"] == "test"], clear))

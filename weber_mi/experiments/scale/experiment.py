@@ -1,6 +1,6 @@
 """The code for magnitude: is it learned, on which scale is it, and which account fits best?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,12 +29,15 @@ from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement, capture
 from weber_mi.runs.settings import Settings
-from weber_mi.stimuli.probes import Probes, probes
+from weber_mi.stimuli.dense import is_open_ended, larger_items
+from weber_mi.stimuli.domain import Domain
+from weber_mi.stimuli.openings import OPENINGS, endings, frequency_table
+from weber_mi.stimuli.probes import Probes, cross, probes
 
 if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
 
-FREQUENCY_PREFIX = "It was about"
+QUICK_OPENINGS = 4
 
 
 def distances(lm: "LanguageModel", probes: Probes) -> Distances:
@@ -42,12 +45,12 @@ def distances(lm: "LanguageModel", probes: Probes) -> Distances:
     return lm.capture(probes).distances()
 
 
-def own_frequencies(lm: "LanguageModel", items: pd.DataFrame, prefix: str) -> pd.DataFrame:
-    """The model's own log-probability of each item."""
+def own_frequencies(
+    lm: "LanguageModel", items: pd.DataFrame, openings: Sequence[str]
+) -> pd.DataFrame:
+    """As `lm.frequency`, after these openings."""
     require_decoder(lm.kind, "A frequency estimate")
-    # The full stop keeps "1" from counting every number that begins with it.
-    logp = lm.score(prefix, [f" {text}." for text in items["text"]])
-    return items.assign(frequency=logp[0])
+    return frequency_table(items, lm.score(openings, endings(items)))
 
 
 def counted_frequencies(lm: "LanguageModel", items: pd.DataFrame) -> pd.DataFrame:
@@ -64,6 +67,8 @@ def measure(run: Run) -> Iterator[Measurement]:
             yield Measurement(Key("activations", name, "dense"), capture, {"probes": design})
         digits = design.in_digits()
         yield _frequencies(digits, settings)
+        if name == "numerical" and is_open_ended(domain) and not settings.quick:
+            yield from _larger_numbers(domain, settings)
         for twin in range(1, TWINS + 1):
             key = Key("distances", name, "twins", twin)
             yield Measurement(key, distances, {"probes": digits}, twin=settings.seed + twin)
@@ -77,7 +82,19 @@ def _frequencies(design: Probes, settings: Settings) -> Measurement:
         mentions = counts[items["value"].astype(int) - 1]
         counted = items.assign(frequency=np.log(mentions + 0.5))
         return Measurement(key, counted_frequencies, {"items": counted})
-    return Measurement(key, own_frequencies, {"items": items, "prefix": FREQUENCY_PREFIX})
+    openings = OPENINGS[:QUICK_OPENINGS] if settings.quick else OPENINGS
+    return Measurement(key, own_frequencies, {"items": items, "openings": openings})
+
+
+def _larger_numbers(domain: Domain, settings: Settings) -> Iterator[Measurement]:
+    """Two more decades, which show where the scale stops holding. Corpus counts end before them."""
+    larger = cross(domain.name, larger_items(domain, settings.seed), domain.carriers)
+    yield Measurement(Key("activations", domain.name, "larger"), capture, {"probes": larger})
+    if not settings.counts:
+        arguments = {"items": larger.items[["text", "value"]], "openings": OPENINGS}
+        yield Measurement(
+            Key("scores", domain.name, "larger_frequency"), own_frequencies, arguments
+        )
 
 
 def analyse(run: Run, tables: Tables) -> Results:

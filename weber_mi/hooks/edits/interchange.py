@@ -14,15 +14,16 @@ from weber_mi.hooks.edits.editing import Conditions, Indices, Located, run_condi
 from weber_mi.hooks.edits.swaps import LEAST_VALUES, Swaps, design_swaps
 from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.text.asking import Asker, log_odds
-from weber_mi.stats.interchange import SCALES, best_account, choose_place
-from weber_mi.stimuli.features import FEATURES, Features
+from weber_mi.stats.interchange import SCALES, best_account, choose_place, computed_layers
+from weber_mi.stimuli.features import FEATURES, NEAREST, Features
 
 Steps = Float[np.ndarray, "swap entry"]
 """For each swap, what is added to all of operand A's tokens in all its sentences, end to end."""
 
 
 LAYERS = 8
-_RESERVED = (*FEATURES, "true_state", "shuffled", "components")
+_TESTED = ("fitted", "true", "shuffled", "reversed", "components")
+_RESERVED = (*FEATURES, NEAREST, "true_state", "shuffled", "components")
 
 
 def interchange(
@@ -92,16 +93,26 @@ class _Rounds:
             for layer in self.layers
             for kind in ("shuffled", "components")
         ]
-        choosing = fitted[fitted["chooses"] & fitted["account"].isin(SCALES)]
+        choosing = computed_layers(accounts[accounts["chooses"]])
+        choosing = choosing[choosing["account"].isin(SCALES)]
         layer, _, account = choose_place(choosing)
         if self.located.counts.max() > 1:
             writes += [self._write("tokens", layer, account, at=at) for at in ("a.first", "a.last")]
         second = self._run(writes)
         chosen = choosing[(choosing["layer"] == layer) & (choosing["account"] == account)]
         _, at, _ = choose_place(pd.concat([chosen, second[second["use"] == "tokens"]]))
-        kinds = ("fitted", "true", "shuffled", "reversed", "components")
-        test = self._run([self._write("test", layer, account, kind, at) for kind in kinds])
-        return pd.concat([accounts, second, test], ignore_index=True)
+        survey = pd.concat([accounts, second], ignore_index=True)
+        return pd.concat([survey, *self._test(survey, layer, account, at)], ignore_index=True)
+
+    def _test(self, survey: pd.DataFrame, layer: int, account: str, at: str) -> list[pd.DataFrame]:
+        """The chosen step and its controls. One that the survey has made is not made again."""
+        made = survey[~survey["chooses"] & (survey["layer"] == layer) & (survey["at"] == at)]
+        made = made[made["account"].isin([account, "true_state"])]
+        made = made.assign(use="test", account=account, rank=self.swaps.rank(account))
+        lacking = [kind for kind in _TESTED if kind not in set(made["kind"])]
+        new = self._run([self._write("test", layer, account, kind, at) for kind in lacking])
+        both = pd.concat([made, new])
+        return [both[both["kind"] == kind] for kind in _TESTED]
 
     def _write(
         self, use: str, layer: int, account: str, kind: str = "fitted", at: str = "a"

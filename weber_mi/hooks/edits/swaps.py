@@ -13,7 +13,7 @@ from weber_mi.core.errors import NotApplicable
 from weber_mi.core.scales import NARROW_RANGE
 from weber_mi.hooks.text.asking import Asked, Asker
 from weber_mi.stimuli.edits import operands_alike, with_operand
-from weber_mi.stimuli.features import Features, feature_matrices
+from weber_mi.stimuli.features import NEAREST, Features, feature_matrices, nearest_values
 from weber_mi.stimuli.wording import Expression
 
 LEAST_VALUES = 16
@@ -61,6 +61,7 @@ def design_swaps(
     fitted = ~operands["value"].isin(held_out).to_numpy()
     features = feature_matrices(operands, accounts)
     rows, old, new = _pick(asker.task.table, operands, fitted, features, count, rng)
+    features[NEAREST] = nearest_values(operands, fitted)
     base = asker.ask_all(rows)
     edited = asker.ask_all(map(with_operand, rows, _expressions(operands.iloc[new])))
     fitting = _fitting_prompts(asker, [context, *rows], _expressions(operands[fitted]))
