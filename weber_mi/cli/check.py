@@ -7,7 +7,17 @@ from rich.text import Text
 from typer import Option
 
 from weber_mi.cli import terminal
-from weber_mi.cli.options import DOMAINS, Column, Decimal, Encoding, Trust, table_options
+from weber_mi.cli.options import (
+    DOMAINS,
+    Column,
+    Decimal,
+    Encoding,
+    System,
+    Trust,
+    Turn,
+    conversation,
+    table_options,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,7 +26,7 @@ if TYPE_CHECKING:
 def check(
     domain: Annotated[str, Option(help=DOMAINS)] = "numerical",
     model: Annotated[
-        str | None, Option(help="Whose tokens to show. No weights are loaded.")
+        str | None, Option(help="Whose tokens and prompts to show. No weights are loaded.")
     ] = None,
     quick: Annotated[bool, Option("--quick", help="The dense design of a quick run.")] = False,
     simulations: Annotated[
@@ -30,22 +40,31 @@ def check(
     encoding: Encoding = None,
     decimal: Decimal = None,
     column: Column = None,
+    system: System = None,
+    turn: Turn = None,
 ) -> None:
     """Show a domain as it was read: items, tokens and prompts, and what they can tell apart."""
     from weber_mi.experiments import check
+    from weber_mi.runs.settings import Settings
     from weber_mi.stimuli.domain import DEFAULT_DOMAINS, Domain
 
     spec = Domain.load(domain, **table_options(encoding, decimal, column))
+    spec = Settings.of(**conversation(system, turn)).told(spec)
     tasks, designs = check.tasks(spec, seed), check.designs(spec, quick=quick, seed=seed)
     simulations = 20 * (domain in DEFAULT_DOMAINS) if simulations is None else simulations
+    encoder = check.encoder_of(model, trust_remote_code) if model else None
     for name, design in designs.items():
-        items = check.with_tokens(design, model, trust_remote_code) if model else design.items
+        items = check.with_tokens(design, encoder) if encoder else design.items
         terminal.heading(f"The {name} design: {items['value'].nunique()} magnitudes")
         _design(items, simulations, seed)
     terminal.say(
         f"Scales: {', '.join(spec.tested)}", "Carriers:", *(f"  {c}" for c in spec.carriers)
     )
     terminal.table(tasks)
+    terminal.say(
+        f"What {model or 'a model without a chat template'} reads, exactly:",
+        *(f"  {name}: {text!r}" for name, text in check.inputs(spec, seed, encoder)),
+    )
     if "log" in spec.tested and domain not in DEFAULT_DOMAINS:
         terminal.say('Logs and ratios need a true zero. Without one, set scales = ["linear"].')
     if not simulations:
@@ -54,11 +73,11 @@ def check(
 
 def _design(items: "pd.DataFrame", simulations: int, seed: int) -> None:
     """The items and, with simulations, how far they confound the accounts, and their power."""
-    in_words = items.duplicated("value")
+    in_words = items["format"] == "words" if "format" in items else items["text"] == ""
     _items(items[~in_words])
     if in_words.any():
         terminal.say("Each is shown in words too, such as:")
-        _items(items[in_words].iloc[:: in_words.sum() // 4])
+        _items(items[in_words].iloc[:: max(1, in_words.sum() // 4)])
     if not simulations:
         return
     from weber_mi.experiments.scale.design import confounds, design_power

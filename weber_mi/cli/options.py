@@ -37,6 +37,21 @@ Column = Annotated[
     list[str] | None,
     Option(metavar="NAME=HEADER", help="Which of a table's columns is which. May be repeated."),
 ]
+System = Annotated[
+    str | None, Option(metavar="TEXT", help="A system prompt, for each task that has none.")
+]
+Turn = Annotated[
+    list[str] | None,
+    Option(metavar="TEXT", help="An earlier turn: first the user's, then the model's, and so on."),
+]
+
+
+def conversation(system: str | None, turn: list[str] | None) -> dict[str, Any]:
+    """The settings `system` and `turns`."""
+    texts = turn or []
+    if len(texts) % 2:
+        raise InputError(f"The turn {texts[-1]!r} has no reply. Add one with another --turn.")
+    return {"system": system, "turns": tuple(zip(texts[::2], texts[1::2], strict=True))}
 
 
 def table_options(

@@ -13,7 +13,10 @@ from weber_mi.cli.options import (
     Encoding,
     Permutations,
     Resamples,
+    System,
     Trust,
+    Turn,
+    conversation,
     given,
     listed,
     table_options,
@@ -65,6 +68,8 @@ def run(
     encoding: Encoding = None,
     decimal: Decimal = None,
     column: Column = None,
+    system: System = None,
+    turn: Turn = None,
 ) -> None:
     """Measure a model, and write its tables, figures and report. Running it again resumes."""
     from weber_mi.experiments.catalogue import EXPERIMENTS
@@ -82,6 +87,7 @@ def run(
         untrained=untrained,
         counts=str(counts) if counts else None,
         seed=seed,
+        **conversation(system, turn),
         **table_options(encoding, decimal, column),
         **given(stages=listed([only] if only else []), domains=listed(domain or [])),
         **given(permutations=permutations, resamples=resamples),

@@ -1,11 +1,19 @@
 """`weber-mi check`: a domain's stimuli as they were read, with no forward pass."""
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 import pandas as pd
 
-from weber_mi.stimuli.comparisons import comparisons
+from weber_mi.core.errors import NotApplicable
+from weber_mi.stimuli.comparisons import comparisons, conversation_of
+from weber_mi.stimuli.conversation import as_plain_text
 from weber_mi.stimuli.cues import solving_cues
 from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.probes import Probes, probes
+
+if TYPE_CHECKING:
+    from weber_mi.hooks.text.encoding import Encoder
 
 
 def designs(domain: Domain, *, quick: bool, seed: int) -> dict[str, Probes]:
@@ -27,15 +35,40 @@ def tasks(domain: Domain, seed: int) -> pd.DataFrame:
     return pd.DataFrame(found, columns=columns)
 
 
-def with_tokens(design: Probes, model: str, trust_remote_code: bool) -> pd.DataFrame:
-    """Each item's number of tokens, and the one that is read. Only the tokenizer is loaded."""
+def inputs(domain: Domain, seed: int, encoder: "Encoder | None") -> Iterator[tuple[str, str]]:
+    """Each task's name, with all that the model reads for the prompt that `tasks` shows."""
+    for name in domain.tasks:
+        task = comparisons(domain, name, seed=seed)
+        row = list(task.table.itertuples())[len(task) // 2]
+        if encoder is None:
+            told = conversation_of(row, question=not task.continuation)
+            yield name, as_plain_text(str(row.prompt), *told)[0]
+            continue
+        from weber_mi.hooks.text.asking import Asker
+
+        try:
+            sentences = Asker(encoder, task, None).ask(row).sentences
+        except NotApplicable as error:
+            yield name, f"Nothing. {error}"
+        else:
+            yield from ((name, encoder.decode(sentence.tokens)) for sentence in sentences)
+
+
+def encoder_of(model: str, trust_remote_code: bool) -> "Encoder":
+    """A model's tokenizer, without its weights."""
     # Imported only now, since they take seconds.
     from weber_mi.hooks.loading.sources import resolve
-    from weber_mi.hooks.text.encoding import read_probes
 
     source = resolve(model)
     from weber_mi.hooks.loading.load import load_encoder
 
-    by_item = read_probes(load_encoder(source, trust_remote_code), design.table)[1].groupby("item")
+    return load_encoder(source, trust_remote_code)
+
+
+def with_tokens(design: Probes, encoder: "Encoder") -> pd.DataFrame:
+    """Each item's number of tokens, and the one that is read."""
+    from weber_mi.hooks.text.encoding import read_probes
+
+    by_item = read_probes(encoder, design.table)[1].groupby("item")
     read = by_item["token"].unique().map(lambda tokens: " or ".join(map(repr, tokens)))
     return design.items.assign(n_tokens=by_item["n_tokens"].max(), read=read)

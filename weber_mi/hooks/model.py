@@ -28,13 +28,14 @@ from weber_mi.hooks.text import generating, scoring
 from weber_mi.hooks.text.asking import Asker
 from weber_mi.hooks.text.capturing import capture_probes, capture_task
 from weber_mi.hooks.text.comparison_map import comparison_map
-from weber_mi.hooks.text.encoding import Encoder
+from weber_mi.hooks.text.encoding import Encoded, Encoder
 from weber_mi.hooks.text.frequency import frequency
 from weber_mi.hooks.text.inspection import Inspection, inspect
 from weber_mi.hooks.text.places import Place
 from weber_mi.hooks.text.scoring import Query
 from weber_mi.stats.patching import weak_heads_warning
-from weber_mi.stimuli.comparisons import Comparisons, later_columns
+from weber_mi.stimuli.comparisons import Comparisons
+from weber_mi.stimuli.conversation import Conversation, Turns
 from weber_mi.stimuli.domain import PAPER_SEED, Domain
 from weber_mi.stimuli.edits import Dose, require_proportional
 from weber_mi.stimuli.features import Features
@@ -132,6 +133,8 @@ class LanguageModel:
             >>> lm.capture(task, at="b.last", layers=[0, 1]).states.shape[:2]
             (2, 8)
         """
+        if sentence != "A" and not getattr(probes, "likelihood", False):
+            raise InputError("Only a likelihood task has two sentences. Leave `sentence` out.")
         if isinstance(probes, Comparisons):
             return capture_task(
                 self.executor,
@@ -142,6 +145,8 @@ class LanguageModel:
                 layers,
                 sentence,
             )
+        if chat:
+            raise InputError("Probes are read as plain text. Leave `chat` out, or capture a task.")
         return capture_probes(self.executor, self.encoder, probes, self.name, at, site, layers)
 
     def score(
@@ -151,10 +156,13 @@ class LanguageModel:
         *,
         chat: bool = False,
         hooks: Sequence[Hook] = (),
+        system: str | None = None,
+        turns: Turns = (),
     ) -> Float[np.ndarray, "prompt option"]:
         """Give the log-probability that each whole option follows each prompt.
 
         "A" counts both "A" and " A"; " A" counts only itself; a list counts exactly its members.
+        A space at the end of a prompt belongs to the option, and is scored with it.
         `hooks` are TransformerLens `(name, function)` pairs. They see unpadded batches in which
         the last position is the one being read. An encoder-decoder does not continue the prompt:
         the option is the beginning of its answer.
@@ -164,6 +172,8 @@ class LanguageModel:
             options: The continuations to score. Each is a text, or a list of its spellings.
             chat: Whether each prompt is a user's turn in the chat template.
             hooks: TransformerLens `(name, function)` pairs to run with.
+            system: A system prompt. Without `chat`, it is the text's first paragraph.
+            turns: Earlier turns, as pairs of what the user said and what the model replied.
 
         Returns:
             An array with a row for each prompt and a column for each option.
@@ -177,8 +187,17 @@ class LanguageModel:
             raise InputError(f"`options` must be a list, such as [{options!r}].")
         spellings = [_spellings(option) for option in options]
         texts = [prompts] if isinstance(prompts, str) else list(prompts)
-        encoded = self.encoder.encode_all(texts, chat=chat)
-        questions = Query.encode_all(self.encoder, encoded, [spellings] * len(texts))
+        cut = [self._cut_space(text, chat) for text in texts]
+        encoded = self._encode([text for text, _ in cut], chat, system, turns)
+        spelt = [[_after(space, option) for option in spellings] for _, space in cut]
+        questions = Query.encode_all(self.encoder, encoded, spelt)
+        if any(question.options.nested for question in questions):
+            warnings.warn(
+                "In this model's tokens one option begins another, and so includes it. To score "
+                "it alone, end each option with a full stop or whatever should follow.",
+                WeberWarning,
+                stacklevel=3,
+            )
         return scoring.score(self.executor, questions, hooks).logp.reshape(-1, len(options))
 
     def choose(
@@ -194,30 +213,13 @@ class LanguageModel:
 
         Returns:
             `Trials`: the task's table with `logp_a`, `logp_b`, `option_mass`, `entropy`, `valid`
-            and `chance`, which `help(wm.Trials)` explains, and whether `chat` was used. Pass it to
-            `wm.psychophysics` or `wm.behaviour`.
+            and `chance`, which `help(wm.Trials)` explains, whether `chat` was used, and the exact
+            text as `model_input`. Pass it to `wm.psychophysics` or `wm.behaviour`.
 
         Example:
             >>> trials = lm.choose(wm.comparisons("numerical", "rose_fell").sample(10))
         """
-        asker, n, rows = Asker(self.encoder, task, chat), len(task), list(task.table.itertuples())
-        if "foil" in task.table:
-            rows += [row._replace(prompt=row.foil) for row in rows]
-        found = asker.answers(self.executor, rows, hooks)
-        foil_says_a = found.logp[n:, 0] > found.logp[n:, 1]
-        chance = foil_says_a == (task.table["key"] == "A") if len(foil_says_a) else 0.5
-        later = later_columns(task.table)
-        table = task.table.drop(columns=later).assign(
-            model=self.name,
-            chat=asker.chat,
-            logp_a=found.logp[:n, 0],
-            logp_b=found.logp[:n, 1],
-            option_mass=found.option_mass[:n],
-            entropy=found.entropy[:n],
-            valid=found.valid[:n],
-            chance=1.0 * chance,
-        )
-        return Trials(table.assign(**task.table[later]))
+        return Trials(Asker(self.encoder, task, chat).trials(self.executor, self.name, hooks))
 
     def comparison_map(
         self,
@@ -576,12 +578,14 @@ class LanguageModel:
         self,
         prompt: str,
         direction: Direction | None = None,
-        amount: float = 1.0,
+        amount: float | None = None,
         *,
         at: Place = "all",
         operand: str | None = None,
         max_new_tokens: int = 20,
         chat: bool = False,
+        system: str | None = None,
+        turns: Turns = (),
     ) -> str:
         """Continue a text greedily, with or without a push along a direction.
 
@@ -589,13 +593,15 @@ class LanguageModel:
             prompt: The text to continue.
             direction: From `wm.fit_direction` or `wm.Direction.from_vector`.
             amount: How far to push along its vector, in units of the distance between its smallest
-                and its largest magnitude. A negative amount pushes the other way.
+                and its largest magnitude. By default 1. A negative amount pushes the other way.
             at: The tokens, as `help(wm.LanguageModel)` lists them. "all" and "last" include the
                 new ones.
             operand: The part of the prompt that is operand A. By default it is the first numeral
                 or, without one, the whole prompt.
-            max_new_tokens: It stops after this many, or at the end-of-text token.
+            max_new_tokens: It stops after this many, or where the model ends its text or its turn.
             chat: Whether the prompt is a user's turn in the chat template.
+            system: A system prompt. Without `chat`, it is the text's first paragraph.
+            turns: Earlier turns, as pairs of what the user said and what the model replied.
 
         Returns:
             The new text alone.
@@ -605,6 +611,11 @@ class LanguageModel:
             >>> text = lm.generate("It lasted from 1720 to", direction, 0.5, max_new_tokens=3)
         """
         require_decoder(self.kind, "Generation")
+        if direction is None and (amount or operand or at != "all"):
+            raise InputError("`amount`, `at` and `operand` describe a push. Give its `direction`.")
+        amount = 1.0 if amount is None else amount
+        if max_new_tokens < 0:
+            raise InputError("`max_new_tokens` can't be negative.")
         if not prompt.strip() or not np.isfinite(amount):
             raise InputError("Give a prompt with some text in it, and a finite `amount`.")
         push = None
@@ -612,10 +623,11 @@ class LanguageModel:
             self._require_own(direction, Direction)
             length = amount * abs(direction.largest - direction.smallest)
             push = direction.layer, length * direction.vector
-        text = self.encoder.encode(prompt, chat=chat)
+        prompt, space = self._cut_space(prompt, chat)
+        (text,) = self._encode([prompt], chat, system, turns)
         tokens = generating.operand_in(text, prompt, operand)
         return generating.generate(
-            self.executor, self.encoder, text.ids, tokens, push, at, max_new_tokens
+            self.executor, self.encoder, text.ids, tokens, push, at, max_new_tokens, space
         )
 
     def inspect(
@@ -660,6 +672,19 @@ class LanguageModel:
         span = found.span() if found else None
         return inspect(self.executor, self.encoder, text, probed, span, blocks, chat)
 
+    def _cut_space(self, prompt: str, chat: bool) -> tuple[str, str]:
+        """A prompt that is to be continued, and its last space, which begins the next token."""
+        if prompt.endswith(" ") and self.kind == "decoder" and not chat:
+            return prompt[:-1], " "
+        return prompt, ""
+
+    def _encode(
+        self, texts: Sequence[str], chat: bool, system: str | None, turns: Turns
+    ) -> list[Encoded]:
+        told = Conversation.of(system, turns)
+        every = [told.turns] * len(texts)
+        return self.encoder.encode_all(texts, chat=chat, system=told.system, turns=every)
+
     def _located(self, task: Comparisons, at: Place, chat: bool | None) -> Located:
         return Located(self.executor, Asker(self.encoder, task, chat).ask_all(), at)
 
@@ -688,6 +713,11 @@ class LanguageModel:
                 f"This {type(code).__name__.lower()} was fitted on {code.model}, and means nothing "
                 f"in {self.name}. Fit one on this model's activations."
             )
+
+
+def _after(space: str, spellings: Sequence[str]) -> Sequence[str]:
+    """An option's spellings, each beginning with the space that was cut off the prompt."""
+    return [space + text.removeprefix(space) if text else text for text in spellings]
 
 
 def _spellings(option: str | Sequence[str]) -> Sequence[str]:

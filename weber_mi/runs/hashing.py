@@ -14,9 +14,12 @@ from pydantic import BaseModel
 
 from weber_mi.core.errors import InputError
 from weber_mi.runs.folder import Stored
+from weber_mi.stimuli.tasks import Task
 
 METHOD_VERSION = 1
 """Raising it orphans every cache. For one measurement, raise its own `version`."""
+_UNSET_IN_TASK = (("system", None), ("turns", ()), ("cue", None))
+"""Fields that released tasks lack. They count only when set, so that those keep their digests."""
 
 
 def digest(parts: Iterable[str]) -> str:
@@ -51,6 +54,8 @@ def _contents(value: Any) -> Any:
     """The plainer values that an object consists of."""
     if hasattr(value, "tolist"):
         return value.tolist()
+    if isinstance(value, Task):
+        return dict(field for field in value if field not in _UNSET_IN_TASK)
     if isinstance(value, BaseModel):
         return dict(value)
     if is_dataclass(value):

@@ -6,13 +6,14 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 from weber_mi.core.errors import InputError, unknown
-from weber_mi.core.limits import MOST_RESAMPLES, PERMUTATIONS, RESAMPLES
+from weber_mi.core.limits import PERMUTATIONS, RESAMPLES, require_resamples
 from weber_mi.core.notes import Note, listening
 from weber_mi.files.counts import COLUMNS as COUNT_COLUMNS
 from weber_mi.files.counts import read_counts
 from weber_mi.files.options import UNSTATED, TableOptions
 from weber_mi.files.specs import explained
 from weber_mi.stimuli.comparisons import comparisons
+from weber_mi.stimuli.conversation import EarlierTurns, Message
 from weber_mi.stimuli.domain import DEFAULT_DOMAINS, PAPER_SEED, Domain, get_domain
 from weber_mi.stimuli.items import item_columns
 from weber_mi.stimuli.probes import probes
@@ -41,6 +42,9 @@ class Settings(BaseModel):
     """What the user stated about the tables of items and of counts."""
     read: tuple[Note, ...] = ()
     """How each file was read."""
+    system: Message | None = None
+    turns: EarlierTurns = ()
+    """These two go to each task that has none of its own."""
 
     @classmethod
     def of(cls, **given: Any) -> Self:
@@ -65,7 +69,20 @@ class Settings(BaseModel):
 
     @property
     def specs(self) -> dict[str, Domain]:
-        return {domain.name: domain for domain in map(get_domain, self.domains)}
+        return {domain.name: domain for domain in map(self.told, self.domains)}
+
+    def told(self, source: str | Domain) -> Domain:
+        """A domain whose tasks have the run's system prompt and earlier turns."""
+        domain = get_domain(source)
+        if not (self.system or self.turns):
+            return domain
+        tasks = {
+            name: task.model_copy(
+                update={"system": task.system or self.system, "turns": task.turns or self.turns}
+            )
+            for name, task in domain.tasks.items()
+        }
+        return domain.model_copy(update={"tasks": tasks})
 
     def check(self) -> None:
         """Refuse what can't work, before any time is spent."""
@@ -74,9 +91,8 @@ class Settings(BaseModel):
         if not 0 <= self.seed < 2**31:
             raise InputError(f"The seed must be between 0 and {2**31 - 1}.")
         for name in ("permutations", "resamples"):
-            if not 1 <= getattr(self, name) <= MOST_RESAMPLES:
-                raise InputError(f"The {name} must be between 1 and {MOST_RESAMPLES:,}.")
-        for domain in (each for each in self.domains if isinstance(each, Domain)):
+            require_resamples(name, getattr(self, name))
+        for domain in (self.told(each) for each in self.domains if isinstance(each, Domain)):
             probes(domain, dense=bool(domain.dense), seed=self.seed)
             for task in domain.tasks:
                 comparisons(domain, task, seed=self.seed)

@@ -16,7 +16,9 @@ import pandas as pd
 from weber_mi.core.errors import InputError
 from weber_mi.core.scales import COVARIATE
 from weber_mi.core.tabular import Tabular
+from weber_mi.stimuli.conversation import ANSWER_CUE, Turns
 from weber_mi.stimuli.domain import PAPER_DOMAINS, PAPER_SEED, Domain, get_domain
+from weber_mi.stimuli.letters import with_a_labelled_a
 from weber_mi.stimuli.pairs import cells, worded_pairs
 from weber_mi.stimuli.tasks import SteeringDesign, Task
 from weber_mi.stimuli.wording import Expression
@@ -35,7 +37,8 @@ class Comparisons(Tabular):
     are what the displayed expressions denote. `prompt[start:end]` is operand A, and
     `prompt[start_b:end_b]` operand B. `option_a` and `option_b` list the continuations that count
     as each answer or, if the prompt has a `{word}`, the word. `key` is the right one. `favours` is
-    1 if a larger operand A favours option A, and -1 if it favours B.
+    1 if a larger operand A favours option A, and -1 if it favours B. A task with a `system`
+    prompt, earlier `turns` or its own `cue` has those columns too.
 
     Example:
         >>> task = wm.comparisons("numerical", "rose_fell")
@@ -162,8 +165,13 @@ def steering_prompts(
 
 def _build(domain: Domain, name: str, task: Task, seed: int) -> Comparisons:
     years = task.answer == "later_year"
+    if task.answer == "letter":
+        questions = tuple(with_a_labelled_a(question, task.context) for question in task.questions)
+        task = task.model_copy(update={"questions": questions})
     rows = (_year_rows if years else _pair_rows)(domain, task, seed)
-    table = pd.DataFrame({"domain": domain.name, "task": name, **row} for row in rows)
+    # These are columns only where they are given, so other tasks keep their cached measurements.
+    told = task.model_dump(include={"system", "turns", "cue"}, exclude_defaults=True)
+    table = pd.DataFrame({"domain": domain.name, "task": name, **row, **told} for row in rows)
     if domain.name not in PAPER_DOMAINS and table["ratio"].notna().all():
         # Where rounding has moved the pairs far from their nominal ratios, the real ones count.
         real = np.abs(np.log(table["value_a"] / table["value_b"]))
@@ -267,7 +275,7 @@ def _year_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
         raise InputError(f"{domain.name}: a later_year task needs years 00 to 98 of one century.")
     starts = list(range(min(values), max(values) + 1))
     rng = random.Random(seed + task.seed_offset)
-    for index, question in enumerate(task.questions):
+    for index, question in enumerate(text.rstrip(" ") for text in task.questions):
         foils = rng.sample(starts, len(starts))
         for offset, (start, foil) in enumerate(zip(starts, foils, strict=True)):
             century = range(start - start % 100, start - start % 100 + 100)
@@ -302,6 +310,13 @@ def _operand_a(prompt: str, start: int, a: Expression) -> Row:
         "start": start,
         "end": start + len(a.text),
     }
+
+
+def conversation_of(row: Any, *, question: bool) -> tuple[str | None, Turns, str]:
+    """The system prompt, earlier turns and cue of a row of a task's `itertuples`."""
+    # A space at the end belongs to the option.
+    cue = getattr(row, "cue", ANSWER_CUE).rstrip(" ") if question else ""
+    return getattr(row, "system", None), getattr(row, "turns", ()), cue
 
 
 def later_columns(table: pd.DataFrame) -> list[str]:

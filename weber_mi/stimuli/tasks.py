@@ -7,8 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from weber_mi.core.notes import WeberWarning
 from weber_mi.files.specs import Spec
+from weber_mi.stimuli.conversation import EarlierTurns, Message
 from weber_mi.stimuli.designs import MOST_PAIRS, Sentences, Size, plain, with_slots
+from weber_mi.stimuli.letters import has_letters
 
 Ratio = Annotated[float, Field(gt=1, le=1e6)]
 _DOWNWARDS = re.compile(
@@ -109,6 +112,7 @@ class Task(Spec):
         answer: How the model answers. "letter" is A or B, "operand" is the operand itself, and
             "later_year" is any year after `{a}`. With `options`, it is "likelihood" if the template
             has a `{word}`, "option" if it has a question mark, and otherwise "continuation".
+            Without, it is "letter" if the template has the letters A and B, and else "operand".
         asks: Whether a letter or an operand should name the "larger" or the "smaller".
         wording: How drawn values are written: by default in the domain's units, if it has any. It
             may be a function from a value to its text, which one operand of each pair then gets.
@@ -121,6 +125,10 @@ class Task(Spec):
         optional: A run asks it beyond the pilot only if the verdicts are to rest on it.
         piloted: False for one more wording of a likelihood task, which a run asks along with the
             others, without a pilot of its own.
+        system: A system prompt. Without a chat template, it is the text's first paragraph.
+        turns: Earlier turns, as pairs of what the user said and what the model replied.
+        cue: What follows a question that is not in a chat template. By default it is a line with
+            "Answer:". Give "" for nothing.
 
     Example:
         >>> task = wm.Task(
@@ -143,6 +151,14 @@ class Task(Spec):
     options: Options | None = None
     optional: bool = False
     piloted: bool = True
+    system: Message | None = None
+    turns: EarlierTurns = ()
+    cue: Annotated[str, AfterValidator(lambda cue: plain(cue, allowed="\n"))] | None = None
+
+    @property
+    def context(self) -> str:
+        """The texts of the system prompt and the earlier turns."""
+        return "\n".join([self.system or "", *(text for turn in self.turns for text in turn)])
 
     @property
     def continuation(self) -> bool:
@@ -152,9 +168,11 @@ class Task(Spec):
     @model_validator(mode="before")
     @classmethod
     def _with_answer(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or given.get("options") is None or "answer" in given:
+        if not isinstance(given, dict) or "answer" in given:
             return given
         text = str(given.get("questions"))
+        if given.get("options") is None:
+            return given | _without_options(given)
         if "{word}" in text:
             return given | {"answer": "likelihood"}
         asked = re.search("[?\N{FULLWIDTH QUESTION MARK}]", text)
@@ -169,6 +187,8 @@ class Task(Spec):
             )
         if self.asks == "smaller" and self.answer not in ("letter", "operand"):
             raise ValueError(f"A {self.answer} task can't ask for the smaller. Drop `asks`.")
+        if self.cue is not None and self.continuation:
+            raise ValueError("A `cue` follows a question, and this task has sentences. Drop it.")
         for question in self.questions:
             with_slots(question, "{a}")
             if self.answer != "later_year":
@@ -180,6 +200,21 @@ class Task(Spec):
         if "asks" not in self.model_fields_set and self.answer in ("letter", "operand"):
             _check_direction(self.questions)
         return self
+
+
+def _without_options(given: dict[str, Any]) -> dict[str, str]:
+    """A task that never mentions the letters A and B is answered with an operand."""
+    # In the text of a list, a line break is spelt with a backslash.
+    told = str([given.get(key) for key in ("questions", "system", "turns")]).replace("\\n", " ")
+    if has_letters(told) or "{word}" in told or "{b}" not in told:
+        return {}
+    warnings.warn(
+        f"{given.get('questions')!r} lacks the letters A and B, so the operands themselves are "
+        'scored. Say answer = "operand" to confirm that, or give the replies as `options`.',
+        WeberWarning,
+        stacklevel=2,
+    )
+    return {"answer": "operand"}
 
 
 def _require_word_before_b(question: str) -> None:

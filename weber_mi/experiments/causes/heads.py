@@ -45,7 +45,7 @@ def measure(run: Run) -> Iterator[Measurement]:
     if able:
         task = pilot.held_out(run, *able[0], pairs)
     else:
-        task = comparisons("years", seed=seed).sample(pairs, seed=seed)
+        task = comparisons(run.settings.told("years"), seed=seed).sample(pairs, seed=seed)
     yield Measurement(_KEY, patch_heads, {"task": task})
 
 

@@ -162,15 +162,19 @@ class Patcher:
             gap = self.source.take(name, in_source(cells), values.device) - values.detach()
             return values + (share[..., None] if values.ndim == 3 else share) * gap
 
+        slopes = {name: np.zeros(share.shape) for name, share in shares.items()}
+
         def accumulate(groups: list[list[int]], table: Float[Tensor, "read vocab"]) -> None:
             steps, reads = asked.within(groups)
             total = table[reads, asked.tokens[steps]] @ torch.from_numpy(weights[steps]).to(table)
-            total.backward(inputs=list(shares.values()))
+            # Nothing is added until the pass is over: one that runs out of memory is run again.
+            gradients = torch.autograd.grad(total, list(shares.values()), materialize_grads=True)
+            for name, gradient in zip(shares, [g.cpu().numpy() for g in gradients], strict=True):
+                slopes[name] += gradient
 
         edits = Intervention(0, {name: partial(blend, name) for name in shares})
         self.executor.next_tokens(asked.jobs, accumulate, (), edits, gradients=True)
-        slopes = (_gradient(shares[name]) @ mask.T for name, mask in chosen.items())
-        return before.logit[:, None] + sum(slopes)
+        return before.logit[:, None] + sum(slopes[name] @ mask.T for name, mask in chosen.items())
 
     def _chosen(self, patches: Sequence[Patch]) -> dict[str, Bool[np.ndarray, "patch head"]]:
         chosen: dict[str, Bool[np.ndarray, "patch head"]] = {}
@@ -193,11 +197,6 @@ class Patcher:
             return self.source.find([source[: len(p)] + p[len(source) :] for source, p in both])
 
         return find
-
-
-def _gradient(leaf: Float[Tensor, "pair head"]) -> Float[np.ndarray, "pair head"]:
-    assert leaf.grad is not None
-    return leaf.grad.cpu().numpy()
 
 
 def _where(mask: Bool[np.ndarray, "cell head"], new: Tensor, old: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from weber_mi.core.errors import InputError
 from weber_mi.hooks.edits.editing import Conditions, Indices, Located, run_conditions
 from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.text.asking import Asker, log_odds
-from weber_mi.hooks.text.places import Place, is_of_b
+from weber_mi.hooks.text.places import Place
 from weber_mi.stimuli.edits import Dose, with_operand
 
 OwnEdit = Callable[[Float[Tensor, "token width"], pd.DataFrame], Float[Tensor, "token width"]]
@@ -99,8 +99,6 @@ def by_doses(
     executor: Executor, asker: Asker, code: Code, doses: Sequence[Dose], at: Place, random: Bases
 ) -> pd.DataFrame:
     """Each dose as a step in the code, and as a real edit of the text."""
-    if is_of_b(at):
-        raise InputError(f"A dose edits operand A, but {at!r} is a place of operand B. Give none.")
     parts = []
     for dose in doses:
         located, real = _dosed(executor, asker, code, dose, at)
@@ -149,6 +147,8 @@ def _dosed(
     executor: Executor, asker: Asker, code: Code, dose: Dose, at: Place
 ) -> tuple[Located, Located]:
     """The prompts that can take a dose, before and after it is written into their text."""
+    if any(prompt.sentences[0].is_of_b(at) for prompt in asker.ask_all()):
+        raise InputError(f"A dose edits operand A, but {at!r} is a place of operand B. Give none.")
     rows, edited = [], []
     for row in asker.task.table.itertuples():
         new = dose.applied(row.text_a, row.value_a)
@@ -187,8 +187,8 @@ def _rows(located: Located) -> pd.DataFrame:
 
 def _favours(located: Located) -> np.ndarray:
     """1 where a larger magnitude at that place favours option A, and -1 where it favours B."""
-    sign = -1 if is_of_b(located.at) else 1
-    return sign * np.array([each.row.favours for each in located.asked])
+    of_b = [prompt.sentences[0].is_of_b(located.at) for prompt in located.asked]
+    return np.where(of_b, -1, 1) * [prompt.row.favours for prompt in located.asked]
 
 
 def _towards_wrong(located: Located) -> np.ndarray:

@@ -2,22 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float
 
-from weber_mi.core.errors import InputError
+from weber_mi.core.errors import InputError, NotApplicable
 from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.kinds import require_answers, require_decoder
 from weber_mi.hooks.text.encoding import Encoded, Encoder, Tokens
 from weber_mi.hooks.text.places import Place, Text
 from weber_mi.hooks.text.scoring import Query, score
-from weber_mi.stimuli.comparisons import WORD, Comparisons
+from weber_mi.stimuli.comparisons import WORD, Comparisons, conversation_of, later_columns
+from weber_mi.stimuli.conversation import ANSWER_CUE
 
-ANSWER_CUE = "\nAnswer:"
-"""Follows a question when there is no chat template to say whose turn it is."""
+__all__ = ["ANSWER_CUE"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +110,6 @@ class Asker:
             raise InputError("A likelihood task has no reply to put in a chat. Leave `chat` out.")
         self.encoder, self.task = encoder, task
         self.chat = encoder.has_chat_template and not task.continuation if chat is None else chat
-        self.cue = "" if self.chat or task.continuation else ANSWER_CUE
         self.stem = self._stem()
 
     def ask(self, row: Any) -> Asked:
@@ -119,22 +120,65 @@ class Asker:
         rows = list(self.task.table.itertuples() if rows is None else rows)
         return self._as_two_sentences(rows) if self.task.likelihood else self._as_questions(rows)
 
-    def answers(self, executor: Executor, rows: Sequence[Any], hooks: Sequence[Hook]) -> Answers:
-        questions = [s.question for each in self.ask_all(rows) for s in each.sentences]
+    def inputs(self, asked: Sequence[Asked]) -> dict[str, list[str]]:
+        """The exact text that the model reads and, in a likelihood task, its second sentence."""
+        texts = [[self.encoder.decode(s.tokens) for s in prompt.sentences] for prompt in asked]
+        columns = map(list, zip(*texts, strict=True))
+        return dict(zip(("model_input", "model_input_b"), columns, strict=False))
+
+    def trials(self, executor: Executor, model: str, hooks: Sequence[Hook]) -> pd.DataFrame:
+        """The table of `Trials`: every row of the task, asked and scored."""
+        task, rows = self.task.table, list(self.task.table.itertuples())
+        foils = [row._replace(prompt=row.foil) for row in rows if "foil" in task]
+        asked, n = self.ask_all([*rows, *foils]), len(rows)
+        answers = self.answers(executor, asked, hooks)
+        foil_says_a = answers.logp[n:, 0] > answers.logp[n:, 1]
+        later = later_columns(task)
+        table = task.drop(columns=later).assign(
+            model=model,
+            chat=self.chat,
+            logp_a=answers.logp[:n, 0],
+            logp_b=answers.logp[:n, 1],
+            option_mass=answers.option_mass[:n],
+            entropy=answers.entropy[:n],
+            valid=answers.valid[:n],
+            chance=1.0 * (foil_says_a == (task["key"] == "A")) if foils else 0.5,
+        )
+        return table.assign(**task[later], **self.inputs(asked[:n]))
+
+    def answers(self, executor: Executor, asked: Sequence[Asked], hooks: Sequence[Hook]) -> Answers:
+        questions = [s.question for each in asked for s in each.sentences]
         scores = score(executor, questions, hooks, details=not self.task.likelihood)
         logp = scores.logp.reshape(-1, 2)
         if self.task.likelihood:
-            return Answers(logp, *np.full((3, len(rows)), np.nan))
+            return Answers(logp, *np.full((3, len(asked)), np.nan))
         return Answers(logp, np.exp(logp).sum(axis=1), scores.entropy, scores.valid)
 
+    def _encode(self, rows: list[Any]) -> list[Encoded]:
+        told = [conversation_of(row, question=not self.task.continuation) for row in rows]
+        encoded = []
+        both = zip(rows, told, strict=True)
+        for (system, cue), alike in groupby(both, lambda pair: (pair[1][0], pair[1][2])):
+            texts, turns = zip(*((row.prompt, own[1]) for row, own in alike), strict=True)
+            encoded += self.encoder.encode_all(
+                texts, chat=self.chat, system=system, turns=turns, reply=self.stem, cue=cue
+            )
+        return encoded
+
     def _as_questions(self, rows: list[Any]) -> list[Asked]:
-        texts = [row.prompt + self.cue + self.stem for row in rows]
-        prompts = self.encoder.encode_all(texts, chat=self.chat)
+        prompts = self._encode(rows)
         options = [
             [[text.removeprefix(self.stem) for text in each] for each in (r.option_a, r.option_b)]
             for r in rows
         ]
         questions = Query.encode_all(self.encoder, prompts, options)
+        for row, question in zip(rows, questions, strict=True):
+            if question.options.nested:
+                raise NotApplicable(
+                    f"In this model's tokens, one of the options {row.option_a[0]!r} and "
+                    f"{row.option_b[0]!r} begins with the other, which would always be the "
+                    "likelier. Reword them, or end each with a full stop."
+                )
         return [
             Asked(row, (_sentence(prompt, row, question),))
             for row, prompt, question in zip(rows, prompts, questions, strict=True)
@@ -145,7 +189,7 @@ class Asker:
         filled = [
             _with_word(row, words[0]) for row in rows for words in (row.option_a, row.option_b)
         ]
-        encoded = self.encoder.encode_all([each.prompt for each in filled])
+        encoded = self._encode(filled)
         sentences = []
         for index, (row, text) in enumerate(zip(filled, encoded, strict=True)):
             cut = text.tokens_of(row.start_b, row.end_b).start

@@ -8,37 +8,52 @@ from typing import Any
 from jinja2 import TemplateError
 
 from weber_mi.core.errors import InputError
+from weber_mi.stimuli.conversation import Turns
 
 _TODAY = datetime(2024, 7, 26)
 """What a chat template is told, so that results don't change overnight. It is Llama 3's default."""
 _CLOCK = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
-_OPEN_THOUGHT = re.compile(r"([<\[])((?:\w+:)?(?:think|thought|reason)\w*[>\]])\s*$", re.IGNORECASE)
+_THOUGHT = "think|thought|reason"
+_OPEN_THOUGHT = re.compile(rf"([<\[])((?:\w+:)?(?:{_THOUGHT})\w*[>\]])\s*$", re.IGNORECASE)
 _QUESTION, _REPLY = "a-question-goes-here", "a-reply-goes-here"
 
 
-def as_turns(tokenizer: Any, texts: Sequence[str]) -> list[tuple[str, int]]:
-    """For each text, all that the model reads, and where in that the text begins."""
+def as_turns(
+    tokenizer: Any, texts: Sequence[str], system: str | None, turns: Sequence[Turns], reply: str
+) -> list[tuple[str, int]]:
+    """For each text and its earlier turns, all that the model reads, and where the text begins."""
     template = tokenizer.get_chat_template()
     template = _CLOCK.sub(lambda call: repr(_TODAY.strftime(call[2])), template)
-    conversations = [[{"role": "user", "content": text}] for text in (_QUESTION, *texts)]
+    conversations = [_messages(text, system, own) for text, own in zip(texts, turns, strict=True)]
     try:
-        probe, *rendered = _render(tokenizer, template, conversations, prompting=True)
+        every = [_messages(_QUESTION, system, ()), *conversations]
+        probe, *rendered = _render(tokenizer, template, every, prompting=True)
     except TemplateError as error:
-        raise InputError(f"The chat template fails: {error}. Pass chat=False.") from None
+        remedy = "Leave `system` out, or pass" if system else "Pass"
+        raise InputError(f"The chat template fails: {error}. {remedy} chat=False.") from None
     given = probe.rpartition(_QUESTION)[2]
     opening = _reply_opening(tokenizer, template, given)
-    turns = []
-    for text, full in zip(texts, rendered, strict=True):
+    located = []
+    for text, messages, full in zip(texts, conversations, rendered, strict=True):
         if full.endswith(given):
             body, ending = full.removesuffix(given), opening
         else:
             body, ending = full, ""
         # Templates may trim the turn.
-        at = body.rfind(text.strip())
-        if at < 0:
-            raise InputError(f"The chat template rewrites the prompt {text!r}. Pass chat=False.")
-        turns.append((body + ending, at - (len(text) - len(text.lstrip()))))
-    return turns
+        if lost := [m["content"] for m in messages if m["content"].strip() not in body]:
+            raise InputError(
+                f"The chat template rewrites or drops {lost[0]!r}. Reword it, or pass chat=False."
+            )
+        start = body.rfind(text.strip()) - (len(text) - len(text.lstrip()))
+        located.append((body + ending + reply, start))
+    return located
+
+
+def _messages(text: str, system: str | None, turns: Turns) -> list[dict[str, str]]:
+    said = [("system", system)] if system else []
+    for question, answer in turns:
+        said += [("user", question), ("assistant", answer)]
+    return [{"role": role, "content": content} for role, content in (*said, ("user", text))]
 
 
 def _render(tokenizer: Any, template: str, conversations: Any, *, prompting: bool) -> list[str]:
@@ -64,6 +79,10 @@ def _reply_opening(tokenizer: Any, template: str, given: str) -> str:
     except TemplateError:
         finished = ""
     between, replied, _ = finished.rpartition(_QUESTION)[2].partition(_REPLY)
+    # A model that never thinks may still have a template that puts a thought in finished replies.
+    thinks, thought_added = (re.search(_THOUGHT, text, re.IGNORECASE) for text in (given, between))
+    if thought_added and not thinks:
+        return given
     if replied and not "".join(given.split()).startswith("".join(between.split())):
         # A space belongs to the answer's first token.
         given = between.rstrip(" ")

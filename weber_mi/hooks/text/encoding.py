@@ -9,6 +9,7 @@ import pandas as pd
 from weber_mi.core.errors import InputError, NotApplicable
 from weber_mi.hooks.kinds import kind_of
 from weber_mi.hooks.text.chat import as_turns
+from weber_mi.stimuli.conversation import Turns, as_plain_text
 
 Tokens = tuple[int, ...]
 Offsets = tuple[tuple[int, int], ...]
@@ -63,18 +64,40 @@ class Encoder:
         """
         return self.encode_all([text], chat=chat)[0]
 
-    def encode_all(self, texts: Sequence[str], *, chat: bool = False) -> list[Encoded]:
-        """`encode` for many texts, in one call of the tokenizer."""
+    def encode_all(
+        self,
+        texts: Sequence[str],
+        *,
+        chat: bool = False,
+        system: str | None = None,
+        turns: Sequence[Turns] | None = None,
+        reply: str = "",
+        cue: str = "",
+    ) -> list[Encoded]:
+        """`encode` for many texts, in one call of the tokenizer.
+
+        `turns` has each text's own earlier turns. `reply` is begun for the model, and should not
+        end in a space. Without `chat` all is plain text, in which `cue` follows each question.
+        """
         if chat and not self.has_chat_template:
             raise InputError("This model has no chat template. Pass chat=False.")
-        turns = as_turns(self.tokenizer, texts) if chat else [(text, 0) for text in texts]
-        located = self._located([full for full, _ in turns], special=self.bos is None)
+        turns = [()] * len(texts) if turns is None else turns
+        if chat:
+            whole = as_turns(self.tokenizer, texts, system, turns, reply)
+        else:
+            both = zip(texts, turns, strict=True)
+            whole = [as_plain_text(text, system, own, cue, reply) for text, own in both]
+        located = self._located([full for full, _ in whole], special=self.bos is None)
         encoded = []
-        for (full, shift), (ids, offsets) in zip(turns, located, strict=True):
+        for (full, shift), (ids, offsets) in zip(whole, located, strict=True):
             if self.bos is not None and not chat and ids[:1] != (self.bos,):
                 ids, offsets = (self.bos, *ids), ((0, 0), *offsets)
             encoded.append(Encoded(full, shift, ids, offsets))
         return encoded
+
+    def decode(self, tokens: Tokens) -> str:
+        """The tokens as text, the special ones included."""
+        return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
 
     def continuations(self, prompt: Encoded, texts: Sequence[str]) -> list[Tokens]:
         """The tokens of each text as it follows the prompt, since tokens depend on context."""

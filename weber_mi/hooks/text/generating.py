@@ -35,28 +35,44 @@ def generate(
     push: tuple[int, Float[np.ndarray, " width"]] | None,
     at: Place,
     most: int,
+    space: str = "",
 ) -> str:
-    """Continue a prompt. `push` is a layer and what is added there. Each token is a pass."""
-    tokens = prompt
+    """Continue a prompt. `push` is a layer and what is added there. Each token is a pass.
+
+    `space` was cut off the prompt's end, so the first new token must begin with it.
+    """
+    tokens, stops = prompt, stop_tokens(executor, encoder)
+    # Tokens are decoded in context, since some tokenizers drop the space that a text begins with.
+    decode = encoder.tokenizer.decode
+    written = decode(list(prompt)) + space
     for _ in range(most):
         # "all" and "last" run on into the new tokens. Any other place stays where it is.
         known = tokens if at in ("all", "last") else prompt
         text = Text(tokens=known, operand_a=operand, operand_b=range(0), answer=len(prompt) - 1)
-        token = _next_token(executor, tokens, push, text.positions(at))
-        if token == encoder.tokenizer.eos_token_id:
+        logp = _next_logp(executor, tokens, push, text.positions(at))
+        token = int(logp.argmax())
+        if space and tokens == prompt:
+            ranked = logp.argsort(descending=True).tolist()
+            token = next((t for t in ranked if decode([*prompt, t]).startswith(written)), token)
+        if token in stops:
             break
         tokens = (*tokens, token)
-    # Decoded in context, since some tokenizers drop the space that a text begins with.
-    decode = encoder.tokenizer.decode
-    return decode(list(tokens)).removeprefix(decode(list(prompt)))
+    return decode(list(tokens)).removeprefix(decode(list(prompt))).removeprefix(space)
 
 
-def _next_token(
+def stop_tokens(executor: Executor, encoder: Encoder) -> set[int]:
+    """The tokens that end a text or a turn: the tokenizer's, and those of `generation_config`."""
+    config = getattr(getattr(executor.model, "original_model", None), "generation_config", None)
+    named = [encoder.tokenizer.eos_token_id, *np.ravel(getattr(config, "eos_token_id", None))]
+    return {int(token) for token in named if token is not None}
+
+
+def _next_logp(
     executor: Executor,
     tokens: Tokens,
     push: tuple[int, Float[np.ndarray, " width"]] | None,
     positions: range,
-) -> int:
+) -> Float[Tensor, " vocab"]:
     job, intervention, chosen = Job(tokens), None, []
     if push:
         layer, vector = push
@@ -69,7 +85,5 @@ def _next_token(
         job = Job(tokens, positions.start, 0, tokens)
         intervention = Intervention(layer, {executor.site(layer): add})
     with progress.listening(None):
-        executor.next_tokens(
-            [job], lambda _, logp: chosen.append(logp[0].argmax()), (), intervention
-        )
-    return int(chosen[0])
+        executor.next_tokens([job], lambda _, logp: chosen.append(logp[0]), (), intervention)
+    return chosen[0]

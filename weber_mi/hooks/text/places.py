@@ -24,11 +24,6 @@ def require_place(at: Place) -> None:
         raise unknown("place", at, PLACES)
 
 
-def is_of_b(at: Place) -> bool:
-    """Whether a place is operand B's, so that a push there makes B seem larger or smaller."""
-    return at in ("b", "b.first", "b.last", "after_b")
-
-
 @dataclass(frozen=True, kw_only=True)
 class Text:
     """The tokens that a model reads, and where the operands and the answer position are in them.
@@ -40,6 +35,11 @@ class Text:
     operand_a: range
     operand_b: range
     answer: int
+
+    def is_of_b(self, at: Place) -> bool:
+        """Whether a place begins in operand B or just after it, by whichever name it goes."""
+        start, b = self.positions(at).start, self.operand_b
+        return bool(b) and b.start <= start <= b.stop and start not in self.operand_a
 
     def positions(self, at: Place) -> range:
         """The positions of the tokens that a place names."""
@@ -53,7 +53,7 @@ class Text:
             return range(self.answer, self.answer + 1)
         if at in ("last", "all"):
             return range(self.answer if at == "last" else self.operand_a.start, count)
-        operand = self.operand_b if is_of_b(at) else self.operand_a
+        operand = self.operand_b if at in ("b", "b.first", "b.last", "after_b") else self.operand_a
         if not operand:
             raise InputError(f'These texts have no operand B, so no place {at!r}. Try "a.last".')
         if at.startswith("after_"):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple, Self
 
@@ -38,6 +38,11 @@ class Options:
         """Which steps each spelling takes. A map has a thousand spellings, so it is sparse."""
         self.sizes = [len(option) for option in spelt]
         self.starts = np.cumsum([0, *self.sizes[:-1]])
+
+    @cached_property
+    def nested(self) -> bool:
+        """Whether one spelling's tokens begin another's, so that it is always the likelier."""
+        return not set(self.stems).isdisjoint(s for option in self.spelt for s in option)
 
     def logp(
         self, steps: Float[np.ndarray, "*question step"]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from weber_mi.core.activations import METRICS, Activations, Distances, rdm
 from weber_mi.core.errors import InputError
-from weber_mi.core.limits import PERMUTATIONS
+from weber_mi.core.limits import PERMUTATIONS, require_resamples
 from weber_mi.core.scales import axis, scales
 from weber_mi.core.tabular import Result
 from weber_mi.experiments.scale.accounts import ACCOUNTS, Account, fixed
@@ -74,13 +74,12 @@ def geometry(
         >>> table = wm.geometry(lm.capture(wm.probes("numerical")), permutations=99).table
         >>> rho = table.query("primary and metric == 'cosine'").groupby("account")["rho"].mean()
     """
+    require_resamples("permutations", permutations)
     data = data.in_digits()
     distances = data.distances()
     values, layers = distances.values, distances.layer_numbers
     if len(np.unique(values)) < 4:
         raise InputError("Geometry needs at least 4 different magnitudes.")
-    if permutations < 1:
-        raise InputError("A Mantel test needs at least one permutation.")
     observed = np.concatenate([distances.by(metric) for metric in METRICS])
     index = {
         "domain": distances.domain,

@@ -1,0 +1,65 @@
+"""What a model is told besides a prompt: a system prompt, earlier turns, and the cue to answer."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from weber_mi.files.specs import Spec
+from weber_mi.stimuli.designs import plain
+
+Turns = Sequence[tuple[str, str]]
+"""Earlier turns: each is what the user said, and what the model replied."""
+ANSWER_CUE = "\nAnswer:"
+"""Follows a question when there is no chat template to say whose turn it is."""
+LONGEST_MESSAGE, MOST_TURNS = 20_000, 200
+
+
+def _message(text: str) -> str:
+    if not text.strip():
+        raise ValueError("The text is empty. Write it out, or leave it out.")
+    return plain(text, LONGEST_MESSAGE, "\n\r\t")
+
+
+def _paired(turns: Any) -> Any:
+    if not isinstance(turns, list | tuple) or not all(
+        isinstance(turn, list | tuple) and len(turn) == 2 for turn in turns
+    ):
+        raise ValueError('Give each question with its reply: [["Is 3 or 8 larger?", "8"]].')
+    return turns
+
+
+Message = Annotated[str, AfterValidator(_message)]
+EarlierTurns = Annotated[
+    tuple[tuple[Message, Message], ...], BeforeValidator(_paired), Field(max_length=MOST_TURNS)
+]
+
+
+class Conversation(Spec):
+    """A user's system prompt and earlier turns, checked."""
+
+    system: Message | None = None
+    turns: EarlierTurns = ()
+
+    @classmethod
+    def of(cls, system: Any, turns: Any) -> Self:
+        return cls(system=system, turns=turns)
+
+
+def as_plain_text(
+    text: str, system: str | None, turns: Turns, cue: str = "", reply: str = ""
+) -> tuple[str, int]:
+    """A conversation without a chat template, and where `text` begins in it.
+
+    The system prompt and each turn are a paragraph, and the `cue` follows each question.
+    """
+    paragraphs = [system] if system else []
+    paragraphs += [_joined(question + cue, answer) for question, answer in turns]
+    opening = "".join(f"{paragraph}\n\n" for paragraph in paragraphs)
+    return opening + _joined(text + cue, reply), len(opening)
+
+
+def _joined(question: str, reply: str) -> str:
+    if not reply or question[-1:].isspace() or reply[0].isspace():
+        return question + reply
+    return f"{question} {reply}"
