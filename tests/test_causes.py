@@ -4,6 +4,7 @@ import runpy
 
 import numpy as np
 import pytest
+from scipy.stats import t
 
 import tiny
 import weber_mi as wm
@@ -38,6 +39,14 @@ def test_the_true_state_is_the_ceiling_and_an_account_of_ones_own_can_win():
     assert abs(first.share["shuffled"]) < 0.3
     # After the last block, nothing reads operand A's token.
     assert last.share.abs().max() < 1e-4 and not last.winner.any()
+
+
+def test_influences_are_by_operand_and_give_the_interval():
+    result = wm.verdicts(interchanges=planted("log").interchange(TASK, layers=[1], swaps=16))
+    row, parts = result.table.set_index("question").loc["causal"], result.support["influences"]
+    assert parts.unit.is_unique and parts.unit.str.fullmatch(r"operand \d+").all()
+    half = t.ppf(0.975, len(parts) - 1) * np.linalg.norm(parts.influence)
+    assert half == pytest.approx(row.effect_high - row.effect)
 
 
 def test_a_model_that_reads_nothing_gets_cannot_tell():

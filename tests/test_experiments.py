@@ -13,7 +13,7 @@ import pytest
 
 import weber_mi as wm
 from conftest import ROOT
-from weber_mi.core.questions import Reason
+from weber_mi.core.questions import Reason, influences
 from weber_mi.experiments.catalogue import EXPERIMENTS
 from weber_mi.experiments.causes import causal
 from weber_mi.hooks.loading.sources import Source
@@ -178,6 +178,16 @@ def test_a_question_is_declared_once_and_no_one_owns_the_verdicts():
         complete([*EXPERIMENTS, measuring(questions=[wm.Question("causal", "Is it?")])])
     with pytest.raises(wm.InputError, match="the report both have the table 'verdicts'"):
         complete([measuring(tables=["verdicts"])])
+
+
+def test_several_experiments_share_the_table_of_influences(measured):
+    def emitting(name):
+        rows = influences("numerical", name, wm.Estimate(1, influence=[0.3, 0.4]), ["x", "y"])
+        return wm.Experiment(name=name, analyse=lambda run, tables: rows)
+
+    run = measured(answering())
+    table = analysis.tabulate(run, [emitting("first"), emitting("second")])["influences"]
+    assert list(table.question + table.unit) == ["firstx", "firsty", "secondx", "secondy"]
 
 
 def test_an_experiment_reads_the_answers_of_its_needs(measured):

@@ -122,6 +122,8 @@ def test_a_model_is_found_to_know_more_only_if_its_states_do(knows, says, expect
     own, probes = states(knows), planted.activations(np.log, blocks=1)
     trials = planted.answering(table, says * 4 * np.sign(gap) + rng.normal(size=len(gap)) / 2)
     transfer = carried_over(own, probes)
-    row = knowledge(trials.table, read_out(own), [read_out(states(0))], transfer)["knowledge"]
+    tables = knowledge(trials.table, read_out(own), [read_out(states(0))], transfer)
+    row = tables["knowledge"]
+    assert set(tables["influences"].question) == {"knows_more", "carries_over"}
     assert row.knows_more.item() == expected
     assert row.carries_over.item() == ("yes" if knows else "no")

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.spatial.distance import pdist
+from scipy.stats import t
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression, RidgeCV
@@ -89,6 +90,17 @@ def test_frequency_is_controlled_and_its_absence_is_said():
     unseen = data.items.frequency.where(data.items.value > 1, -np.inf)
     with pytest.raises(wm.InputError, match="frequency of '1' is missing or infinite"):
         wm.verdicts(replace(data, items=data.items.assign(frequency=unseen)))
+
+
+def test_influences_give_the_interval_and_pair_two_models_by_their_items():
+    data = drawn("log", "quick")
+    result = wm.verdicts(data)
+    parts = result.support["influences"].groupby("question")
+    for row in result.table[:3].itertuples():
+        own = parts.get_group(row.question)
+        assert list(own.unit) == [f"item {text}" for text in data.items.text]
+        half = t.ppf(0.975, len(own) - 1) * np.linalg.norm(own.influence)
+        assert half == pytest.approx(row.effect_high - row.effect)
 
 
 @pytest.mark.parametrize("count", [10, 14])

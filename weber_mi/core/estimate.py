@@ -1,7 +1,7 @@
 """A number that can refuse to be one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from math import isnan, nan
 from typing import Any, Literal, Self
 
@@ -18,6 +18,8 @@ class Estimate:
         high: Its upper end.
         status: "ok", "at_bound" if the fit ended at a limit of its range, or "not_identified".
         reason: What is wrong, unless the status is "ok".
+        influence: Each stimulus's part in the error, if the interval was found over stimuli. The
+            squares sum to the variance.
 
     Example:
         >>> f"{wm.Estimate(0.204, 0.17, 0.25):.2f}"
@@ -29,6 +31,7 @@ class Estimate:
     high: float = nan
     status: Status = "ok"
     reason: str = ""
+    influence: Sequence[float] = field(default=(), repr=False, compare=False)
 
     @classmethod
     def refused(cls, reason: str) -> Self:

@@ -102,6 +102,16 @@ def about(domain: str, answers: Mapping[str, Answer]) -> list[Answer]:
     return [answer._replace(question=name, domain=domain) for name, answer in answers.items()]
 
 
+def influences(domain: str, question: str, effect: Estimate, units: Iterable[str]) -> Tables:
+    """Rows of the table `influences`, from which two models' effects get a paired interval.
+
+    `units` labels the stimuli of the effect's `influence`, in the same words for every model.
+    """
+    parts = pd.Series(effect.influence, list(units) if effect.influence else [], float).dropna()
+    columns = {"unit": parts.index, "influence": parts.to_numpy()}
+    return {"influences": pd.DataFrame({"domain": domain, "question": question, **columns})}
+
+
 def answer_table(answers: Iterable[Answer], questions: Iterable[Question]) -> pd.DataFrame:
     """The rows that `verdicts.csv` has for these answers."""
     measures = {question.id: question.measure for question in questions}

@@ -10,7 +10,7 @@ from weber_mi.core import progress
 from weber_mi.core.errors import InputError
 from weber_mi.core.parallel import in_processes
 from weber_mi.core.questions import Results
-from weber_mi.core.tables import Tables, stack
+from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.runs.answers import checked_answers, gathered
 from weber_mi.runs.experiment import (
     Experiment,
@@ -35,6 +35,7 @@ def tabulate(
 
     def tables_of(some: Sequence[Experiment]) -> dict[str, pd.DataFrame]:
         own = {name: table for each in some for name, table in made[each].items()}
+        own |= stack({"influences": rows(made[each], "influences")} for each in some)
         return own | {**gathered(map(made.__getitem__, some), questions_of(some), run.domains)}
 
     for wave in _waves(ordered):

@@ -40,7 +40,7 @@ class Finding(NamedTuple):
 
 Part = Literal["opening", "ours", "paper"]
 """Where in the report something goes."""
-_GATHERED = ("verdicts", "summary", "verdict_grid", "models")
+_GATHERED = ("verdicts", "summary", "verdict_grid", "models", "influences")
 """The tables that are made from all the experiments together, and that none may own."""
 
 
@@ -106,7 +106,8 @@ class Experiment:
         measure: From the run to its `Measurement`s.
         adopts: Patterns such as "trials/*/*". An imported measurement with such a name is its own.
         analyse: From the run, and the tables of its needs, to its own tables by name. Under
-            "verdicts" it lists the `Answer`s to its `questions`.
+            "verdicts" it lists the `Answer`s to its `questions`. Any experiment may also give rows
+            of "influences", without owning that table.
         tables: The names of the tables that it owns. Any other name is an error.
         typeset: Those of them that are also written as LaTeX.
         compare: From several runs to the tables that only `weber-mi compare` has.
@@ -173,7 +174,7 @@ def visible_tables(experiment: Experiment, tables: Tables) -> Tables:
 
 def checked_tables(experiment: Experiment, made: Mapping[str, Any]) -> Tables:
     """The tables that an experiment made, each with its row labels as columns."""
-    if strays := [name for name in made if name not in experiment.tables]:
+    if strays := [name for name in made if name not in (*experiment.tables, "influences")]:
         raise InputError(
             f"The experiment {experiment.name!r} made the table {strays[0]!r}, but owns only "
             f"{list(experiment.tables)}. Correct the name, or add it to `tables`."

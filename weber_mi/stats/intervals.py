@@ -21,17 +21,21 @@ def clusters_of_pairs(first: Iterable[str], second: Iterable[str]) -> Clusters:
     return np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs])
 
 
+def _influence(x: Float[np.ndarray, " n"], clusters: Clusters) -> Float[np.ndarray, " cluster"]:
+    """Each cluster's part in the error of the mean."""
+    sums = np.bincount(clusters, x - x.mean())
+    return sums * (np.sqrt(len(sums) / (len(sums) - 1)) / len(x) if len(sums) > 1 else np.nan)
+
+
 def standard_error(x: Float[np.ndarray, " n"], clusters: Clusters) -> float:
     """The cluster-robust standard error of the mean."""
-    sums = np.bincount(clusters, x - x.mean())
-    if len(sums) < 2:
-        return np.nan
-    return float(np.sqrt(sums @ sums * len(sums) / (len(sums) - 1)) / len(x))
+    return float(np.linalg.norm(_influence(x, clusters)))
 
 
 def mean(x: Float[np.ndarray, " n"], clusters: Clusters) -> Estimate:
-    centre, half = float(x.mean()), t.ppf(0.975, clusters.max()) * standard_error(x, clusters)
-    return Estimate(centre, float(centre - half), float(centre + half))
+    centre, parts = float(x.mean()), _influence(x, clusters)
+    half = float(t.ppf(0.975, clusters.max()) * np.linalg.norm(parts))
+    return Estimate(centre, centre - half, centre + half, influence=parts.tolist())
 
 
 def proportion(x: Float[np.ndarray, " n"], clusters: Clusters) -> Estimate:

@@ -63,9 +63,12 @@ def estimate(
     value, count = float(samples[0]), len(samples) - 1
     strata = np.zeros(count, int) if strata is None else strata
     means = np.bincount(strata, samples[1:]) / np.bincount(strata)
-    variance = (count - 1) * (samples[1:] - means[strata]).var()
-    half = float(t.ppf(0.975, count - 1) * np.sqrt(max(variance - by_pairs, variance / 2)))
-    return Estimate(value, value - half, value + half)
+    parts = (means[strata] - samples[1:]) * np.sqrt((count - 1) / count)
+    counted = parts @ parts
+    variance = max(counted - by_pairs, counted / 2)
+    half = float(t.ppf(0.975, count - 1) * np.sqrt(variance))
+    influence = parts * np.sqrt(variance / (counted or 1))
+    return Estimate(value, value - half, value + half, influence=influence.tolist())
 
 
 def without_offsets(x: Float[np.ndarray, "term pair"]) -> Float[np.ndarray, "term pair"]:

@@ -6,7 +6,8 @@ from jaxtyping import Float, Int
 
 from weber_mi.core.activations import Activations
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.tables import Tables
+from weber_mi.core.questions import influences
+from weber_mi.core.tables import Tables, stack
 from weber_mi.core.task_states import TaskStates
 from weber_mi.experiments.shared.directions import fit_direction
 from weber_mi.experiments.shared.sensitivity import centred
@@ -19,6 +20,7 @@ LEAST_GAP = 0.05
 """In accuracy. A read-out that gains less than this on the answers knows no more."""
 CARRIES_OVER = 0.5
 """The correlation that a direction from neutral sentences must keep in the task."""
+TRANSFER = ["layer", "r", "r_low", "r_high"]
 _PLACES = 6
 _READOUT = ["place", "layer"]
 
@@ -94,8 +96,18 @@ def carried_over(found: TaskStates, probes: Activations) -> pd.DataFrame:
             r = np.mean(x * y)
             parts = r + x * y - r * (x**2 + y**2) / 2
             estimate = intervals.mean(parts, task["value_b"].factorize()[0])
-            rows.append({"layer": layer, **estimate.columns("r")})
-    return pd.DataFrame(rows, columns=["layer", "r", "r_low", "r_high"])
+            stimuli = {"influence": estimate.influence, "values": task["value_b"].unique()}
+            rows.append({"layer": layer, **estimate.columns("r"), **stimuli})
+    return pd.DataFrame(rows, columns=[*TRANSFER, "influence", "values"])
+
+
+def _transfer_influences(domain: str, transfer: pd.DataFrame) -> Tables:
+    """Those of the median layer. Earlier releases did not keep them."""
+    if "influence" not in transfer or transfer.empty:
+        return {}
+    row = transfer.sort_values("r").iloc[len(transfer) // 2]
+    r = Estimate(row["r"], influence=list(row["influence"]))
+    return influences(domain, "carries_over", r, (f"value {x:.12g}" for x in row["values"]))
 
 
 def knowledge(
@@ -154,11 +166,20 @@ def knowledge(
         "transfer_r": transfer["r"].median(),
         "carries_over": _carries_over(transfer),
     }
+    of_gain = influences(index["domain"], "knows_more", gain, _pair_labels(trials))
+    by_layer_r = transfer.reindex(columns=TRANSFER).to_dict("records")
     return {
         "knowledge": pd.DataFrame([row]),
         "decoding": pd.DataFrame([*by_layer, quality("spelling", *spelt.T)]),
-        "direction_transfer": pd.DataFrame(index | each for each in transfer.to_dict("records")),
+        "direction_transfer": pd.DataFrame(index | layer for layer in by_layer_r),
+        **stack([of_gain, _transfer_influences(index["domain"], transfer)]),
     }
+
+
+def _pair_labels(trials: pd.DataFrame) -> list[str]:
+    """A label for each of the trials' `clusters`."""
+    firsts = trials.iloc[np.unique(clusters(trials), return_index=True)[1]]
+    return ["pair " + " | ".join(sorted(texts)) for texts in firsts[["text_a", "text_b"]].values]
 
 
 def _knows_more(gain: Estimate, beats_controls: bool, answers: float) -> str:

@@ -19,6 +19,7 @@ from weber_mi.core.tables import Tables, rows, stack, task_name
 from weber_mi.experiments.causes.decoding import (
     CARRIES_OVER,
     LEAST_GAP,
+    TRANSFER,
     carried_over,
     knowledge,
     read_out,
@@ -82,9 +83,7 @@ def analyse(run: Run, tables: Tables) -> Results:
         if (key := Key("readouts", answers.domain)) in run:
             own = run[key].table
             twins = [run[name].table for name in run.names(f"{key}/twins")]
-            transfer = own.query("place == 'transfer'").reindex(
-                columns=["layer", "r", "r_low", "r_high"]
-            )
+            transfer = own.query("place == 'transfer'").reindex(columns=own.columns.union(TRANSFER))
             parts.append(
                 knowledge(run[answers].table, own.query("place != 'transfer'"), twins, transfer)
             )

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, rows, stack, task_name
 from weber_mi.core.tabular import Interchanges
-from weber_mi.experiments.causes.used_accounts import used_accounts
+from weber_mi.experiments.causes.used_accounts import judge_use
 from weber_mi.experiments.shared import pilot
 from weber_mi.figures import style
 from weber_mi.figures.cells import picked, with_task_names
@@ -73,7 +73,7 @@ def measure(run: Run) -> Iterator[Measurement]:
 
 
 def analyse(run: Run, tables: Tables) -> Tables:
-    return stack(used_accounts(run[key]).tables() for key in run.keys("interchanges"))
+    return stack(judge_use(run[key]).tables for key in run.keys("interchanges"))
 
 
 def findings(tables: Tables) -> Iterator[Finding]:

@@ -9,7 +9,8 @@ import pandas as pd
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.questions import Answer, Judgement, cannot_tell, unsettled
+from weber_mi.core.questions import Answer, Judgement, cannot_tell, influences, unsettled
+from weber_mi.core.tables import stack
 from weber_mi.core.tabular import Interchanges, Result
 from weber_mi.stats import interchange
 from weber_mi.stats.interchange import LEAST_SHARE, SCALES
@@ -117,7 +118,12 @@ def _test(rows: pd.DataFrame, clear: bool) -> Iterator[dict[str, Any]]:
 
 def judge_use(interchanges: Interchanges) -> Judgement:
     result = used_accounts(interchanges)
-    return Judgement({"causal": causal_answer(result)}, result.tables())
+    answer, tested = causal_answer(result), interchanges.table.query("use == 'test'")
+    tested = tested[tested["kind"] == "fitted"]
+    effect = interchange.share(tested) if pd.notna(answer.effect.value) else _NO_VALUE
+    units = "operand " + tested["text_a"].drop_duplicates()
+    parts = influences(tested["domain"].iloc[0], "causal", effect, units)
+    return Judgement({"causal": answer}, stack([result.tables(), parts]))
 
 
 def causal_answer(result: UsedAccounts) -> Answer:

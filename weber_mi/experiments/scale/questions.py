@@ -7,8 +7,9 @@ import numpy as np
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.questions import Answer, Judgement, cannot_tell, unsettled
+from weber_mi.core.questions import Answer, Judgement, cannot_tell, influences, unsettled
 from weber_mi.core.scales import NO_LOG, wide
+from weber_mi.core.tables import stack
 from weber_mi.experiments.scale.crossing import crosses_formats, crosses_units
 from weber_mi.experiments.scale.fits import (
     MOST_SHORTFALL,
@@ -52,8 +53,9 @@ def judge_fitted(code: FittedCode, twins: Twins) -> Judgement:
     untrained = [_twin(each, code.distances) for each in twins]
     if len({each.tobytes() for each in untrained}) < len(untrained):
         raise InputError("Two of the twins are the same model. Give each its own seed.")
-    tables = {**fixed_step(code), **code.tables()}
-    return Judgement(code_answers(code, untrained), tables)
+    answers, units = code_answers(code, untrained), "item " + code.design.items["text"]
+    parts = (influences(code.data.domain, name, answers[name].effect, units) for name in answers)
+    return Judgement(answers, {**fixed_step(code), **code.tables(), **stack(parts)})
 
 
 def _twin(data: Activations | Distances, subject: Distances) -> ByMetric:
