@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ import tiny
 import weber_mi as wm
 from weber_mi.core import notes
 from weber_mi.experiments.shared import listed_probes
-from weber_mi.hooks.engine import devices
+from weber_mi.hooks.engine import attention, devices
+from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.loading.quantisation import weight_bytes
 from weber_mi.report.run import warnings
 from weber_mi.runs.pipeline import measure
@@ -114,6 +116,91 @@ def test_the_memory_check_knows_what_stays_in_full_precision(tmp_path):
 def test_a_fused_projection_is_not_quantised_wrongly(tmp_path):
     with pytest.raises(wm.InputError, match="without --quantise"):
         wm.load(tiny.save(tmp_path, "gpt2", hidden_size=64), device="cpu", quantise=4)
+
+
+def test_a_twin_is_drawn_beside_a_gpu_that_pytorch_cannot_use(tiny_folder, monkeypatch):
+    expected = wm.load(tiny_folder, device="cpu", untrained=0).score("5", ["A"])
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    state = torch.get_rng_state()
+    assert wm.load(tiny_folder, device="cpu", untrained=0).score("5", ["A"]) == expected
+    assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(("unified", "expected"), [(True, 100), (False, 2)])
+def test_unified_memory_counts_the_file_cache_as_free(monkeypatch, unified, expected):
+    card = SimpleNamespace(is_integrated=unified)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2, 120))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=100))
+    for name in ("memory_reserved", "memory_allocated"):
+        monkeypatch.setattr(torch.cuda, name, lambda device: 0)
+    assert devices.free_bytes(torch.device("cuda")) == expected
+
+
+@pytest.mark.parametrize("key_heads", [1, 2])
+def test_fused_attention_never_gets_a_stride_of_zero(monkeypatch, key_heads):
+    strides, fused = [], attention.scaled_dot_product_attention
+
+    def watched(query, key, value, *others, **options):
+        strides.extend([key.stride(1), value.stride(1)])
+        return fused(query, key, value, *others, **options)
+
+    monkeypatch.setattr(attention, "scaled_dot_product_attention", watched)
+    wm.wrap(tiny.network(num_key_value_heads=key_heads), tiny.tokenizer())
+    assert min(strides) > 0
+
+
+@pytest.mark.parametrize("check", ["reference", "speedups", "hook_points", "skipping"])
+def test_running_out_of_memory_in_a_check_decides_nothing(check):
+    model = wm.wrap(tiny.network().half(), tiny.tokenizer()).model
+    executor, errors = Executor(model), []
+    checks = {
+        "reference": lambda: executor.reference and executor.runner.fp32_attention,
+        "speedups": lambda: all(executor.speedups.used.values()),
+        "hook_points": lambda: executor.nodes("head1.0"),
+        "skipping": lambda: executor.speedups.can_skip(1),
+    }
+
+    def fail_once(module, inputs):
+        if errors:
+            raise errors.pop()
+
+    model.blocks[1].ln1.register_forward_pre_hook(fail_once)
+    for name, passes in checks.items():
+        if name == check:
+            errors.append(torch.OutOfMemoryError("CUDA out of memory."))
+            with pytest.raises(wm.WeberError, match="ran out of memory"):
+                passes()
+        assert passes()
+
+
+def measured_years(folder, out, **options):
+    settings = Settings.of(model=str(folder), device="cpu", domains=["years"], **options)
+    return measure(settings, PROBES, out).manifest
+
+
+def test_a_run_records_its_speedups_and_warns_of_a_lost_one(tiny_folder, tmp_path):
+    whole = measured_years(tiny_folder, tmp_path / "whole")
+    assert len(whole.model.speedups) == 6 and all(whole.model.speedups.values())
+    assert whole.notes == []
+    windowed = tiny.save(tmp_path / "m", "mistral", sliding_window=4)
+    with pytest.warns(wm.WeberWarning, match="without the speed-ups tree, prefix_cache,"):
+        lost = measured_years(windowed, tmp_path / "run")
+    assert not lost.model.speedups["tree"] and "speed-ups tree" in lost.notes[0]
+
+
+def test_a_dtype_in_which_all_zero_logits_would_pass_the_check_is_pointed_out(tmp_path):
+    """As in GPT-2, all the logits share a large offset, and BF16 rounds their differences away."""
+    network = tiny.network("gpt2", tie_word_embeddings=False)
+    network.transformer.ln_f.bias.data[0] = 10
+    network.lm_head.weight.data[:, 0] = 50
+    network.save_pretrained(tmp_path / "m")
+    tiny.tokenizer().save_pretrained(tmp_path / "m")
+    assert measured_years(tmp_path / "m", tmp_path / "run").notes == []
+    with pytest.warns(wm.WeberWarning, match="bfloat16 is too noisy"):
+        noisy = measured_years(tmp_path / "m", tmp_path / "run", dtype="bfloat16")
+    assert noisy.model.tolerance > 1 and "bfloat16 is too noisy" in noisy.notes[0]
 
 
 def test_a_batch_follows_the_free_memory():

@@ -116,14 +116,21 @@ def test_the_blocks_below_an_edit_do_not_run_again_for_each_condition(lm):
     assert np.subtract(counts(7), counts(2)).tolist() == [0, 10, 10]
 
 
-def test_a_batch_that_runs_out_of_memory_is_halved(lm):
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
+)
+def test_a_batch_that_runs_out_of_memory_is_halved(lm, error):
     task, sizes = wm.comparisons("numerical").sample(12), []
     expected = lm.choose(task).table.logp_a
 
     def small_memory(module, inputs):
         sizes.append(inputs[0].shape[:2].numel())
         if sizes[-1] > 200:
-            raise torch.OutOfMemoryError
+            raise error
 
     with lm.model.blocks[1].ln1.register_forward_pre_hook(small_memory):
         np.testing.assert_allclose(lm.choose(task).table.logp_a, expected, atol=1e-4)
@@ -197,6 +204,36 @@ def test_a_direction_from_another_model_is_refused(lm):
 def test_a_prompt_past_the_context_is_refused(lm):
     with pytest.raises(wm.InputError, match="at most 256"):
         lm.score("1" * 300, ["A"])
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        (lambda name: name.endswith("hook_resid_pr"), "a filter that matches no hook point"),
+        ("blocks.7.hook_resid_pre", "'blocks.7.hook_resid_pre', which is no hook point"),
+        (lambda name: name.endswith("attn.hook_result"), r"never computes what hooks\[1\] names"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:run_with_hooks")
+def test_a_hook_that_would_do_nothing_is_refused(lm, name, message):
+    halved = (lambda name: name.endswith("hook_resid_pre"), lambda t, hook: t / 2)
+    assert lm.score("It was 5", ["A"], hooks=[halved]) != lm.score("It was 5", ["A"])
+    with pytest.raises(wm.InputError, match=message):
+        lm.score("It was 5", ["A"], hooks=[halved, (name, halved[1])])
+
+
+def test_past_its_rope_switch_a_model_is_scored_but_no_early_token_is_read():
+    """A prefix on its own would be rotated in another way than within the whole text."""
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [8.0] * 4}
+    network = tiny.network("phi3", original_max_position_embeddings=16, rope_parameters=rope)
+    lm, ids = wm.wrap(network, tiny.tokenizer()), tuple(range(40, 58))
+    unchanged, rows = Intervention(2, {site(2, 3): lambda stream, cells: stream}), []
+    lm.executor.next_tokens([Job(ids, 3, 0)], lambda _, logp: rows.append(logp), (), unchanged)
+    assert rows[0][0, 7] == pytest.approx(tiny.teacher_forced(network, ids, [7]), abs=1e-4)
+    task = wm.comparisons("numerical").sample(6)
+    for call in (lambda: lm.capture(task), lambda: lm.patch(task, "mlp0", at="a")):
+        with pytest.raises(wm.NotApplicable, match="over 16 tokens"):
+            call()
 
 
 def test_running_out_of_memory_is_explained(lm):

@@ -1,42 +1,82 @@
-"""On a GPU, against the CPU. These need no download, and skip without a GPU, in CI too."""
+"""On a GPU, against the CPU. Without a real one they run on pretend cards. None downloads."""
+
+import gc
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
 
+import pretend_gpu
+import tiny
 import weber_mi as wm
+from weber_mi.experiments.catalogue import EXPERIMENTS
+from weber_mi.runs.pipeline import measure
+from weber_mi.runs.settings import Settings
 
-pytestmark = [
-    pytest.mark.skipif(
-        not (torch.cuda.is_available() or torch.backends.mps.is_available()),
-        reason="there is no GPU",
-    ),
-    pytest.mark.filterwarnings("ignore:Clean and corrupt"),
-]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Clean and corrupt")]
+REAL = torch.cuda.is_available() or torch.backends.mps.is_available()
+DOMAIN = wm.Domain(name="mine", items=[1, 2, 3, 5, 8, 13, 21, 34], carriers=["It is {x}."])
+
+
+def cards(count):
+    return nullcontext() if REAL else pretend_gpu.pretend_gpu(count)
+
+
+def measurements(lm, axis):
+    probes, task = wm.probes(DOMAIN), wm.comparisons("numerical", "contextual").sample(2)
+    likelihood = wm.comparisons("numerical", "rose_fell")
+    return {
+        "capture": lm.capture(probes).distances().cosine,
+        "choose": lm.choose(task).table.logp_a,
+        "comparison_map": lm.comparison_map(likelihood, range(10, 14), pairs=4).table.logp_a,
+        "frequency": lm.frequency(probes).frequency,
+        "steer": lm.steer(task, axis, controls=1).table.logit,
+        "screen": lm.patch(task, ["head*", "pattern1.0"], at="all", screen=0).prompts.patched,
+        "path": lm.patch(task, "0.1", to="mlp2").prompts.patched,
+        "inspect": lm.inspect("It was 57", lm.capture(probes)).attention,
+    }
+
+
+@pytest.fixture(scope="module")
+def on_cpu(tiny_folder):
+    lm = wm.load(tiny_folder, device="cpu")
+    axis = wm.fit_direction(lm.capture(wm.probes(DOMAIN)), layer=1)
+    return axis, measurements(lm, axis)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), (None, 0.1)])
-@pytest.mark.parametrize("device", [None, "auto"])
-def test_every_measurement_equals_the_cpus(tiny_folder, device, dtype, tolerance):
-    models = wm.load(tiny_folder, device=device, dtype=dtype), wm.load(tiny_folder, device="cpu")
-    assert models[0].executor.device.type != "cpu"
-    assert models[0].executor.dtype == (torch.float32 if dtype else torch.float16)
-    probes, task = wm.probes("numerical"), wm.comparisons("numerical", "contextual").sample(4)
-    axis = wm.fit_direction(models[1].capture(probes), layer=1)
-    for measure in (
-        lambda lm: lm.capture(probes).distances().cosine,
-        lambda lm: lm.choose(task).table.logp_a,
-        lambda lm: lm.steer(task, axis).table.logit,
-        lambda lm: lm.patch(task, ["head*", "pattern1.0"], at="all", screen=0).prompts.patched,
-        lambda lm: lm.patch(task, "0.1", to="mlp2").prompts.patched,
-        lambda lm: lm.inspect("It was 57").attention,
-    ):
-        np.testing.assert_allclose(*map(measure, models), atol=tolerance)
+@pytest.mark.parametrize(("count", "device"), [(1, None), (2, "auto")])
+def test_every_measurement_equals_the_cpus(tiny_folder, on_cpu, count, device, dtype, tolerance):
+    with cards(count):
+        lm = wm.load(tiny_folder, device=device, dtype=dtype)
+        places = {weight.device for weight in lm.model.parameters()}
+        assert torch.device("cpu") not in places and (REAL or len(places) == count)
+        assert lm.executor.dtype == (torch.float32 if dtype else torch.float16)
+        ours = measurements(lm, on_cpu[0])
+        assert all(lm.executor.speedups.used.values())
+    for name, expected in on_cpu[1].items():
+        np.testing.assert_allclose(ours[name], expected, atol=tolerance, err_msg=name)
 
 
-def test_a_run_has_its_twins_and_both_half_dtypes(command, tiny_folder, tmp_path):
-    assert command("run", "--model", tiny_folder, "--quick", "--out", tmp_path)[0] == 0
-    run = wm.open_run(tmp_path)
+def test_a_run_has_its_twins_and_both_half_dtypes(tiny_folder, tmp_path):
+    options = {"domains": ["numerical"], "stages": ["geometry", "controls"], "quick": True}
+    with cards(1):
+        run = measure(Settings.of(model=str(tiny_folder), **options), EXPERIMENTS, tmp_path)
     assert run.manifest.model.dtype == "float16" and not run.manifest.failed
     assert run["activations/numerical"].states.dtype == np.float16
+    assert any("bfloat16" in name for name in run.names("activations"))
     assert len(run.names("distances/numerical/twins")) == 5
+
+
+@pytest.mark.skipif(REAL, reason="it counts a pretend card's memory")
+@pytest.mark.parametrize("kind", ["gpt_neox", "bloom"])
+def test_a_fused_projection_is_held_once(tmp_path, kind):
+    folder = tiny.save(tmp_path, kind, hidden_size=256, num_hidden_layers=6)
+    gc.collect()
+    with cards(1):
+        torch.cuda.reset_peak_memory_stats()
+        before, lm = torch.cuda.memory_allocated(), wm.load(folder, dtype="float32")
+        assert torch.cuda.memory_allocated() - before < 1.02 * 4 * lm.parameters
+        # One block's projection is there twice while it is split.
+        assert torch.cuda.max_memory_allocated() - before < 1.15 * 4 * lm.parameters

@@ -3,18 +3,20 @@
 import json
 import shutil
 import traceback
+from contextlib import nullcontext
 
 import numpy as np
 import peft
 import pytest
 import transformers
 from huggingface_hub import errors
+from huggingface_hub.utils import httpx
 from tokenizers import normalizers
 
 import tiny
 import weber_mi as wm
 from weber_mi.hooks.loading import load as loading
-from weber_mi.hooks.loading.sources import resolve
+from weber_mi.hooks.loading.sources import resolve, same_weights
 from weber_mi.hooks.text.encoding import Encoder
 
 TOKEN = "hf_" + "aB3" * 12
@@ -137,6 +139,60 @@ def test_an_address_with_a_password_is_not_echoed():
 
 def test_untrained_false_is_the_trained_model(tiny_folder):
     assert wm.load(tiny_folder, untrained=False).name == wm.load(tiny_folder).name
+
+
+def test_a_direction_fits_the_same_weights_in_a_renamed_folder(tiny_folder, tmp_path):
+    axis = wm.fit_direction(wm.load(tiny_folder).capture(wm.probes("years")), layer=1)
+    moved = shutil.copytree(tiny_folder, tmp_path / "another name")
+    assert len(wm.load(moved).steer(wm.comparisons("years").sample(1), axis).table)
+    with pytest.raises(wm.InputError, match="fitted on"):
+        wm.load(moved, untrained=0).generate("It was 5", axis)
+    assert not same_weights("llama@step100", "mistral@step100")
+
+
+def test_a_family_that_transformer_lens_spells_in_another_way_loads(tmp_path):
+    shape = {"num_local_experts": 4, "num_experts_per_tok": 2, "num_key_value_heads": 2}
+    lm, words = wm.load(tiny.save(tmp_path, "phimoe", **shape)), tiny.tokenizer()
+    asked = words.encode("It was 5"), words.encode("A")[1:]
+    expected = tiny.teacher_forced(tiny.network("phimoe", **shape), *asked)
+    assert lm.score("It was 5", [["A"]]) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+@pytest.mark.parametrize(
+    ("status", "message"), [(403, "is a gated model"), (503, "If it is busy"), (200, None)]
+)
+def test_weights_that_the_hub_withholds_are_not_called_missing(
+    tmp_path, monkeypatch, sharded, status, message
+):
+    """The stand-in for the hub serves all but the weights, as a cache of them would."""
+    tiny.network().save_pretrained(tmp_path, max_shard_size="100KB" if sharded else "1GB")
+    tiny.tokenizer().save_pretrained(tmp_path)
+
+    def serve(request):
+        name, headers = request.url.path.rpartition("/")[2], {"X-Repo-Commit": "1" * 40}
+        if "/api/" in request.url.path and status == 200:
+            return httpx.Response(200, json=[] if "/tree/" in request.url.path else {"id": "me/m"})
+        if not (tmp_path / name).is_file():
+            return httpx.Response(404, headers=headers | {"X-Error-Code": "EntryNotFound"})
+        if name.endswith(".safetensors") and status != 200:
+            return httpx.Response(
+                status, headers={"X-Error-Code": "GatedRepo"} if status == 403 else {}
+            )
+        return httpx.Response(
+            200,
+            headers=headers | {"ETag": name.encode().hex()},
+            content=(tmp_path / name).read_bytes(),
+        )
+
+    client = httpx.Client(transport=httpx.MockTransport(serve))
+    monkeypatch.setattr("huggingface_hub.utils._http._GLOBAL_CLIENT", client)
+    monkeypatch.setattr("huggingface_hub.utils._http._GLOBAL_CLIENT_FACTORY", lambda: client)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    with pytest.raises(wm.InputError, match=message) if message else nullcontext():
+        assert wm.load("me/m", device="cpu").name == "m@111111111111"
 
 
 def with_lora(kind, target):

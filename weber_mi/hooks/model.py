@@ -24,6 +24,7 @@ from weber_mi.hooks.edits.interchange import interchange
 from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.kinds import require_answers, require_decoder
+from weber_mi.hooks.loading.sources import same_weights
 from weber_mi.hooks.text import generating, scoring
 from weber_mi.hooks.text.asking import Asker
 from weber_mi.hooks.text.capturing import capture_probes, capture_task
@@ -658,7 +659,7 @@ class LanguageModel:
         """
         require_decoder(self.kind, "Inspection")
         probed = along if isinstance(along, Activations) else self.capture(probes(along))
-        if probed.model != self.name:
+        if not same_weights(probed.model, self.name):
             raise InputError(
                 f"Those activations are of {probed.model}. Capture them in {self.name}."
             )
@@ -708,7 +709,8 @@ class LanguageModel:
                 f"This was fitted at the site {code.site!r}, but steering edits the residual "
                 "stream. Fit it to a capture without `site`."
             )
-        if code.model != self.name or code.basis.shape[1] != self.model.cfg.d_model:
+        width = self.model.cfg.d_model
+        if not same_weights(code.model, self.name) or code.basis.shape[1] != width:
             raise InputError(
                 f"This {type(code).__name__.lower()} was fitted on {code.model}, and means nothing "
                 f"in {self.name}. Fit one on this model's activations."

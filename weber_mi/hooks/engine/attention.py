@@ -64,8 +64,9 @@ def _fused(
     if ignored or attention_mask is None:
         raise NotImplementedError(f"Fused attention needs a mask, and can't apply {ignored}.")
     if (group := query.shape[1] // key.shape[1]) > 1:
-        key, value = (x[:, :, None].expand(-1, -1, group, -1, -1) for x in (key, value))
-        key, value = key.flatten(1, 2), value.flatten(1, 2)
+        # Copies, since a view of a single head has a stride of 0. With that, CUDA's efficient
+        # kernel in torch 2.13 misreads the mask at some lengths.
+        key, value = (x.repeat_interleave(group, dim=1) for x in (key, value))
     with sdpa_kernel(_KERNELS):
         output = scaled_dot_product_attention(query, key, value, attention_mask, scale=scale)
     return output.transpose(1, 2).contiguous(), None

@@ -34,6 +34,10 @@ _LACKS_DTYPE = re.compile(
     r"|(not|n't) support (bfloat16|float16|half)",
     re.IGNORECASE,
 )
+_LACKS_MEMORY = re.compile(
+    r"out.of.memory|(can't|cannot) allocate memory|not enough memory|_ALLOC_FAILED|bad_alloc",
+    re.IGNORECASE,
+)
 _AMD_DRIVER = Path("/dev/kfd")
 
 
@@ -51,10 +55,16 @@ class Budget(NamedTuple):
     """How many tokens cost as much time as starting one more pass."""
 
 
+def gpus() -> list[torch.device]:
+    """The cards that PyTorch can use. It also counts those whose driver is too old for it."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [torch.device("cuda", index) for index in range(count)]
+
+
 def choose_device(requested: str | torch.device | None) -> torch.device:
     """The device asked for or else the GPU, if there is one. ROCm builds call theirs "cuda" too."""
     counts = {
-        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "cuda": len(gpus()),
         "mps": int(torch.backends.mps.is_available()),
         "cpu": 1,
     }
@@ -129,10 +139,8 @@ def described(device: torch.device, spread: bool) -> str:
     """A device in words, such as "cuda (NVIDIA H100)". A `spread` model is on all the GPUs."""
     if device.type != "cuda":
         return str(device)
-    cards = [torch.device("cuda", i) for i in range(torch.cuda.device_count())]
-    return ", ".join(
-        f"{c} ({torch.cuda.get_device_name(c)})" for c in (cards if spread else [device])
-    )
+    cards = gpus() if spread else [device]
+    return ", ".join(f"{card} ({torch.cuda.get_device_name(card)})" for card in cards)
 
 
 def _installed_gpu() -> str | None:
@@ -167,7 +175,11 @@ def free_bytes(device: torch.device) -> int:
     """The memory that a device has free, counting what PyTorch's allocator holds in reserve."""
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
+        free, total = torch.cuda.mem_get_info(device)
+        if getattr(torch.cuda.get_device_properties(device), "is_integrated", False):
+            # Of unified memory, CUDA counts the system's file cache as taken, though it gives way.
+            free = max(free, psutil.virtual_memory().available)
+        return min(free + cached, total)
     if device.type == "mps":
         return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
     return psutil.virtual_memory().available
@@ -175,8 +187,7 @@ def free_bytes(device: torch.device) -> int:
 
 def check_fits(name: str, needed: float, dtype: str, device: torch.device, spread: bool) -> None:
     """Refuse a model whose weights are larger than the free memory, before it is loaded."""
-    every = (torch.device("cuda", i) for i in range(torch.cuda.device_count()))
-    free = sum(map(free_bytes, every)) if spread and device.type == "cuda" else free_bytes(device)
+    free = sum(map(free_bytes, gpus() if spread and device.type == "cuda" else [device]))
     if needed > free:
         halve = "--dtype bfloat16 (half the size), " if dtype == "float32" else ""
         raise InputError(
@@ -215,8 +226,6 @@ def batch_budget(cfg: Any, free: int, on_cpu: bool, longest: int) -> Budget:
 
 
 def out_of_memory(error: BaseException) -> bool:
-    """Whether an error means that memory ran out. Only CUDA has an exception for that."""
-    words = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
-        each in str(error) for each in words
-    )
+    """Whether an error means that memory ran out. cuBLAS, for one, says so only in words."""
+    named = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return named or bool(_LACKS_MEMORY.search(str(error)))

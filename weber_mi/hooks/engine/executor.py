@@ -108,10 +108,11 @@ class Executor:
 
     def record(self, jobs: Sequence[Job], names: Sequence[str], start: int = 0) -> Recording:
         """Those hook points at every token of the jobs from `start` on, without their edits."""
-        sequences = {job.tokens for job in jobs}
-        prefixes = sorted({each[: i + 1] for each in sequences for i in range(start, len(each))})
+        sequences = sorted({job.tokens for job in jobs}, key=len)
+        texts = {text[: i + 1]: text for text in sequences for i in range(start, len(text))}
+        prefixes = sorted(texts)
         with progress.listening(None):
-            values = self.read([Job(prefix) for prefix in prefixes], names)
+            values = self.read([Job(prefix, text=texts[prefix]) for prefix in prefixes], names)
         return Recording(values, {prefix: i for i, prefix in enumerate(prefixes)})
 
     def next_tokens(
@@ -131,9 +132,9 @@ class Executor:
         parts, groups = (intervention or Intervention(0, {})).split(jobs)
         self.hook_points.require_editable({name: None for part in parts for name in part.edits})
         passes = Passes(self.speedups, jobs, hooks, groups)
+        may_skip = not passes.hooked and passes.longest <= self.speedups.fixed_rotation
         skipped = [
-            part.layer if not passes.hooked and self.speedups.can_skip(part.layer) else 0
-            for part in parts
+            part.layer if may_skip and self.speedups.can_skip(part.layer) else 0 for part in parts
         ]
         unrecorded = {
             layer for part, layer in zip(parts, skipped, strict=True) if layer and not part.clean

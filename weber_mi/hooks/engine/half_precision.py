@@ -10,6 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from weber_mi.core.nodes import ROTATED, Node, in_block
+from weber_mi.hooks.engine.devices import out_of_memory
 
 Hook = tuple[str, Callable[..., Tensor | None]]
 _VOCABULARY_CHUNK = 8192
@@ -66,7 +67,9 @@ def _widens(device: torch.device, left: torch.dtype, right: torch.dtype) -> bool
     ones, terms = torch.ones(8, 8), torch.eye(8) * 4095 + 1
     try:
         sums = torch.mm(ones.to(device, left), terms.to(device, right).T, out_dtype=torch.float32)
-    except (TypeError, RuntimeError):
+    except (TypeError, RuntimeError) as error:
+        if out_of_memory(error):
+            raise
         return False
     # Neither half-precision dtype can hold 4096 + 7.
     return bool((sums == 4103).all())

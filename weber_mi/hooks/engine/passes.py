@@ -7,13 +7,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 from weber_mi.core import journal, progress
-from weber_mi.core.errors import InputError, WeberError
+from weber_mi.core.errors import InputError, NotApplicable
 from weber_mi.hooks.engine.batch import Batch, PrefixCache
 from weber_mi.hooks.engine.devices import explained_dtype_errors, out_of_memory
 from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.engine.packing import Job, Row, Sharing, common_prefix, next_batch, pack
 from weber_mi.hooks.engine.runner import Speedups
 from weber_mi.hooks.engine.speedups import SpeedupChecks
+from weber_mi.hooks.errors import OutOfMemory
 
 
 class Passes:
@@ -38,6 +39,12 @@ class Passes:
             raise InputError(
                 f"A prompt has {self.longest} tokens, but the model reads at most {context}. "
                 "Shorten it."
+            )
+        switch = checks.fixed_rotation
+        if any(len(job.tokens) <= switch < len(job.text) for job in jobs):
+            raise NotApplicable(
+                f"This model rotates every token in another way once a text has over {switch} "
+                "tokens, so its earlier tokens can't be read or edited in one. Shorten the prompt."
             )
         # A user's hook may index positions, so it must see each sequence alone and unpadded.
         self.hooked = bool(user_hooks) or self.runner.has_user_hooks
@@ -96,10 +103,7 @@ class Passes:
                     if not out_of_memory(error):
                         raise
                     if len(chosen) == 1:
-                        raise WeberError(
-                            f"{self.runner.device} ran out of memory even for the smallest batch. "
-                            "Free it of other programs, or use another --device."
-                        ) from error
+                        raise OutOfMemory(self.runner.device) from error
                     tokens = self._size(chosen) // 2
                 else:
                     del rows[-len(chosen) :]

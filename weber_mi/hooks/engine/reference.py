@@ -62,16 +62,16 @@ class Reference:
         self.runner, cfg = runner, runner.model.cfg
         self.tokens = sample(runner.config, cfg.d_vocab)[: cfg.n_ctx]
         self.streams: dict[str, Tensor] = {}
-        with runner.on_trial():
-            try:
-                both = self._plain_and_jittered()
-            except RuntimeError:
-                if runner.dtype.itemsize >= 4:
-                    raise
-                # Where transformers computes the attention, as for Gemma 4, dtypes can't be mixed.
-                runner.fp32_attention = False
-                both = self._plain_and_jittered()
-        self.logits, jittered = both.float().cpu()
+        runner.fp32_attention = True
+        try:
+            both = self._plain_and_jittered()
+        except RuntimeError:
+            if runner.dtype.itemsize >= 4:
+                raise
+            # Where transformers computes the attention, as for Gemma 4, dtypes can't be mixed.
+            runner.fp32_attention = False
+            both = self._plain_and_jittered()
+        self.logits, jittered = both
         self.noise = distance(jittered, self.logits)
 
     def batch(self, copies: int = 1) -> Batch:
@@ -89,9 +89,13 @@ class Reference:
         However large the noise, their distance may be `at_most` that.
         """
         expected = self.logits[-len(logits) :]
-        noise = self.noise + distance(expected.to(rounded_to), expected)
-        tolerance = min(max(_MARGIN * noise, _FLOOR), at_most)
+        tolerance = min(self.tolerance(rounded_to), at_most)
         return logits.shape == expected.shape and distance(logits, expected) <= tolerance
+
+    def tolerance(self, rounded_to: torch.dtype) -> float:
+        """The `distance` that rounding can explain. That of all-zero logits is 1."""
+        noise = self.noise + distance(self.logits.to(rounded_to), self.logits)
+        return max(_MARGIN * noise, _FLOOR)
 
     @property
     def overflow(self) -> NotFinite | None:
@@ -120,4 +124,5 @@ class Reference:
         jittered = [*streams, *map(runner.in_stack, products)]
         hooks: list[Hook] = [(name, partial(keep, name)) for name in streams]
         hooks += [(name, jitter) for name in jittered if name in runner.points]
-        return runner.forward(self.batch(copies=2), Speedups(), hooks)
+        with runner.on_trial():
+            return runner.forward(self.batch(copies=2), Speedups(), hooks).float().cpu()

@@ -18,9 +18,16 @@ from weber_mi.core.layers import site
 from weber_mi.hooks.engine import half_precision
 from weber_mi.hooks.engine.attention import FusableAttention, fusable
 from weber_mi.hooks.engine.batch import Batch, Cells, PrefixCache
-from weber_mi.hooks.engine.devices import Budget, batch_budget, free_bytes, input_device
+from weber_mi.hooks.engine.devices import (
+    Budget,
+    batch_budget,
+    free_bytes,
+    input_device,
+    out_of_memory,
+)
 from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.engine.packing import Job, pack
+from weber_mi.hooks.errors import OutOfMemory
 from weber_mi.hooks.kinds import kind_of
 from weber_mi.hooks.text.encoding import Tokens
 
@@ -153,13 +160,21 @@ class Runner:
 
     @contextmanager
     def on_trial(self) -> Iterator[None]:
-        """Run the bare model in silence: without gradients, warnings or the user's hooks."""
+        """Run the bare model in silence: without gradients, warnings or the user's hooks.
+
+        Running out of memory is an error, since it says nothing of what was tried.
+        """
         with ExitStack() as stack, warnings.catch_warnings(action="ignore"), torch.no_grad():
             for point in self._distinct_points:
                 if theirs := _user_hooks(point):
                     rest = {k: hook for k, hook in point._forward_hooks.items() if k not in theirs}
                     _override(stack, point, "_forward_hooks", OrderedDict(rest))
-            yield
+            try:
+                yield
+            except (RuntimeError, MemoryError) as error:
+                if out_of_memory(error):
+                    raise OutOfMemory(self.device) from error
+                raise
 
     def _prepare(
         self, stack: ExitStack, speedups: Speedups, hooks: Sequence[Hook], skipped: int
@@ -172,7 +187,7 @@ class Runner:
             output = self.points[nodes.in_block(block, nodes.BLOCK_OUTPUT)]
             _override(stack, self.model.blocks[block], "forward", partial(_pass_on, output))
         for block in range(skipped, self.n_blocks):
-            attention = self._fusable[block] if speedups.fused else None
+            attention = self.fusable[block] if speedups.fused else None
             if attention and hooked.isdisjoint(attention.inner):
                 _override(stack, attention.bridge, "forward", attention.own)
                 _override(stack, attention.own, "config", attention.config)
@@ -191,7 +206,8 @@ class Runner:
         options: dict[str, Any],
     ) -> Float[Tensor, "batch pos vocab"]:
         if user_hooks:
-            return self.model.run_with_hooks(ids, fwd_hooks=[*user_hooks, *hooks], **options)
+            with self._checked(user_hooks) as checked:
+                return self.model.run_with_hooks(ids, fwd_hooks=[*checked, *hooks], **options)
         # `run_with_hooks` would list every hook point of the model again on each pass.
         with ExitStack() as stack:
             for name, hook in hooks:
@@ -200,8 +216,31 @@ class Runner:
                 stack.callback(_remove_last_hook, point)
             return self.model(ids, **options)
 
+    @contextmanager
+    def _checked(self, user_hooks: Sequence[Hook]) -> Iterator[list[Hook]]:
+        """A user's hooks for one pass. One that would do nothing is refused."""
+        points, idle = self.model.hook_dict, {}
+
+        def call(index: int, values: Tensor, hook: Any) -> Tensor | None:
+            idle.pop(index, None)
+            return user_hooks[index][1](values, hook=hook)
+
+        for index, (name, _) in enumerate(user_hooks):
+            matched = any(map(name, points)) if callable(name) else name in points
+            if not matched:
+                what = "a filter that matches" if callable(name) else f"the name {name!r}, which is"
+                raise InputError(
+                    f"hooks[{index}] has {what} no hook point of this model. "
+                    f"lm.model.hook_dict lists them, such as {self.site(0)!r}."
+                )
+            idle[index] = f"what hooks[{index}] names"
+        yield [(name, partial(call, index)) for index, (name, _) in enumerate(user_hooks)]
+        if idle:
+            raise never_computed(min(idle.values()))
+
     @cached_property
-    def _fusable(self) -> list[FusableAttention | None]:
+    def fusable(self) -> list[FusableAttention | None]:
+        """Each block's attention, if a fused kernel can stand in for it."""
         return [fusable(block) for block in self.model.blocks]
 
     @cached_property

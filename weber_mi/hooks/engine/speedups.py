@@ -14,6 +14,7 @@ from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.engine.packing import Job, pack
 from weber_mi.hooks.engine.reference import Logits, Reference
 from weber_mi.hooks.engine.runner import Runner, Speedups
+from weber_mi.hooks.errors import OutOfMemory
 
 _PREFIX = 2
 """How many of the sample's tokens a check puts in the prefix cache."""
@@ -31,11 +32,23 @@ class SpeedupChecks:
         """The most tokens that every block attends to. A tree's mask knows of no such limit."""
         self.fixed_rotation = _fixed_rotation(runner.config)
         """The longest sequence whose rotary embedding does not depend on the batch's longest."""
-        self.passed = self._search() if runner.kind == "decoder" else Speedups()
+        self._tried = _candidates(runner)
+        self.passed = self._search() if self._tried else Speedups()
         self._skips: dict[int, bool] = {0: True}
+        self._longest = 0
+
+    @property
+    def used(self) -> dict[str, bool]:
+        """Each speed-up that could apply, and whether it has served every sequence so far."""
+        allowed = self.allowed(self._longest)
+        used = {name: getattr(allowed, name) for name in self._tried}
+        if "tree" in used:
+            used["skipped_blocks"] = all(self._skips.values())
+        return used
 
     def allowed(self, longest: int) -> Speedups:
         """The speed-ups for sequences of up to that many tokens."""
+        self._longest = max(self._longest, longest)
         if longest > self.fixed_rotation:
             return replace(self.passed, padding=False, tree=False, prefix_cache=False)
         if longest > self.window:
@@ -61,18 +74,11 @@ class SpeedupChecks:
 
     def _search(self) -> Speedups:
         """Find the speed-ups that pass: all at once, as in most models, or else one by one."""
-        names = [field.name for field in fields(Speedups)]
-        if self.runner.config is None:
-            # A HookedTransformer takes neither a tree's mask nor a transformers cache.
-            names = ["padding"]
-        elif self.runner.device.type not in ("cpu", "cuda"):
-            # Only there is fused attention known to compute its scores in FP32.
-            names.remove("fused")
-        everything = Speedups(**dict.fromkeys(names, True))
+        everything = Speedups(**dict.fromkeys(self._tried, True))
         if self._agrees(partial(self._packed, everything)):
             return everything
         passed, builds_on = Speedups(), {"tree": "padding", "prefix_cache": "tree"}
-        for name in names:
+        for name in self._tried:
             more = replace(passed, **{name: True})
             possible = name not in builds_on or getattr(passed, builds_on[name])
             if possible and more != everything and self._agrees(partial(self._packed, more)):
@@ -83,6 +89,8 @@ class SpeedupChecks:
         try:
             with self.runner.on_trial():
                 return self.reference.agrees(run(), at_most=_MOST_DISTANCE)
+        except OutOfMemory:
+            raise
         except Exception:
             return False
 
@@ -127,6 +135,18 @@ class SpeedupChecks:
         return self.runner.forward(batch, Speedups(fused=self.passed.fused), [restore], (), blocks)[
             1
         ]
+
+
+def _candidates(runner: Runner) -> list[str]:
+    """The names of the speed-ups that this kind of model could take on its device."""
+    if runner.kind != "decoder":
+        return []
+    if runner.config is None:
+        # A HookedTransformer takes neither a tree's mask nor a transformers cache.
+        return ["padding"]
+    # On other devices, fused attention is not known to compute its scores in FP32.
+    fuses = runner.device.type in ("cpu", "cuda") and any(runner.fusable)
+    return [field.name for field in fields(Speedups) if fuses or field.name != "fused"]
 
 
 def _settings(config: Any) -> dict[str, Any]:

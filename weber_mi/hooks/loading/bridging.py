@@ -9,7 +9,9 @@ from functools import partial
 from typing import Any
 
 import torch
+from accelerate.utils import has_offloaded_params
 from tokenizers.processors import TemplateProcessing
+from transformer_lens.factories.architecture_adapter_factory import SUPPORTED_ARCHITECTURES
 from transformer_lens.model_bridge.sources import build_bridge_from_module
 
 from weber_mi.core.errors import InputError, WeberError
@@ -49,8 +51,13 @@ def own_logits(network: Any) -> Logits:
 def bridge(network: Any) -> Any:
     """A TransformerBridge, which rewrites the modules of `network`. It has no tokenizer yet."""
     with _explained("TransformerLens can't wrap", network):
-        architecture = type(network).__name__
-        model = build_bridge_from_module(network, architecture, hf_config=network.config).eval()
+        # transformers' PhimoeForCausalLM is TransformerLens's PhiMoEForCausalLM.
+        known = {name.casefold(): name for name in SUPPORTED_ARCHITECTURES}
+        name = type(network).__name__
+        architecture = name if name in known.values() else known.get(name.casefold(), name)
+        model = build_bridge_from_module(
+            network, architecture, hf_config=network.config, post_adapter_hook=_hold_qkv_once
+        ).eval()
     # TransformerLens 3.9 adds attention weights to a T5 block's outputs. transformers takes 3.
     if network.config.is_encoder_decoder:
         for block in network.decoder.block:
@@ -137,6 +144,25 @@ def _with_one_bos(
     if prepend_bos is not False:
         texts = [text.removeprefix(bos) for text in texts]
     return to_tokens(texts, prepend_bos, *args, **options)
+
+
+def _hold_qkv_once(adapter: Any) -> None:
+    """Have each block let go of its fused projection as soon as TransformerLens has copied it."""
+    for part in getattr(adapter.component_mapping.get("blocks"), "submodules", {}).values():
+        if "split_qkv_matrix" in vars(part) and "qkv" in part.submodules:
+            name = part.submodules["qkv"].name
+            part.split_qkv_matrix = partial(_split_and_free, part.split_qkv_matrix, name)
+
+
+def _split_and_free(split: Callable[[Any], Any], name: str, attention: Any) -> Any:
+    """GPT-2's three projections are views of the fused one, but GPT-NeoX's are copies."""
+    parts, fused = split(attention), getattr(attention, name)
+    storages = {part.weight.untyped_storage().data_ptr() for part in parts}
+    copied = fused.weight.untyped_storage().data_ptr() not in storages
+    if copied and not has_offloaded_params(fused) and not _has_adapter(fused):
+        # A new parameter, since a model that a user has wrapped still needs the old one.
+        fused.weight = torch.nn.Parameter(fused.weight.new_empty(0))
+    return parts
 
 
 def _has_adapter(module: Any) -> bool:

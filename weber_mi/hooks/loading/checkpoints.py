@@ -32,6 +32,7 @@ from weber_mi.hooks.loading.sources import (
     MERGE_ADAPTER,
     Source,
     explained_hub_errors,
+    fetch_weights,
     lfs_pointers,
     without_secrets,
 )
@@ -67,8 +68,8 @@ def read_tokenizer(source: Source, pinned: dict[str, Any]) -> Any:
     transformers rebuilds a tokenizer from the name of its class, and some checkpoints name a class
     that splits text in another way than they were trained with.
     """
-    tokenizer = AutoTokenizer.from_pretrained(source.id, **pinned)
     expected = _ids_by_file(source, pinned["revision"])
+    tokenizer = AutoTokenizer.from_pretrained(source.id, **pinned)
     if expected is None or _trial_ids(tokenizer) == expected:
         return tokenizer
     literal = PreTrainedTokenizerFast.from_pretrained(source.id, revision=pinned["revision"])
@@ -107,6 +108,8 @@ def trained(source: Source, config: Any, options: dict[str, Any]) -> Any:
     # With peft installed, transformers would apply an adapter, and without it ignore one.
     if find_adapter_config_file(source.id, revision=options["revision"]):
         raise InputError(f"{source.id} holds an adapter, such as a LoRA. {MERGE_ADAPTER}")
+    if not source.local:
+        fetch_weights(source)
     network, report = _auto_class(config).from_pretrained(
         source.id, output_loading_info=True, ignore_mismatched_sizes=True, **options
     )

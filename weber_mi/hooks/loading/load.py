@@ -21,8 +21,9 @@ from weber_mi.hooks.engine.devices import (
     choose_dtype,
     device_cautions,
     explained_dtype_errors,
+    gpus,
 )
-from weber_mi.hooks.errors import UnsupportedDtype, in_bfloat16
+from weber_mi.hooks.errors import UnsupportedDtype, in_bfloat16, too_noisy
 from weber_mi.hooks.kinds import Kind, kind_of
 from weber_mi.hooks.loading import bridging, checkpoints, quantisation
 from weber_mi.hooks.loading.sources import MERGE_ADAPTER, Source, resolve
@@ -95,7 +96,7 @@ def load(
                 network = checkpoints.trained(source, config, options)
                 how = f", in {quantise} bits" if quantise else ""
             else:
-                network = _drawn(empty, untrained, options)
+                network = _drawn(empty, untrained, place, options)
                 # Each kind of device, and each dtype, draws other weights from the same seed.
                 how = f", untrained from seed {untrained} on {place.type} in {precision}"
         if place.type == "cpu" and precision != "float32":
@@ -193,10 +194,12 @@ def _tokenizer_of(origin: str) -> Any:
         return checkpoints.read_tokenizer(source, {"revision": None, "trust_remote_code": False})
 
 
-def _drawn(empty: Any, seed: int, options: dict[str, Any]) -> Any:
+def _drawn(empty: Any, seed: int, device: torch.device, options: dict[str, Any]) -> Any:
     """A model with fresh weights: transformers draws those that a checkpoint lacks."""
-    with torch.random.fork_rng(range(torch.cuda.device_count())):
-        torch.manual_seed(seed)
+    on_cpu = device.type == "cpu"
+    with torch.random.fork_rng([] if on_cpu else range(len(gpus()))):
+        # A twin on the CPU leaves any GPU alone, which may be one that can't be used.
+        (torch.default_generator if on_cpu else torch).manual_seed(seed)
         return type(empty).from_pretrained(None, config=empty.config, state_dict={}, **options)
 
 
@@ -216,6 +219,10 @@ def _bridged(
     lm = _assemble(bridging.bridge(network), tokenizer, name, parameters)
     bridging.require_same_logits(lm.executor, own)
     lm.executor.try_speedups()
+    if not lm.executor.overflow:
+        tolerance = lm.executor.reference.tolerance(network.dtype)
+        for caution in too_noisy(tolerance, str(network.dtype).removeprefix("torch.")):
+            notes.tell("", caution)
     bridging.accept_strings(lm.model, lm.encoder)
     return lm
 

@@ -1,13 +1,15 @@
 """Find the model that a name means, and pin it to exact weights, without importing torch."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from huggingface_hub import errors, hf_hub_download
+from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.parallel import in_threads
@@ -27,7 +29,15 @@ MERGE_ADAPTER = (
     "wrap, or to save with save_pretrained beside its tokenizer."
 )
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".py")
+_WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+"""In the order in which transformers looks for them."""
 _LFS_POINTER = b"version https://git-lfs"
+_LABEL = re.compile(r"^.*(?=@[0-9a-f]{12}(,|$))")
 _SECRETS = re.compile(r"\bhf_[A-Za-z0-9]{30,}|(?<=://)[^/\s]+(?=@)|(?<=\?)\S+=\S+")
 """A hub token, and an address's password or query, which may sign it."""
 
@@ -71,6 +81,23 @@ def resolve(model: str | Path, revision: str | None = None) -> Source:
         config = hf_hub_download(name, "config.json", revision=revision)
     # The cache keeps each commit's files in a folder that is named after the commit.
     return Source(name, Path(config).parent.name, local=False)
+
+
+def fetch_weights(source: Source) -> None:
+    """Download a hub model's weights. transformers would call gated or busy ones missing."""
+    fetch = partial(hf_hub_download, source.id, revision=source.revision)
+    in_cache = partial(try_to_load_from_cache, source.id, revision=source.revision)
+    for name in [name for name in _WEIGHTS if isinstance(in_cache(name), str)] or _WEIGHTS:
+        with suppress(errors.RemoteEntryNotFoundError):
+            file = Path(fetch(name))
+            if file.suffix == ".json":
+                in_threads(fetch, sorted({*json.loads(file.read_bytes())["weight_map"].values()}))
+            return
+
+
+def same_weights(name: str, other: str) -> bool:
+    """Whether two models' names differ at most in the folder or repository before their digest."""
+    return _LABEL.sub("", name) == _LABEL.sub("", other)
 
 
 @contextmanager
