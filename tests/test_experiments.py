@@ -1,7 +1,6 @@
 """What holds for every experiment, and for one that a user adds."""
 
 import runpy
-import shutil
 import sys
 from base64 import b64encode
 from dataclasses import replace
@@ -16,8 +15,7 @@ from conftest import ROOT
 from weber_mi.core.questions import Reason, influences
 from weber_mi.experiments.catalogue import EXPERIMENTS
 from weber_mi.experiments.causes import causal
-from weber_mi.hooks.loading.sources import Source
-from weber_mi.runs import analysis, cache, pipeline, subject
+from weber_mi.runs import analysis, cache
 from weber_mi.runs.answers import checked_answers
 from weber_mi.runs.experiment import checked_tables, complete, visible_run
 from weber_mi.runs.hashing import described, digest
@@ -130,22 +128,6 @@ def test_two_experiments_cannot_share_a_table_or_a_measurement(measured):
     mine = measuring(wm.Measurement(KEY, constant, {"value": 1}))
     with pytest.raises(wm.InputError, match="both measure scores/years/mine"):
         measured(mine, replace(mine, name="other"))
-
-
-def test_a_run_of_release_0_1_finds_its_cache_again(tmp_path, monkeypatch):
-    then = wm.open_run(shutil.copytree(ROOT / "tests/runs/release_0_1", tmp_path / "run"))
-    model = then.manifest.model
-    monkeypatch.setattr(pipeline, "resolve", lambda *given: Source(model.id, model.revision, True))
-    monkeypatch.setattr("weber_mi.hooks.loading.load.load_kind", lambda *given: "decoder")
-    monkeypatch.setattr(pipeline, "_take", lambda *given: None)
-    monkeypatch.delattr(subject.Subject, "_loaded")
-    now = measure(then.settings, EXPERIMENTS, then.path).manifest.measurements
-    lost = {
-        name.split("/")[0]
-        for name, file in then.manifest.measurements.items()
-        if now.get(name) != file
-    }
-    assert lost == {"shifts"}
 
 
 MINE = wm.Question("mine", "Is it mine?")

@@ -47,6 +47,10 @@ class ModelRecord(BaseModel):
     parameters: int | None = None
     weights: str | None = None
     """A digest of the weights as they were loaded."""
+    speedups: dict[str, bool] | None = None
+    """Each speed-up that could apply to the model, and whether it was used throughout."""
+    tolerance: float | None = None
+    """How far logits could be off and still pass the self-check, as a share of their spread."""
 
 
 class Manifest(BaseModel):
@@ -71,6 +75,13 @@ class Manifest(BaseModel):
     """The tables, figures and report that the last analysis wrote."""
     finished: bool = True
     """False while the outputs are being replaced, when some may be old and some new."""
+    first_quick_design: bool = False
+    """A quick run that the first release began. It also measured tasks that a model can't do."""
+
+    @property
+    def skips_unable_tasks(self) -> bool:
+        """Whether a task that fails its pilot is measured no further."""
+        return self.settings.quick and not self.first_quick_design
 
 
 @dataclass(frozen=True)

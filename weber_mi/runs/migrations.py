@@ -1,11 +1,13 @@
 """What earlier releases fixed: the names of their caches and owners, and the order of rows."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from weber_mi.runs.folder import Stored
+from weber_mi.runs import cache
+from weber_mi.runs.folder import Run, Stored
 from weber_mi.runs.measurement import Measurement
 from weber_mi.stimuli.comparisons import Comparisons, later_columns
 from weber_mi.stimuli.probes import Probes
@@ -17,8 +19,15 @@ RELEASED_ROWS = (
     ("webers_law", "crosses_units", "crosses_formats"),
 )
 """Programs may count on the places of these rows in verdicts.csv. Each block goes by domain."""
-_ADOPTED = ("activations", "distances", "scores", "trials", "steering")
+_ADOPTED = ("activations", "distances", "scores", "trials", "steering", "shifts")
 """The digests of that release's other measurements left out some of what they depend on."""
+
+
+def has_first_quick_design(run: Run) -> bool:
+    """Whether a folder holds a quick run that release 0.1 began, which recorded no owners."""
+    manifest = run.manifest
+    begun = bool(manifest.measurements) or "owners" not in manifest.model_fields_set
+    return manifest.first_quick_design or (run.settings.quick and begun and not manifest.owners)
 
 
 def former_description(measurement: Measurement) -> list[str] | None:
@@ -32,6 +41,15 @@ def former_description(measurement: Measurement) -> list[str] | None:
     ]
 
 
+def still_fits(measurement: Measurement, file: Path) -> bool:
+    """Whether a file by release 0.1 can serve. Its digest of shifts left out their layer."""
+    if not cache.is_whole(file):
+        return False
+    if measurement.key.kind != "shifts":
+        return True
+    return set(cache.load("shifts", file).table["layer"]) == {measurement.arguments["layer"]}
+
+
 def _former_inputs(measurement: Measurement) -> Iterator[Any]:
     for name, value in measurement.arguments.items():
         if isinstance(value, Probes):
@@ -42,5 +60,5 @@ def _former_inputs(measurement: Measurement) -> Iterator[Any]:
                 yield value.towards
         elif isinstance(value, Stored):
             yield value.file.name
-        elif name not in ("method", "layer"):  # Those two are in the key.
+        elif name not in ("method", "layer"):  # The key has those, or `still_fits` checks.
             yield value

@@ -8,17 +8,20 @@ from weber_mi.core import notes
 from weber_mi.core.errors import InputError, NotApplicable, WeberError, unknown
 from weber_mi.core.journal import keeping
 from weber_mi.core.progress import Step
-from weber_mi.hooks.errors import NotFinite, UnsupportedDtype
+from weber_mi.hooks.errors import NotFinite, UnsupportedDtype, too_noisy
 from weber_mi.hooks.loading.sources import resolve
 from weber_mi.runs import cache
 from weber_mi.runs.experiment import Experiment, complete, needs_first, visible_run
 from weber_mi.runs.folder import KEPT_IN_CACHE, Manifest, Run, earlier_run, locked, versions
 from weber_mi.runs.hashing import METHOD_VERSION, described, digest
 from weber_mi.runs.journal import journal
+from weber_mi.runs.keys import parse_key
 from weber_mi.runs.measurement import Measurement
-from weber_mi.runs.migrations import former_description
+from weber_mi.runs.migrations import former_description, has_first_quick_design, still_fits
 from weber_mi.runs.settings import Settings
-from weber_mi.runs.subject import Subject
+from weber_mi.runs.subject import Subject, slower
+
+_MOST_NAMED = 8
 
 
 def measure(
@@ -59,8 +62,10 @@ def _measure_in(
     record = subject.record(label, earlier.manifest.model if earlier else None)
     run = Run(out, Manifest(settings=settings, model=record, versions=versions()))
     run.manifest.notes += subject.notes
+    subject.add_checks(record)
     if earlier:
         run.manifest.outputs = earlier.manifest.outputs
+        run.manifest.first_quick_design = settings.quick and has_first_quick_design(earlier)
     else:
         run.save_manifest()
     wanted = needs_first(each for each in experiments if _is_chosen(each, settings.stages))
@@ -69,25 +74,34 @@ def _measure_in(
         whole = cache.is_whole(file)
         if not whole and experiment in wanted:
             _take(run, subject, measurement, file)
+            subject.add_checks(record)
             whole = cache.is_whole(file)
         if whole:
             run.manifest.measurements[str(measurement.key)] = file.name
             run.manifest.owners[str(measurement.key)] = experiment.name
+    run.manifest.notes += [*too_noisy(record.tolerance or 0, record.dtype), *slower(record)]
     if earlier and not subject.was_loaded:
         # Nothing was measured now, so the record of how it was measured still holds.
         record.device = earlier.manifest.model.device
         run.manifest.versions = earlier.manifest.versions
     if earlier and earlier.manifest.outputs:
-        _tell_of_dropped_domains(earlier, run)
+        _tell_of_dropped(earlier, run)
     return run
 
 
-def _tell_of_dropped_domains(earlier: Run, run: Run) -> None:
-    if dropped := [name for name in earlier.domains if name not in run.domains]:
-        notes.tell(
-            f"{run.path} held results on {', '.join(dropped)}, which its new tables lack.",
-            KEPT_IN_CACHE,
-        )
+def _tell_of_dropped(earlier: Run, run: Run) -> None:
+    """Name the domains that the folder no longer lists, and the other domains' measurements."""
+    dropped = [name for name in earlier.domains if name not in run.domains]
+    keys = [parse_key(name) for name in earlier.manifest.measurements if name not in run]
+    dropped += dict.fromkeys(
+        " ".join((key.kind, key.domain, *key.details[:1]))
+        for key in keys
+        if key.domain not in dropped
+    )
+    if dropped:
+        more = f" and {len(dropped) - _MOST_NAMED} more" if len(dropped) > _MOST_NAMED else ""
+        named = ", ".join(dropped[:_MOST_NAMED]) + more
+        notes.tell(f"{run.path} held results on {named}, which its new tables lack.", KEPT_IN_CACHE)
 
 
 def with_stages(settings: Settings, experiments: Sequence[Experiment]) -> Settings:
@@ -141,8 +155,9 @@ def _cache_file(run: Run, subject: Subject, measurement: Measurement) -> Path:
         return run.path / "cache" / cache.file_name(name, digest([*common, *description]))
 
     file = named_after(list(described((measurement.function, measurement.arguments))))
-    former = None if file.exists() else former_description(measurement)
-    if former is not None and cache.is_whole(named_after(former)):
+    any_earlier = not file.exists() and any(file.parent.glob(cache.file_name(name, "*")))
+    former = former_description(measurement) if any_earlier else None
+    if former is not None and still_fits(measurement, named_after(former)):
         return named_after(former)
     return file
 

@@ -36,6 +36,20 @@ def _without_bars() -> Iterator[None]:
         set_tqdm_hook(earlier)
 
 
+def slower(record: ModelRecord) -> list[str]:
+    """The note, if one is due, for a model that could not take every speed-up."""
+    if not (lost := _lost(record)):
+        return []
+    return [
+        f"{record.label} in {record.dtype} is measured without the speed-ups {', '.join(lost)}, "
+        "which could not be shown to leave its logits unchanged. That costs only time."
+    ]
+
+
+def _lost(record: ModelRecord) -> list[str]:
+    return [name for name, used in (record.speedups or {}).items() if not used]
+
+
 class Subject:
     """Loads the model when it is first needed, and never holds two versions of it."""
 
@@ -74,7 +88,18 @@ class Subject:
         known = earlier.model_dump() if earlier and earlier.architecture else self._describe()
         source = {"id": self.source.id, "revision": self.source.revision, "label": label}
         now = {"kind": self.kind, "dtype": self.dtype, "device": self.device}
+        if earlier and earlier.dtype != self.dtype:
+            known |= {"speedups": None, "tolerance": None}
         return ModelRecord.model_validate(known | source | now)
+
+    def add_checks(self, record: ModelRecord) -> None:
+        """Record what the model's self-checks have found so far, if its own weights are loaded."""
+        if (lm := self._held.get(self._weights(None, None))) and not lm.executor.overflow:
+            lost_before = set(_lost(record))
+            record.speedups = lm.executor.speedups.used
+            record.tolerance = round(lm.executor.reference.tolerance(lm.executor.dtype), 4)
+            if set(_lost(record)) - lost_before:
+                notes.tell("", *slower(record))
 
     def identity(self, measurement: Measurement) -> tuple[Any, ...]:
         """All that tells a measurement's weights from others."""

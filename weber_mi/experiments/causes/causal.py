@@ -46,7 +46,7 @@ def measure(run: Run) -> Iterator[Measurement]:
     seed = run.settings.seed
     specs = run.settings.specs
     names = [name for name in specs if specs[name].tasks and Key("activations", name) in run]
-    if run.settings.quick:
+    if run.manifest.skips_unable_tasks:
         # Of the tasks that the model can't do, one is shifted only if it can do none at all.
         names = [n for n in names if not pilot.is_unable(run, n, specs[n].task(None)[0])] or names[
             :1
