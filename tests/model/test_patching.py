@@ -172,7 +172,7 @@ def test_the_model_is_left_as_it_was_after_an_error(lm, monkeypatch):
         before = state()
         lm.patch_heads(TASK, screen=1)
         assert state() == before and before[1] >= 1
-        monkeypatch.setattr(torch.Tensor, "backward", lambda *args, **kwargs: 1 / 0)
+        monkeypatch.setattr(torch.autograd, "grad", lambda *args, **kwargs: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             lm.patch_heads(TASK, screen=1)
         assert state() == before
