@@ -65,7 +65,8 @@ def test_every_class_that_a_public_function_returns_is_exported():
 def test_only_the_names_that_run_a_model_import_torch():
     code = (
         "import sys, weber_mi as wm\n"
-        "for name in set(wm.__all__) - {'load', 'wrap', 'LanguageModel', 'Inspection'}:\n"
+        "for name in set(wm.__all__) - {'load', 'wrap', 'LanguageModel', 'Inspection',\n"
+        "        'Attention'}:\n"
         "    getattr(wm, name)\n"
         "assert 'torch' not in sys.modules"
     )

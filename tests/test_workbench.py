@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+from textwrap import dedent
 
 import nbformat
 import numpy as np
@@ -55,19 +56,21 @@ def test_own_account(script, full_run):
     assert "roundness" in set(script("analyses/own_account.py", full_run)["table"].account)
 
 
-def test_the_notebook_finds_the_digit_and_the_head(real_model):
-    real_model("HuggingFaceTB/SmolLM2-135M")
+def test_the_notebook_goes_from_the_task_to_its_heads(real_model):
+    real_model("openai-community/gpt2")
     notebook = nbformat.read(ROOT / "analyses/inspect.ipynb", 4)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    checks = """
+        shares = seen.table.set_index(["head", "word", "role"]).attention
+        assert shares["head9.1", "rose", "a"] > 0.7 and shares["head9.1", "fell", "a"] < 0.2
+        assert inputs.table.effect[0] > 10 * inputs.table.effect[1:].abs().max()
+        intact, ablated, *random = lost.table.auc
+        assert ablated < min(intact, *random) - 0.1
+    """
+    notebook.cells.append(nbformat.v4.new_code_cell(dedent(checks)))
     NotebookClient(notebook, timeout=600).execute()
-    shown = [cell.outputs[-1].data for cell in notebook.cells if cell.cell_type == "code"]
-    assert all({"text/html", "image/png"} & set(each) for each in shown)
-
-    def changes(cell):
-        return [float(line.split()[4]) for line in shown[cell]["text/plain"].splitlines()[1:]]
-
-    (first_digit, last_digit), (at_b, at_the_end) = changes(1), changes(3)
-    assert first_digit > 3 * abs(last_digit) and at_b > 10 * abs(at_the_end)
-    assert "head6.1" in shown[3]["text/plain"]
+    assert all({"text/html", "image/png"} & set(cell.outputs[-1].data) for cell in cells)
+    assert not any("Warning" in output.get("text", "") for cell in cells for output in cell.outputs)
 
 
 def test_selftest_passes(gpt2, command):

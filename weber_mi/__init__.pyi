@@ -11,6 +11,7 @@ from .core.estimate import Estimate as Estimate
 from .core.notes import WeberWarning as WeberWarning
 from .core.questions import Answer as Answer
 from .core.questions import Question as Question
+from .core.tabular import Ablations as Ablations
 from .core.tabular import Interchanges as Interchanges
 from .core.tabular import Patching as Patching
 from .core.tabular import Shifts as Shifts
@@ -46,6 +47,7 @@ from .experiments.shared.directions import fit_subspace as fit_subspace
 from .hooks.loading.load import load as load
 from .hooks.loading.load import wrap as wrap
 from .hooks.model import LanguageModel as LanguageModel
+from .hooks.text.attending import Attention as Attention
 from .hooks.text.inspection import Inspection as Inspection
 from .imports.states import read_activations as read_activations
 from .imports.states import read_rdms as read_rdms

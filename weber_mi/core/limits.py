@@ -10,9 +10,9 @@ PERMUTATIONS = RESAMPLES = 10_000
 """The default numbers of them, which are the paper's."""
 
 
-def require_resamples(name: str, count: int, fewest: int = 1) -> None:
+def require_resamples(name: str, count: int) -> None:
     """Refuse a number of permutations or resamples that is past the limit, or is no count."""
-    if not isinstance(count, Integral) or not fewest <= count <= MOST_RESAMPLES:
+    if not isinstance(count, Integral) or not 1 <= count <= MOST_RESAMPLES:
         raise InputError(
-            f"The {name} must be between {fewest} and {MOST_RESAMPLES:,}, and a whole number."
+            f"The {name} must be between 1 and {MOST_RESAMPLES:,}, and a whole number."
         )

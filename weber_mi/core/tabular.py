@@ -1,6 +1,7 @@
 """Measurements and results that are, above all, one tidy table."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -141,3 +142,28 @@ class Patching(Result):
     def tables(self) -> dict[str, pd.DataFrame]:
         heads = (self.table["component"] == "head").all()
         return {"heads" if heads else "patching": self.table}
+
+
+@dataclass(frozen=True, eq=False)
+class Ablations(Result):
+    """How well a task is done without some components, from `lm.ablate_components`.
+
+    Args:
+        table: A row for what is `ablated`, with its `component`, `layer` and `head`, the way `by`
+            and the place `at`. The first row, "none", is the intact model. `control_for` names the
+            set that a random set is matched to. On `n` prompts, it has the `accuracy`, the `auc`,
+            which a lean towards one option can't lower, and the `change` in the right answer's log
+            odds. An estimate `x` comes with `x_low` and `x_high`.
+        trials: For each name in `ablated`, its `Trials`, which go to any analysis of choices. After
+            resampling, their `donor` is the text that lent its values.
+
+    Example:
+        >>> task = wm.comparisons("numerical", "rose_fell").sample(10)
+        >>> lost = lm.ablate_components(task, "head1.0")
+        >>> without = wm.psychophysics(lost.trials["head1.0"])
+    """
+
+    trials: Mapping[str, Trials] = field(repr=False)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"ablations": self.table}

@@ -6,7 +6,7 @@ from functools import partial
 from weber_mi.core.errors import InputError
 from weber_mi.core.tables import Tables
 from weber_mi.core.tabular import Result
-from weber_mi.experiments.causes import causal, heads, used
+from weber_mi.experiments.causes import causal, component_figures, heads, used
 from weber_mi.experiments.choices import experiment as choices
 from weber_mi.experiments.judging import QUESTIONS
 from weber_mi.experiments.paper import behaviour, geometry, precision, steering
@@ -22,6 +22,8 @@ _FIGURES: dict[str, Callable[[Tables], Figure]] = {
     "shifts": causal.shifts_figure,
     "heads": heads.patching_figure,
     "patching": heads.patching_figure,
+    "ablations": component_figures.ablations_figure,
+    "attention": component_figures.attention_figure,
     "psychophysics": choices.curves_figure,
     "tuned_units": tuning_figure,
     "geometry": geometry.figure,

@@ -1,6 +1,5 @@
 """`LanguageModel`: everything that can be asked of a loaded model."""
 
-import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, overload
@@ -14,28 +13,31 @@ from weber_mi.core.arguments import explaining
 from weber_mi.core.codes import CONTROLS, DOSES, Code, Direction
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.core.notes import WeberWarning
-from weber_mi.core.tabular import Interchanges, Patching, Shifts, Steering, Trials
+from weber_mi.core.tabular import Ablations, Interchanges, Patching, Shifts, Steering, Trials
 from weber_mi.core.task_states import TaskStates
-from weber_mi.files.numbers import NUMERAL
 from weber_mi.hooks.edits import steering
-from weber_mi.hooks.edits.circuits import PatchingTask, Targets
+from weber_mi.hooks.edits.ablation import ablate_components
+from weber_mi.hooks.edits.circuits import PatchingTask, warn_of_weak_heads
 from weber_mi.hooks.edits.editing import Located
 from weber_mi.hooks.edits.interchange import interchange
+from weber_mi.hooks.edits.pairing import Corrupt
+from weber_mi.hooks.edits.targets import Targets
 from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.kinds import require_answers, require_decoder
 from weber_mi.hooks.loading.sources import same_weights
 from weber_mi.hooks.text import generating, scoring
 from weber_mi.hooks.text.asking import Asker
+from weber_mi.hooks.text.attending import Attention, attention
 from weber_mi.hooks.text.capturing import capture_probes, capture_task
 from weber_mi.hooks.text.comparison_map import comparison_map
 from weber_mi.hooks.text.encoding import Encoded, Encoder
 from weber_mi.hooks.text.frequency import frequency
-from weber_mi.hooks.text.inspection import Inspection, inspect
+from weber_mi.hooks.text.inspection import Inspection, inspect, magnitude_in
 from weber_mi.hooks.text.places import Place
 from weber_mi.hooks.text.scoring import Query
-from weber_mi.stats.patching import weak_heads_warning
 from weber_mi.stimuli.comparisons import Comparisons
+from weber_mi.stimuli.contrasts import contrasts, spellings
 from weber_mi.stimuli.conversation import Conversation, Turns
 from weber_mi.stimuli.domain import PAPER_SEED, Domain
 from weber_mi.stimuli.edits import Dose, require_proportional
@@ -60,6 +62,7 @@ class LanguageModel:
     - "answer": the token at which the answer is predicted. That is the prompt's last or, in a
       likelihood task, the one before operand B;
     - "last", "all": every token from the answer position on, or from operand A on;
+    - "word", "whole": a likelihood task's `{word}`; every token of the text;
     - an index: 0 is the BOS, and -1 the text's last token.
 
     Example:
@@ -186,11 +189,10 @@ class LanguageModel:
         require_answers(self.kind)
         if isinstance(options, str):
             raise InputError(f"`options` must be a list, such as [{options!r}].")
-        spellings = [_spellings(option) for option in options]
         texts = [prompts] if isinstance(prompts, str) else list(prompts)
         cut = [self._cut_space(text, chat) for text in texts]
         encoded = self._encode([text for text, _ in cut], chat, system, turns)
-        spelt = [[_after(space, option) for option in spellings] for _, space in cut]
+        spelt = [[_after(space, spellings(option)) for option in options] for _, space in cut]
         questions = Query.encode_all(self.encoder, encoded, spelt)
         if any(question.options.nested for question in questions):
             warnings.warn(
@@ -482,7 +484,7 @@ class LanguageModel:
 
     def patch(
         self,
-        task: Comparisons,
+        task: Comparisons | str | Sequence[str],
         targets: Targets,
         *,
         at: Place = "last",
@@ -493,13 +495,17 @@ class LanguageModel:
         screen: int | None = None,
         chat: bool | None = None,
         seed: int = PAPER_SEED,
+        corrupt: Corrupt = "a",
+        options: Sequence[str] | None = None,
     ) -> Patching:
         """Patch activations from clean prompts into corrupt ones, to find what carries the answer.
 
-        A corrupt prompt has another operand A, of as many tokens, that changes the right answer.
+        A corrupt prompt has as many tokens as its clean one, and both are scored on the clean one's
+        right answer. `at="all"` begins where they first differ, if that is before operand A.
 
         Args:
-            task: From `wm.comparisons`.
+            task: From `wm.comparisons`. Or clean texts of your own, with `corrupt` and `options`.
+                Their operand A is the part in which they differ from the corrupt ones.
             targets: Components: "head9.1", "query9.1", "key9.1", "value9.1", "pattern9.1", "mlp8",
                 "resid3", or many with `*`. Each is patched alone. A list within the list is patched
                 together.
@@ -512,6 +518,10 @@ class LanguageModel:
                 strongest are patched exactly.
             chat: As in `choose`.
             seed: Decides the random sets.
+            corrupt: "a" gives each prompt another operand A that changes the right answer, and
+                "word" swaps a likelihood task's two words. Or give a text for each prompt, or a
+                function from a prompt to its corrupt text.
+            options: For texts of your own, the right and the wrong answer, spelt as for `score`.
 
         Returns:
             `Patching`. Its `table` has a row for each patch, with `effect`, the share of the
@@ -521,7 +531,7 @@ class LanguageModel:
             >>> task = wm.comparisons("numerical", "rose_fell").sample(4)
             >>> table = lm.patch(task, ["resid0", "mlp1"], at="a").table
         """
-        patcher = PatchingTask(self.executor, Asker(self.encoder, task, chat), restore, metric)
+        patcher = self._patcher(task, corrupt, options, restore, metric, chat)
         if screen is None:
             return patcher.patch(targets, at, to, random_sets, seed)
         if to or random_sets or screen < 0:
@@ -529,12 +539,12 @@ class LanguageModel:
         return patcher.screen(targets, at, screen)
 
     def patch_heads(
-        self, task: Comparisons, *, targets: Targets = "head*", **options: Any
+        self, task: Comparisons | str | Sequence[str], *, targets: Targets = "head*", **options: Any
     ) -> Patching:
         """Patch the output of each attention head alone, by default at the last token.
 
         Args:
-            task: From `wm.comparisons`.
+            task: From `wm.comparisons`, or texts as for `patch`.
             targets: By default, every head.
             **options: Those of `patch`, such as `at="all"` or `screen=10`.
 
@@ -544,36 +554,102 @@ class LanguageModel:
         Example:
             >>> heads = lm.patch_heads(wm.comparisons("years").sample(2), at="all").table
         """
-        found = self.patch(task, targets, **options)
+        heads = self.patch(task, targets, **options)
         if targets == "head*" and not options.get("to"):
-            for warning in weak_heads_warning(found.table):
-                warnings.warn(warning, WeberWarning, stacklevel=3)
-        return found
+            exact = options | {"screen": None}
+            warn_of_weak_heads(heads.table, lambda best: self.patch(task, [best], **exact))
+        return heads
+
+    def ablate_components(
+        self,
+        task: Comparisons,
+        targets: Targets,
+        *,
+        by: Literal["zero", "mean", "resample"] = "mean",
+        at: Place = "whole",
+        random_sets: int = 0,
+        chat: bool | None = None,
+        seed: int = PAPER_SEED,
+    ) -> Ablations:
+        """Ask a task without some heads or MLPs, to find what is lost.
+
+        Args:
+            task: From `wm.comparisons`.
+            targets: As in `patch`, but no pattern. Each is ablated alone. A list within the list
+                is ablated together.
+            by: What a component gives instead: "zero", its "mean" at that token over all of the
+                task's sentences, or, to "resample", its value there in a random other pair's.
+            at: The tokens, as `help(wm.LanguageModel)` lists them. By default, every one.
+            random_sets: How many random sets of the same size each set is compared with.
+            chat: As in `choose`.
+            seed: Decides the random sets, and the prompts that are resampled.
+
+        Returns:
+            `Ablations`. Its `table` has each one's accuracy and AUC beside the intact model's, and
+            its `trials` go to `wm.psychophysics` or `wm.behaviour`.
+
+        Example:
+            >>> task = wm.comparisons("numerical", "rose_fell").sample(4)
+            >>> lost = lm.ablate_components(task, ["mlp1", ["head1.0", "head2.1"]], random_sets=2)
+        """
+        asker = Asker(self.encoder, task, chat)
+        return ablate_components(
+            self.executor, asker, self.name, targets, by, at, random_sets, seed
+        )
+
+    def attention(
+        self,
+        task: Comparisons,
+        heads: str | Sequence[str] = "head*",
+        *,
+        at: Place = "answer",
+        chat: bool | None = None,
+    ) -> Attention:
+        """Find where heads look in a task's prompts: at operand A, at B, at the word or elsewhere.
+
+        Args:
+            task: From `wm.comparisons`. Both sentences of a likelihood task are read.
+            heads: Names such as "head9.1", which may hold a `*`.
+            at: The token that looks, as `help(wm.LanguageModel)` lists them. Several give a mean.
+            chat: As in `choose`.
+
+        Returns:
+            `Attention`, with a row of `table` for each head, word and role, and one of `tokens` for
+            each token. `wm.plot` draws the first, and a notebook the second.
+
+        Example:
+            >>> seen = lm.attention(wm.comparisons("numerical", "rose_fell").sample(4), "head1.0")
+        """
+        return attention(self.executor, Asker(self.encoder, task, chat), heads, at)
 
     def sweep(
         self,
-        task: Comparisons,
+        task: Comparisons | str | Sequence[str],
         *,
         restore: bool = True,
         metric: str = "logit",
         chat: bool | None = None,
+        corrupt: Corrupt = "a",
+        options: Sequence[str] | None = None,
     ) -> Patching:
         """Patch the stream at each layer and each token from operand A on: where is the number?
 
         Args:
-            task: From `wm.comparisons`. Only the prompts of its commonest length are used.
+            task: As in `patch`. Only the prompts of its commonest length are used.
             restore: False gives clean prompts the corrupt activations instead.
             metric: "logit" or "probability".
             chat: As in `choose`.
+            corrupt: As in `patch`.
+            options: As in `patch`.
 
         Returns:
             `Patching`, with a row of `table` for each layer and `token`. `at` counts the tokens
-            from operand A's first.
+            from operand A's first, or from an earlier one that is corrupt.
 
         Example:
             >>> table = lm.sweep(wm.comparisons("years").sample(2)).table
         """
-        return PatchingTask(self.executor, Asker(self.encoder, task, chat), restore, metric).sweep()
+        return self._patcher(task, corrupt, options, restore, metric, chat).sweep()
 
     def generate(
         self,
@@ -663,14 +739,7 @@ class LanguageModel:
             raise InputError(
                 f"Those activations are of {probed.model}. Capture them in {self.name}."
             )
-        names = set(probed.items["unit"]) - {""}
-        suffix = "|".join(rf" {re.escape(name)}s?\b" for name in sorted(names))
-        found = re.search(
-            rf"(?<!\w){re.escape(read)}(?!\w)" if read else f"{NUMERAL}(?:{suffix})?", text
-        )
-        if read and not found:
-            raise InputError(f"{read!r} is not in the text. Give `read` a part of it.")
-        span = found.span() if found else None
+        span = magnitude_in(text, read, probed)
         return inspect(self.executor, self.encoder, text, probed, span, blocks, chat)
 
     def _cut_space(self, prompt: str, chat: bool) -> tuple[str, str]:
@@ -685,6 +754,23 @@ class LanguageModel:
         told = Conversation.of(system, turns)
         every = [told.turns] * len(texts)
         return self.encoder.encode_all(texts, chat=chat, system=told.system, turns=every)
+
+    def _patcher(
+        self,
+        task: Comparisons | str | Sequence[str],
+        corrupt: Corrupt,
+        options: Sequence[str] | None,
+        restore: bool,
+        metric: str,
+        chat: bool | None,
+    ) -> PatchingTask:
+        if not isinstance(task, Comparisons):
+            task = contrasts(task, corrupt, options)
+            corrupt = task.table["text_b"]
+        elif options is not None:
+            raise InputError("A task has its own options. Leave `options` out.")
+        asker = Asker(self.encoder, task, chat)
+        return PatchingTask(self.executor, asker, restore, metric, corrupt)
 
     def _located(self, task: Comparisons, at: Place, chat: bool | None) -> Located:
         return Located(self.executor, Asker(self.encoder, task, chat).ask_all(), at)
@@ -702,7 +788,7 @@ class LanguageModel:
             raise InputError(
                 f"This takes no {type(code).__name__}. Pass the result of fit_direction or, to "
                 "`shift` and `ablate`, of fit_subspace or fit_curve. For a vector of your own, "
-                "use wm.Direction.from_vector."
+                "use wm.Direction.from_vector. For heads and MLPs, use `ablate_components`."
             )
         if code.site != "resid":
             raise InputError(
@@ -717,12 +803,6 @@ class LanguageModel:
             )
 
 
-def _after(space: str, spellings: Sequence[str]) -> Sequence[str]:
+def _after(space: str, texts: Sequence[str]) -> Sequence[str]:
     """An option's spellings, each beginning with the space that was cut off the prompt."""
-    return [space + text.removeprefix(space) if text else text for text in spellings]
-
-
-def _spellings(option: str | Sequence[str]) -> Sequence[str]:
-    if not isinstance(option, str):
-        return option
-    return (option,) if option[:1].isspace() else (option, f" {option}")
+    return [space + text.removeprefix(space) if text else text for text in texts]

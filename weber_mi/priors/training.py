@@ -22,8 +22,8 @@ from transformers import (
     TrainingArguments,
 )
 
-from weber_mi.hooks.text.asking import ANSWER_CUE
 from weber_mi.priors.stimuli import BATCH, NUMBERS, Examples, Tokenisation
+from weber_mi.stimuli.conversation import ANSWER_CUE
 
 HELD_OUT = 2048
 _BOS = "<s>"

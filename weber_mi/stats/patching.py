@@ -1,14 +1,14 @@
-"""How much of the gap between clean and corrupt prompts a patch accounts for."""
+"""How much of the gap between clean and corrupt prompts a patch restores, or an ablation costs."""
 
 import numpy as np
 import pandas as pd
 
 from weber_mi.core.errors import unknown
 from weber_mi.stats import intervals
+from weber_mi.stats.choices import auc
 
 # From log odds to each metric, and the smallest gap in it that is worth dividing by.
 METRICS = {"logit": (lambda x: x, 0.1), "probability": (lambda x: np.tanh(x / 2), 0.02)}
-_LITTLE = 0.3
 _PATCH = ["domain", "task", "patch", "component", "layer", "head", "at"]
 _OPTIONAL = ["to", "token", "control_for"]
 
@@ -18,7 +18,7 @@ def shares(prompts: pd.DataFrame) -> pd.DataFrame:
 
     `change` is the part of the `gap` that the patch restores (or, without `restore`, removes), and
     `effect` is their ratio. It is left empty if the gap is small, or less than twice its own margin
-    of error, where the ratio's interval would not hold.
+    of error, where the ratio's interval would not hold. A lone prompt is no sample, and has none.
     """
     metric = prompts["metric"].iloc[0]
     convert, smallest = checked_metric(metric)
@@ -31,7 +31,7 @@ def shares(prompts: pd.DataFrame) -> pd.DataFrame:
         clusters = pd.factorize(part["cluster"])[0]
         gaps, changes = part["gap"].to_numpy(), part["change"].to_numpy()
         gap = intervals.mean(gaps, clusters)
-        usable = gap.value >= smallest and gap.low > gap.value / 2
+        usable = gap.value >= smallest and (len(part) == 1 or gap.low > gap.value / 2)
         effect = intervals.ratio(changes, gaps, clusters).columns("effect")
         rows.append(
             dict(zip(keys, names, strict=True))
@@ -53,15 +53,17 @@ def gap_warning(table: pd.DataFrame) -> list[str]:
     ]
 
 
-def weak_heads_warning(table: pd.DataFrame) -> list[str]:
-    """For a map of every head at one place, which misses those that act at other tokens."""
-    strongest, at = table["effect"].max(), table["at"].iloc[0]
-    if at == "all" or not strongest < _LITTLE:
-        return []
-    return [
-        f"At the place {at!r}, no head accounts for over {max(strongest, 0):.0%} of the gap. A "
-        'head that compares the operands where they stand shows nothing there: try at="all".'
-    ]
+def skill(trials: pd.DataFrame, intact: pd.DataFrame) -> dict[str, float]:
+    """Accuracy and AUC, and the change from the intact model in the right answer's log odds."""
+    logit, before = ((table["logp_a"] - table["logp_b"]).to_numpy() for table in (trials, intact))
+    key_is_a = (trials["key"] == "A").to_numpy()
+    clusters = intervals.clusters_of_pairs(trials["text_a"], trials["text_b"])
+    return (
+        {"n": len(trials)}
+        | intervals.proportion(1.0 * ((logit > 0) == key_is_a), clusters).columns("accuracy")
+        | auc(logit, key_is_a, clusters).columns("auc")
+        | intervals.mean(np.where(key_is_a, 1, -1) * (logit - before), clusters).columns("change")
+    )
 
 
 def checked_metric(name: str) -> tuple:

@@ -113,7 +113,7 @@ def patching_figure(tables: Tables) -> style.Figure:
         tokens = table.drop_duplicates("at").sort_values("at")["token"].str.replace("\n", "\\n")
         figure, axes = style.grid(f"{title}, by layer and token", 1, 1)
         figure.set_size_inches(max(5.6, 2 + 0.3 * len(tokens)), 4.4)
-        heat_map(axes[0, 0], table, "at", column).set_xlabel("token, from operand A on")
+        heat_map(axes[0, 0], table, "at", column).set_xlabel("token")
         axes[0, 0].set_xticks(range(len(tokens)), tokens, rotation=90)
         return figure
     keys = ["component", "at"]

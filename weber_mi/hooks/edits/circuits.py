@@ -2,8 +2,9 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
-from itertools import groupby, islice
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -11,20 +12,21 @@ import pandas as pd
 from weber_mi.core import progress
 from weber_mi.core.errors import InputError
 from weber_mi.core.nodes import Node, matching
+from weber_mi.core.notes import WeberWarning
 from weber_mi.core.tabular import Patching
+from weber_mi.hooks.edits.pairing import Corrupt, paired
 from weber_mi.hooks.edits.patching import Pair, Patch, Patcher, Receiver
+from weber_mi.hooks.edits.targets import Targets, described, named, random_controls
 from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.kinds import require_decoder
-from weber_mi.hooks.text.asking import Asked, Asker, log_odds, require_reach, summed
+from weber_mi.hooks.text.asking import Asker, log_odds, require_reach, summed
 from weber_mi.hooks.text.places import Place
 from weber_mi.stats import intervals
 from weber_mi.stats.patching import checked_metric, gap_warning, shares
-from weber_mi.stimuli.edits import corruptions
 
-Targets = str | Sequence[str | Sequence[str]]
 _PAIRS_AT_ONCE = 16
 """Their recordings are held in memory together."""
-_CANDIDATES = 200
+_LITTLE = 0.3
 
 
 class PatchingTask:
@@ -33,39 +35,34 @@ class PatchingTask:
     With `restore`, corrupt prompts get clean activations. Without, it is the other way round.
     """
 
-    def __init__(self, executor: Executor, asker: Asker, restore: bool, metric: str) -> None:
+    def __init__(
+        self, executor: Executor, asker: Asker, restore: bool, metric: str, corrupt: Corrupt
+    ) -> None:
         require_decoder(executor.kind, "Patching")
         checked_metric(metric)
         self.executor, self.asker, self.restore, self.metric = executor, asker, restore, metric
         # Patching all of an MLP's neurons is patching the MLP.
         self.nodes = [node for node in executor.hook_points.nodes if node.component != "neurons"]
-        found = ((clean, self._corrupt(clean)) for clean in asker.ask_all())
-        self.prompts = [(clean, corrupt) for clean, corrupt in found if corrupt]
-        if len(self.prompts) < 2:
-            raise InputError(
-                "Patching needs two prompts whose operand A can be replaced by another of as many "
-                f"tokens, and this task has {len(self.prompts)}. Use more prompts."
-            )
+        self.prompts = paired(asker, corrupt)
 
     def patch(
         self, targets: Targets, at: Place, to: str | None, random_sets: int, seed: int
     ) -> Patching:
         receiver, rng = self._receiver(to), np.random.default_rng(seed)
-        patches = self._patches(targets, at, receiver)
-        sets = [patch for patch in patches if len(patch.nodes) > 1]
-        owners = [patch for patch in sets for _ in range(random_sets)]
-        if random_sets and not owners:
-            raise InputError('Random sets are matched to a set, such as [["head9.1", "head8.11"]].')
-        drawn = dict.fromkeys((patch, self._random_like(patch, receiver, rng)) for patch in owners)
-        owners, controls = [patch for patch, _ in drawn], [control for _, control in drawn]
-        table = self._run([*patches, *controls], receiver).assign(to=to or "all")
-        if controls:
-            names = [""] * len(patches) + [str(patch) for patch in owners]
-            table["control_for"] = names * len(self.prompts)
+        require_reach([clean for clean, _ in self.prompts], at)
+        lookup = partial(self._senders, to=receiver)
+        chosen = named(targets, lookup)
+        chosen += random_controls(chosen, lookup, random_sets, rng)
+        patches = [Patch(target.nodes, at) for target in chosen]
+        table = self._run(patches, receiver).assign(to=to or "all")
+        if random_sets:
+            table["control_for"] = [target.control_for for target in chosen] * len(self.prompts)
         return _result(table)
 
     def screen(self, targets: Targets, at: Place, count: int) -> Patching:
-        patches = self._patches(targets, at, None)
+        require_reach([clean for clean, _ in self.prompts], at)
+        lookup = partial(self._senders, to=None)
+        patches = [Patch(target.nodes, at) for target in named(targets, lookup)]
         table = self._run(patches, exact=False)
         strongest = np.argsort(-shares(table)["change"].abs().to_numpy())[:count]
         parts = [self._run([patches[i] for i in strongest])] if count else []
@@ -75,21 +72,8 @@ class PatchingTask:
         tokens = self._keep_commonest_layout()
         stream = matching("resid*", self.nodes)
         offsets = range(len(tokens))
-        table = self._run([Patch((n,), at, from_operand=True) for n in stream for at in offsets])
+        table = self._run([Patch((n,), at, from_start=True) for n in stream for at in offsets])
         return _result(table.assign(token=np.array(tokens)[table["at"]]))
-
-    def _patches(self, targets: Targets, at: Place, to: Receiver) -> list[Patch]:
-        """A name stands for each node that it matches, and a list for all its nodes together."""
-        require_reach([clean for clean, _ in self.prompts], at)
-        patches = []
-        for target in [targets] if isinstance(targets, str) else targets:
-            names = [target] if isinstance(target, str) else target
-            nodes = tuple(dict.fromkeys(n for name in names for n in self._senders(name, to)))
-            sets = [(node,) for node in nodes] if isinstance(target, str) else [nodes]
-            patches += [Patch(each, at) for each in sets if each]
-        if not patches:
-            raise InputError('There is nothing to patch. Name a component, such as "head*".')
-        return list(dict.fromkeys(patches))
 
     def _receiver(self, name: str | None) -> Receiver:
         if name is None or name == "logits":
@@ -99,21 +83,14 @@ class PatchingTask:
             raise InputError(f"A path ends at one component, but {name!r} names several.")
         return first
 
-    def _random_like(self, patch: Patch, to: Receiver, rng: np.random.Generator) -> Patch:
-        """As many nodes of each kind, from outside the set."""
-        drawn: list[Node] = []
-        for component, count in Counter(node.component for node in patch.nodes).items():
-            others = [n for n in self._senders(f"{component}*", to) if n not in patch.nodes]
-            if len(others) < count:
-                raise InputError(f"Too few {component}s are left for a random set of {count}.")
-            drawn += [others[i] for i in rng.choice(len(others), count, replace=False)]
-        return Patch(tuple(sorted(drawn)), patch.at)
-
     def _keep_commonest_layout(self) -> list[str]:
-        """Keep prompts whose positions correspond, and name their tokens from the operand on."""
+        """Keep prompts whose positions correspond, and name the tokens that are swept."""
         layouts = [
-            tuple((len(s.operand_a), s.reach - s.operand_a.start) for s in clean.sentences)
-            for clean, _ in self.prompts
+            tuple(
+                (p.base.operand_a.start - p.start, len(p.base.operand_a), p.base.reach - p.start)
+                for p in map(Pair, clean.sentences, corrupt.sentences)
+            )
+            for clean, corrupt in self.prompts
         ]
         commonest = Counter(layouts).most_common(1)[0][0]
         if len(set(commonest)) > 1:
@@ -124,8 +101,8 @@ class PatchingTask:
         self.prompts = [
             p for p, each in zip(self.prompts, layouts, strict=True) if each == commonest
         ]
-        texts = [s for clean, _ in self.prompts for s in clean.sentences]
-        columns = zip(*(s.tokens[s.operand_a.start : s.reach] for s in texts), strict=True)
+        pairs = [p for both in self.prompts for p in map(Pair, *(x.sentences for x in both))]
+        columns = zip(*(p.base.tokens[p.start : p.base.reach] for p in pairs), strict=True)
         decode = self.asker.encoder.tokenizer.decode
         return [decode(ids[:1]) if len(set(ids)) == 1 else "(varies)" for ids in columns]
 
@@ -169,15 +146,8 @@ class PatchingTask:
             clean=side * plain[::2],
             corrupt=side * plain[1::2],
         )
-        described = pd.DataFrame(
-            {
-                "patch": str(patch),
-                **(patch.nodes[0]._asdict() if len(patch.nodes) == 1 else {"component": "set"}),
-                "at": patch.at,
-            }
-            for patch in patches
-        ).reindex(columns=["patch", "component", "layer", "head", "at"])
-        table = prompts.merge(described.astype({"layer": "Int64", "head": "Int64"}), how="cross")
+        edits = described([patch.nodes for patch in patches]).assign(at=[p.at for p in patches])
+        table = prompts.merge(edits, how="cross")
         return table.assign(method=method, patched=(side[:, None] * logits).ravel())
 
     def _senders(self, name: str, to: Receiver) -> list[Node]:
@@ -192,12 +162,24 @@ class PatchingTask:
             raise InputError(f"{name!r} does not come before {to}, so no path leads there.")
         return earlier
 
-    def _corrupt(self, clean: Asked) -> Asked | None:
-        """The first corruption that differs from the clean prompt in its operand's tokens alone."""
-        for row in islice(corruptions(self.asker.task, clean.row), _CANDIDATES):
-            if (corrupt := self.asker.ask(row)).aligns_with(clean):
-                return corrupt
-        return None
+
+def warn_of_weak_heads(heads: pd.DataFrame, together: Callable[[list[str]], Patching]) -> None:
+    """For a map of every head at one place, which misses those that act at other tokens.
+
+    Heads that are weak alone may be strong `together`, so the best five are patched as a set.
+    """
+    at = heads["at"].iloc[0]
+    if at in ("all", "whole") or not heads["effect"].max() < _LITTLE:
+        return
+    best = heads.drop_duplicates("patch").nlargest(5, "effect")["patch"]
+    if (share := together(list(best)).table["effect"].item()) < _LITTLE:
+        warnings.warn(
+            f"At the place {at!r}, the best {len(best)} heads together account for only "
+            f"{max(share, 0):.0%} of the gap. A head that compares the operands where they stand "
+            'shows nothing there: try at="all".',
+            WeberWarning,
+            stacklevel=4,
+        )
 
 
 def _result(prompts: pd.DataFrame) -> Patching:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import torch
@@ -28,30 +28,31 @@ Receiver = Node | str | None
 
 @dataclass(frozen=True)
 class Pair:
-    """Two sentences that differ only in operand A. `base` is run with activations of `source`."""
+    """Two sentences that line up token by token. `base` is run with activations of `source`."""
 
     base: Sentence
     source: Sentence
 
+    @cached_property
+    def start(self) -> int:
+        """Operand A's first token or, if that is earlier, the first in which the two differ."""
+        differs = np.not_equal(self.base.tokens, self.source.tokens)
+        return min(self.base.operand_a.start, int(differs.argmax()))
+
 
 @dataclass(frozen=True)
 class Patch:
-    """Nodes that are patched together at a place. `from_operand` counts an index from operand A."""
+    """Nodes that are patched together at a place. `from_start` counts from a pair's `start`."""
 
     nodes: tuple[Node, ...]
     at: Place
-    from_operand: bool = False
-
-    def __str__(self) -> str:
-        return "+".join(map(str, self.nodes))
+    from_start: bool = False
 
     def positions(self, pair: Pair) -> tuple[float, float]:
-        """A start and a stop. "last" and "all" run on into the tokens of an option."""
-        if self.from_operand:
-            start = pair.base.operand_a.start + int(self.at)
-            return start, start + 1
-        span = pair.base.positions(self.at)
-        return span.start, np.inf if self.at in ("last", "all") else span.stop
+        """A start and a stop."""
+        if self.from_start:
+            return pair.start + int(self.at), pair.start + int(self.at) + 1
+        return (pair.start, np.inf) if self.at == "all" else pair.base.edited_span(self.at)
 
 
 class Patcher:
@@ -104,7 +105,7 @@ class Patcher:
                 return values
             inside = cells.positions < spans[cells.edits, 1]
             mask = chosen[name][patch[cells.edits]] & inside[:, None]
-            return _where(mask, self.source.take(name, in_source(cells), values.device), values)
+            return where(mask, self.source.take(name, in_source(cells), values.device), values)
 
         def run(intervention: Intervention) -> Logits:
             found = score(self.executor, questions, (), intervention)
@@ -132,7 +133,7 @@ class Patcher:
         def second(values: Tensor, cells: Cells) -> Tensor:
             keys = zip(cells.edits, cells.prefixes, strict=True)
             mask = np.ones((1, 1), bool) if head is None else np.eye(values.shape[1])[[head]] > 0
-            return _where(mask, torch.stack([received[key] for key in keys]), values)
+            return where(mask, torch.stack([received[key] for key in keys]), values)
 
         return run(Intervention(self.to.layer, {receiver: second}, self.base))
 
@@ -177,15 +178,13 @@ class Patcher:
         return before.logit[:, None] + sum(slopes[name] @ mask.T for name, mask in chosen.items())
 
     def _chosen(self, patches: Sequence[Patch]) -> dict[str, Bool[np.ndarray, "patch head"]]:
-        chosen: dict[str, Bool[np.ndarray, "patch head"]] = {}
-        for i, patch in enumerate(patches):
-            for node in patch.nodes:
-                name = node.hook(self.n_blocks)
-                heads = 1 if node.head is None else self.source.values[name].shape[1]
-                if name not in chosen:
-                    chosen[name] = np.zeros((len(patches), heads), bool)
-                chosen[name][i, node.head or 0] = True
-        return chosen
+        sets = [patch.nodes for patch in patches]
+        hooks = {node.hook(self.n_blocks): node for nodes in sets for node in nodes}
+        heads = {
+            name: 1 if node.head is None else self.source.values[name].shape[1]
+            for name, node in hooks.items()
+        }
+        return {name: head_masks(sets, name, heads[name], self.n_blocks) for name in hooks}
 
     def _in_source(self, pair_of_edit: np.ndarray) -> Callable[[Cells], Int[np.ndarray, " cell"]]:
         """From tokens of base prompts to the same places in the recording of their sources."""
@@ -199,6 +198,17 @@ class Patcher:
         return find
 
 
-def _where(mask: Bool[np.ndarray, "cell head"], new: Tensor, old: Tensor) -> Tensor:
+def head_masks(
+    sets: Sequence[tuple[Node, ...]], name: str, heads: int, n_blocks: int
+) -> Bool[np.ndarray, "set head"]:
+    """Which heads of one hook point each set has. A hook point without heads counts as one."""
+    masks = np.zeros((len(sets), heads), bool)
+    for mask, nodes in zip(masks, sets, strict=True):
+        mask[[node.head or 0 for node in nodes if node.hook(n_blocks) == name]] = True
+    return masks
+
+
+def where(mask: Bool[np.ndarray, "cell head"], new: Tensor, old: Tensor) -> Tensor:
+    """The new values of the heads that the mask has, and the old ones of the others."""
     chosen = to_device(mask, old.device)
     return torch.where(chosen[..., None] if old.ndim == 3 else chosen, new.to(old), old)

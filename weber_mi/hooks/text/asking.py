@@ -1,25 +1,22 @@
 """A comparison task's rows as the questions that a model is asked."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
 from weber_mi.core.errors import InputError, NotApplicable
-from weber_mi.hooks.engine.executor import Executor
+from weber_mi.hooks.engine.executor import Executor, Intervention
 from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.kinds import require_answers, require_decoder
 from weber_mi.hooks.text.encoding import Encoded, Encoder, Tokens
 from weber_mi.hooks.text.places import Place, Text
 from weber_mi.hooks.text.scoring import Query, score
 from weber_mi.stimuli.comparisons import WORD, Comparisons, conversation_of, later_columns
-from weber_mi.stimuli.conversation import ANSWER_CUE
-
-__all__ = ["ANSWER_CUE"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +81,7 @@ def log_odds(executor: Executor, asked: Sequence[Asked]) -> Float[np.ndarray, " 
     return summed(asked, score(executor, questions).logit)
 
 
-@dataclass(frozen=True)
-class Answers:
+class Answers(NamedTuple):
     """Each row's two log-probabilities. The rest is NaN in a likelihood task: it has no reply."""
 
     logp: Float[np.ndarray, "row 2"]
@@ -126,12 +122,35 @@ class Asker:
         columns = map(list, zip(*texts, strict=True))
         return dict(zip(("model_input", "model_input_b"), columns, strict=False))
 
+    def tokens(self, rows: list[Any]) -> list[list[Tokens]]:
+        """The tokens of each row's sentences, for which its operands need not be located."""
+        filled = [
+            row._replace(prompt=row.prompt.replace(WORD, word) if word else row.prompt)
+            for row in rows
+            for word in self.words(row)
+        ]
+        texts = iter(self._encode(filled))
+        return [[next(texts).ids for _ in self.words(row)] for row in rows]
+
+    def words(self, row: Any) -> tuple[str, ...]:
+        """What fills the `{word}` in each of a row's sentences, if it has one."""
+        return (row.option_a[0], row.option_b[0]) if self.task.likelihood else ("",)
+
+    def with_foils(self) -> list[Asked]:
+        """The task's rows and then, if it has them, their foils."""
+        rows = list(self.task.table.itertuples())
+        foils = [row._replace(prompt=row.foil) for row in rows if "foil" in self.task.table]
+        return self.ask_all([*rows, *foils])
+
     def trials(self, executor: Executor, model: str, hooks: Sequence[Hook]) -> pd.DataFrame:
         """The table of `Trials`: every row of the task, asked and scored."""
-        task, rows = self.task.table, list(self.task.table.itertuples())
-        foils = [row._replace(prompt=row.foil) for row in rows if "foil" in task]
-        asked, n = self.ask_all([*rows, *foils]), len(rows)
-        answers = self.answers(executor, asked, hooks)
+        asked = self.with_foils()
+        questions = [sentence.question for prompt in asked for sentence in prompt.sentences]
+        return self.tabulated(model, asked, self.answers(executor, questions, hooks))
+
+    def tabulated(self, model: str, asked: Sequence[Asked], answers: Answers) -> pd.DataFrame:
+        """The table of `Trials`, from the answers to the prompts of `with_foils`."""
+        task, n = self.task.table, len(self.task)
         foil_says_a = answers.logp[n:, 0] > answers.logp[n:, 1]
         later = later_columns(task)
         table = task.drop(columns=later).assign(
@@ -142,16 +161,22 @@ class Asker:
             option_mass=answers.option_mass[:n],
             entropy=answers.entropy[:n],
             valid=answers.valid[:n],
-            chance=1.0 * (foil_says_a == (task["key"] == "A")) if foils else 0.5,
+            chance=1.0 * (foil_says_a == (task["key"] == "A")) if "foil" in task else 0.5,
         )
         return table.assign(**task[later], **self.inputs(asked[:n]))
 
-    def answers(self, executor: Executor, asked: Sequence[Asked], hooks: Sequence[Hook]) -> Answers:
-        questions = [s.question for each in asked for s in each.sentences]
-        scores = score(executor, questions, hooks, details=not self.task.likelihood)
+    def answers(
+        self,
+        executor: Executor,
+        questions: Sequence[Query],
+        hooks: Sequence[Hook],
+        intervention: Intervention | None = None,
+    ) -> Answers:
+        """Score the questions of some rows' sentences."""
+        scores = score(executor, questions, hooks, intervention, details=not self.task.likelihood)
         logp = scores.logp.reshape(-1, 2)
         if self.task.likelihood:
-            return Answers(logp, *np.full((3, len(asked)), np.nan))
+            return Answers(logp, *np.full((3, len(logp)), np.nan))
         return Answers(logp, np.exp(logp).sum(axis=1), scores.entropy, scores.valid)
 
     def _encode(self, rows: list[Any]) -> list[Encoded]:
@@ -186,15 +211,16 @@ class Asker:
 
     def _as_two_sentences(self, rows: list[Any]) -> list[Asked]:
         """Each whole sentence is tokenised as it stands, and then cut before operand B."""
-        filled = [
-            _with_word(row, words[0]) for row in rows for words in (row.option_a, row.option_b)
-        ]
+        filled = [_with_word(row, word) for row in rows for word in self.words(row)]
+        words = [word for row in rows for word in self.words(row)]
         encoded = self._encode(filled)
         sentences = []
-        for index, (row, text) in enumerate(zip(filled, encoded, strict=True)):
+        for index, (row, word, text) in enumerate(zip(filled, words, encoded, strict=True)):
             cut = text.tokens_of(row.start_b, row.end_b).start
             question = Query.of_ending(text.ids[:cut], text.ids[cut:])
-            sentences.append(_sentence(text, row, question, -1 if index % 2 else 1))
+            span = text.tokens_of(row.word_at, row.word_at + len(word))
+            sentence = _sentence(text, row, question)
+            sentences.append(replace(sentence, sign=-1 if index % 2 else 1, word=span))
         pairs = list(zip(sentences[::2], sentences[1::2], strict=True))
         if any(first.question.prompt == second.question.prompt for first, second in pairs):
             raise InputError(
@@ -218,14 +244,13 @@ class Asker:
         return self.task.stem if breaks else ""
 
 
-def _sentence(text: Encoded, row: Any, question: Query, sign: int = 1) -> Sentence:
+def _sentence(text: Encoded, row: Any, question: Query) -> Sentence:
     return Sentence(
         tokens=text.ids,
         operand_a=text.tokens_of(row.start, row.end),
         operand_b=text.tokens_of(row.start_b, row.end_b) if hasattr(row, "start_b") else range(0),
         answer=len(question.prompt) - 1,
         question=question,
-        sign=sign,
     )
 
 

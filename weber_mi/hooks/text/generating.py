@@ -14,7 +14,7 @@ from weber_mi.hooks.engine.batch import Cells
 from weber_mi.hooks.engine.executor import Executor, Intervention
 from weber_mi.hooks.engine.packing import Job
 from weber_mi.hooks.text.encoding import Encoded, Encoder, Tokens
-from weber_mi.hooks.text.places import Place, Text
+from weber_mi.hooks.text.places import OPEN_ENDED, Place, Text
 
 
 def operand_in(prompt: Encoded, text: str, operand: str | None) -> range:
@@ -46,8 +46,7 @@ def generate(
     decode = encoder.tokenizer.decode
     written = decode(list(prompt)) + space
     for _ in range(most):
-        # "all" and "last" run on into the new tokens. Any other place stays where it is.
-        known = tokens if at in ("all", "last") else prompt
+        known = tokens if at in OPEN_ENDED else prompt
         text = Text(tokens=known, operand_a=operand, operand_b=range(0), answer=len(prompt) - 1)
         logp = _next_logp(executor, tokens, push, text.positions(at))
         token = int(logp.argmax())

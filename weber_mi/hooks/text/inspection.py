@@ -1,10 +1,9 @@
 """One text, token by token: where each lies along the magnitude direction, and the attention."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from html import escape
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,15 +14,16 @@ from weber_mi.core.errors import InputError
 from weber_mi.core.layers import site
 from weber_mi.core.nodes import Node
 from weber_mi.core.scales import axis
+from weber_mi.files.numbers import NUMERAL
 from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.engine.packing import Job
+from weber_mi.hooks.text import views
 from weber_mi.hooks.text.encoding import Encoder
 from weber_mi.stats.ridge import ridge
 
 MOST_TOKENS = 128
 _MOST_WEIGHTS = 400_000
 """A page draws the attention of as many blocks as this allows."""
-_CALL = "CircuitsVis.render(\n"
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,29 +64,23 @@ class Inspection:
         from circuitsvis.tokens import colored_tokens_multi
         from torch import tensor
 
-        # circuitsvis takes a token for markup, so "<s>" would vanish and "<img ...>" would run.
-        texts = [escape(token, quote=False) for token in self.tokens]
+        texts = views.labels(self.tokens)
         marked = [f"[{text}]" if i == self.read else text for i, text in enumerate(texts)]
         # The first token is no magnitude, and its huge norm would take up the whole colour scale.
         values = tensor(self.projection[1:].round(2))
         layers = [f"layer {k}" for k in range(values.shape[1])]
         shown = np.nan_to_num(self.attention[list(self.blocks)].astype(float)).round(3)
-        line, library = _split(colored_tokens_multi(marked[1:], values, layers))
-        patterns = "".join(
-            f"<details{' open' * (i == 0)}><summary>block {block}</summary>"
-            f"{_split(attention_patterns(marked, heads))[0]}</details>"
-            for i, (block, heads) in enumerate(zip(self.blocks, shown, strict=True))
-        )
         read = "" if self.read is None else " The token in [brackets] is read and steered."
-        return (
-            '<!doctype html><html lang="en"><meta charset="utf-8"><link rel="icon" href="data:,">'
-            "<style>div[style*=padding-bottom] { padding-bottom: 0 !important }</style>"
-            '<title>weber_mi</title><body style="font-family: sans-serif">'
-            f"<script>{library}</script>"
+        parts = [
             "<h3>Projection on the magnitude direction</h3><p>Blue is larger than the probes' "
-            f"middle, and red is smaller. Choose a layer.{read}</p>{line}"
-            f"<h3>Attention</h3>{patterns}</body></html>"
-        )
+            f"middle, and red is smaller. Choose a layer.{read}</p>",
+            colored_tokens_multi(marked[1:], values, layers),
+            "<h3>Attention</h3>",
+        ]
+        for i, (block, heads) in enumerate(zip(self.blocks, shown, strict=True)):
+            opening = f"<details{' open' * (i == 0)}><summary>block {block}</summary>"
+            parts += [opening, attention_patterns(marked, heads), "</details>"]
+        return views.page(parts)
 
     def save(self, path: str | Path) -> None:
         """Write the view to an HTML file.
@@ -100,9 +94,7 @@ class Inspection:
         Path(path).write_text(self.html(), "utf-8")
 
     def _repr_html_(self) -> str:
-        style = "width: 100%; height: 44rem; border: 0; background: white"
-        page = escape(self.html())
-        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+        return views.framed(self.html(), 44)
 
 
 def inspect(
@@ -146,12 +138,12 @@ def inspect(
     )
 
 
-def _split(visual: Any) -> tuple[str, str]:
-    """A view, and the library that it needs, which a page should hold only once.
-
-    circuitsvis leaves its div open, and its other forms use the network.
-    """
-    head, _, arguments = visual.local_src.rpartition(_CALL)
-    div, _, library = head.partition('<script crossorigin type="module">')
-    arguments = arguments.removesuffix("</script>")
-    return f"{div.strip().removesuffix('/>')}></div><script>{_CALL}{arguments}</script>", library
+def magnitude_in(text: str, read: str | None, probed: Activations) -> tuple[int, int] | None:
+    """The characters of `read` or, without it, of the first numeral and its unit."""
+    units = sorted(set(probed.items["unit"]) - {""})
+    suffix = "|".join(rf" {re.escape(unit)}s?\b" for unit in units)
+    pattern = rf"(?<!\w){re.escape(read)}(?!\w)" if read else f"{NUMERAL}(?:{suffix})?"
+    match = re.search(pattern, text)
+    if read and not match:
+        raise InputError(f"{read!r} is not in the text. Give `read` a part of it.")
+    return match.span() if match else None

@@ -1,5 +1,6 @@
 """The one way to say at which tokens to read, edit or patch."""
 
+import math
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -13,8 +14,11 @@ PLACES = (
     *("a", "a.first", "a.last", "after_a"),
     *("b", "b.first", "b.last", "after_b"),
     *("answer", "operand", "last", "all"),
+    *("word", "whole"),
 )
 """`LanguageModel` explains these. "operand" is another name for "a"."""
+OPEN_ENDED = ("last", "all", "whole")
+"""These places run on into an option's tokens, or into generated ones."""
 
 
 def require_place(at: Place) -> None:
@@ -28,13 +32,19 @@ def require_place(at: Place) -> None:
 class Text:
     """The tokens that a model reads, and where the operands and the answer position are in them.
 
-    A probe's magnitude is its operand A. Without an operand B, that range is empty.
+    A probe's magnitude is its operand A. Without an operand B or a `word`, that range is empty.
     """
 
     tokens: Tokens
     operand_a: range
     operand_b: range
     answer: int
+    word: range = range(0)
+
+    def edited_span(self, at: Place) -> tuple[float, float]:
+        """The start and the stop of an edit at a place."""
+        span = self.positions(at)
+        return span.start, math.inf if at in OPEN_ENDED else span.stop
 
     def is_of_b(self, at: Place) -> bool:
         """Whether a place begins in operand B or just after it, by whichever name it goes."""
@@ -51,8 +61,14 @@ class Text:
             return range(count)[at:][:1]
         if at == "answer":
             return range(self.answer, self.answer + 1)
-        if at in ("last", "all"):
-            return range(self.answer if at == "last" else self.operand_a.start, count)
+        if at in OPEN_ENDED:
+            return range({"last": self.answer, "all": self.operand_a.start, "whole": 0}[at], count)
+        if at == "word":
+            if not self.word:
+                raise InputError(
+                    'Only a likelihood task has a "word". Name the token by its index.'
+                )
+            return self.word
         operand = self.operand_b if at in ("b", "b.first", "b.last", "after_b") else self.operand_a
         if not operand:
             raise InputError(f'These texts have no operand B, so no place {at!r}. Try "a.last".')

@@ -8,7 +8,7 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.limits import RESAMPLES
+from weber_mi.core.limits import RESAMPLES, require_resamples
 from weber_mi.core.tabular import Result, Trials
 from weber_mi.experiments.choices.weber_fraction import unbiased_fraction
 from weber_mi.experiments.shared.sensitivity import sensitivity
@@ -89,6 +89,7 @@ def behaviour(
     Example:
         >>> result = wm.behaviour(lm.choose(wm.comparisons("numerical").sample(5)))
     """
+    require_resamples("resamples", resamples)
     table = of_one_task(trials)
     index = table[["domain", "task"]].iloc[0].to_dict()
     accuracy = intervals.proportion(table["correct"].to_numpy(), clusters(table))
