@@ -30,7 +30,8 @@ def run(
         only: The stages to measure, such as ["geometry"]. By default, all but "heads".
         **options: The command's other options: `domains`, `quick`, `seed`, `untrained`, `device`,
             `dtype`, `quantise`, `revision`, `counts`, `permutations`, `resamples`,
-            `trust_remote_code`, and for tables `encoding`, `decimal` and `columns`.
+            `trust_remote_code`, `system`, `turns`, and for tables `encoding`, `decimal` and
+            `columns`.
 
     Returns:
         The finished run.
