@@ -119,3 +119,12 @@ def test_an_inspection_in_a_notebook(visit):
     text = frame.locator("body").inner_text().replace("\xa0", " ")
     assert text.count(HOSTILE) >= 2 and "[7]" in text and "layer 3" in text
     assert tab.inner_text("#next") == "the next cell"
+
+
+def test_attention_in_a_notebook(visit):
+    lm = wm.wrap(tiny.network(), tiny.tokenizer())
+    seen = lm.attention(wm.comparisons("numerical", "rose_fell").sample(1), ["1.0", "2.3"])
+    frame = visit(f'<link rel="icon" href="data:,">{seen._repr_html_()}').frame_locator("iframe")
+    frame.get_by_text("head2.3").nth(1).wait_for()
+    text = "".join(frame.locator("body").inner_text().split())
+    assert "<s>Thenumberfellfrom" in text and "<s>Thenumberrosefrom" in text

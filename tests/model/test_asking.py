@@ -146,3 +146,15 @@ def test_a_token_of_operand_b_gives_one_result_by_either_name(lm):
 def test_an_argument_does_something_within_its_limits_or_is_refused(lm, call, message):
     with pytest.raises(wm.InputError, match=message):
         call(lm)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("without_sections")
+def test_a_run_asks_again_under_another_system_prompt(tmp_path):
+    domain = wm.Domain(name="few", items=[1, 2, 4, 8, 16], questions=QUESTION)
+    options = {"domains": [domain], "only": ["behaviour"], "resamples": 99}
+    model = tiny.save(tmp_path / "model", tok=tiny.tokenizer())
+    for system in (None, "Be brief."):
+        run = wm.run(model, out=tmp_path / "run", **options, system=system)
+        texts = wm.open_run(run.path)["trials/few/comparison"].table.model_input
+        assert texts.str.startswith(f"<s>{system or 'Which'}").all()
