@@ -556,7 +556,7 @@ class LanguageModel:
         """
         heads = self.patch(task, targets, **options)
         if targets == "head*" and not options.get("to"):
-            exact = options | {"screen": None}
+            exact: dict[str, Any] = options | {"screen": None}
             warn_of_weak_heads(heads.table, lambda best: self.patch(task, [best], **exact))
         return heads
 

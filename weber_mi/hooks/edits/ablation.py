@@ -130,7 +130,8 @@ class _Ablator:
 
         An edit is one set in the sentences of one `_Form`, which can then share their beginnings.
         """
-        sentences, own_forms = [], []
+        sentences: list[Sentence] = []
+        own_forms: list[_Form] = []
         for prompt, donor in zip(self.asked[some], self.donors[some], strict=True):
             sentences += prompt.sentences
             own_forms += [

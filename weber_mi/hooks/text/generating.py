@@ -1,6 +1,7 @@
 """Greedy generation, with a vector added to the stream at some of the tokens."""
 
 import re
+from typing import Any
 
 import numpy as np
 import torch
@@ -62,7 +63,8 @@ def generate(
 def stop_tokens(executor: Executor, encoder: Encoder) -> set[int]:
     """The tokens that end a text or a turn: the tokenizer's, and those of `generation_config`."""
     config = getattr(getattr(executor.model, "original_model", None), "generation_config", None)
-    named = [encoder.tokenizer.eos_token_id, *np.ravel(getattr(config, "eos_token_id", None))]
+    configured: Any = getattr(config, "eos_token_id", None)
+    named = [encoder.tokenizer.eos_token_id, *np.ravel(configured)]
     return {int(token) for token in named if token is not None}
 
 
