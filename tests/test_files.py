@@ -4,6 +4,8 @@ import csv
 import io
 import re
 import unicodedata
+import warnings
+from contextlib import suppress
 
 import openpyxl
 import pandas as pd
@@ -14,6 +16,7 @@ from hypothesis import strategies as st
 import weber_mi as wm
 from conftest import fuzzed
 from weber_mi.core import notes
+from weber_mi.files.counts import read_counts
 from weber_mi.files.csv_text import csv_bytes, read_csv
 from weber_mi.files.latex import latex_bytes
 from weber_mi.files.tables import read_table
@@ -285,3 +288,71 @@ def test_latex_gets_no_bare_sign_and_no_row_that_opens_an_argument():
     text = latex_bytes(pd.DataFrame({"[a]": ["[x] <5", "*y >6"], "b": "[1, 2]"})).decode()
     assert "\n{[}x] \\textless{}5 & [1, 2]" in text and "\n{*}y \\textgreater{}6" in text
     assert "\n{[}a] & b" in text
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("mark", ".,")
+@pytest.mark.parametrize(
+    "items",
+    [
+        {"1500 g": 1500, "5 g": 5, "40 g": 40, "250 g": 250, "2125 g": 2125},
+        {"1100 g": 1100, "1200 g": 1200, "1500 g": 1500, "2000 g": 2000, "9000 g": 9000},
+        {"5 g": 5, "40 g": 40, "250 g": 250, "1.5 kg": 1500, "2 kg": 2000},
+        {"5 kg": 5, "40 kg": 40, "250 kg": 250, "1.5 kg": 1.5, "2 kg": 2.0},
+        {"5 kg": 5, "40 kg": 40, "250 kg": 250, "1500 g": 1.5, "7000 g": 7.0, "9 t": 9e3},
+    ],
+    ids=range(5),
+)
+def test_an_items_text_settles_thousands_or_decimals(read, items, mark, delimiter):
+    def cell(value):
+        if isinstance(value, int):
+            return f"{value:,}".replace(",", mark)
+        return f"{value:.3f}".replace(".", mark) if value < 1000 else f"{value:.0f}"
+
+    text = io.StringIO()
+    rows = [(name, cell(value)) for name, value in items.items()]
+    csv.writer(text, delimiter=delimiter).writerows([("text", "value"), *rows])
+    if "9 t" in items:
+        # Nothing says what a gram is in these values, so no reading may pass for certain.
+        with notes.listening((told := []).append), suppress(wm.InputError):
+            read(text.getvalue())
+            assert told[0].doubts
+    else:
+        with warnings.catch_warnings(action="error"):
+            assert read(text.getvalue()) == items
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("notes_", [['"', '"', "x"], ['"cut', "x", "x"], ['"a', "x", 'b" c']])
+def test_a_stray_quote_never_swallows_rows(read, delimiter, notes_):
+    remarks = ["source", "x", "x", *notes_, "x", "x", "x"]
+    rows = ["text,value", *(f"n{i},{i}" for i in range(1, 9))]
+    content = "\n".join(map(",".join, zip(rows, remarks, strict=True)))
+    with pytest.raises(wm.InputError, match="row 4: a quote"):
+        read(content.replace(",", delimiter))
+    with pytest.raises(wm.InputError, match="row 4: a quote"):
+        read(content.replace(",x", "").replace(",", delimiter))
+
+
+def test_a_quoted_cell_may_have_several_lines(read):
+    table = pd.DataFrame({"text": list(ITEMS), "value": ITEMS.values(), "note": 'a, "b"\n1, 2\nc'})
+    assert read(table.to_csv(index=False)) == ITEMS
+    assert read(table.iloc[:, ::-1].to_csv(index=False)) == ITEMS
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"1": 50, "2": 25}',
+        "[[1, 50], [2, 25.0]]",
+        '[["1", 50], ["2", 25]]',
+        '{"frequencies": [[1, 50], [2, 25]], "total": 75}',
+        '{"frequencies": {"1": 50, "2": 25}}',
+        '[{"value": 1, "count": 50}, {"value": 2, "count": 25}]',
+        '{"value": 1, "count": 50}\n{"value": 2, "count": 25}\n',
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_counts_in_any_shape_of_json(tmp_path, content, encoding):
+    (tmp_path / "counts.json").write_text(content, encoding)
+    assert list(read_counts(tmp_path / "counts.json")[:3]) == [50, 25, 0]

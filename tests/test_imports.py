@@ -1,5 +1,9 @@
 """Trials, activations and RDMs as other programs export them."""
 
+import json
+import warnings
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +15,7 @@ from scipy.spatial.distance import pdist, squareform
 import planted
 import weber_mi as wm
 from conftest import fuzzed
+from weber_mi.core.activations import require_read_alike
 
 pytestmark = pytest.mark.filterwarnings("ignore::weber_mi.core.notes.WeberWarning")
 TRIALS = pd.DataFrame({"value_a": [10, 30, 5, 8], "value_b": [12, 20, 9, 4], "choice": [*"BABB"]})
@@ -176,3 +181,136 @@ def test_an_import_says_what_it_read_and_never_replaces_another(
     status, printed = command(*call[:-1], "f=B,j=A")
     assert status == 2 and "holds another import" in printed
     assert wm.open_run(out).table("behaviour").accuracy.item() == 0.75
+
+
+def test_an_import_may_be_repeated_with_more_data_and_after_any_release(
+    command, tmp_path, without_sections
+):
+    file, out = tmp_path / "t.csv", tmp_path / "run"
+    call = ["import", "--trials", file, "--out", out]
+    TRIALS.to_csv(file, index=False)
+    assert command(*call)[0] == 0
+    manifest = json.loads((out / "manifest.json").read_text("utf-8"))
+    del manifest["import_digest"]
+    (out / "manifest.json").write_text(json.dumps(manifest))
+    assert command(*call)[0] == 0
+    pd.concat([TRIALS, TRIALS[:1]]).to_csv(file, index=False)
+    assert command(*call)[0] == 0
+    TRIALS[1:].to_csv(file, index=False)
+    assert command(*call)[0] == 2 and len(wm.open_run(out)["trials/imported/comparison"]) == 5
+
+
+@pytest.mark.parametrize("name", [int, "d{}".format, "V{}".format, "L3.n{}".format])
+@pytest.mark.parametrize("extra", ["log_value", "log10", "is_round"])
+def test_only_a_series_of_columns_is_taken_for_dimensions(coded, name, extra):
+    activations, states, _ = coded
+    frame = pd.DataFrame(states).rename(columns=name)
+    labelled = frame.assign(value=activations.values, **{extra: np.log(activations.values)})
+    with pytest.warns(wm.WeberWarning, match=f"Ignored the column '{extra}'"):
+        assert (wm.read_activations(labelled, "numerical").centroids(0) == states).all()
+    labelled = labelled.assign(pc1=0.5, pc2=0.25)
+    with pytest.raises(wm.InputError, match="dimensions="):
+        wm.read_activations(labelled, "numerical")
+    named = wm.read_activations(labelled, "numerical", dimensions=frame.columns)
+    assert (named.centroids(0) == states).all()
+
+
+@pytest.mark.parametrize("header", ["layer", "Layer", "layer_idx"])
+@pytest.mark.parametrize("name", [int, str, "layer_{}".format, "blocks.{}.hook_resid_pre".format])
+def test_layers_keep_their_numbers(coded, header, name):
+    frame = pd.DataFrame(coded[1]).assign(value=coded[0].values)
+    parts = [
+        frame.rename(columns=str).assign(**{"0": k + 0.5, header: name(k)}) for k in (11, 2, 4)
+    ]
+    read = wm.read_activations(pd.concat(parts, ignore_index=True), "numerical")
+    assert read.layers == [2, 4, 11] and read.centroids(11)[0, 0] == 11.5
+
+
+def test_what_we_export_reads_back_whole(tmp_path):
+    items = {"1 KB": 1, "2 KB": 2, "3 KB": 3, "4 KB": 4, "1000 KB": 1000, "1 MB": 1000}
+    domain = wm.Domain(name="sizes", items=items)
+    ours = planted.activations(np.log, wm.probes(domain)).select(layer=[1, 3])
+    ours = replace(ours, site="mlp", at="after_a", probes=ours.probes.assign(token="7"))
+    ours.save(tmp_path / "a.safetensors")
+    ours.distances().save(tmp_path / "d.safetensors")
+    ours.to_pandas().to_csv(tmp_path / "a.csv")
+    columns = ["text", "carrier", "token", "n_tokens"]
+    for source in (tmp_path / "a.safetensors", ours.to_pandas().sample(frac=1, random_state=0)):
+        read = wm.read_activations(source, domain)
+        assert (read.layers, read.site, read.at) == ([1, 3], "mlp", "after_a")
+        assert (read.states == ours.states).all()
+        assert (read.probes[columns] == ours.probes[columns]).all(axis=None)
+    read = wm.read_activations(pd.read_csv(tmp_path / "a.csv"), domain)
+    np.testing.assert_allclose(read.states, ours.states)
+    assert (
+        wm.read_activations(ours.to_rsatoolbox(3), domain).centroids(3) == ours.centroids(3)
+    ).all()
+    for source in (tmp_path / "d.safetensors", ours.distances().to_rsatoolbox()):
+        read = wm.read_rdms(source, domain)
+        assert (read.layers, read.site, read.at) == ([1, 3], "mlp", "after_a")
+        assert (read.cosine == ours.distances().cosine).all()
+
+
+def test_an_import_of_some_layers_reports_them_by_number(command, tmp_path, coded, undrawn):
+    coded[0].select(layer=[2, 4]).save(file := tmp_path / "a.safetensors")
+    assert (
+        command("import", "--domain", "numerical", "--activations", file, "--out", tmp_path)[0] == 0
+    )
+    run = wm.open_run(tmp_path)
+    for name in ("geometry", "precision", "exponents"):
+        assert set(run.table(name).layer) == {2, 4}, name
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda file, square: np.savetxt(file, square, header="An RDM"),
+        lambda file, square: square.to_csv(file, header=False, index=False, sep=";", decimal=","),
+        lambda file, square: square.to_csv(file, header=False, sep="\t"),
+        lambda file, square: square.to_csv(file, index=False),
+        lambda file, square: square.iloc[::-1].to_csv(file),
+        lambda file, square: pd.DataFrame(square.to_numpy()).to_csv(file),
+    ],
+)
+def test_an_rdm_in_a_file_with_or_without_labels(tmp_path, coded, write):
+    texts = coded[0].items.text
+    write(tmp_path / "r.csv", pd.DataFrame(squareform(pdist(coded[1])), texts, texts))
+    read = wm.read_rdms(tmp_path / "r.csv", "numerical")
+    np.testing.assert_allclose(read.cosine[0], pdist(coded[1]))
+
+
+def test_similarities_are_pointed_out_and_distances_are_not(coded):
+    distances = pdist(coded[1])
+    with pytest.warns(wm.WeberWarning, match="similarities"):
+        wm.read_rdms(np.exp(-distances), "numerical")
+    with warnings.catch_warnings(action="error"):
+        wm.read_rdms(distances, "numerical")
+
+
+def test_bf16_in_safetensors(tmp_path, coded):
+    from safetensors.torch import save_file
+
+    states = coded[0].to_torch().bfloat16()
+    save_file({"states": states}, tmp_path / "a.safetensors")
+    read = wm.read_activations(tmp_path / "a.safetensors", "numerical")
+    assert (read.states == states.float().numpy()).all()
+
+
+def test_twins_must_have_been_read_where_the_model_was(tiny_folder, tmp_path):
+    lm, twin, probes = wm.load(tiny_folder), wm.load(tiny_folder, untrained=0), wm.probes("years")
+    lm.capture(probes, layers=1).save(tmp_path / "a.safetensors")
+    ours = wm.Activations.load(tmp_path / "a.safetensors")
+    assert ours.at == "a.last"
+    for other, cause in [
+        (twin.capture(probes, at="a.first").distances(), "at='a.first'"),
+        (twin.capture(probes, site="mlp"), "site='mlp'"),
+        (twin.capture(probes).select(carrier=0), "other sentences"),
+    ]:
+        with pytest.raises(wm.InputError, match=cause):
+            wm.verdicts(ours, twins=[other])
+    alike = (lm.capture(probes, at="a").distances(), twin.capture(probes, at="operand").distances())
+    require_read_alike(*alike)
+    task_states = lm.capture(wm.comparisons("years").sample(2))
+    task_states.save(tmp_path / "t.safetensors")
+    read = wm.TaskStates.load(tmp_path / "t.safetensors")
+    pd.testing.assert_frame_equal(read.table, task_states.table)

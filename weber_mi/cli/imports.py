@@ -20,7 +20,7 @@ def import_(
         Path | None, Option(help="An array of one RDM or one a layer, or a square table.")
     ] = None,
     trials: Annotated[
-        Path | None, Option(help="A table of value_a, value_b and choice, or logp_a and logp_b.")
+        Path | None, Option(help="A table of value_a, value_b, and choice or logp_a and logp_b.")
     ] = None,
     name: Annotated[str | None, Option(help="Of the model or the observers.")] = None,
     as_listed: Annotated[
@@ -33,6 +33,9 @@ def import_(
     keys: Annotated[
         str | None, Option(metavar="KEY=A,KEY=B", help="Which response means which answer.")
     ] = None,
+    standard: Annotated[
+        float | None, Option(help="The fixed magnitude with which each trial's was compared.")
+    ] = None,
 ) -> None:
     """Analyse activations, RDMs or trials that were made elsewhere."""
     from weber_mi.files.options import TableOptions
@@ -41,5 +44,7 @@ def import_(
     options = TableOptions(**table_options(encoding, decimal, column))
     meanings = assignments("--keys", re.split(r"(?<=[^,]),", keys)) if keys else None
     terminal.analyse_and_summarise(
-        imported_run(out, domain, activations, rdms, trials, name, as_listed, options, meanings)
+        imported_run(
+            out, domain, activations, rdms, trials, name, as_listed, options, meanings, standard
+        )
     )

@@ -1,5 +1,6 @@
 """Residual-stream states for a set of magnitudes, and the distances between them."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -77,6 +78,9 @@ class Distances(_ByLayer):
         domain: The name of the items' domain.
         model: The name of the model that was measured.
         layers: Which layers the arrays hold, if not all.
+        site: The component that was read, if that is known.
+        at: The place at which it was read, if that is known.
+        reading: A digest of the sentences and the tokens that were read, if those are known.
 
     Example:
         >>> distances = lm.capture(wm.probes("numerical")).distances()
@@ -91,6 +95,9 @@ class Distances(_ByLayer):
     model: str
     layers: list[int] | None = None
     """Which layers the arrays hold, if only some were selected."""
+    site: str | None = None
+    at: str | int | None = None
+    reading: str | None = field(default=None, repr=False)
 
     @property
     def _rows(self) -> int:
@@ -160,7 +167,7 @@ class Distances(_ByLayer):
         return _rsatoolbox().rdm.RDMs(
             self.by(metric),
             metric,
-            {"model": self.model, "domain": self.domain},
+            {"model": self.model, "domain": self.domain} | _where(self),
             {"layer": self.layer_numbers.tolist()},
             self.items[["text", "value"]].to_dict("list"),
         )
@@ -180,6 +187,7 @@ class Activations(_ByLayer):
         model: The name of the model that was measured.
         layers: Which layers `states` holds, if not all.
         site: The component that was read.
+        at: The place at which it was read, as `lm.capture` was told. None if that is not known.
 
     Example:
         >>> activations = lm.capture(wm.probes("numerical"))
@@ -196,6 +204,7 @@ class Activations(_ByLayer):
     """Which layers `states` holds, if they are not all of the stream's."""
     site: str = "resid"
     """The component that was read: the residual stream, or "mlp", "neurons", "head" and so on."""
+    at: str | int | None = None
 
     @property
     def _rows(self) -> int:
@@ -326,7 +335,7 @@ class Activations(_ByLayer):
         states = self.select(layer=layer).to_numpy()
         return _rsatoolbox().data.Dataset(
             states.reshape(len(self.probes), -1),
-            {"model": self.model, "domain": self.domain, "layer": layer},
+            {"model": self.model, "domain": self.domain, "layer": layer} | _where(self),
             self.probes[["text", "value", "carrier"]].to_dict("list"),
         )
 
@@ -334,7 +343,8 @@ class Activations(_ByLayer):
         """A labelled row for each layer and probe, and a column for each dimension.
 
         Returns:
-            A table whose index has the levels layer, text, value, carrier and token.
+            A table whose index has the levels layer, text, value, carrier and token. Its `attrs`
+            keep `site`, `at` and each text's `n_tokens`, for `wm.read_activations`.
 
         Example:
             >>> activations = lm.capture(wm.probes("numerical"))
@@ -342,9 +352,12 @@ class Activations(_ByLayer):
         """
         probes = self.probes[["text", "value", "carrier", "token"]]
         index = pd.DataFrame({"layer": self.layer_numbers}).merge(probes, how="cross")
-        return pd.DataFrame(
+        table = pd.DataFrame(
             self.to_numpy().reshape(len(index), -1), pd.MultiIndex.from_frame(index)
         )
+        n_tokens = self.probes.groupby("text")["n_tokens"].max().dropna().to_dict()
+        table.attrs = _where(self) | {"n_tokens": n_tokens}
+        return table
 
     def _repr_html_(self) -> str:
         shape = "{} layers, {} items, {} carriers, width {}".format(*self.states.shape)
@@ -359,7 +372,37 @@ class Activations(_ByLayer):
 
         cosine, euclidean = np.stack(in_threads(at, self.layer_numbers), axis=1)
         items = self.items.assign(n_tokens=self.probes.groupby("item")["n_tokens"].max().to_numpy())
-        return Distances(cosine, euclidean, items, self.domain, self.model, self.layers)
+        origin = self.domain, self.model, self.layers, self.site, self.at, self._reading()
+        return Distances(cosine, euclidean, items, *origin)
+
+    def _reading(self) -> str | None:
+        """A digest of what was read, which is the same by whichever name the place was given."""
+        if self.at is None or "sentence" not in self.probes:
+            return None
+        read = self.in_digits().probes[["sentence", "token", "position"]]
+        return hashlib.sha256(read.to_json(orient="values").encode()).hexdigest()[:12]
+
+
+def require_read_alike(twin: Distances, subject: Distances) -> None:
+    """Refuse a twin that is known to have been read elsewhere than the model: it is no control."""
+    same_tokens = twin.reading is not None and twin.reading == subject.reading
+    for name in ("site",) if same_tokens else ("site", "at"):
+        its, ours = getattr(twin, name), getattr(subject, name)
+        if its != ours and None not in (its, ours):
+            raise InputError(
+                f"A twin was read with {name}={its!r}, and the model with {name}={ours!r}. "
+                "Capture both alike."
+            )
+    if twin.reading and subject.reading and not same_tokens:
+        raise InputError(
+            "A twin read other sentences or tokens than the model. Capture the same probes, with "
+            "untrained copies of the same model."
+        )
+
+
+def _where(data: Activations | Distances) -> dict[str, Any]:
+    """The site and the place at which states were read, as far as they are known."""
+    return {name: x for name in ("site", "at") if (x := getattr(data, name)) is not None}
 
 
 def _digit_items(items: pd.DataFrame) -> int:

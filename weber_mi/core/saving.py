@@ -1,6 +1,7 @@
 """Arrays with their labels in one safetensors file. Nothing is pickled, so loading runs no code."""
 
 import json
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, Self
@@ -26,7 +27,7 @@ def to_parts(data: Any) -> tuple[dict[str, np.ndarray], dict[str, str]]:
             arrays[field.name] = np.ascontiguousarray(value)
         else:
             plain = value.to_dict("list") if isinstance(value, pd.DataFrame) else value
-            labels[field.name] = json.dumps(plain, default=lambda number: number.tolist())
+            labels[field.name] = json.dumps(plain, default=_plain)
     return arrays, labels
 
 
@@ -35,7 +36,29 @@ def read_parts(path: Path) -> dict[str, Any]:
     with safe_open(path, "numpy") as file:
         labels = {name: json.loads(text) for name, text in (file.metadata() or {}).items()}
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    return arrays | {n: pd.DataFrame(v) if isinstance(v, dict) else v for n, v in labels.items()}
+    return arrays | {n: _table(v) if isinstance(v, dict) else v for n, v in labels.items()}
+
+
+def saved_kind(source: object) -> str | None:
+    """The name of the class whose `save` wrote a file. It is None for any other file or thing."""
+    if isinstance(source, str | Path):
+        unreadable = suppress(OSError, SafetensorError, KeyError, ValueError)
+        with unreadable, safe_open(Path(source).expanduser(), "numpy") as file:
+            return json.loads((file.metadata() or {})[_KIND])
+    return None
+
+
+def _plain(value: Any) -> Any:
+    return None if value is pd.NA else value.tolist()
+
+
+def _table(columns: dict[str, list[Any]]) -> pd.DataFrame:
+    """A table from JSON, which has turned the tuples in its cells into lists."""
+    return pd.DataFrame({n: list(map(_tuples, cells)) for n, cells in columns.items()})
+
+
+def _tuples(cell: Any) -> Any:
+    return tuple(map(_tuples, cell)) if isinstance(cell, list) else cell
 
 
 class Saveable:

@@ -24,7 +24,8 @@ def packed_distances(
     """
     texts = distances.items["text"]
     ends = np.arange(len(texts) - 1, 0, -1).cumsum()
-    matrices = {("layer", str(layer)): gaps for layer, gaps in enumerate(distances.cosine)}
+    layers = zip(distances.layer_numbers, distances.cosine, strict=True)
+    matrices = {("layer", str(layer)): gaps for layer, gaps in layers}
     matrices |= {("account", name): gaps for name, gaps in accounts.items()}
     found = []
     for (kind, name), gaps in matrices.items():
@@ -50,9 +51,11 @@ def _of_domain(tables: Tables, domain: str) -> dict[str, Any]:
         for kind in ("layer", "account")
     )
     lines = rows(tables, "number_line", domain=domain).groupby("layer")
+    names = [name for name, _ in layers]
     return {
         "domain": domain,
-        "texts": list(layers.get_group("0")["text"]),
+        "texts": list(layers.get_group(names[0])["text"]),
+        "numbers": list(map(int, names)),
         "start": int(np.median(primary_layers(layers.ngroups - 1))),
         "layers": [_matrix(part) for _, part in layers],
         "accounts": [[name, _matrix(part)] for name, part in accounts],

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, takewhile
 from typing import Self
@@ -13,6 +13,8 @@ from weber_mi.files.numbers import parse, readings, symbol, usual_mark
 
 _DECIMAL = 'Say which with --decimal . or --decimal , (in Python and TOML, decimal=".")'
 _MOST_NAMED = 100
+MISSING = ("", "none", "null", "undefined", "na", "n/a", "nan", "[]")
+"""How PsychoPy, jsPsych, R and pandas write that a cell has nothing."""
 
 
 class Stored(str):
@@ -42,6 +44,8 @@ class Table:
     columns: dict[str, list[str]] = field(default_factory=dict)
     beside: dict[str, list[str]] = field(default_factory=dict)
     """The unused column to the right of a used one, into which a comma may have split a number."""
+    rivals: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The other columns that could have a name, each by its key in `columns`, with its header."""
     skipped: Counter[str] = field(default_factory=Counter)
     remarks: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
@@ -71,18 +75,60 @@ class Table:
     def ignore(self, name: str) -> None:
         """Treat a column that was found as one that is not used."""
         del self.columns[name]
-        self.ignored.append(self.headers.pop(name))
+        self.ignored += [self.headers.pop(name), *self.rivals.pop(name, {}).values()]
+
+    def settle(self, needed: Iterable[str]) -> None:
+        """Of several columns for one name, take the only one that says anything of its own.
+
+        Rows that lack the `needed` columns, such as instructions, don't count. Where the columns
+        differ, the name keeps its `rivals`, and using it is an error.
+        """
+        if not self.rivals:
+            return
+        counted = [not lacks for lacks in self.lacking(*needed)]
+        for name, rivals in list(self.rivals.items()):
+            headers, distinct = {name: self.headers[name], **rivals}, dict[tuple[str, ...], str]()
+            for column in headers:
+                cells = tuple(compress(self.columns[column], counted))
+                if any(cell.lower() not in MISSING for cell in cells):
+                    distinct.setdefault(cells, column)
+            best, *others = list(distinct.values()) or [name]
+            self.columns[name], self.headers[name] = self.columns[best], headers.pop(best)
+            self.rivals[name] = {column: headers.pop(column) for column in others}
+            self.ignored += headers.values()
+            for column in rivals:
+                del self.columns[column]
+
+    def lacking(self, *names: str) -> list[bool]:
+        """For each row, whether all of those cells are without content."""
+        rows = zip(*(self.columns[name] for name in names), strict=True)
+        return [all(cell.lower() in MISSING for cell in row) for row in rows]
+
+    def cells(self, name: str) -> list[str]:
+        """A column's cells, unless another column could be the one that is meant."""
+        for rival in self.rivals.get(name, {}).values():
+            raise InputError(
+                f"{self.source} has two columns that could be {name!r}: {self.headers[name]!r} and "
+                f"{rival!r}. Rename one, or {column_option(name)}."
+            )
+        return self.columns[name]
 
     def texts(self, name: str) -> list[str]:
         """A column's cells as they show."""
-        for index, cell in enumerate(self.columns[name]):
+        for index, cell in enumerate(self.cells(name)):
             if isinstance(cell, Stored) and cell.fault:
                 raise InputError(f"{self.place(index)}: the {name} {cell!r} is {cell.fault}.")
         return list(map(str, self.columns[name]))
 
-    def numbers(self, *names: str, whole: bool = False) -> list[float]:
-        """Those columns as numbers, end to end, under one decimal mark. Counts must be `whole`."""
-        cells = [cell for name in names for cell in self.columns[name]]
+    def numbers(
+        self, *names: str, whole: bool = False, support: Callable[[list[float]], int] | None = None
+    ) -> list[float]:
+        """Those columns as numbers, end to end, under one decimal mark.
+
+        Counts must be `whole`. Where either mark could be meant, the reading that the rest of the
+        table gives more `support` wins.
+        """
+        cells = [cell for name in names for cell in self.cells(name)]
         read = {mark: _until_failure(cells, mark) for mark in self.decimal or ".,"}
         complete = {mark: values for mark, values in read.items() if len(values) == len(cells)}
         if not complete:
@@ -94,7 +140,14 @@ class Table:
         unclear = [
             i for i, each in enumerate(zip(*complete.values(), strict=True)) if len(set(each)) > 1
         ]
-        mark = self._assumed_mark(cells, unclear, complete, whole) if unclear else max(complete)
+        if not unclear:
+            mark = max(complete)
+        elif support and support(complete["."]) != support(complete[","]):
+            mark = max(complete, key=lambda mark: support(complete[mark]))
+            first = unclear[0]
+            self.remarks.append(f"By its text, {cells[first]!r} is {complete[mark][first]:.15g}.")
+        else:
+            mark = self._assumed_mark(cells, unclear, complete, whole)
         if mark == ",":
             self.remarks.append("The decimal mark is the comma.")
         for index, value in enumerate(complete[mark]):
@@ -108,7 +161,8 @@ class Table:
         """Say in one line what was read, skipped and assumed."""
         used = (name if name == own else f"{own!r} as {name}" for name, own in self.headers.items())
         skipped = _listed(f"{count:,} {why}" for why, count in self.skipped.items())
-        facts = [f"Read {self.source}: {len(self.rows):,} rows, with the columns {_listed(used)}."]
+        columns = f", with the columns {_listed(used)}" if self.headers else ""
+        facts = [f"Read {self.source}: {len(self.rows):,} rows{columns}."]
         if self.ignored:
             facts.append(f"Ignored the columns {_listed(self.ignored)}.")
         if skipped:
@@ -155,6 +209,14 @@ class Table:
                     f"{self.place(index)}: {cell!r} is not in the unit of "
                     f"{next(iter(first.values()))!r}. Give plain numbers, all in one unit."
                 )
+
+
+def column_option(name: str) -> str:
+    """How to name a column, for a message."""
+    return (
+        f"say which column it is with --column {name}=HEADER (in Python, "
+        f'columns={{"{name}": "HEADER"}})'
+    )
 
 
 def _until_failure(cells: Sequence[str], mark: str) -> list[float]:

@@ -1,21 +1,21 @@
 """A table of how often each integer occurs, made elsewhere."""
 
-import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Int
 
 from weber_mi.core.errors import InputError
-from weber_mi.files.columns import Stored, Table
+from weber_mi.files import records
+from weber_mi.files.columns import Table
 from weber_mi.files.options import UNSTATED, TableOptions
-from weber_mi.files.tables import read_table
+from weber_mi.files.tables import frame_table, read_table
 from weber_mi.files.text import MIB, read_bytes
 
 LARGEST = 1000
 Counts = Int[np.ndarray, " value"]
 """How often each integer from 1 to `LARGEST` occurs."""
-_BLANK = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
 COLUMNS = {
     "value": ("number|integer|magnitude", "n"),
     "count": ("counts|frequency|freq|mentions", "n"),
@@ -23,13 +23,13 @@ COLUMNS = {
 
 
 def read_counts(path: Path, options: TableOptions = UNSTATED) -> Counts:
-    """Read a table with the columns value and count, or JSON that maps integers to counts.
+    """Read a table with the columns value and count, or JSON that pairs integers with counts.
 
     Integers outside 1 to 1000 are left out, and those that aren't listed count as zero.
     """
     data = read_bytes(path, 64 * MIB)
-    is_json = path.suffix.lower() == ".json" or data[:200].lstrip(_BLANK).startswith(b"{")
-    table = _json(data, path) if is_json else read_table(path, COLUMNS, {}, options)
+    pairs = _pairs(data, path, options) if records.is_json(data, path) else None
+    table = pairs or read_table(path, COLUMNS, {}, options)
     values, found = (np.array(table.numbers(name, whole=True), np.int64) for name in COLUMNS)
     seen = set()
     for index, value in enumerate(values):
@@ -45,13 +45,15 @@ def read_counts(path: Path, options: TableOptions = UNSTATED) -> Counts:
     return counts
 
 
-def _json(data: bytes, path: Path) -> Table:
-    try:
-        # Pairs rather than a dict, which would hide a repeated key.
-        pairs = json.loads(data, object_pairs_hook=list, parse_float=lambda x: Stored(x, float(x)))
-        keys, counts = zip(*dict(pairs).get("frequencies", pairs), strict=True)
-    except (ValueError, TypeError, RecursionError) as error:
-        raise InputError(f'{path} must be JSON such as {{"1": 500, "2": 250}}: {error}') from error
-    cells = {"value": list(keys), "count": [x if isinstance(x, str) else str(x) for x in counts]}
-    rows = list(range(1, len(keys) + 1))
-    return Table(path.name, {name: name for name in COLUMNS}, rows=rows, columns=cells)
+def _pairs(data: bytes, path: Path, options: TableOptions) -> Table | None:
+    """JSON that maps integers to counts, or lists them in pairs. Any other is a table's records."""
+    (content, *more) = records.parsed(data, path, options.encoding)
+    if isinstance(content, dict):
+        content = content.get("frequencies", content)
+    if isinstance(content, dict) and not more and all(isinstance(x, str) for x in content.values()):
+        content = list(map(list, content.items()))
+    if not (isinstance(content, list) and all(isinstance(pair, list) for pair in content)):
+        return None
+    if more or {len(pair) for pair in content} != {2}:
+        raise InputError(f'{path} must be JSON such as {{"1": 500, "2": 250}} or [[1, 500]].')
+    return frame_table(pd.DataFrame(content, columns=list(COLUMNS)), COLUMNS, {}, source=path.name)

@@ -8,7 +8,7 @@ import pandas as pd
 
 # What a spreadsheet would run, and whatever looks as if it had been guarded already.
 _FORMULA = re.compile(r"'*(?![-+][\d.]+$|--$)[-+=@\t\r]")
-_TEXT = ("domain", "task", "model", "text", "text_a", "text_b")
+_TEXT = ("domain", "task", "model", "text", "text_a", "text_b", "text_smaller", "text_larger")
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:

@@ -1,104 +1,188 @@
-"""The answers in a table of trials: choices, or the log-probabilities of the two options."""
+"""The answers in a table of trials: choices, right and wrong, or the options' log-probabilities."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
 
 from weber_mi.core.errors import InputError
-from weber_mi.files.columns import Stored, Table
-from weber_mi.files.numbers import parse
+from weber_mi.experiments.shared.trials import NEVER
+from weber_mi.files.columns import MISSING, Stored, Table, column_option
+from weber_mi.files.numbers import parse, readings
 
-MISSING = ("", "none", "null", "undefined", "na", "n/a", "nan", "[]")
-"""How PsychoPy, jsPsych, R and pandas write that a cell has nothing."""
 LOGP = ("logp_a", "logp_b")
-_KEYS = dict.fromkeys(("a", "first", "left", "arrowleft"), "A") | dict.fromkeys(
-    ("b", "second", "right", "arrowright"), "B"
-)
-_NEVER = -30.0
-"""The log-probability that stands for an option that was not chosen."""
 Keys = Mapping[str | int, str | None]
 """What each response means: "A", "B", or nothing if its row is to be left out."""
+_LETTERS = {"a": "A", "b": "B"}
+_SIDES = dict.fromkeys(("first", "left", "arrowleft"), "A") | dict.fromkeys(
+    ("second", "right", "arrowright"), "B"
+)
+_ROLES = {"standard": "A", "reference": "A", "comparison": "B", "test": "B"}
+_MORE = ("larger", "bigger", "greater", "more", "longer", "higher", "heavier")
+_LESS = ("smaller", "less", "fewer", "shorter", "lower", "lighter")
+_RIGHT = dict.fromkeys(("1", "true", "yes", "correct", "right"), True) | dict.fromkeys(
+    ("0", "false", "no", "incorrect", "wrong"), False
+)
+_AROUND = " \t\n.,:;!*_`\"'()[]\N{IDEOGRAPHIC FULL STOP}"
+"""What a model writes around its answer."""
+_STAND_IN = -9999
+"""What an API gives as the log-probability of a token that is not among its top ones."""
 
 
-def lacking(given: Table, *names: str) -> list[bool]:
-    """For each row, whether all of those cells are without content."""
-    rows = zip(*(given.columns[name] for name in names), strict=True)
-    return [all(cell.lower() in MISSING for cell in row) for row in rows]
-
-
-def has_log_probabilities(given: Table) -> bool:
-    """Whether the table has more than choices."""
-    return all(name in given for name in LOGP)
-
-
-def scores(given: Table, keys: Keys | None) -> dict[str, np.ndarray]:
-    """`logp_a` and `logp_b` of each answered row. The other rows are left out of `given`."""
-    meanings = _meanings(keys)
-    if has_log_probabilities(given):
-        return _log_probabilities(given, meanings)
-    if "choice" not in given:
+def unanswered(given: Table, keys: Keys | None) -> list[bool]:
+    """For each row, whether it has no answer of any kind, whatever else it has or lacks."""
+    lacks = []
+    if all(name in given for name in LOGP):
+        lacks.append(given.lacking(*LOGP))
+    if "choice" in given:
+        meanings = dict.fromkeys(MISSING, "") | _stated(keys)
+        lacks.append([meanings.get(_key(cell)) == "" for cell in given.cells("choice")])
+    if "correct" in given and not lacks:
+        lacks.append(given.lacking("correct"))
+    if not lacks:
         raise InputError(
-            f"{given.source} has no answers. Add choice, or logp_a and logp_b, or say which column "
-            'it is with --column choice=HEADER (in Python, columns={"choice": "HEADER"}).'
+            f"{given.source} has no answers. Add choice, or correct, or logp_a and logp_b, or "
+            f"{column_option('choice')}."
         )
-    for name in LOGP:
-        if name in given:
+    return list(map(all, zip(*lacks, strict=True)))
+
+
+def scores(
+    given: Table, trials: Mapping[str, np.ndarray], keys: Keys | None, standard: bool
+) -> dict[str, np.ndarray]:
+    """`logp_a`, `logp_b` and `choices_only` of each row. Both are NaN where it has no answer.
+
+    `trials` has the values, their texts and `favours`. With a `standard`, that is operand A.
+    """
+    scored = all(name in given for name in LOGP)
+    a = b = np.full(len(given.rows), np.nan)
+    if scored:
+        a, b = _log_probabilities(given)
+    if "choice" in given:
+        said = _choices(given, trials, keys, standard)
+    else:
+        said = np.full(len(a), "") if scored else _from_accuracy(given, trials)
+    used = {"choice", *LOGP} if scored else {"choice" if "choice" in given else "correct"}
+    for name in ("correct", *LOGP):
+        if name in given and name not in used:
             given.ignore(name)
-    answers = [meanings.get(_key(text)) for text in given.texts("choice")]
-    if None in answers:
-        index = answers.index(None)
+    # An option that is missing from the top log-probabilities is less likely than one in them.
+    lead = np.nan_to_num(a, nan=_STAND_IN) - np.nan_to_num(b, nan=_STAND_IN)
+    if np.isnan([a, b]).all() and "?" in said:
+        index = list(said).index("?")
         raise InputError(
             f"{given.place(index)}: {given.columns['choice'][index]!r} is no choice that is known. "
             'Say which key means which answer with --keys f=A,j=B (in Python, keys={"f": "A", '
             '"j": "B"}). A key with no answer, as in space=, leaves its rows out.'
         )
-    used = dict(zip(map(_key, given.columns["choice"]), answers, strict=True))
-    given.remarks += [
-        f"The response {key!r} is {x}." for key, x in used.items() if x and x != key.upper()
-    ]
-    given.skip((not answer for answer in answers), "with no response")
-    first = np.array([answer == "A" for answer in answers if answer])
-    return {"logp_a": _NEVER * ~first, "logp_b": _NEVER * first}
+    if (contrary := ((said == "A") & (lead < 0)) | ((said == "B") & (lead > 0))).any():
+        raise InputError(
+            f"{given.place(int(contrary.argmax()))}: the choice is not the likelier option. "
+            "Turn one off, with --column choice= or --column logp_a= (in Python, "
+            'columns={"choice": ""}).'
+        )
+    first, second = (said == "A") | (lead > 0), (said == "B") | (lead < 0)
+    choices_only = np.isnan(a + b)
+    if scored and (count := (choices_only & (first | second)).sum()):
+        given.doubts.append(
+            f"Kept {count:,} of the trials as choices, since they lack an option's "
+            "log-probability. A task with any such trial is analysed by its choices alone."
+        )
+    return {
+        "logp_a": np.select([~choices_only, first, second], [a, 0, NEVER], np.nan),
+        "logp_b": np.select([~choices_only, first, second], [b, NEVER, 0], np.nan),
+        "choices_only": choices_only,
+    }
 
 
-def _meanings(keys: Keys | None) -> dict[str, str]:
-    """The answer that each response stands for: "A", "B", or "" for none."""
+def _log_probabilities(given: Table) -> np.ndarray:
+    """Both options' log-probabilities, with NaN for one that is missing or a mere stand-in."""
+    for name in LOGP:
+        given.columns[name] = [
+            Stored(cell, _STAND_IN) if cell.lower() in (*MISSING, "-inf", "-infinity") else cell
+            for cell in given.columns[name]
+        ]
+    logp = np.reshape(given.numbers(*LOGP), (2, -1))
+    if (positive := logp.max(axis=0) > 1e-6).any():
+        raise InputError(
+            f"{given.place(int(positive.argmax()))}: log-probabilities are never above zero. Take "
+            "the log of probabilities, or the log-softmax of logits."
+        )
+    return np.where(logp > _STAND_IN, logp, np.nan)
+
+
+def _choices(
+    given: Table, trials: Mapping[str, np.ndarray], keys: Keys | None, standard: bool
+) -> np.ndarray:
+    """Each response as "A" or "B", as "" if there is none, or as "?" if it is not known."""
+    stated = _stated(keys)
+    # Once the user has named keys, "a" may be any key on the keyboard.
+    named = any(stated.values())
+    # A standard may have been shown on either side.
+    usual = {} if named else _LETTERS | (_ROLES if standard else _SIDES)
+    meanings = dict.fromkeys(MISSING, "") | usual | stated
+    responses = list(map(_key, given.texts("choice")))
+    known = {x: meanings.get(x, meanings.get(x.strip(_AROUND) or x, "?")) for x in responses}
+    used = {x.strip(_AROUND) or x: answer for x, answer in known.items() if answer in ("A", "B")}
+    given.remarks += [f"The response {x!r} is {y}." for x, y in used.items() if y != x.upper()]
+    said = np.array([known[response] for response in responses], "U1")
+    others = {response for response, answer in known.items() if answer == "?"}
+    # Those could be the options' numbers as well as their values.
+    if named or others <= {"0", "1"} or others <= {"1", "2"}:
+        return said
+    for row in np.flatnonzero(said == "?"):
+        reply, trial = responses[row], {name: column[row] for name, column in trials.items()}
+        if standard and (word := reply.strip(_AROUND)) in _MORE + _LESS:
+            said[row] = "B" if (word in _MORE) == (trial["favours"] > 0) else "A"
+            remark = "A response such as 'larger' is about the comparison, and not the standard."
+        else:
+            sides = [side for side in "ab" if _names(reply, side, trial)]
+            # Equal values are both named, and their trial is left out anyway.
+            tied = sides and trial["value_a"] == trial["value_b"]
+            said[row] = sides[0].upper() if len(sides) == 1 or tied else "?"
+            remark = "A response that is one of the two magnitudes chooses it."
+        if said[row] != "?" and remark not in given.remarks:
+            given.remarks.append(remark)
+    return said
+
+
+def _names(reply: str, side: str, trial: Mapping[str, object]) -> bool:
+    """Whether a reply is one operand's text or value, perhaps after its letter: "B) 12"."""
+    bare = re.sub(rf"^\W*{side}[).:]\W*?\s+", "", reply).lstrip("*`\"'").rstrip(_AROUND)
+    text = str(trial[f"text_{side}"]).lower().rstrip(_AROUND)
+    return bare == text or trial[f"value_{side}"] in readings(bare).values()
+
+
+def _from_accuracy(given: Table, trials: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The choices that follow from whether each answer was right."""
+    marks = list(map(_key, given.texts("correct")))
+    for index, mark in enumerate(marks):
+        if mark not in _RIGHT:
+            raise InputError(
+                f"{given.place(index)}: {mark!r} doesn't say whether the answer was right. Write 1 "
+                f"or 0 or, if the table has the responses, {column_option('choice')}."
+            )
+    a_is_right = trials["favours"] * (trials["value_a"] - trials["value_b"]) > 0
+    said = np.where(a_is_right == [_RIGHT[mark] for mark in marks], "A", "B")
+    if len(set(said)) == 1 < len(set(a_is_right)):
+        given.doubts.append(
+            f"By {given.headers['correct']!r}, every choice is {said[0]}. If that column "
+            f"holds the key and not the score, find the responses and {column_option('choice')}."
+        )
+    return said
+
+
+def _stated(keys: Keys | None) -> dict[str, str]:
+    """The answer that the user gave each response: "A", "B", or "" for none."""
     stated = {_key(str(key)): str(answer or "").upper() for key, answer in (keys or {}).items()}
     if not set(stated.values()) <= {"A", "B", ""}:
         raise InputError(
             'Each key means A or B. Write --keys f=A,j=B, or keys={"f": "A", "j": "B"}.'
         )
-    # Once the user has named keys, "a" may be any key on the keyboard.
-    usual = {} if any(stated.values()) else _KEYS
-    return dict.fromkeys(MISSING, "") | usual | stated
+    return stated
 
 
 def _key(text: str) -> str:
     """A response in one spelling. PsychoPy may write ['left'], and pandas writes 1 as 1.0."""
     key = text.lower().removeprefix("['").removesuffix("']").strip()
     return key.removesuffix(".0") if parse(key, ".") is not None else key
-
-
-def _log_probabilities(given: Table, meanings: Mapping[str, str]) -> dict[str, np.ndarray]:
-    given.skip(lacking(given, *LOGP), "with no log-probabilities")
-    for name in LOGP:
-        given.columns[name] = [
-            Stored(cell, -1e4) if cell.lower() in ("-inf", "-infinity") else cell
-            for cell in given.columns[name]
-        ]
-    a, b = np.reshape(given.numbers(*LOGP), (2, -1))
-    if (positive := np.maximum(a, b) > 1e-6).any():
-        raise InputError(
-            f"{given.place(int(positive.argmax()))}: log-probabilities are never above zero. Take "
-            "the log of probabilities, or the log-softmax of logits."
-        )
-    if "choice" in given:
-        said = np.array([meanings.get(_key(text), "") for text in given.columns["choice"]])
-        if (contrary := ((said == "A") & (a < b)) | ((said == "B") & (a > b))).any():
-            raise InputError(
-                f"{given.place(int(contrary.argmax()))}: the choice is not the likelier option. "
-                "Turn one off, with --column choice= or --column logp_a= (in Python, "
-                'columns={"choice": ""}).'
-            )
-        given.ignore("choice")
-    return {"logp_a": a, "logp_b": b}

@@ -1,11 +1,17 @@
 """`weber-mi import`: a run folder of measurements that were made elsewhere."""
 
 import hashlib
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from weber_mi.core import notes
+from weber_mi.core.activations import Activations
 from weber_mi.core.errors import InputError
+from weber_mi.core.saving import saved_kind
+from weber_mi.core.tabular import Tabular
+from weber_mi.experiments.shared.trials import NEVER
 from weber_mi.files.options import UNSTATED, TableOptions
 from weber_mi.imports.answers import Keys
 from weber_mi.imports.states import STAND_IN, read_activations, read_rdms
@@ -30,14 +36,17 @@ def imported_run(
     as_listed: bool = False,
     options: TableOptions = UNSTATED,
     keys: Keys | None = None,
+    standard: float | None = None,
 ) -> Run:
     """Read the files into a run folder, which is then ready to be analysed.
 
-    A folder that holds the results of other data is refused. The same import may be repeated.
+    An import may be repeated, with more data too. A folder that holds other data is refused.
     """
     files = [file for file in (activations, rdms, trials) if file]
     if not files or (activations and rdms):
         raise InputError("Give --activations or --rdms, or --trials, or one of each kind.")
+    if not trials and (keys or standard is not None):
+        raise InputError("--keys and --standard go with --trials. Drop them.")
     if not domain and (activations or rdms):
         raise InputError("Say which magnitudes these are, with --domain FILE.")
     name, found, read = plain(name or files[0].stem), dict[str, Any](), list[notes.Note]()
@@ -55,7 +64,9 @@ def imported_run(
             )
         if trials:
             stated = options.for_columns(COLUMNS).model_dump()
-            tasks = read_trials(trials, domain=spec or "imported", keys=keys, **stated)
+            tasks = read_trials(
+                trials, domain=spec or "imported", keys=keys, standard=standard, **stated
+            )
             found |= {f"trials/{task}": each for task, each in tasks.items()}
     settings = Settings.of(model=name, domains=[spec] if spec else [])
     manifest = Manifest(
@@ -63,14 +74,17 @@ def imported_run(
         model=ModelRecord(id=name, revision=_REVISION, label=name, dtype="", device=""),
         versions=versions(),
         imported_from=", ".join(file.name for file in files),
-        import_digest=digest([*map(_digest, files), repr((spec, as_listed, options, keys))]),
-        notes=[STAND_IN] if rdms else [],
+        import_digest=digest(
+            [*map(_digest, files), repr((spec, as_listed, options, keys, standard))]
+        ),
+        notes=[STAND_IN] if rdms and not saved_kind(rdms) else [],
         finished=False,
     )
     with locked(out):
         earlier = earlier_run(out, name, _REVISION)
         if earlier and earlier.manifest.outputs:
-            if earlier.manifest.import_digest != manifest.import_digest:
+            repeated = earlier.manifest.import_digest == manifest.import_digest
+            if not (repeated or _held_by(earlier, found.values())):
                 raise InputError(
                     f"{out} holds another import, of {earlier.manifest.imported_from}. Nothing was "
                     "changed. Choose another --out, or delete that folder."
@@ -79,6 +93,28 @@ def imported_run(
         run = Run(out, manifest)
         run.fill(found)
     return run
+
+
+def _held_by(earlier: Run, measurements: Iterable[Any]) -> bool:
+    """Whether new measurements hold all of an earlier import's data, so that nothing is lost.
+
+    The files' digest can't tell: an earlier release kept another, or none.
+    """
+    return _data(earlier[name] for name in earlier.manifest.measurements) <= _data(measurements)
+
+
+def _data(measurements: Iterable[Any]) -> Counter[Any]:
+    """How often each trial, and each array, occurs."""
+    data: Counter[Any] = Counter()
+    for measured in measurements:
+        if isinstance(measured, Tabular):
+            table = measured.table
+            answers = (table["logp_a"] - table["logp_b"]).clip(NEVER, -NEVER).round(6)
+            data.update(zip(table["value_a"], table["value_b"], table["key"], answers, strict=True))
+        else:
+            array = measured.states if isinstance(measured, Activations) else measured.cosine
+            data[hashlib.sha256(array.tobytes()).digest()] += 1
+    return data
 
 
 def _digest(path: Path) -> str:

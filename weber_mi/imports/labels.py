@@ -22,14 +22,20 @@ def matching(labels: Labels, domain: Domain) -> dict[str, Items]:
 
     Labels that name different items, or only most of them, are refused.
     """
-    found, table = {}, domain.table()
+    found, partial, table = {}, {}, domain.table()
     for name, each in labels.items():
         items = _items(each, table)
         share = len(set(items) - {-1}) / len(table)
         if share == 1 and items.min() >= 0:
             found[name] = items
         elif share > 0.5 and not is_counter(each):
-            stray = f"has {list(each)[items.argmin()]!r}" if items.min() < 0 else "lacks some"
+            partial[name] = items
+    for name, items in partial.items():
+        # Values can't tell "1 MB" from "1000 KB", but the texts beside them can.
+        if not any(((items == whole) | (items < 0)).all() for whole in found.values()):
+            stray = (
+                f"has {list(labels[name])[items.argmin()]!r}" if items.min() < 0 else "lacks some"
+            )
             raise InputError(
                 f"The {name} holds most items of {domain.name}, but {stray}. Label each row with "
                 "an item's text or value, and give every item."

@@ -1,24 +1,28 @@
 """Activations and RDMs that were made elsewhere, as ordinary measurements."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
+from jaxtyping import Float
 
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError
+from weber_mi.core.notes import tell
+from weber_mi.core.saving import saved_kind
 from weber_mi.files.options import TableOptions
-from weber_mi.files.tables import read_table
+from weber_mi.files.tables import read_square, read_table
+from weber_mi.imports.arrays import as_array, layer_numbers, selection
+from weber_mi.imports.frames import States, square_of, states_of
 from weber_mi.imports.labels import Labels, is_counter, item_of_each_row, matching
 from weber_mi.stimuli.domain import Domain, get_domain
 
 STAND_IN = "One set of RDMs was given. It stands in for both the cosine and the Euclidean ones."
-_DESCRIPTIVE = ("layer", "carrier")
+Ours = TypeVar("Ours", Activations, Distances)
 
 
 def read_activations(
@@ -27,6 +31,7 @@ def read_activations(
     *,
     texts: Sequence[str] | None = None,
     model: str = "imported",
+    dimensions: Sequence[Hashable] | None = None,
 ) -> Activations:
     """Read hidden states that another program captured.
 
@@ -34,10 +39,13 @@ def read_activations(
         states: An array, a tensor, or a .npy or .safetensors file, with the axes (layer, item,
             carrier, width), (layer, item, width) or (item, width). Layer 0 should be the embedding.
             Or a DataFrame or an rsatoolbox Dataset, whose rows are labelled by the items' texts or
-            values. Those may repeat, for several carriers, and have a label "layer".
+            values. Those may repeat, for several carriers, and have a label "layer". Or a file
+            that `Activations.save` wrote, which reads back whole.
         domain: The magnitudes: a built-in name, a file or a `Domain`.
         texts: The order of the items, where nothing labels them. By default, from small to large.
         model: A name for the results.
+        dimensions: A DataFrame's columns that hold the states. By default, those that are named in
+            one series, such as d0, d1 and d2.
 
     Returns:
         The states, with their items from small to large.
@@ -47,31 +55,35 @@ def read_activations(
         >>> activations = wm.read_activations(states, "numerical")
     """
     spec = get_domain(domain)
-    count = len(spec.items)
+    if saved_kind(states):
+        return _ours(Activations.load(states), states, spec, model)
+    known = states.attrs if isinstance(states, pd.DataFrame) else {}
     if hasattr(states, "obs_descriptors"):
-        index = pd.MultiIndex.from_frame(
-            pd.DataFrame(states.obs_descriptors or {"row": range(states.n_obs)})
-        )
-        states = pd.DataFrame(states.measurements, index)
-    array = _from_frame(states, spec, texts) if isinstance(states, pd.DataFrame) else _array(states)
-    shape = array.shape
-    array = array[None] if array.ndim == 2 else array
-    array = array[:, :, None] if array.ndim == 3 else array
-    if array.ndim != 4 or array.shape[1] != count or array.shape[-1] < 2:
-        raise _wrong_axes(shape, spec)
+        known = states.descriptors
+        labels = pd.DataFrame(states.obs_descriptors or {"row": range(states.n_obs)})
+        if "layer" in known and "layer" not in labels:
+            labels["layer"] = known["layer"]
+        states = pd.DataFrame(states.measurements, pd.MultiIndex.from_frame(labels))
+    if isinstance(states, pd.DataFrame):
+        array, layers, tokens = states_of(states, spec, texts, dimensions)
+    elif dimensions is None:
+        array, layers, tokens = _from_array(states, spec, texts)
+    else:
+        raise InputError("`dimensions` names a DataFrame's columns. Drop it, and slice the array.")
+    if array.shape[-1] < 2:
+        raise _wrong_axes(array.shape, spec)
     if not array.any(axis=-1).all():
         raise InputError("A state is all zeros, so it has no cosine. Was it read at padding?")
     if (array == array[:, :1]).all():
         raise InputError(
             "Every item has the same state. Read it at or after the magnitude's token."
         )
-    if not isinstance(states, pd.DataFrame):
-        array = array[:, item_of_each_row({}, spec, texts, _described(states, array)).argsort()]
     items = spec.table()
     probes = items[["text", "value"]].reset_index(names="item")
     probes = probes.merge(pd.DataFrame({"carrier": range(array.shape[2])}), how="cross")
-    unknown = {"token": "", "start": 0, "end": 0, "n_tokens": np.nan}
-    return Activations(array, items, probes.assign(**unknown), spec.name, model)
+    probes = probes.assign(token=tokens, start=0, end=0, n_tokens=_n_tokens(probes, known))
+    site, at = known.get("site", "resid"), known.get("at")
+    return Activations(array, items, probes, spec.name, model, layers, site, at)
 
 
 def read_rdms(
@@ -87,7 +99,8 @@ def read_rdms(
 
     Args:
         rdms: An array or its file, square or condensed. Or rsatoolbox's RDMs, a DataFrame or a
-            square table in a file, labelled by the items' texts or values.
+            square table in a file, perhaps labelled by the items' texts or values. Or a file that
+            `Distances.save` wrote.
         domain: The magnitudes: a built-in name, a file or a `Domain`.
         texts: The order of the items, where nothing labels them. By default, from small to large.
         model: A name for the results.
@@ -102,7 +115,10 @@ def read_rdms(
         >>> distances = wm.read_rdms(abs(logs[:, None] - logs), "numerical")
     """
     spec, source = get_domain(domain), rdms
-    n = len(spec.items)
+    if saved_kind(rdms):
+        return _ours(Distances.load(rdms), rdms, spec, model)
+    n, known = len(spec.items), getattr(rdms, "descriptors", {})
+    layers = getattr(rdms, "rdm_descriptors", {}).get("layer")
     # rsatoolbox numbers the patterns itself, under "index".
     described = getattr(rdms, "pattern_descriptors", {}).items()
     labels: Labels = {
@@ -111,8 +127,8 @@ def read_rdms(
     if isinstance(rdms, str | Path) and Path(rdms).suffix not in (".npy", ".safetensors"):
         rdms = _square_table(Path(rdms), spec, TableOptions(encoding=encoding, decimal=decimal))
     if isinstance(rdms, pd.DataFrame):
-        rdms, labels = _square_frame(rdms, spec)
-    array = _array(getattr(rdms, "dissimilarities", rdms)).astype(float)
+        rdms, labels = square_of(rdms, spec)
+    array = as_array(getattr(rdms, "dissimilarities", rdms)).astype(float)
     first, second = np.triu_indices(n, 1)
     if array.shape[-1:] == first.shape and array.ndim <= 2:
         squares = np.zeros((len(np.atleast_2d(array)), n, n))
@@ -134,7 +150,51 @@ def read_rdms(
         )
     order = item_of_each_row(labels, spec, texts, _described(source, squares)).argsort()
     distances = squares[:, order[first], order[second]].clip(0)
-    return Distances(distances, distances, spec.table(), spec.name, model)
+    _point_out_similarities(distances, spec)
+    if layers is not None:
+        numbers = layer_numbers(layers)
+        if len(set(numbers)) < len(numbers):
+            raise InputError("Several RDMs have the same layer. Give one for each.")
+        distances, layers = distances[numbers.argsort()], selection(numbers)
+    site, at = known.get("site"), known.get("at")
+    return Distances(distances, distances, spec.table(), spec.name, model, layers, site, at)
+
+
+def _ours(saved: Ours, path: str | Path, domain: Domain, model: str) -> Ours:
+    """What `save` wrote, which brings its own items: the listed ones, a dense design, or some."""
+    if saved.domain != domain.name and list(saved.items["text"]) != list(domain.table()["text"]):
+        raise InputError(
+            f"{path} was saved from the domain {saved.domain}, not {domain.name}. Name that one."
+        )
+    tell(f"Read {Path(path).name} as weber_mi saved it, with {len(saved.items):,} items.")
+    return replace(saved, domain=domain.name, model=saved.model if model == "imported" else model)
+
+
+def _n_tokens(probes: pd.DataFrame, known: Mapping[str, Any]) -> pd.Series:
+    """How many tokens each magnitude took, if the table is one that `to_pandas` gave."""
+    return probes["text"].map(known.get("n_tokens", {})).astype(float)
+
+
+def _from_array(given: Any, domain: Domain, texts: Sequence[str] | None) -> States:
+    array = as_array(given)
+    shape = array.shape
+    array = array[None] if array.ndim == 2 else array
+    array = array[:, :, None] if array.ndim == 3 else array
+    if array.ndim != 4 or array.shape[1] != len(domain.items) or array.shape[-1] < 2:
+        raise _wrong_axes(shape, domain)
+    return States(array[:, item_of_each_row({}, domain, texts, _described(given, array)).argsort()])
+
+
+def _point_out_similarities(distances: Float[np.ndarray, "layer pair"], domain: Domain) -> None:
+    """Similarities pass for distances once their diagonal is zero, but neighbours are farthest."""
+    first, second = np.triu_indices(len(domain.items), 1)
+    pairs = pd.DataFrame({"gap": second - first, "distance": distances.mean(axis=0)})
+    if (rho := pairs.corr("spearman").iloc[0, 1]) < -0.5:
+        tell(
+            "",
+            f"These distances fall as the magnitudes grow apart (rho {rho:.2f}). If they are "
+            "similarities, subtract them from their maximum, and set the diagonal to zero.",
+        )
 
 
 def _described(source: Any, array: np.ndarray) -> str:
@@ -150,65 +210,11 @@ def _wrong_axes(shape: tuple[int, ...], domain: Domain) -> InputError:
     )
 
 
-def _separated(frame: pd.DataFrame, domain: Domain) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """A DataFrame's measurements, and the levels of its index and the columns that label them."""
-    labels, kept = {}, []
-    # pandas numbers the rows itself, from 0.
-    if not frame.index.equals(pd.RangeIndex(len(frame))):
-        for level, name in enumerate(frame.index.names):
-            labels[f"index {name!r}" if name else "index"] = frame.index.get_level_values(level)
-    values = domain.table()["value"].to_numpy(np.float32)
-    for name, column in frame.items():
-        numeric = pd.api.types.is_numeric_dtype(column)
-        like_items = numeric and np.isin(values, column.to_numpy(np.float32)).mean() > 0.5
-        # Distances from one item may be the others' values, but then they hold a zero.
-        is_distances = frame.shape == (len(values),) * 2 and numeric and (column == 0).any()
-        label = not numeric or name in _DESCRIPTIVE or like_items or is_counter(column)
-        kept.append(is_distances or not label)
-        if not kept[-1]:
-            labels[f"column {name!r}"] = column
-    return frame.loc[:, kept], labels
-
-
-def _from_frame(frame: pd.DataFrame, domain: Domain, texts: Sequence[str] | None) -> np.ndarray:
-    """A table of states as (layer, item, carrier, width), with the items from small to large."""
-    states, labels = _separated(frame, domain)
-    found, count = matching(labels, domain), len(domain.items)
-    if not found and len(frame) != count:
-        raise _wrong_axes(frame.shape, domain)
-    layers = labels.get("index 'layer'", labels.get("column 'layer'", np.zeros(len(frame))))
-    known = [
-        *found,
-        *(f"{place} {name!r}" for place in ("index", "column") for name in _DESCRIPTIVE),
-    ]
-    unused = [f"Ignored the {x}." for x in labels if x not in known and x.startswith("column")]
-    what = f"a table of {len(frame):,} states of width {states.shape[1]:,}"
-    items = item_of_each_row(labels, domain, texts, what, *unused)
-    sizes = pd.crosstab(np.asarray(layers), items).to_numpy()
-    if sizes.min() < sizes.max():
-        raise InputError(
-            "Some items have more rows than others. Give each the same, in each layer."
-        )
-    return _array(states)[np.lexsort((items, layers))].reshape(len(sizes), count, sizes.max(), -1)
-
-
-def _square_frame(frame: pd.DataFrame, domain: Domain) -> tuple[pd.DataFrame, Labels]:
-    """An RDM with its rows in the order of its columns, and the labels of that order."""
-    square, labels = _separated(frame, domain)
-    if square.columns.equals(pd.RangeIndex(square.shape[1])):
-        return square, labels
-    labels["header"] = square.columns
-    rows = matching({name: x for name, x in labels.items() if name != "header"}, domain)
-    columns = matching({"header": square.columns}, domain)
-    if not (rows and columns):
-        return square, labels
-    row_of_item = next(iter(rows.values())).argsort()
-    return square.iloc[row_of_item[columns["header"]]], {"header": square.columns}
-
-
 def _square_table(path: Path, domain: Domain, options: TableOptions) -> pd.DataFrame:
-    """Read an RDM from a table whose header and one column hold the items' texts or values."""
+    """Read an RDM from a table: bare, or with a header and a column that name the items."""
     names = {item.text: (re.escape(f"{item.value:.15g}") + r"(\.0)?",) for item in domain.items}
+    if (square := read_square(path, len(names), options)) is not None:
+        return square
     table = read_table(path, names, {}, options, keep_others=True)
     others = {f"column {name[1:]}": x for name, x in table.columns.items() if name not in names}
     if not (rows := matching(others, domain)) or len(table.rows) != len(names):
@@ -220,19 +226,3 @@ def _square_table(path: Path, domain: Domain, options: TableOptions) -> pd.DataF
     return pd.DataFrame(
         distances, domain.table()["text"].iloc[next(iter(rows.values()))], list(names)
     )
-
-
-def _array(given: Any) -> np.ndarray:
-    try:
-        if isinstance(given, str | Path):
-            tensors = Path(given).suffix == ".safetensors"
-            (given,) = load_file(given).values() if tensors else [np.load(given)]
-        array = np.asarray(given.detach().float().cpu() if hasattr(given, "detach") else given)
-        array = array if array.dtype.kind == "f" else array.astype(float)
-    except (OSError, EOFError, ValueError, TypeError, SafetensorError) as error:
-        raise InputError(
-            f"That is not one array of numbers ({error}). Save it with numpy.save, in FP32."
-        ) from error
-    if not (array.size and np.isfinite(array).all()):
-        raise InputError("The array is empty, or has missing or infinite values. Give them all.")
-    return array

@@ -2,35 +2,41 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
+from math import isfinite
 from pathlib import Path
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
+from weber_mi.core import notes
 from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Trials
 from weber_mi.experiments.shared.trials import clusters
-from weber_mi.files.columns import Table
+from weber_mi.files.columns import Stored, Table
+from weber_mi.files.headers import key
 from weber_mi.files.options import TableOptions
-from weber_mi.files.tables import frame_table, read_table
-from weber_mi.imports.answers import LOGP, Keys, has_log_probabilities, lacking, scores
-from weber_mi.stimuli.designs import plain
-from weber_mi.stimuli.domain import Domain, get_domain
+from weber_mi.imports import observers
+from weber_mi.imports.answers import LOGP, Keys, scores, unanswered
+from weber_mi.imports.exported import exported
+from weber_mi.stimuli.domain import Domain
+from weber_mi.stimuli.items import agreement
 from weber_mi.stimuli.pairs import cells
 
-_NEEDED = {"value_a": (), "value_b": ()}
-_APART = ("model", "domain", "condition", "observer")
-_OPTIONAL = dict.fromkeys((*LOGP, "text_a", "text_b", "asks", "task", *_APART), ()) | {
-    "choice": ("response|chosen", r".+\.keys|keypress|resp"),
-    "observer": (
-        "(observer|subject|participant)(id)?",
-        r"(observer|subject|subj|sub|participant|ppt?)\.?(id|nr|no|num|number|code)?",
-    ),
+_STANDARD = "(standard|reference)(value)?"
+_VALUES = {"value_a": (_STANDARD,), "value_b": ("(comparison|test)(value)?",)}
+_BESIDE_STANDARD = {"value_b": ("(comparison|test|stimulus)(value)?|value",)}
+_OPTIONAL = {
+    **dict.fromkeys((*LOGP, "text_a", "text_b"), ()),
+    "asks": ("favours",),
+    "task": (),
+    **observers.APART,
+    "choice": (r"response|chosen|.+\.keys|keypress|resp",),
+    "correct": (r"(is)?correct|corr|acc|accuracy|.+\.corr",),
 }
-COLUMNS = (*_NEEDED, *_OPTIONAL)
-_FAVOURS = {"larger": 1, "smaller": -1}
-_FILE = re.compile(r"/|\.(toml|[ct]sv|xlsx)$")
+COLUMNS = (*_VALUES, *_OPTIONAL)
+_FAVOURS = {"larger": 1, "smaller": -1, "1": 1, "-1": -1}
+_SMALLER = re.compile(r"(?i)small(er|est)|\b(less|fewer|shorter|lower|lighter)\b")
 _OFTEN = 1 / 3
 
 
@@ -42,6 +48,7 @@ def read_trials(
     keys: Keys | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    standard: float | None = None,
 ) -> dict[str, Trials]:
     """Read two-alternative comparisons, as PsychoPy, jsPsych or your own script saved them.
 
@@ -49,15 +56,17 @@ def read_trials(
     counts them, and names the columns that were not used.
 
     Args:
-        source: A CSV, TSV or .xlsx file, or a DataFrame. Its columns are value_a, value_b, and
-            either choice or logp_a and logp_b. It may have observer, condition, model, domain,
-            task, text_a, text_b, and asks ("larger", the default, or "smaller").
+        source: A CSV, TSV, .xlsx or JSON lines file, or a DataFrame. Its columns are value_a and
+            value_b (or standard and comparison), and choice, or correct, or logp_a and logp_b. It
+            may have observer, condition, model, domain, task, text_a, text_b, and asks ("larger",
+            the default, or "smaller"). The `table` of our own `Trials` reads back whole.
         domain: A name for the magnitudes; or a `Domain` or its file, whose scales then hold.
         columns: The table's own headers for those columns, such as {"choice": "key_resp.keys"}.
         keys: What the responses mean, such as {"f": "A", "j": "B"}. By default A is "a", "first",
-            "left" or "arrowleft". A key that means None leaves its rows out.
+            "left", "arrowleft" or the magnitude itself. A key that means None leaves its rows out.
         encoding: The file's, if it is not UTF-8, UTF-16 or Windows-1252.
         decimal: "." or ",", for numbers such as 1.250 that could be thousands.
+        standard: The fixed magnitude with which a table's one column of values was compared.
 
     Returns:
         `Trials` by "domain/task". Each model, domain, condition and observer is a domain of its
@@ -71,85 +80,86 @@ def read_trials(
     """
     options = TableOptions(encoding=encoding, decimal=decimal, columns=columns or {})
     options.check_columns(COLUMNS)
-    if isinstance(domain, Path) or (isinstance(domain, str) and _FILE.search(domain)):
-        domain = get_domain(domain)
-    if isinstance(source, pd.DataFrame):
-        given = frame_table(source, _NEEDED, _OPTIONAL, options)
-    else:
-        given = read_table(Path(source).expanduser(), _NEEDED, _OPTIONAL, options)
-    given.skip(lacking(given, *_NEEDED), "with no values, such as instructions")
-    answers = scores(given, keys)
-    a, b = np.reshape(given.numbers(*_NEEDED), (2, -1))
-    table = pd.DataFrame({"value_a": a, "value_b": b, **answers})
-    for side in "ab":
-        shown = table[f"value_{side}"].map("{:.15g}".format)
-        table[f"text_{side}"] = given.texts(f"text_{side}") if f"text_{side}" in given else shown
-    table["domain"] = _domains(given, domain if isinstance(domain, str) else domain.name)
-    table["favours"] = _favours(given) if "asks" in given else 1
-    tasks = _labels(given, "task") if "task" in given else [""] * len(table)
-    table["task"] = _names([(task or "comparison",) for task in tasks])
-    table["task"] += np.where(table["favours"] < 0, " smaller", "")
-    given.skip(a == b, "with equal values, and so no key")
-    if [name for name in given.ignored if not name.startswith("Unnamed: ")]:
-        given.doubts.append(
-            "Trials are pooled over the ignored columns. If one tells observers or conditions "
-            "apart, name it, as in --column observer=HEADER."
-        )
-    given.tell()
+    domain = observers.name_or_domain(domain)
+    needed = _VALUES if standard is None else _BESIDE_STANDARD
+    given = observers.table_of(source, needed, _VALUES | _OPTIONAL | needed, options)
+    if standard is None and (whole := exported(source, given, options)) is not None:
+        whole = whole.assign(domain=observers.domains(given, domain))
+        whole = whole.assign(task=observers.tasks(given, "comparison"))
+        whole["choices_only"] = whole.get("choices_only", False)
+        notes.tell(f"Read {given.source}: {len(whole):,} trials, as weber_mi gave them.")
+        return {name: Trials(part) for name, part in _by_task(whole)}
+    given.skip(given.lacking(*needed), "with no values, such as instructions")
+    given.skip(unanswered(given, keys), "with no response")
+    trials = _stimuli(given, standard)
+    has_standard = standard is not None or (
+        "value_a" not in options.columns and re.match(_STANDARD, key(given.headers["value_a"]))
+    )
+    tasks = observers.tasks(given, "comparison")
+    trials["favours"] = _favours(given, tasks, options)
+    answers = scores(given, trials, keys, bool(has_standard))
+    table = pd.DataFrame(trials | answers).assign(task=tasks)
+    if "asks" in given:
+        table["task"] += np.where(table["favours"] < 0, " smaller", "")
+    unread = table["logp_a"].isna()
+    given.skip(unread, "with neither a known choice nor a log-probability")
+    table = table[~unread].assign(domain=observers.domains(given, domain))
+    equal = table["value_a"] == table["value_b"]
+    given.skip(equal, "with equal values, and so no key")
+    observers.tell_with_pooling(given, "Trials")
     ratios = isinstance(domain, str) or "log" in domain.tested
-    ordered = table[a != b].sort_values("favours", ascending=False, kind="stable")
+    ordered = table[~equal].sort_values("favours", ascending=False, kind="stable")
+    first = ["value_a", "value_b", *LOGP, "text_a", "text_b", "domain", "favours", "task"]
     return {
-        "/".join(key): _trials(
-            part.reset_index(drop=True), ratios, not has_log_probabilities(given)
-        )
-        for key, part in ordered.groupby(["domain", "task"], sort=False)
+        name: _trials(part[first], ratios, part["choices_only"]) for name, part in _by_task(ordered)
     }
 
 
-def _domains(given: Table, name: str) -> list[str]:
-    """The domain's name, followed by each label that varies among the rows."""
-    labels = [_labels(given, column) for column in _APART if column in given]
-    varying = [each for each in labels if len(set(each)) > 1]
-    return _names(list(zip([name] * len(given.rows), *varying, strict=True)))
+def _by_task(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    parts = table.groupby(["domain", "task"], sort=False)
+    return [("/".join(names), part.reset_index(drop=True)) for names, part in parts]
 
 
-def _names(rows: list[tuple[str, ...]]) -> list[str]:
-    """A name for each row's labels, without a slash. Different labels get different names."""
-    distinct = set(rows)
-    for between, slash in ((" ", "-"), (" ", "\N{DIVISION SLASH}"), (" | ", "\N{DIVISION SLASH}")):
-        names = {labels: between.join(labels).replace("/", slash) for labels in distinct}
-        if len(set(names.values())) == len(distinct):
-            return [names[labels] for labels in rows]
-    raise InputError("Two sets of labels run together into one name. Write them without a |.")
-
-
-def _labels(given: Table, column: str) -> list[str]:
-    """A column of labels. Slips such as "Ann" and "ann", which would split one, are refused."""
-    texts, spelt = given.texts(column), dict[str, str]()
-    for text in dict.fromkeys(texts):
-        try:
-            plain(text)
-        except InputError as error:
-            raise InputError(f"{given.place(texts.index(text))}, {column}: {error}") from None
-        first = spelt.setdefault(normalize("NFKC", text).casefold().rstrip("."), text)
-        if first != text or ("" in spelt and len(spelt) > 1):
-            fault = f"{text!r} is nearly {first!r}" if first != text else "some rows have none"
+def _stimuli(given: Table, standard: float | None) -> dict[str, np.ndarray]:
+    """Both operands' values and texts."""
+    if standard is not None:
+        if "value_a" in given or not isfinite(standard):
             raise InputError(
-                f"{given.place(texts.index(text))}, {column}: {fault}. Write each in one way, in "
-                f"every row, or turn the column off with --column {column}=."
+                "A standard is one number, for a table without value_a. Drop it for "
+                f"{given.source}."
             )
-    return texts
+        given.columns["value_a"] = [Stored(f"{standard:.15g}", standard)] * len(given.rows)
+    shown = {side: given.texts(f"text_{side}") for side in "ab" if f"text_{side}" in given}
+    support = partial(agreement, shown["a"] + shown["b"]) if len(shown) == 2 else None
+    a, b = np.reshape(given.numbers(*_VALUES, support=support), (2, -1))
+    stimuli = {"value_a": a, "value_b": b}
+    for side, values in (("a", a), ("b", b)):
+        texts = shown.get(side) or [f"{value:.15g}" for value in values]
+        stimuli[f"text_{side}"] = np.array(texts, object)
+    return stimuli
 
 
-def _favours(given: Table) -> list[int]:
+def _favours(given: Table, tasks: list[str], options: TableOptions) -> np.ndarray:
     """For each row, 1 if it asks for the larger and -1 if it asks for the smaller."""
-    for index, text in enumerate(given.texts("asks")):
+    asks = ["larger"] * len(tasks)
+    if "asks" in given:
+        asks = given.texts("asks")
+    elif "asks" not in options.columns:
+        conditions = given.texts("condition") if "condition" in given else []
+        asks = ["smaller" if task.lower() == "smaller" else "larger" for task in tasks]
+        for label in filter(_SMALLER.search, dict.fromkeys(tasks + conditions)):
+            taken = "smaller" if label in tasks and label.lower() == "smaller" else "larger"
+            given.doubts.append(
+                f"Took {label!r} to ask for the {taken}. Say which each trial asks for, larger or "
+                "smaller, in a column `asks`, or turn this off with --column asks=."
+            )
+    for index, text in enumerate(asks):
         if text.lower() not in _FAVOURS:
             raise InputError(f"{given.place(index)}: it asks {text!r}. Write larger or smaller.")
-    return [_FAVOURS[text.lower()] for text in given.texts("asks")]
+    return np.array([_FAVOURS[text.lower()] for text in asks])
 
 
-def _trials(table: pd.DataFrame, ratios: bool, choices_only: bool) -> Trials:
+def _trials(table: pd.DataFrame, ratios: bool, choices_only: pd.Series) -> Trials:
     """One task's rows with the columns that `lm.choose` would have given them."""
     a, b, says_a = table["value_a"], table["value_b"], table["logp_a"] > table["logp_b"]
     nominal = (

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,8 @@ def read_items(
         name: table.numbers(name) if any(map(readings, table.texts(name))) else table.texts(name)
         for name in covariates
     }
-    texts, values = table.texts("text"), table.numbers("value")
+    texts = table.texts("text")
+    values = table.numbers("value", support=partial(agreement, texts))
     units = table.texts("unit") if "unit" in table else [""] * len(texts)
     places, items = list(map(table.place, range(len(texts)))), list[Item]()
     for index, (text, value, unit) in enumerate(zip(texts, values, units, strict=True)):
@@ -135,17 +137,38 @@ def check_items(items: Sequence[Item], places: Sequence[str]) -> None:
         )
     # "5 g" and "7 kg" with the values 5 and 7 would be analysed as if they were close.
     counted = [item for item in items if re.search(r"\d", item.text)]
-    units = sorted({(i.unit or unit_of(i.text)).lower() for i in counted if i.value != 1})
-    units = [unit for unit in units if unit not in ("", *_ORDINAL)]
-    # Other endings of one word, as in "metre" and "metres", are one unit.
-    stem = max([3, *(len(unit) - 2 for unit in units)])
-    differ = len({unit[:stem] for unit in units}) > 1
-    if differ and all(_same(item, 1) for item in counted):
+    units = _differing(item.unit or unit_of(item.text) for item in counted if item.value != 1)
+    if units and all(_same(item, 1) for item in counted):
         raise InputError(
             f"{places[0]} and on: each value is just its text's numeral, though the units differ "
             f"({', '.join(units[:5])}). Convert the values to one base unit or, if they are in one "
             "already, give every item the same `unit`."
         )
+
+
+def _differing(units: Iterable[str]) -> list[str]:
+    """The units, if there are several. Endings, as in "metre" and "metres", don't count."""
+    distinct = sorted({unit.lower() for unit in units} - {"", *_ORDINAL})
+    stem = max([3, *(len(unit) - 2 for unit in distinct)])
+    return distinct if len({unit[:stem] for unit in distinct}) > 1 else []
+
+
+def agreement(texts: Sequence[str], values: Sequence[float]) -> int:
+    """How well values follow their texts' numerals, which can tell 1.500 from 1500.
+
+    It is 2 if they equal them, 1 if each unit has one factor, and 0 if they contradict them.
+    """
+    factors: dict[str, set[str]] = {}
+    for text, value in set(zip(texts, values, strict=True)):
+        numeral = re.search(NUMERAL, text)
+        sizes = set(readings(numeral[0]).values()) if numeral else set()
+        if len(sizes) == 1 and 0 not in sizes:
+            factors.setdefault(unit_of(text), set()).add(f"{abs(value) / sizes.pop():.9g}")
+    if any(len(of_unit) > 1 for of_unit in factors.values()):
+        return 0
+    if all(of_unit == {"1"} for of_unit in factors.values()):
+        return 0 if _differing(factors) else 2
+    return 1
 
 
 def unit_of(text: str) -> str:

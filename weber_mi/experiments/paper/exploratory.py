@@ -12,7 +12,6 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
 from weber_mi.core.activations import Distances
-from weber_mi.core.layers import primary_layers
 from weber_mi.core.scales import scales, wide
 from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import Trials
@@ -62,8 +61,8 @@ def exponents(distances: Distances) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "domain": distances.domain,
-            "layer": range(len(cosine)),
-            "primary": np.isin(range(len(cosine)), primary_layers(distances.n_blocks)),
+            "layer": distances.layer_numbers,
+            "primary": np.isin(range(len(cosine)), distances.primary),
             "stevens": stevens.exponent,
             "stevens_at_bound": stevens.at_bound,
             "box_cox": free.exponent,
@@ -92,7 +91,7 @@ def periodicity(distances: Distances, fits: pd.DataFrame, *, seed: int) -> pd.Da
     rng, rows = np.random.default_rng(seed), []
     for layer in best.index if len(periods) else ():
         # Cosine distance is half the squared distance between unit vectors.
-        points = coordinates(np.sqrt(2 * distances.cosine[layer]))
+        points = coordinates(np.sqrt(2 * distances.cosine[distances.layer_numbers == layer][0]))
         found = best_period(points, values, periods, permutations=_PERIOD_PERMUTATIONS, rng=rng)
         rows.append({"domain": distances.domain, "layer": layer, **found._asdict()})
     return pd.DataFrame(rows).assign(triggered=(best < 0.2).mean() > 0.5)

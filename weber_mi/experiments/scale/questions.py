@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from weber_mi.core.activations import Activations, Distances
+from weber_mi.core.activations import Activations, Distances, require_read_alike
 from weber_mi.core.errors import InputError
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.questions import Answer, Judgement, cannot_tell, influences, unsettled
@@ -62,6 +62,7 @@ def _twin(data: Activations | Distances, subject: Distances) -> ByMetric:
     twin = data.distances().in_digits()
     if list(twin.items["text"]) != list(subject.items["text"]):
         raise InputError("A twin was shown other items than the model. Capture the same probes.")
+    require_read_alike(twin, subject)
     rows = {layer: row for row, layer in enumerate(twin.layer_numbers)}
     if absent := [layer for layer in subject.layer_numbers if layer not in rows]:
         raise InputError(f"A twin lacks layer {absent[0]}. Give it the layers that the model has.")

@@ -1,5 +1,6 @@
 """Scoring: the one place where a model's answer is compared with the key."""
 
+import numpy as np
 import pandas as pd
 
 from weber_mi.core.errors import InputError
@@ -7,6 +8,8 @@ from weber_mi.core.tabular import Trials
 from weber_mi.stats.intervals import Clusters, clusters_of_pairs
 
 NEARLY_ALL = 0.95
+NEVER = -30.0
+"""The log-probability that stands for an option that was not chosen."""
 REQUIRED = (
     "domain", "task", "pair", "baseline", "ratio", "text_a", "text_b", "key",
     "logp_a", "logp_b", "option_mass", "entropy", "valid", "chance",
@@ -24,6 +27,9 @@ def scored(table: pd.DataFrame) -> pd.DataFrame:
     logit = table["logp_a"] - table["logp_b"]
     if logit.isna().any():
         raise InputError("Some trials have no score. Drop them, or ask the model again.")
+    if "choices_only" in table and table["choices_only"].any():
+        # Beside real log odds, a mere choice's would pass for great confidence.
+        table, logit = table.assign(choices_only=True), -NEVER * np.sign(logit)
     correct = (logit > 0) == (table["key"] == "A")
     return table.assign(logit=logit, says_a=logit > 0, tie=logit == 0, correct=1.0 * correct)
 

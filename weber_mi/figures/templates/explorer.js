@@ -114,14 +114,14 @@ function drawSteering(tasks, layer, last) {
 }
 
 function draw() {
-  const data = domains[byId("domain").selectedIndex], layer = Number(byId("layer").value);
-  const distances = unpack(data.layers[layer]), { texts } = data;
+  const data = domains[byId("domain").selectedIndex], place = Number(byId("layer").value);
+  const distances = unpack(data.layers[place]), layer = data.numbers[place], { texts } = data;
   const say = (i, j, k) => `${texts[i]} and ${texts[j]}: about ${distances[k].toPrecision(2)}`;
   byId("layer-shown").textContent = layer;
   drawMatrix(texts, distances, say);
   drawLine(texts, data.lines[layer]);
   drawAccount(texts.length, data.accounts[byId("account").selectedIndex], distances, say);
-  drawSteering(data.steering, layer, data.layers.length - 1);
+  drawSteering(data.steering, layer, data.numbers.at(-1));
 }
 
 function chooseDomain() {

@@ -59,7 +59,7 @@ def capture_probes(
     states = found.states.reshape(len(found.layers), len(probes.items), -1, found.states.shape[-1])
     some = found.layers if len(found.layers) <= executor.n_blocks else None
     table = table.assign(**_what_was_read(encoder, texts, found.positions))
-    return Activations(states, probes.items, table, probes.domain, model, some, found.component)
+    return Activations(states, probes.items, table, probes.domain, model, some, found.component, at)
 
 
 def capture_task(
