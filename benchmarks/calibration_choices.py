@@ -1,11 +1,13 @@
 """How often are the verdicts on choices wrong? Observers with a known rule answer real designs.
 
-    python benchmarks/calibration_choices.py [simulations]
+    python benchmarks/calibration_choices.py [simulations [a pattern of observers' names]]
 
 Each simulation draws new pairs and new noise. A line gives the share of yes and no for each
-verdict, and how often k's interval holds the true k. The last lines sum up by kind of claim.
+verdict, and how often the interval of k from errors holds the truth. The last lines sum up by kind
+of claim.
 """
 
+import re
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -16,6 +18,10 @@ import pandas as pd
 from scipy.special import log_expit
 
 import weber_mi as wm
+from weber_mi.experiments.choices.design import QUICK as QUICK_COUNTS
+from weber_mi.experiments.choices.questions import judge_choices
+from weber_mi.stimuli.cues import roundness
+from weber_mi.stimuli.maps import ladders, map_operands, map_pairs, on_pairs
 
 QUESTIONS = ("ratio_dependent", "webers_law")
 Rule = Callable[[pd.DataFrame, np.random.Generator], pd.Series]
@@ -23,7 +29,7 @@ Rule = Callable[[pd.DataFrame, np.random.Generator], pd.Series]
 
 
 class Observer(NamedTuple):
-    """`truth` is the right answer to each question. "not yes" allows no and cannot_tell."""
+    """`truth` is the right answer to each question. "not yes" and "not no" allow cannot_tell."""
 
     design: str
     rule: Rule
@@ -31,6 +37,8 @@ class Observer(NamedTuple):
     k: float = np.nan
     noise: float = 1.0
     choices_only: bool = False
+    wordings: int = 1
+    """Each gets pairs and noise of its own, and whatever else its rule draws."""
 
 
 @cache
@@ -39,11 +47,23 @@ def design(name: str, seed: int) -> pd.DataFrame:
     kind, domain = name.split()
     if kind == "standards":
         return constant_stimuli()
+    if kind == "map":
+        return mapped(seed)
     if kind in ("paper", "items"):
         table = wm.comparisons(domain, seed=seed).table
         return table[table["value_a"] != table["value_b"]]
     task = wm.comparisons(domain, "rose_fell", seed=seed)
     return (task.sample(160, seed=seed) if kind == "quick" else task).table
+
+
+def mapped(seed: int) -> pd.DataFrame:
+    """One wording's pairs in a quick run's map."""
+    task = wm.comparisons("numerical", "rose_fell").sample(1)
+    operands = map_operands(
+        task, ladders(10, 999, QUICK_COUNTS.values, np.random.default_rng(seed))
+    )
+    pairs = map_pairs(operands["value"].to_numpy(), QUICK_COUNTS.pairs, seed)
+    return on_pairs(task, operands, pairs[pairs["part"] != "rest"]).table
 
 
 def constant_stimuli() -> pd.DataFrame:
@@ -113,34 +133,82 @@ def saturating(x: pd.Series) -> pd.Series:
     return 3 * np.tanh(x / 2)
 
 
+def misreading(k: float, at_100: float, lapse: float = 0) -> Rule:
+    """Each value is read with noise that grows as its power k, and confidence is the difference."""
+
+    def rule(t: pd.DataFrame, rng: np.random.Generator) -> pd.Series:
+        a, b = (
+            v + at_100 * (v / 100) ** k * rng.standard_normal(len(t))
+            for v in (t.value_a, t.value_b)
+        )
+        guesses = (rng.random(t.pair.max() + 1) < lapse)[t.pair]
+        return pd.Series(np.where(guesses, rng.standard_normal(len(t)), (a - b) / 40))
+
+    return rule
+
+
+def varying(k: float, spread: float) -> Rule:
+    """Each wording has a k of its own, about that mean, and is easier or harder."""
+    return lambda t, rng: power(rng.normal(k, spread), 8 * rng.lognormal(0, 0.3))(t, rng)
+
+
+def two_regimes(t: pd.DataFrame, rng: np.random.Generator) -> pd.Series:
+    return power(np.where(t.value_a * t.value_b < 100**2, 0.4, 1.6), 8)(t, rng)
+
+
+def rarer_is_larger(t: pd.DataFrame, rng: np.random.Generator) -> pd.Series:
+    """Frequency falls with size, but round numbers are common."""
+    return 8 * log_ratio(t) - 3 * (roundness(t.value_a) - roundness(t.value_b))
+
+
 WEBER, DIFFERENCE, NEITHER = ("yes", "yes"), ("no", "no"), ("not yes", "not yes")
 NUMBERS, QUICK, FULL = "paper numerical", "quick numerical", "full numerical"
-PERSON = "standards numerical"
+PERSON, MAP = "standards numerical", "map numerical"
+FEW_ERRORS = ("yes", "not no")
+"""Too few pairs to ask for a yes on errors."""
 OBSERVERS = {
-    "ratio": Observer(NUMBERS, lambda t, r: 4 * log_ratio(t), WEBER, 1),
-    "ratio, quick design": Observer(QUICK, power(1), WEBER, 1, 0.7),
-    "ratio, never wrong": Observer(QUICK, lambda t, r: 8 * log_ratio(t), WEBER, 1, 0.05),
-    "ratio, always says A": Observer(QUICK, power(1, 2, bias=4), WEBER, 1, 0.2),
-    "ratio, saturating": Observer(QUICK, power(1, 8, saturating), WEBER, 1, 0.5),
-    "ratio, numbers have quirks": Observer(FULL, with_quirks(power(1), 0.4), WEBER, 1, 0.5),
-    "ratio, with units": Observer("paper temporal", power(1), WEBER, 1),
-    "ratio, crossed units": Observer("full spatial", power(1), WEBER, 1),
-    "ratio, animals": Observer("items animals", lambda t, r: log_ratio(t), WEBER, 1),
+    "ratio": Observer(MAP, power(1, 8), WEBER, 1, wordings=10),
+    "scalar noise, linear read-out": Observer(
+        MAP, misreading(1, 10), ("any", "yes"), 1, 0, wordings=10
+    ),
+    "the same, with 10% lapses": Observer(
+        MAP, misreading(1, 10, 0.1), ("any", "yes"), 1, 0, wordings=10
+    ),
+    "square-root noise": Observer(MAP, misreading(0.5, 10), ("any", "no"), 0.5, 0, wordings=10),
+    "noise as the power 1.6": Observer(MAP, misreading(1.6, 4), ("any", "no"), 1.6, 0, wordings=10),
+    "fixed noise, sure by the ratio": Observer(
+        MAP,
+        lambda t, r: 320 * misreading(0, 6)(t, r) / (t.value_a + t.value_b),
+        ("any", "no"),
+        0,
+        0,
+        wordings=10,
+    ),
+    "ten wordings, k = 1 ± 0.3": Observer(MAP, varying(1, 0.3), FEW_ERRORS, 1, wordings=10),
+    "four wordings, k = 1 ± 0.3": Observer(MAP, varying(1, 0.3), ("any", "not no"), 1, wordings=4),
+    "two regimes": Observer(MAP, two_regimes, ("any", "no"), wordings=10),
+    "the rarer is the larger": Observer(MAP, rarer_is_larger, ("any", "not yes"), wordings=10),
+    "exact, and surer with the ratio": Observer(MAP, power(1, 8), ("yes", "no"), noise=0.001),
+    "ratio, the paper's pairs": Observer(NUMBERS, lambda t, r: 4 * log_ratio(t), FEW_ERRORS, 1),
+    "ratio, 160 pairs": Observer(QUICK, power(1), FEW_ERRORS, 1, 0.7),
+    "ratio, always says A": Observer(QUICK, power(1, 2, bias=4), FEW_ERRORS, 1, 0.2),
+    "ratio, saturating": Observer(QUICK, power(1, 8, saturating), FEW_ERRORS, 1, 0.5),
+    "ratio, numbers have quirks": Observer(FULL, with_quirks(power(1), 0.4), FEW_ERRORS, 1, 0.5),
+    "ratio, with units": Observer("paper temporal", power(1), FEW_ERRORS, 1),
+    "ratio, crossed units": Observer("full spatial", power(1), FEW_ERRORS, 1),
+    "ratio, animals": Observer("items animals", lambda t, r: log_ratio(t), FEW_ERRORS, 1),
     "ratio, choices only": Observer(NUMBERS, power(1), WEBER, 1, choices_only=True),
     "ratio, biased choices only": Observer(NUMBERS, power(1, bias=0.6), WEBER, 1, 1, True),
-    "ratio, a person's 24 pairs": Observer(PERSON, power(1), ("yes", "any"), 1, choices_only=True),
+    "ratio, a person's 24 pairs": Observer(PERSON, power(1), WEBER, 1, choices_only=True),
     "difference, a person's 24 pairs": Observer(PERSON, power(0, 2), DIFFERENCE, 0, 1, True),
     "digits, a person's 24 pairs": Observer(
         PERSON, digit_rule(lambda place, gap: 1.5 - 0.6 * place), NEITHER, choices_only=True
     ),
     "difference": Observer(NUMBERS, power(0), DIFFERENCE, 0),
-    "difference, always says A": Observer(QUICK, power(0, 0.2, bias=5), DIFFERENCE, 0, 0.05),
-    "difference, saturating": Observer(QUICK, power(0, 5, saturating), DIFFERENCE, 0, 0.5),
+    "difference, always says A": Observer(QUICK, power(0, 0.2, bias=5), ("no", "not yes"), 0, 0.05),
+    "difference, saturating": Observer(QUICK, power(0, 5, saturating), ("no", "not yes"), 0, 0.5),
     "difference, choices only": Observer(NUMBERS, power(0), DIFFERENCE, 0, choices_only=True),
-    "square root": Observer(QUICK, power(0.5), ("any", "no"), 0.5, 0.7),
-    "square root, saturating": Observer(FULL, power(0.5, 6, saturating), ("any", "no"), 0.5, 0.5),
-    "k = 0.72": Observer(QUICK, power(0.72), ("any", "not yes"), 0.72, 0.7),
-    "k = 1.5": Observer(QUICK, power(1.5), ("yes", "no"), 1.5, 0.7),
+    "k = 0.72": Observer(MAP, power(0.72, 8), ("any", "not yes"), 0.72, wordings=10),
     "length, then the leading digit": Observer(
         NUMBERS, digit_rule(lambda place, gap: 5 * (place <= 0)), NEITHER
     ),
@@ -174,21 +242,36 @@ OBSERVERS = {
 }
 
 
-def simulate(observer: Observer, seed: int) -> pd.DataFrame:
-    """The two rows of the verdicts. A repeated prompt repeats its noise, as in a model."""
-    table, rng = design(observer.design, seed % 10), np.random.default_rng([seed, 5])
+def answered(observer: Observer, seed: int, wording: int = 0) -> wm.Trials:
+    """One wording's trials. A repeated prompt repeats its noise, as in a model."""
+    table = design(observer.design, (seed * observer.wordings + wording) % 50)
+    rng = np.random.default_rng([seed, 5, wording])
     noise = rng.standard_normal(len(table))[pd.factorize(table["prompt"])[0]]
     odds = observer.rule(table, rng) + observer.noise * noise
     if observer.choices_only:
-        odds = 20 * np.sign(odds)
+        odds, table = 20 * np.sign(odds), table.assign(choices_only=True)
     scores = {"logp_a": log_expit(odds), "logp_b": log_expit(-odds), "chance": 0.5}
-    trials = wm.Trials(table.assign(**scores, option_mass=np.nan, entropy=np.nan, valid=True))
-    return wm.verdicts(trials=trials).table.set_index("question").loc[list(QUESTIONS)]
+    return wm.Trials(table.assign(**scores, option_mass=np.nan, entropy=np.nan, valid=True))
 
 
-def main(simulations: int) -> None:
+def simulate(observer: Observer, seed: int) -> pd.DataFrame:
+    """The two rows of the verdicts."""
+    wordings = [answered(observer, seed, wording) for wording in range(observer.wordings)]
+    answers = judge_choices(wordings).answers
+    return pd.DataFrame(
+        [
+            {"answer": answers[name].answer, **answers[name].effect.columns("effect")}
+            for name in QUESTIONS
+        ],
+        QUESTIONS,
+    )
+
+
+def main(simulations: int, only: str = "") -> None:
     claims: dict[str, list[float]] = {"false yes": [], "false no": [], "power": [], "coverage": []}
     for name, observer in OBSERVERS.items():
+        if not re.search(only, name):
+            continue
         found, cells = [simulate(observer, seed) for seed in range(simulations)], []
         for question, truth in zip(QUESTIONS, observer.truth, strict=True):
             said = np.array([each.loc[question, "answer"] for each in found])
@@ -196,18 +279,18 @@ def main(simulations: int) -> None:
             cells.append(f"{question} {yes:4.0%} yes {no:4.0%} no")
             if truth in ("no", "not yes"):
                 claims["false yes"].append(yes)
-            if truth == "yes":
+            if truth in ("yes", "not no"):
                 claims["false no"].append(no)
             if truth in ("yes", "no"):
                 claims["power"].append(np.mean(said == truth))
         k = pd.DataFrame(each.loc["webers_law"] for each in found).dropna(subset="effect")
-        if not np.isnan(observer.k):
+        if not np.isnan(observer.k) and len(k):
             claims["coverage"].append(np.mean(k.eval(f"effect_low < {observer.k} < effect_high")))
             cells.append(f"k {k['effect'].mean():z.2f}, covered {claims['coverage'][-1]:.0%}")
         print(f"{name:38}", " | ".join(cells), flush=True)
-    for claim, shares in claims.items():
+    for claim, shares in filter(lambda claim: claim[1], claims.items()):
         print(f"{claim}: mean {np.mean(shares):.1%}, from {min(shares):.0%} to {max(shares):.0%}")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 100)
+    main(int(sys.argv[1]) if sys.argv[1:] else 100, *sys.argv[2:])

@@ -13,7 +13,6 @@ from sklearn.metrics import roc_auc_score
 import planted
 import weber_mi as wm
 from conftest import ROOT
-from weber_mi.experiments.choices.summary import RATIO_DEPENDENT
 from weber_mi.experiments.paper.hypotheses import hypotheses
 from weber_mi.stats import choices, intervals, single_index
 from weber_mi.stimuli.edits import Dose
@@ -114,12 +113,12 @@ def surer_of_close_pairs(a, b):
 @pytest.mark.parametrize("name", STUDY["OBSERVERS"])
 def test_each_planted_observer_is_judged_rightly(name):
     observer = STUDY["OBSERVERS"][name]
-    found = STUDY["simulate"](observer, seed=0)
-    truths = observer.truth
-    for said, truth in zip(found.answer, truths, strict=True):
-        assert said != "yes" if truth == "not yes" else truth in (said, "any")
+    found = STUDY["simulate"](observer, seed=1)
+    for said, truth in zip(found.answer, observer.truth, strict=True):
+        assert said != truth.removeprefix("not ") if "not" in truth else truth in (said, "any")
     if not np.isnan(observer.k):
-        assert found.effect["webers_law"] == pytest.approx(observer.k, abs=0.3)
+        row = found.loc["webers_law"]
+        assert abs(row.effect - observer.k) < max(1.5 * (row.effect_high - row.effect), 0.1)
 
 
 def test_the_index_and_its_link_are_recovered_and_influence_equals_hc3():
@@ -173,24 +172,13 @@ def test_there_is_no_k_unless_margins_rise_and_the_verdict_says_why(rule, trend)
     assert "nearly perfectly" in wm.verdicts(trials=trials).table.evidence[3]
 
 
-def test_the_summary_tells_wordings_that_disagree_from_margins_that_do_not_rise():
-    def summary(*rules):
-        result = wm.verdicts(wordings=list(map(graded, rules, ("rose_fell", "up_down"))))
-        tables = result.support | {"verdicts": result.table}
-        return " ".join(RATIO_DEPENDENT.summary(tables))
-
-    split = summary(by_ratio, lambda a, b: (a - b) / 30)
-    assert "don't agree on a k" in split and "not reliably surer" not in split
-    assert "not reliably surer" in summary(surer_of_close_pairs, surer_of_close_pairs)
-
-
 def test_the_verdict_says_how_much_of_the_ratios_fit_is_only_the_format():
     def weaker_on_decimals(a, b):
         return by_ratio(a, b) + 2 * np.sign(a - b) * ((a % 1 == 0) & (b % 1 == 0))
 
     for rule, said in {by_ratio: False, weaker_on_decimals: True}.items():
         evidence = wm.verdicts(trials=graded(rule)).table.evidence[3]
-        assert ("only a pair's unit or format" in evidence) == said
+        assert ("surer in some units or formats" in evidence) == said
 
 
 def test_wordings_are_pooled_only_if_they_agree():
@@ -200,10 +188,12 @@ def test_wordings_are_pooled_only_if_they_agree():
     again = wm.psychophysics([first, first]).k
     assert again.high - again.low == pytest.approx(one.high - one.low)
     assert set(wm.psychophysics([first, first]).curves.task) == {"rose_fell_1", "rose_fell_2"}
-    assert answers(wm.verdicts(wordings=[first, second]))["webers_law"] == "yes"
+    two = wm.verdicts(wordings=[first, second])
+    assert answers(two)["ratio_dependent"] == "yes" and "2 wordings only" in two.table.evidence[3]
     for other in (surer_of_close_pairs, lambda a, b: (a - b) / 30):
         split = wm.verdicts(wordings=[first, graded(other, "up_down")])
-        assert answers(split)["webers_law"] == answers(split)["ratio_dependent"] == "cannot_tell"
+        assert answers(split)["ratio_dependent"] == "cannot_tell"
+        assert "The wordings disagree" in split.table.evidence[3]
 
 
 @pytest.mark.parametrize("lean", [0.25, -3, 12])

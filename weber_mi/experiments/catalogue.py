@@ -9,7 +9,6 @@ _MODULES = (
     "overview",
     "shared.pilot",
     "scale.experiment",
-    "choices.ability",
     "choices.experiment",
     "causes.used",
     "causes.causal",

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from weber_mi.core.tables import Tables, rows
 from weber_mi.experiments.causes import used
 from weber_mi.experiments.choices import experiment as choices
+from weber_mi.experiments.choices import figures
 from weber_mi.experiments.scale import experiment as code
 from weber_mi.experiments.scale.figures import draw_number_line
 from weber_mi.figures import style
@@ -20,8 +21,9 @@ def _panels(tables: Tables, domain: str) -> dict[str, Callable[[Axes], Axes]]:
     found: dict[str, Callable[[Axes], Axes]] = {}
     if len(rows(tables, "scale_line", domain=domain)):
         found["Its number line"] = partial(draw_number_line, tables=tables, domain=domain)
-    if len(points := choices.best_curves(tables, domain)):
-        found["How sure its choices are"] = partial(choices.margin_curves, points=points)
+    bands = rows(tables, "thresholds", domain=domain)
+    if domain in figures.judged_on_errors(tables) and figures.has_thresholds(bands):
+        found["Its thresholds"] = partial(figures.draw_thresholds, bands=bands)
     if (
         len(accounts := rows(tables, "used_accounts", domain=domain))
         and accounts["match"].notna().any()

@@ -7,7 +7,7 @@ from weber_mi.core.errors import InputError
 from weber_mi.core.tables import Tables
 from weber_mi.core.tabular import Result
 from weber_mi.experiments.causes import causal, component_figures, heads, used
-from weber_mi.experiments.choices import experiment as choices
+from weber_mi.experiments.choices.figures import psychophysics_figure
 from weber_mi.experiments.judging import QUESTIONS
 from weber_mi.experiments.paper import behaviour, geometry, precision, steering
 from weber_mi.experiments.scale.figures import rivals_figure, tuning_figure
@@ -24,7 +24,7 @@ _FIGURES: dict[str, Callable[[Tables], Figure]] = {
     "patching": heads.patching_figure,
     "ablations": component_figures.ablations_figure,
     "attention": component_figures.attention_figure,
-    "psychophysics": choices.curves_figure,
+    "psychophysics": psychophysics_figure,
     "tuned_units": tuning_figure,
     "geometry": geometry.figure,
     "behaviour": behaviour.figure,

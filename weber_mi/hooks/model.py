@@ -232,6 +232,7 @@ class LanguageModel:
         pairs: int = 2000,
         ending: bool | None = None,
         seed: int = PAPER_SEED,
+        rest: bool = True,
     ) -> Trials:
         """Ask a likelihood task about every pair of some values, or about a band and a sample.
 
@@ -247,6 +248,7 @@ class LanguageModel:
             ending: Whether what follows operand B is scored too, as in `choose`. By default it is,
                 unless a longer numeral would be written in other tokens.
             seed: Decides the sample.
+            rest: False asks only the sample, even where the other pairs are cheap.
 
         Returns:
             `Trials`, with the columns of `choose`, and `ending`. A pair's `part` is "band" or,
@@ -257,7 +259,7 @@ class LanguageModel:
             >>> found = wm.psychophysics(lm.comparison_map(task, range(10, 40), pairs=50))
         """
         model = self.executor, self.encoder, self.name
-        return comparison_map(*model, task, values, pairs, ending, seed)
+        return comparison_map(*model, task, values, pairs, ending, seed, rest=rest)
 
     def frequency(self, probes: Probes) -> pd.DataFrame:
         """Estimate how often the model expects each magnitude, from many neutral sentences.

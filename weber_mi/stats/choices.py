@@ -89,9 +89,15 @@ def auc(scores: Trialwise, positive: Bool[np.ndarray, " trial"], clusters: Clust
     """The area under the ROC curve, with DeLong's interval for clusters."""
     if positive.all() or not positive.any():
         return Estimate.refused("the key never varies")
+    parts = auc_parts(scores, positive)
+    area = intervals.mean(parts, clusters)
+    return Estimate(area.value, max(area.low, 0), min(area.high, 1))
+
+
+def auc_parts(scores: Trialwise, positive: Bool[np.ndarray, " trial"]) -> Trialwise:
+    """DeLong's pseudo-values, whose mean is the AUC."""
     ranks, placed = rankdata(scores), np.empty(len(scores))
     placed[positive] = (ranks[positive] - rankdata(scores[positive])) / (~positive).sum()
     placed[~positive] = 1 - (ranks[~positive] - rankdata(scores[~positive])) / positive.sum()
     area, share = placed[positive].mean(), np.where(positive, positive.mean(), 1 - positive.mean())
-    found = intervals.mean(area + (placed - area) / share, clusters)
-    return Estimate(float(area), max(found.low, 0), min(found.high, 1))
+    return area + (placed - area) / share

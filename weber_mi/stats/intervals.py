@@ -12,6 +12,8 @@ from weber_mi.core.estimate import Estimate
 Clusters = Int[np.ndarray, " n"]
 """Each observation's cluster, numbered from 0 without gaps."""
 Z = float(ndtri(0.975))
+FEWEST_WORDINGS = 3
+"""With fewer, an interval is about those wordings only."""
 
 
 def clusters_of_pairs(first: Iterable[str], second: Iterable[str]) -> Clusters:
@@ -41,7 +43,11 @@ def mean(x: Float[np.ndarray, " n"], clusters: Clusters) -> Estimate:
 def proportion(x: Float[np.ndarray, " n"], clusters: Clusters) -> Estimate:
     """Wilson's interval, at the sample size that the clustering is worth."""
     p, error = float(x.mean()), standard_error(x, clusters)
-    n = min(p * (1 - p) / error**2, len(x)) if error > 1e-12 else clusters.max() + 1
+    return wilson(p, min(p * (1 - p) / error**2, len(x)) if error > 1e-12 else clusters.max() + 1)
+
+
+def wilson(p: float, n: float) -> Estimate:
+    """Wilson's interval for a share of that many independent observations."""
     centre = (p + Z**2 / (2 * n)) / (1 + Z**2 / n)
     half = Z * np.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
     return Estimate(p, float(np.clip(centre - half, 0, p)), float(np.clip(centre + half, p, 1)))
@@ -98,6 +104,7 @@ def dyadic(
     items: Int[np.ndarray, "n 2"],
     *,
     uneven: bool = False,
+    wordings: Clusters | None = None,
 ) -> Estimate:
     """The interval of a statistic of pairs, any two of which may be alike if they share an item.
 
@@ -105,17 +112,41 @@ def dyadic(
     pair may be listed more than once. The variance is Fafchamps and Gubert's (2007) for dyads, but
     never less than if distinct pairs were independent. If a few pairs may hold most of the
     information, `uneven` lowers the degrees of freedom to Satterthwaite's.
+
+    Enough `wordings` count as a sample of wordings: what they vary beyond their own pairs' noise
+    is added to the variance, and their number limits the degrees of freedom.
     """
-    distinct, pair = np.unique(np.sort(items, axis=1), axis=0, return_inverse=True)
-    of_pairs = np.bincount(pair.ravel(), influence)
-    of_items = np.bincount(distinct.ravel(), of_pairs.repeat(2))
-    independent = of_pairs @ of_pairs
-    variance = max(of_items @ of_items - independent, independent)
-    freedom = min(len(distinct), np.unique(distinct).size) - 1
-    if uneven and independent > 0:
-        freedom = min(freedom, 3 / np.sum((of_pairs**2 / independent) ** 2) - 2)
+    variance, freedom = dyadic_variance(influence, items, uneven=uneven)
+    if wordings is not None and wordings.max() + 1 >= FEWEST_WORDINGS:
+        among = float(np.sum(of_clusters(influence, wordings) ** 2))
+        apart = items + (items.max() + 1) * wordings[:, None]
+        variance += max(among - dyadic_variance(influence, apart)[0], 0)
+        freedom = min(freedom, wordings.max() * (variance / max(among, 1e-300)) ** 2)
     half = t.ppf(0.975, max(freedom, 1)) * np.sqrt(variance)
     return Estimate(float(value), float(value - half), float(value + half))
+
+
+def dyadic_variance(
+    influence: Float[np.ndarray, " n"], items: Int[np.ndarray, "n 2"], *, uneven: bool = False
+) -> tuple[float, float]:
+    """The variance that `dyadic` gets from the items, and its degrees of freedom."""
+    low, high = np.sort(items, axis=1).T
+    _, first, pair = np.unique(low * (high.max() + 1) + high, True, True)
+    of_pairs = np.bincount(pair, influence)
+    of_items = np.bincount(items[first].ravel(), of_pairs.repeat(2))
+    independent = of_pairs @ of_pairs
+    freedom = min(len(first), np.unique(items).size) - 1
+    if uneven and independent > 0:
+        freedom = min(freedom, 3 / np.sum((of_pairs**2 / independent) ** 2) - 2)
+    return max(of_items @ of_items - independent, independent), freedom
+
+
+def of_clusters(
+    influence: Float[np.ndarray, " n"], clusters: Clusters
+) -> Float[np.ndarray, " cluster"]:
+    """Each cluster's part in a statistic's error. The squares sum to its variance."""
+    sums = np.bincount(clusters, influence)
+    return (sums - sums.mean()) * np.sqrt(len(sums) / max(len(sums) - 1, 1))
 
 
 def error_saved(
@@ -123,6 +154,7 @@ def error_saved(
     rival_errors: Float[np.ndarray, " n"],
     items: Int[np.ndarray, "n 2"],
     floor: float,
+    wordings: Clusters | None = None,
 ) -> Estimate:
     """A rival's total squared error on some pairs, less an account's own.
 
@@ -132,7 +164,7 @@ def error_saved(
     """
     own, rival = errors.sum() + floor, rival_errors.sum() + floor
     influence = rival_errors / rival - errors / own
-    found = dyadic(np.log(rival / own), influence - influence.mean(), items)
+    found = dyadic(np.log(rival / own), influence - influence.mean(), items, wordings=wordings)
     log_ratios = np.array([found.value, found.low, found.high])
     saved = np.sign(log_ratios) * min(own, rival) * np.expm1(abs(log_ratios))
     return Estimate(*saved.tolist())

@@ -1,6 +1,7 @@
 """Shortcuts: what two operands' spellings say about which is larger, without their magnitudes."""
 
 import re
+from functools import lru_cache
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from weber_mi.core.scales import COVARIATE
 from weber_mi.files.numbers import NUMERAL, numerals_in
 
 SOLVES = 0.95
+NUMERALS = "the numerals as displayed"
+_ROUND = {5: 0.5, 10: 0.5, 100: 1.0, 1000: 1.0}
 
 
 class Spelling(NamedTuple):
@@ -25,6 +28,7 @@ class Spelling(NamedTuple):
     digits: str
 
 
+@lru_cache(maxsize=2**14)
 def spelling(text: str, value: float) -> Spelling:
     """Split an operand into its numeral, unit and digits."""
     numerals = numerals_in(text)
@@ -50,12 +54,21 @@ def first_difference(a: str, b: str) -> tuple[int, int]:
 def solving_cues(table: pd.DataFrame) -> dict[str, float]:
     """The cues that alone pick the larger operand in nearly all of a task's prompts, and how often.
 
-    A cue is read whichever way works, so "the shorter text" counts as length. Comparing numerals is
-    no shortcut where they are the values, and is left out there.
+    A cue is read whichever way works, so "the shorter text" counts as length.
     """
     table = table.dropna(subset="value_b")
     if table.empty:
         return {}
+    larger = np.sign(table["value_a"] - table["value_b"])
+    shares = {cue: 0.5 + abs((says * larger).mean()) / 2 for cue, says in cue_signs(table).items()}
+    return {cue: float(share) for cue, share in shares.items() if share >= SOLVES}
+
+
+def cue_signs(table: pd.DataFrame) -> pd.DataFrame:
+    """A column for each cue: 1 in the rows where it favours operand A, -1 for B, and otherwise 0.
+
+    Comparing numerals is no shortcut where they are the values, and is left out there.
+    """
     a, b = (
         pd.DataFrame(map(spelling, table[f"text_{side}"], table[f"value_{side}"]), table.index)
         for side in "ab"
@@ -65,17 +78,22 @@ def solving_cues(table: pd.DataFrame) -> dict[str, float]:
     shown = a["numeral"].notna() & b["numeral"].notna()
     gaps["the first digit"] = (_leading(a) - _leading(b)).where(shown)
     if not np.allclose(a["numeral"][shown], table["value_a"][shown]):
-        gaps["the numerals as displayed"] = a["numeral"] - b["numeral"]
+        gaps[NUMERALS] = a["numeral"] - b["numeral"]
     gaps["the unit"] = _by_category(a["unit"], b["unit"], larger)
+    if NUMERALS in gaps:
+        sizes = table["value_a"] / a["numeral"] - table["value_b"] / b["numeral"]
+        gaps["the unit"] = sizes.where(gaps["the unit"].notna())
     for name in (c.removesuffix("_a") for c in table if re.fullmatch(f"{COVARIATE}.*_a", c)):
         first, second = table[f"{name}_a"], table[f"{name}_b"]
         is_number = pd.api.types.is_numeric_dtype(first)
         gap = first - second if is_number else _by_category(first, second, larger)
         gaps[name.removeprefix(COVARIATE)] = gap
-    shares = {
-        cue: 0.5 + abs((np.sign(gap).fillna(0) * larger).mean()) / 2 for cue, gap in gaps.items()
-    }
-    return {cue: float(share) for cue, share in shares.items() if share >= SOLVES}
+    return np.sign(pd.DataFrame(gaps, dtype=float)).fillna(0)
+
+
+def roundness(numerals: pd.Series) -> pd.Series:
+    """A stand-in for frequency that needs no model: 1 for each final zero, and a half for a 5."""
+    return sum(weight * (numerals % step == 0) for step, weight in _ROUND.items())
 
 
 def _leading(spellings: pd.DataFrame) -> pd.Series:

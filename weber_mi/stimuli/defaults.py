@@ -36,6 +36,17 @@ _WORD_SENTENCES = {
     "compared_with": ("Compared with {b}, {a} is much", "larger", "smaller"),
     "next_to": ("Next to {b}, {a} counts as", "more", "less"),
 }
+# More wordings of the likelihood task, so that an interval can count how wordings vary.
+_MORE_SENTENCES = {
+    "climbed_dropped": ("The amount {word} from {a} to {b}.", "dropped", "climbed"),
+    "grew_shrank": ("The total {word} from {a} to {b}.", "shrank", "grew"),
+    "raised_lowered": ("The limit was {word} from {a} to {b}.", "lowered", "raised"),
+}
+_MORE_WORD_SENTENCES = {
+    "greater_than": ("In general, {a} is {word} than {b}.", "greater", "smaller"),
+    "higher_than": ("By this measure, {a} ranks {word} than {b}.", "higher", "lower"),
+    "bigger_than": ("Of course {a} is much {word} than {b}.", "bigger", "smaller"),
+}
 
 
 def default_carriers(texts: Iterable[str]) -> tuple[str, ...]:
@@ -51,10 +62,13 @@ def default_tasks(texts: Iterable[str], questions: Any, asks: str | None) -> dic
         return {"comparison": asked}
     mirror = {"questions": _QUESTION.format("smaller"), "asks": "smaller"}
     tasks = {"comparison": asked, "smaller": mirror}
-    sentences = _SENTENCES if _are_numerals(texts) else _WORD_SENTENCES
-    for name, (template, a_larger, b_larger) in sentences.items():
+    piloted, more = _WORD_SENTENCES, _MORE_WORD_SENTENCES
+    if _are_numerals(texts):
+        piloted, more = _SENTENCES, _MORE_SENTENCES
+    for name, (template, a_larger, b_larger) in (piloted | more).items():
         options = {"a_larger": a_larger, "b_larger": b_larger}
         tasks[name] = {"questions": template, "options": options, "optional": True}
+        tasks[name]["piloted"] = name in piloted
     return tasks
 
 

@@ -95,7 +95,7 @@ def _crossed_units(ratio: float, units: list[Unit], rng: Random) -> Iterator[Ope
     place = rng.randrange(len(ordered) - 1)
     fine, coarse = ordered[place : place + 2]
     value = rng.randint(2, 9) * coarse.size
-    other = round(value * ratio ** rng.choice([-1, 1]) / fine.size)
+    other = max(round(value * ratio ** rng.choice([-1, 1]) / fine.size), 1)
     a, b = in_unit(value, coarse), in_unit(other * fine.size, fine)
     yield a._replace(format="crossed_units"), b._replace(format="crossed_units")
 

@@ -1,69 +1,94 @@
-"""Can the model compare at all? The pilot picks the tasks, and other pairs have the last word."""
+"""Can the model compare at all? It must be sensitive to the magnitude, and not only to a cue."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.questions import Answer, Results
-from weber_mi.core.tables import Tables, rows
-from weber_mi.experiments.choices import experiment as choices
-from weber_mi.experiments.choices.summary import CAN_COMPARE
-from weber_mi.experiments.shared import pilot
-from weber_mi.runs.experiment import Experiment
-from weber_mi.runs.folder import Run
+from weber_mi.core.questions import Answer, cannot_tell, unsettled
+from weber_mi.core.tables import rows
+from weber_mi.core.tabular import Trials
+from weber_mi.experiments.choices.cues import AMONG_DECIMALS, ONE_UNIT, cue_in_words, deciding_cue
+from weber_mi.experiments.choices.margins import influence_rows, pooled
+from weber_mi.experiments.choices.psychophysics import Psychophysics
+from weber_mi.experiments.shared.sensitivity import LEAST_AUC
+from weber_mi.experiments.shared.trials import scored
+from weber_mi.stats.choices import auc_parts
+from weber_mi.stats.exponent import FEWEST_PAIRS
 
 _SKILL = ["task", "pairs", "auc", "auc_low", "auc_high", "unbiased_accuracy"]
 
 
-def analyse(run: Run, tables: Tables) -> Results:
-    if "pilot" not in tables:
-        return {}
-    by_domain = tables["pilot"].groupby("domain", sort=False)
-    judged = (
-        _judged(tried, rows(tables, "psychophysics", domain=name)) for name, tried in by_domain
-    )
-    table = pd.DataFrame(judged).astype(dict.fromkeys(["auc", "auc_low", "auc_high"], float))
-    answers = [
-        Answer(
-            row.answer,
-            row.evidence,
-            Estimate.of(row, "auc"),
-            CAN_COMPARE.id,
-            row.domain,
-            "too_few_data",
+def mean_auc(wordings: Sequence[Trials], table: pd.DataFrame) -> tuple[Estimate, pd.DataFrame]:
+    """The mean of the wordings' AUCs, and the influences on it. `table` has their rows."""
+    if table["auc"].isna().any():
+        return Estimate.refused("the key never varies"), pd.DataFrame()
+    parts = []
+    for name, wording in zip(table["task"], wordings, strict=True):
+        trials = scored(wording.table)
+        trials = trials[trials["part"] != "rest"] if "part" in trials else trials
+        values = auc_parts(trials["logit"].to_numpy(), (trials["key"] == "A").to_numpy())
+        influence = (values - table["auc"].mean()) / len(values) / len(wordings)
+        texts = {"text_smaller": trials["text_a"], "text_larger": trials["text_b"]}
+        parts.append(pd.DataFrame(texts).assign(wording=name, influence=influence))
+    pairs = pd.concat(parts)
+    if len(table) == 1 and table["pairs"].item() < FEWEST_PAIRS:
+        # A few pairs are no sample of operands, so only their trials' noise counts.
+        return Estimate.of(table.iloc[0], "auc"), pd.DataFrame()
+    influence = pairs["influence"].to_numpy()
+    area = pooled(table["auc"].mean(), influence, pairs)
+    area = Estimate(area.value, max(area.low, 0), min(area.high, 1))
+    return area, influence_rows("can_compare", influence, pairs)
+
+
+def judge_ability(found: Psychophysics, area: Estimate) -> Answer:
+    """From the wordings' `psychophysics` and their mean AUC."""
+    table, cues = found.table, rows(found.support, "cues")
+    where = table["task"].iloc[0] if len(table) == 1 else f"{len(table)} wordings"
+    right = table["unbiased_accuracy"].mean()
+    evidence = f"In {where}, {right:.0%} of its single answers are right once its bias is removed"
+    if area.status != "ok":
+        answer = "yes" if table["can_compare"].all() else "no"
+        return Answer(answer, f"{evidence}.", in_words=f"{answer}: {right:.0%} right")
+    evidence += f", and the AUC is {area:.2f}."
+    result = Answer("yes", evidence, area, in_words=f"yes: AUC {area.value:.2f}")
+    if (cue := deciding_cue(cues)) is not None:
+        evidence += f" But it goes by {cue.cue}: {cue_in_words(cue)}."
+        return result._replace(answer="no", evidence=evidence, in_words=f"no: it goes by {cue.cue}")
+    if area.value < LEAST_AUC and found.k_errors.status == "ok":
+        evidence += (
+            f" That is below {LEAST_AUC}, but it does better on pairs that are further apart."
         )
-        for _, row in table.iterrows()
-    ]
-    return {"ability": table, "verdicts": answers}
+        return cannot_tell("in_between", evidence, area)._replace(
+            in_words=f"weakly: AUC {area.value:.2f}"
+        )
+    if area.high < LEAST_AUC:
+        evidence += f" That is below {LEAST_AUC}."
+        return result._replace(answer="no", evidence=evidence, in_words=f"no: AUC {area.value:.2f}")
+    if area.value < LEAST_AUC or area.low <= 0.5:
+        evidence += f" More pairs would show whether it reaches {LEAST_AUC}."
+        return cannot_tell(unsettled(area, 0.1), evidence, area)
+    for _, cue in cues.iterrows():
+        if cue.cue == ONE_UNIT and cue.misleads_low <= 0.5 and cue.misleads_high < cue.agrees_low:
+            evidence += (
+                f" But that holds only within a unit, where it is {cue.agrees:.0%} right. It is "
+                f"right on {cue.misleads:.0%} of the {cue.misleading_pairs} pairs whose units "
+                "differ."
+            )
+            return cannot_tell("rival", evidence, area)._replace(in_words="only within a unit")
+        if cue.cue == AMONG_DECIMALS and cue.decides:
+            evidence += (
+                f" That is of whole numbers. Among decimals it goes by length: {cue_in_words(cue)}."
+            )
+    return result._replace(evidence=evidence)
 
 
-def _judged(tried: pd.DataFrame, held_out: pd.DataFrame) -> dict[str, Any]:
-    """The best of several tasks can pass a pilot by luck, so a yes must hold on other pairs."""
-    chosen = tried.dropna(subset="rank").sort_values("rank")
-    failed = ", ".join(tried["task"][~tried["can_compare"]])
-    row = {"domain": tried["domain"].iloc[0], "answer": "no"}
-    if chosen.empty:
-        return row | dict.fromkeys(_SKILL) | {"evidence": f"It failed the pilot of {failed}."}
-    # A task without ratios, such as the years, has only its pilot.
-    measured, where = (held_out, "other") if len(held_out) else (chosen, "pilot")
-    best = measured.sort_values("can_compare", ascending=False, kind="stable").iloc[0]
-    skill = f"{best.unbiased_accuracy:.0%} right on {best.pairs} {where} pairs"
-    if pd.notna(best.auc):
-        skill += f" once its bias is removed, AUC {Estimate.of(best, 'auc'):.2f}"
-    row["answer"], evidence = "yes", f"The pilot chose {best.task}: {skill}."
-    if not best.can_compare:
-        row["answer"] = "cannot_tell"
-        evidence = f"It passed the pilot of {best.task}, but that did not hold up: {skill}."
-    if failed:
-        evidence += f" It failed the pilot of {failed}."
-    return row | best[_SKILL].to_dict() | {"evidence": evidence}
-
-
-EXPERIMENT = Experiment(
-    name="ability",
-    needs=(pilot.EXPERIMENT, choices.EXPERIMENT),
-    analyse=analyse,
-    tables=("ability",),
-    questions=(CAN_COMPARE,),
-)
+def ability_row(answer: Answer, measured: pd.DataFrame, domain: str) -> pd.DataFrame:
+    """The row of `ability.csv`: the answer, beside the skill in the best of the wordings."""
+    skill: dict[str, Any] = dict.fromkeys(_SKILL, np.nan)
+    if len(able := measured[measured["can_compare"]]):
+        skill = able.sort_values("auc", ascending=False).iloc[0][_SKILL].to_dict()
+    row = {"domain": domain, "answer": answer.answer, **skill, "evidence": answer.evidence}
+    return pd.DataFrame([row])

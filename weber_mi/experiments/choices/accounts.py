@@ -1,6 +1,7 @@
 """Rival accounts of choices: does the magnitude predict held-out margins better than shortcuts?"""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from jaxtyping import Bool
 
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.scales import COVARIATE
+from weber_mi.experiments.choices.cues import FREQUENCY, ROUNDNESS
 from weber_mi.experiments.choices.margins import as_arrays, item_numbers
 from weber_mi.stats import intervals
 from weber_mi.stats.exponent import Pairs
@@ -26,6 +28,8 @@ _ACCOUNTS = (
     "numerals",
     "unit",
     "covariates",
+    "frequency",
+    "roundness",
     "all_shortcuts",
     "power",
 )
@@ -37,6 +41,8 @@ SHORTCUTS_IN_WORDS = {
     "numerals": "a shortcut (the numerals as displayed)",
     "unit": "a shortcut (the unit)",
     "covariates": "a shortcut (the covariates)",
+    "frequency": "a shortcut (the rarer number is the larger)",
+    "roundness": "a shortcut (how round the numbers are)",
     "all_shortcuts": "a mixture of the shortcuts",
 }
 ACCOUNT_COLUMNS = (
@@ -48,6 +54,7 @@ ACCOUNT_COLUMNS = (
     "beaten_by_ratio",
     "beats_ratio",
     "winner",
+    "beats_power",
 )
 _FOLDS = 5
 _RIDGE = 0.1
@@ -55,35 +62,60 @@ _LEAST_LEAD = 1e-3
 """In R². Two accounts that both fit exactly differ by less than this, for no reason."""
 
 
-def compare_accounts(wordings: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """A row for each account that these pairs can test, from each wording's `margins`.
+def compare_accounts(wordings: Sequence[pd.DataFrame]) -> tuple[pd.DataFrame, Vector]:
+    """A row for each account that these `margins` can test, and each pair's part in one lead.
 
     `held_out_r2` is by five-fold cross-validation within each wording. `ratio_lead` is the ratio
-    account's R² less this one's. The `winner` is the simplest account that none beats.
+    account's R² less this one's. The `winner` is the simplest account that none beats. The parts
+    are those in the error of the ratio's lead over the difference.
     """
     errors = pd.concat(map(_held_out_errors, wordings), ignore_index=True)
     # Where a wording's pairs can't set a shortcut against the ratio, the two predict alike.
     errors = errors.apply(lambda column: column.fillna(errors["ratio"]))
     errors = errors[[name for name in _ACCOUNTS if name in errors]] / len(wordings)
-    items = item_numbers(pd.concat(wordings))
+    pairs = pd.concat(wordings)
+    items, wording = item_numbers(pairs), pairs["wording"].factorize()[0]
 
+    @cache
     def lead(name: str, over: str) -> Estimate:
         own, rival = errors[name].to_numpy(), errors[over].to_numpy()
-        return intervals.error_saved(own, rival, items, floor=_LEAST_LEAD)
+        return intervals.error_saved(own, rival, items, _LEAST_LEAD, wording)
 
     def beats(name: str, other: str) -> bool:
-        return lead(name, other).low > _LEAST_LEAD
+        return totals[name] < totals[other] and lead(name, other).low > _LEAST_LEAD
 
+    totals = errors.sum()
     winner = next(name for name in errors if not any(beats(other, name) for other in errors))
-    return pd.DataFrame(
-        {"account": name, "held_out_r2": 1 - errors[name].sum()}
+    table = pd.DataFrame(
+        {"account": name, "held_out_r2": 1 - totals[name]}
         | lead("ratio", name).columns("ratio_lead")
         | {
             "beaten_by_ratio": beats("ratio", name),
             "beats_ratio": beats(name, "ratio"),
             "winner": name == winner,
+            "beats_power": beats(name, "power"),
         }
         for name in errors
+    )
+    saved = (errors["difference"] - errors["ratio"]).to_numpy()
+    return table, saved - saved.mean()
+
+
+def unbeaten_shortcut(accounts: pd.DataFrame) -> str:
+    """A clause that names the best shortcut that the ratio has not beaten, if there is one."""
+    left = accounts[~accounts["account"].isin(MAGNITUDE) & ~accounts["beaten_by_ratio"]]
+    if left.empty:
+        return ""
+    if left["beats_ratio"].any():
+        left = left[left["beats_ratio"]]
+    # One shortcut says more than all together, if it does about as well.
+    named = left[left["winner"]] if left["winner"].any() else left
+    best = named.loc[named["held_out_r2"].idxmax()]
+    ratio = accounts.set_index("account").loc["ratio", "held_out_r2"]
+    how = "predicts better" if best.beats_ratio else "can't be ruled out"
+    return (
+        f"{SHORTCUTS_IN_WORDS[best.account]} {how}: its R² on held-out pairs is "
+        f"{best.held_out_r2:z.2f}, and the ratio's {ratio:z.2f}"
     )
 
 
@@ -177,9 +209,14 @@ def _shortcuts(pairs: pd.DataFrame) -> dict[str, Predictors]:
     if pairs["crossed"].any():
         found["unit"] = _categories(pairs["unit_smaller"], pairs["unit_larger"])
     names = [c.removesuffix("_larger") for c in pairs.filter(regex=f"^{COVARIATE}.*_larger$")]
-    if names:
-        each = [_covariate(pairs[f"{name}_smaller"], pairs[f"{name}_larger"]) for name in names]
-        found["covariates"] = np.column_stack(each)
+    features = {
+        name: _covariate(pairs[f"{name}_smaller"], pairs[f"{name}_larger"]) for name in names
+    }
+    for name in (FREQUENCY, ROUNDNESS):
+        if name in features:
+            found[name.removeprefix(COVARIATE)] = features.pop(name)
+    if features:
+        found["covariates"] = np.column_stack(list(features.values()))
     return found
 
 
@@ -190,7 +227,7 @@ def _covariate(smaller: pd.Series, larger: pd.Series) -> Predictors:
     both = pd.concat([smaller, larger])
     scaled = np.stack([both / (both.std() or 1), 3 * both.rank(pct=True)], axis=1)
     gaps = scaled[len(smaller) :] - scaled[: len(smaller)]
-    return np.column_stack([gaps, np.tanh(2 * gaps), np.sign(gaps[:, 0])])
+    return np.nan_to_num(np.column_stack([gaps, np.tanh(2 * gaps), np.sign(gaps[:, 0])]))
 
 
 def _categories(smaller: pd.Series, larger: pd.Series) -> Predictors:

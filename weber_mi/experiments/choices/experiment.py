@@ -3,39 +3,22 @@
 from collections.abc import Iterator
 
 import pandas as pd
-from matplotlib.axes import Axes
 
-from weber_mi.core.estimate import Estimate
-from weber_mi.core.questions import Judgement, Results, cannot_tell, results
-from weber_mi.core.tables import Tables, rows, stack, task_name
+from weber_mi.core.questions import Answer, Judgement, Results, cannot_tell, results
+from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import Trials
-from weber_mi.experiments.choices.accounts import MAGNITUDE
+from weber_mi.experiments.choices import design, figures
+from weber_mi.experiments.choices.ability import ability_row
 from weber_mi.experiments.choices.psychophysics import psychophysics
 from weber_mi.experiments.choices.questions import judge_choices
 from weber_mi.experiments.choices.ratio import ratio_tables
 from weber_mi.experiments.choices.summary import QUESTIONS
+from weber_mi.experiments.choices.webers_law import scope
 from weber_mi.experiments.shared import listed_tasks, pilot
-from weber_mi.figures import style
-from weber_mi.figures.cells import picked, with_task_names
+from weber_mi.figures.cells import domains_in_words, picked
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
-from weber_mi.runs.keys import Key
-from weber_mi.runs.measurement import Measurement, choose
-
-QUICK_PAIRS, QUICK_PAIRS_WITH_UNITS = 160, 90
-"""A pair with units costs about twice as many tokens."""
-_MOST_DRAWN = 6
-_SIZE_COLOURS = (style.SKY, style.BLUE, "#012a4a")
-
-
-def measure(run: Run) -> Iterator[Measurement]:
-    for domain, spec in run.settings.specs.items():
-        quick_pairs = QUICK_PAIRS_WITH_UNITS if spec.units else QUICK_PAIRS
-        for name in pilot.able_tasks(run, domain):
-            task = pilot.held_out(run, domain, name, quick_pairs if run.settings.quick else None)
-            if task.table["ratio"].notna().all():
-                arguments = {"task": task, "chat": None}
-                yield Measurement(Key("choices", domain, name), choose, arguments)
+from weber_mi.stimuli.comparisons import WORD
 
 
 def analyse(run: Run, tables: Tables) -> Results:
@@ -44,184 +27,201 @@ def analyse(run: Run, tables: Tables) -> Results:
 
 
 def _of_domain(run: Run, domain: str) -> Judgement:
-    """The pilot's choice of tasks decides. Without a pilot, as in an import, the first does."""
+    """Without a pilot, as in an import, the first task decides, and each other gets its own k."""
     spec, keys = run.settings.specs.get(domain), run.keys("trials", domain)
     listed = [key for key in keys if spec and key.details[0] in spec.tasks] or keys
     asked: list[Trials] = [run[key] for key in listed]
-    piloted = bool(run.keys("pilots", domain))
-    chosen = [Key("choices", domain, name) for name in pilot.able_tasks(run, domain)]
-    wordings = [run[key] for key in chosen if key in run] if piloted else asked[:1]
-    answers, support = judge_choices(wordings, asked) if wordings else Judgement({}, {})
-    if piloted and not any(_has_ratios(run, key) for key in chosen):
-        why = "The task has no ratios." if chosen else "The model failed the pilot of every task."
-        answers = {question.id: cannot_tell("not_applicable", why) for question in QUESTIONS}
-    # Each further task or observer gets its own k, though no verdict.
-    further = [] if piloted else [{"psychophysics": psychophysics(t).table} for t in asked[1:]]
-    return Judgement(answers, stack([*map(ratio_tables, asked), support, *further]))
-
-
-def _has_ratios(run: Run, key: Key) -> bool:
-    return bool(run[pilot.pilot_key(key.domain, key.details[0])].table["ratio"].notna().all())
-
-
-def margin_curves(ax: Axes, points: pd.DataFrame, axis: str = "ratio") -> Axes:
-    """One task's rows of `choice_curves`: how sure the choice is, for each band of sizes."""
-    bands = _along(ax, points[points["sizes"] != "all"], axis).groupby("sizes", sort=False)
-    for (sizes, band), colour, marker in zip(bands, _SIZE_COLOURS, style.MARKERS, strict=False):
-        style.band(ax, band, "x", "margin", color=colour, marker=marker, label=sizes)
-    ax.axhline(0, color=style.GREY, linewidth=0.8, linestyle=":")
-    if points["choices_only"].all():
-        ax.set_ylabel("share right less share wrong")
+    if run.keys("pilots", domain):
+        (answers, support), further = _after_a_pilot(run, domain, asked)
     else:
-        ax.set_ylabel("log odds of the right answer")
-    ax.legend(title="size of the pair", fontsize=7.5, title_fontsize=7.5)
-    style.log_axis(ax, "x")
-    return ax
+        answers, support = judge_choices(asked[:1], asked) if asked else Judgement({}, {})
+        further = asked[1:]
+    others = [_beside_the_verdict(trials) for trials in further]
+    return Judgement(answers, stack([*map(ratio_tables, asked), support, *others]))
 
 
-def accuracy_curve(ax: Axes, points: pd.DataFrame) -> Axes:
-    every = _along(ax, points[points["sizes"] == "all"], "ratio")
-    ax.errorbar(every["x"], every["accuracy"], style.errors(every, "accuracy"), **style.series(0))
-    ax.axhline(0.75, color=style.GREY, linewidth=0.8, linestyle="--")
-    ax.set(ylabel="accuracy, without the bias", ylim=(min(0.45, every["accuracy"].min()), 1.02))
-    style.log_axis(ax, "x")
-    return ax
+def _after_a_pilot(run: Run, domain: str, listed: list[Trials]) -> tuple[Judgement, list[Trials]]:
+    """The core wordings decide if it can do them, and otherwise the tasks that the pilot chose."""
+    tried, core = pilot.results(run, domain), design.asked(run, domain)
+    chosen = [t for name in pilot.able_tasks(run, domain) for t in _of_task(run, domain, name)]
+    wordings = core if design.can_do_core(run, domain) else chosen or core
+    if not wordings:
+        return _by_the_pilot_alone(tried, domain), []
+    key = design.frequency_key(domain)
+    answers, support = judge_choices(wordings, listed, run[key].table if key in run else None)
+    answers, support = dict(answers), dict(support)
+    if failed := ", ".join(tried["task"][~tried["can_compare"]]):
+        evidence = f"{answers['can_compare'].evidence} It failed the pilot of {failed}."
+        answers["can_compare"] = answers["can_compare"]._replace(evidence=evidence)
+    support["ability"] = ability_row(answers["can_compare"], support["psychophysics"], domain)
+    if longer := design.asked(run, domain, "longer"):
+        errors = psychophysics(longer).support["errors"].assign(stimuli="longer")
+        support["errors"] = pd.concat([support["errors"], errors])
+        answers["webers_law"] = _with_longer(answers["webers_law"], errors.iloc[0])
+    deciding = set(support["psychophysics"]["task"])
+    further = [trials for trials in chosen if trials.table["task"].iloc[0] not in deciding]
+    return Judgement(answers, support), further
 
 
-def _along(ax: Axes, points: pd.DataFrame, axis: str) -> pd.DataFrame:
-    """The points of one axis. A ratio shows as a percentage, which spreads out the close pairs."""
-    points = points[points["axis"] == axis]
-    if axis == "ratio":
-        ax.set_xlabel("ratio: one is larger by (%)")
-        return points.assign(x=100 * (points["x"] - 1))
-    ax.set_xlabel("difference")
-    return points
+def _of_task(run: Run, domain: str, name: str) -> list[Trials]:
+    """A task's core pairs and its further ones as one, or nothing if it has neither."""
+    keys = [design.key(domain, name, "core"), design.key(domain, name)]
+    if not (tables := [run[key].table for key in keys if key in run]):
+        return []
+    table = pd.concat(tables, ignore_index=True)
+    table["pair"] = pilot.pair_names(table).factorize()[0]
+    return [Trials(table.fillna({"part": "band"}))]
 
 
-def best_curves(tables: Tables, domain: str) -> pd.DataFrame:
-    """The points of a domain's first wording that has any."""
-    points = rows(tables, "choice_curves", domain=domain)
-    return points[points["task"] == points["task"].iloc[0]] if len(points) else points
-
-
-@style.applied()
-def curves_figure(tables: Tables) -> style.Figure:
-    domains = list(rows(tables, "choice_curves").get("domain", pd.Series()).unique())[:_MOST_DRAWN]
-    title = "How sure is the choice? Under Weber's law, all sizes share one curve against the ratio"
-    figure, axes = style.grid(title, max(len(domains), 1), 3)
-    if not domains:
-        axes[0, 1].set_title(f"no curve: {tables['psychophysics']['note'].iloc[0]}")
-    for domain, (left, middle, right) in zip(domains, axes, strict=False):
-        points = best_curves(tables, domain)
-        task = rows(tables, "psychophysics", domain=domain, task=points["task"].iloc[0]).iloc[0]
-        middle.sharey(left)
-        margin_curves(left, points, "difference").set_title(task_name(domain, task.task))
-        k = f"k = {Estimate.of(task, 'k'):z.2f}" if pd.notna(task.k) else f"no k ({task.trend})"
-        margin_curves(middle, points).set_title(k)
-        middle.get_legend().remove()
-        accuracy_curve(right, points)
-        if pd.notna(task.weber_fraction):
-            right.set_title(f"Weber fraction {Estimate.of(task, 'weber_fraction'):.2g}")
-    return figure
-
-
-def rival_accounts(ax: Axes, accounts: pd.DataFrame) -> Axes:
-    """One domain's rows of `choice_accounts`. Each bar is the interval of the gap to the ratio."""
-    accounts = accounts.sort_values("held_out_r2", ascending=False, ignore_index=True)
-    ratio = accounts.set_index("account").loc["ratio", "held_out_r2"]
-    for is_magnitude, part in accounts.groupby(accounts["account"].isin(MAGNITUDE)):
-        look = style.series(0 if is_magnitude else 1)
-        label = "magnitude" if is_magnitude else "shortcut"
-        bars = style.errors(part, "ratio_lead")[::-1]
-        ax.errorbar(part["held_out_r2"], part.index, xerr=bars, linestyle="", label=label, **look)
-    ax.axvline(ratio, color=style.GREY, linewidth=0.8, linestyle="--")
-    labels = accounts["account"].str.replace("_", " ")
-    ax.set(yticks=accounts.index, yticklabels=labels, ylim=(len(accounts) - 0.4, -0.6))
-    ax.set_xlabel("held-out R² of the margins")
-    return ax
-
-
-@style.applied()
-def accounts_figure(tables: Tables) -> style.Figure:
-    domains = list(tables["choice_accounts"].groupby("domain", sort=False))[:_MOST_DRAWN]
-    figure, axes = style.flow("What predicts how sure the choice is?", len(domains))
-    for ax, (domain, accounts) in zip(axes, domains, strict=True):
-        rival_accounts(ax, accounts).set_title(str(domain))
-    return style.legend_below(figure)
-
-
-def methods(run: Run, tables: Tables) -> Iterator[str]:
-    found = rows(tables, "psychophysics")
-    if len(found) and found["slope"].notna().any():
-        fewest, most = found["pairs"][found["slope"].notna()].agg(["min", "max"])
-        count = fewest if fewest == most else f"{fewest} to {most}"
-        yield (
-            f"On {count} pairs a task, we fitted each pair's margin (the log odds of the right "
-            "answer, averaged over orders) as a monotone function of ln|a - b| - k ln sqrt(ab), "
-            "with sandwich intervals clustered by operand. The ratio was set against the "
-            "difference and against shortcuts (length, the first digit that differs, displayed "
-            "numerals, unit) by five-fold cross-validation."
-        )
-
-
-def _shown(table: pd.DataFrame) -> pd.DataFrame:
-    headings = {
-        "task": "task",
-        "pairs": "pairs",
-        "auc": "AUC",
-        "trend": "with distance, the margin",
-    }
-    headings |= {"k": "k", "weber_fraction": "Weber fraction"}
-    trends = table["trend"].replace({"flat": "is flat", "unclear": "shows no clear trend"})
-    return picked(
-        with_task_names(table.assign(trend=trends.where(table["slope"].notna()))), headings
+def _by_the_pilot_alone(tried: pd.DataFrame, domain: str) -> Judgement:
+    """For a task without ratios, such as the years, and for a model that failed every pilot."""
+    chosen = tried.dropna(subset="rank").sort_values("rank")
+    ability = Answer("no", f"It failed the pilot of {', '.join(tried['task'])}.")
+    why = "The model failed the pilot of every task."
+    if len(chosen):
+        best = chosen.iloc[0]
+        skill = f"{best.unbiased_accuracy:.0%} right on {best.pairs} pilot pairs"
+        ability = Answer("yes", f"The pilot chose {best.task}: {skill}.")
+        why = "The task has no ratios."
+    answers = {question.id: cannot_tell("not_applicable", why) for question in QUESTIONS}
+    return Judgement(
+        answers | {"can_compare": ability}, {"ability": ability_row(ability, chosen, domain)}
     )
 
 
-def _figure_if_any(tables: Tables) -> style.Figure | None:
-    return curves_figure(tables) if "choice_curves" in tables else None
+def _with_longer(answer: Answer, row: pd.Series) -> Answer:
+    evidence = (
+        f"{answer.evidence} On {scope(row)}, it errs in {row.errors:,} of {row.judgements:,}, and "
+        f"is right on {row.finest_accuracy:.0%} of the closest pairs of large values."
+    )
+    in_words = f"exact to {row.largest:,.0f}" if row.exact else answer.in_words
+    return answer._replace(evidence=evidence, in_words=in_words)
+
+
+def _beside_the_verdict(trials: Trials) -> Tables:
+    """The estimates of a task that no verdict rests on."""
+    found = psychophysics(trials)
+    errors = rows(found.support, "errors").assign(stimuli=found.table["task"].iloc[0])
+    return {"psychophysics": found.table, "errors": errors}
+
+
+def methods(run: Run, tables: Tables) -> Iterator[str]:
+    measured = rows(tables, "errors", stimuli="core")
+    for _, row in measured.iterrows():
+        tasks = rows(tables, "psychophysics", domain=row.domain)["task"].iloc[: row.wordings]
+        spec = run.settings.specs.get(row.domain)
+        known = [spec.tasks[name] for name in tasks if spec and name in spec.tasks]
+        templates = [
+            task.questions[0].replace(WORD, f"{task.options.b_larger}/{task.options.a_larger}")
+            if task.options
+            else task.questions[0]
+            for task in known
+        ]
+        # The manual has every built-in domain's wordings, so only the first domain lists them all.
+        shown = templates if row.domain == measured["domain"].iloc[0] else templates[:1]
+        such_as = ", such as " if len(shown) < len(templates) else ": "
+        listed = such_as + "; ".join(f"“{text}”" for text in shown) if shown else "."
+        yield (
+            f"For {domains_in_words([row.domain])}, the verdicts on choices rest on {row.pairs:,} "
+            f"near pairs of {scope(row)}{listed}"
+        )
+    if any(design.asked(run, name) for name in run.settings.specs):
+        yield (
+            "Where a sentence has two verbs, the model is asked no question. Its choice is the "
+            "verb after which the second value is likelier. Each wording has its own pairs, from "
+            "neighbours to a ratio of 50, and those above a ratio of 3 are left out of the fits."
+        )
+    if len(measured):
+        yield (
+            "A pair's margin is the log odds of the right answer, averaged over both orders, and "
+            "an error is a negative margin (with choices alone or one order, a wrong trial). We "
+            "fitted P(right) = 1/2 + (1 - lapse)(Φ((|a - b| / (c √(ab)^k))^s) - 1/2) by maximum "
+            "likelihood, with a c for each wording and unit. Confidence's own k is that of a "
+            "monotone function of ln|a - b| - k ln √(ab), fitted to the margins. Intervals are "
+            "clustered by operand and, from three wordings on, by wording. The ratio was set "
+            "against shortcuts by five-fold cross-validation."
+        )
+
+
+def _shown_errors(errors: pd.DataFrame) -> pd.DataFrame:
+    errors = errors.dropna(subset="k_errors")
+    effects = errors.filter(like="_effect")
+    errors = errors.assign(**(100 * effects).round(1), **errors.filter(like="k_").round(2))
+    names = errors["domain"].where(
+        errors["stimuli"] == "core", errors["domain"] + ": " + errors["stimuli"]
+    )
+    headings = {"domain": "domain", "k_errors": "k", "distance_effect": "distance effect"}
+    return picked(errors.assign(domain=names), headings | {"size_effect": "size effect"})
+
+
+def _shown_cues(cues: pd.DataFrame) -> pd.DataFrame:
+    """The cues that clearly matter."""
+    cues = cues[cues["misleads_high"] < cues["agrees_low"]].round(2)
+    headings = {"agrees": "right where it agrees", "misleads": "where it misleads"}
+    return picked(cues, {"domain": "domain", "cue": "cue", **headings, "decides": "decides"})
 
 
 EXPERIMENT = Experiment(
     name="choices",
     stage="behaviour",
-    needs=(pilot.EXPERIMENT, listed_tasks.EXPERIMENT),
-    measure=measure,
+    needs=(pilot.EXPERIMENT, listed_tasks.EXPERIMENT, design.CORE),
+    measure=design.measure_further,
     analyse=analyse,
     questions=QUESTIONS,
     methods=methods,
     tables=(
+        "ability",
         "choice_verdicts",
         "ratio",
         "formats",
         "psychophysics",
         "choice_accounts",
         "choice_curves",
+        "errors",
+        "error_accounts",
+        "error_map",
+        "thresholds",
+        "cues",
     ),
     sections=(
         Section(
-            "Weber's law in the choices",
-            "A pair's margin is the log odds of the right answer, averaged over both orders so "
-            "that a bias cancels. With choices alone, it is the share right less the share wrong. "
-            "The difference that a given margin needs grows as the pair's "
-            "size to the power k: Weber's law is k = 1, and a fixed difference k = 0. The Weber "
-            "fraction is the ratio at which 75% of choices are right, less one. Bands are 95% "
-            "intervals. The figure shows each domain's best wording.",
-            table="psychophysics",
-            show=_shown,
-            draw=_figure_if_any,
-            evidence_for=("webers_law", "ratio_dependent"),
+            "The cues",
+            "A cue, such as the first digit, can mislead. It decides if the model is then worse "
+            "than a guess. Only cues that clearly matter are listed, and a cue can also matter "
+            "because it misleads on the closest pairs.",
+            table="cues",
+            show=_shown_cues,
+            evidence_for=("can_compare",),
+        ),
+        Section(
+            "Confidence",
+            "The log odds of the right answer in each domain's first wording, over both orders.",
+            table="choice_curves",
+            figure="psychophysics",
+            show=None,
+            draw=figures.confidence_figure,
+            evidence_for=("ratio_dependent",),
+        ),
+        Section(
+            "Errors and thresholds",
+            "Under Weber's law the map has level stripes, and the threshold grows in proportion to "
+            "size. The distance effect is the change in accuracy, in points, when the difference "
+            "doubles at one size. The size effect is that when the size doubles at one difference.",
+            table="errors",
+            figure="thresholds",
+            show=_shown_errors,
+            draw=figures.errors_figure,
+            evidence_for=("webers_law",),
         ),
         Section(
             "The magnitude against its shortcuts",
-            "A model can look graded while it only compares lengths, leading digits, numerals or "
-            "units. Each account was fitted to four fifths of the pairs and tested on the rest. "
-            "The ratio beats an account whose 95% interval ends left of the dashed line. Power "
-            "is the account with a fitted k.",
-            table="choice_accounts",
+            "Each account was fitted to four fifths of the pairs and tested on the rest. The ratio "
+            "beats one whose interval ends left of the dashed line. Power has a fitted k.",
+            table="psychophysics",
+            figure="choice_accounts",
             show=None,
-            draw=accounts_figure,
-            evidence_for=("ratio_dependent", "webers_law"),
+            draw=figures.accounts_figure,
+            evidence_for=("webers_law", "ratio_dependent"),
         ),
     ),
 )

@@ -5,11 +5,14 @@ import re
 import numpy as np
 import pandas as pd
 
+from weber_mi.core.estimate import Estimate
 from weber_mi.core.scales import COVARIATE
 from weber_mi.experiments.shared.sensitivity import centred
-from weber_mi.experiments.shared.trials import clusters
+from weber_mi.experiments.shared.trials import NEARLY_ALL, clusters
 from weber_mi.files.numbers import NUMERAL
+from weber_mi.stats import intervals
 from weber_mi.stats.exponent import FEWEST_PAIRS, Pairs
+from weber_mi.stats.single_index import Vector
 from weber_mi.stimuli.cues import Spelling, spelling
 
 _SUREST = 100
@@ -18,30 +21,54 @@ _SMALLEST_GROUP = 10
 
 
 def margins(trials: pd.DataFrame) -> pd.DataFrame:
-    """A row for each distinct pair in scored trials. Columns end in `_smaller` or `_larger`.
+    """A row for each distinct pair in one wording's scored trials.
 
-    With both orders, `margin` is half the difference of their log odds, in which a bias cancels.
-    With choices alone it is the share of right answers less that of wrong ones.
-    `right` is the share of the pair's trials that are right once the bias is removed.
+    The operands' columns end in `_smaller` or `_larger`. With both orders, `margin` is half the
+    difference of their log odds, in which a bias cancels. With choices alone it is the share of
+    right answers less that of wrong ones. `right` is the share of the pair's trials that are right
+    once the bias is removed. `correct` is the share of its `judgements` that are right. A judgement
+    is the sign of a margin over both orders or, without log odds or both orders, one trial.
     """
-    trials = trials.assign(logit=trials["logit"].clip(-_SUREST, _SUREST))
-    if has_choices_only(trials):
-        trials = trials.assign(logit=np.sign(trials["logit"]))
+    trials = trials.assign(logit=_usable_logits(trials))
     a_is_larger, margin = trials["value_a"] > trials["value_b"], centred(trials)
-    table = pd.DataFrame({"margin": margin, "right": (1 + np.sign(margin)) / 2, "a": a_is_larger})
+    table = pd.DataFrame({"wording": trials["task"], "part": trials.get("part", "band")})
     covariates = [c.removesuffix("_a") for c in trials if re.fullmatch(f"{COVARIATE}.*_a", c)]
     for name in ("text", "value", "format", *covariates):
         a, b = trials[f"{name}_a"], trials[f"{name}_b"]
         table[f"{name}_larger"] = a.where(a_is_larger, b)
         table[f"{name}_smaller"] = b.where(a_is_larger, a)
-    pair = ["text_smaller", "text_larger"]
-    orders = table.groupby([*pair, "a"], sort=False)[["margin", "right"]].mean()
-    found = orders.groupby(pair, sort=False).mean()
+    pair = table.groupby(["text_smaller", "text_larger"], sort=False).ngroup()
+    answers = pd.DataFrame({"pair": pair, "order": a_is_larger, "margin": margin})
+    answers["right"] = _is_positive(margin)
+    orders = answers.groupby(["pair", "order"]).mean()
+    of_pairs = orders.groupby("pair").mean()
     # A cluster is one piece of evidence: a model's repeats of a prompt share one, a person's don't.
-    evidence = table.assign(answer=2 * clusters(trials) + a_is_larger)
-    found["weight"] = evidence.groupby(pair, sort=False)["answer"].nunique()
-    described = table.drop(columns=["margin", "right", "a"]).drop_duplicates(pair)
-    return _with_groups(described.merge(found.reset_index(), on=pair))
+    answers = answers.groupby(["pair", "order", clusters(trials)])["margin"].mean()
+    of_pairs["weight"] = answers.groupby("pair").size()
+    of_pairs["correct"], of_pairs["judgements"] = of_pairs["right"], of_pairs["weight"]
+    both_orders = len(orders) >= 2 * NEARLY_ALL * len(of_pairs) and not has_choices_only(trials)
+    of_pairs["both_orders"] = both_orders
+    if both_orders:
+        turn = answers.groupby(["pair", "order"]).cumcount()
+        judged = _is_positive(answers.groupby(["pair", turn]).mean()).groupby("pair")
+        of_pairs["correct"], of_pairs["judgements"] = judged.mean(), judged.size()
+    return _with_groups(table[~pair.duplicated()].reset_index(drop=True).join(of_pairs))
+
+
+def _is_positive(margin: pd.Series) -> pd.Series:
+    """1, 0 or, for a tie, a half."""
+    return (1 + np.sign(margin)) / 2
+
+
+def _usable_logits(trials: pd.DataFrame) -> pd.Series:
+    """A trial of which only the choice is known counts as being as sure as the surest other."""
+    logit = trials["logit"].clip(-_SUREST, _SUREST)
+    if has_choices_only(trials):
+        return np.sign(logit)
+    if "choices_only" not in trials:
+        return logit
+    surest = logit[~trials["choices_only"].astype(bool)].abs().max()
+    return logit.clip(-surest, surest)
 
 
 def has_choices_only(trials: pd.DataFrame) -> bool:
@@ -51,15 +78,17 @@ def has_choices_only(trials: pd.DataFrame) -> bool:
 
 def _with_groups(pairs: pd.DataFrame) -> pd.DataFrame:
     """With each operand's spelling, whether the units are `crossed`, and the pair's `group`."""
-    forms = []
+    added, forms = {}, []
     for side in ("smaller", "larger"):
-        spelt = pd.DataFrame(map(spelling, pairs[f"text_{side}"], pairs[f"value_{side}"]))
-        pairs[[f"{name}_{side}" for name in Spelling._fields]] = spelt
-        pattern = pairs[f"text_{side}"].str.replace(NUMERAL, "#", regex=True)
-        form = spelt["unit"].fillna(pattern.where(spelt["numeral"].notna(), "words"))
-        given = pairs[f"format_{side}"]
-        forms.append(form.where(given.isin(["digits", "units", "as given"]), given))
-    group = pd.Series([" and ".join(sorted(set(each))) for each in zip(*forms, strict=True)])
+        texts, values, formats = (
+            pairs[f"{name}_{side}"].tolist() for name in ("text", "value", "format")
+        )
+        spelt = list(map(spelling, texts, values))
+        columns = zip(Spelling._fields, zip(*spelt, strict=True), strict=True)
+        added |= {f"{name}_{side}": list(column) for name, column in columns}
+        forms.append(map(_form, texts, spelt, formats))
+    pairs = pairs.join(pd.DataFrame(added))
+    group = pd.Series([" and ".join(sorted(set(both))) for both in zip(*forms, strict=True)])
     common = group.map(group.value_counts()) >= _SMALLEST_GROUP
     units = pairs[["unit_smaller", "unit_larger"]]
     return pairs.assign(
@@ -68,10 +97,41 @@ def _with_groups(pairs: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def _form(text: str, spelt: Spelling, named: str) -> str:
+    """An operand's format if it has a name, and otherwise what its text has beside numerals."""
+    if named not in ("digits", "units", "as given"):
+        return named
+    if spelt.unit is not None:
+        return spelt.unit
+    return "words" if np.isnan(spelt.numeral) else re.sub(NUMERAL, "#", text)
+
+
 def within_units(pairs: pd.DataFrame) -> pd.DataFrame:
     """The pairs whose operands share a unit or, if there are too few of those, all."""
     shared = pairs[~pairs["crossed"]]
     return shared if len(shared) >= max(FEWEST_PAIRS, len(pairs) / 3) else pairs
+
+
+def has_units(pairs: pd.DataFrame) -> bool:
+    """Whether the pairs are in several units, and each is in a single one."""
+    return not pairs["crossed"].any() and pairs["unit_larger"].nunique() > 1
+
+
+def with_sizes(pairs: pd.DataFrame) -> pd.DataFrame:
+    """With `low`, `high`, `size`, `ratio` and `difference`: of the numerals, if units vary."""
+    name = "numeral" if has_units(pairs) else "value"
+    low, high = pairs[f"{name}_smaller"], pairs[f"{name}_larger"]
+    sizes = {"size": np.sqrt(low * high), "ratio": high / low, "difference": high - low}
+    return pairs.assign(low=low, high=high, **sizes)
+
+
+def is_trap(pairs: pd.DataFrame) -> pd.Series:
+    """The decimals that a design of whole numbers adds, to set length against magnitude."""
+    return pairs["format_larger"] == "decimals"
+
+
+def without_traps(pairs: pd.DataFrame) -> pd.DataFrame:
+    return pairs if is_trap(pairs).all() else pairs[~is_trap(pairs)]
 
 
 def as_arrays(pairs: pd.DataFrame) -> Pairs:
@@ -85,3 +145,22 @@ def as_arrays(pairs: pd.DataFrame) -> Pairs:
 def item_numbers(pairs: pd.DataFrame) -> np.ndarray:
     """Each pair's two operands, numbered by their texts."""
     return pd.factorize(pairs[["text_smaller", "text_larger"]].to_numpy().ravel())[0].reshape(-1, 2)
+
+
+def pooled(value: float, influence: Vector, pairs: pd.DataFrame) -> Estimate:
+    """The interval of a statistic of these pairs, which counts their operands and wordings."""
+    items, wordings = item_numbers(pairs), pairs["wording"].factorize()[0]
+    return intervals.dyadic(value, influence, items, uneven=True, wordings=wordings)
+
+
+def influence_rows(question: str, influence: Vector, pairs: pd.DataFrame) -> pd.DataFrame:
+    """Each operand's and each wording's part in an effect's error, for paired comparisons."""
+    items, texts = pd.factorize(pairs[["text_smaller", "text_larger"]].to_numpy().ravel())
+    of_items = np.bincount(items, influence.repeat(2))
+    variance, _ = intervals.dyadic_variance(influence, items.reshape(-1, 2))
+    parts = pd.Series(of_items * np.sqrt(variance / (of_items @ of_items or 1)), "item " + texts)
+    wordings, names = pairs["wording"].factorize()
+    if len(names) >= intervals.FEWEST_WORDINGS:
+        of_wordings = pd.Series(intervals.of_clusters(influence, wordings), "wording " + names)
+        parts = pd.concat([parts, of_wordings])
+    return pd.DataFrame({"question": question, "unit": parts.index, "influence": parts.to_numpy()})

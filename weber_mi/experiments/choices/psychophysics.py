@@ -1,38 +1,56 @@
-"""Psychophysics on log odds, or on choices alone: the exponent k and the rival accounts."""
+"""`wm.psychophysics`: how errors, and how confidence, depend on a pair's size and difference."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.estimate import Estimate
+from weber_mi.core.tables import Tables, stack
 from weber_mi.core.tabular import Result, Trials
 from weber_mi.experiments.choices.accounts import ACCOUNT_COLUMNS, compare_accounts
+from weber_mi.experiments.choices.cues import FREQUENCY, cue_table, with_roundness
+from weber_mi.experiments.choices.curves import curve_points
+from weber_mi.experiments.choices.errors import (
+    ErrorExponent,
+    accuracy,
+    error_exponent,
+    error_row,
+    near_pairs,
+)
 from weber_mi.experiments.choices.margins import (
     as_arrays,
     has_choices_only,
-    item_numbers,
+    has_units,
+    influence_rows,
     margins,
+    pooled,
+    with_sizes,
     within_units,
+    without_traps,
 )
+from weber_mi.experiments.choices.thresholds import error_map, thresholds
 from weber_mi.experiments.choices.weber_fraction import unbiased_fraction
 from weber_mi.experiments.shared.sensitivity import sensitivity
 from weber_mi.experiments.shared.trials import of_one_task
 from weber_mi.stats import intervals
-from weber_mi.stats.exponent import Exponent, fit_exponent
+from weber_mi.stats.exponent import FEWEST_PAIRS, Exponent, fit_exponent
 
-_SIZES, _BINS = 3, 5
+_NO_RATIOS = Estimate.refused("this task has no ratios")
+GUESSES = Estimate.refused("the choices can't be told from guesses")
 
 
 @dataclass(frozen=True, eq=False)
 class Psychophysics(Result):
     """What `wm.psychophysics` returns.
 
-    `table` has a row for each wording. `k` pools those that have one, and `accounts` sets the
-    magnitude against the shortcuts on them. `curves` holds the points of the figure.
+    `table` has a row for each wording. `k_errors` pools them all, and is the exponent of Weber's
+    law. `k`, the exponent of confidence, pools those that have one. `accounts` sets the magnitude
+    against the shortcuts on confidence, and `curves` holds the points of its figure. `tables()` has
+    the rest, under a run's names: `errors`, `thresholds`, `error_map`, `error_accounts` and `cues`.
 
     Example:
         >>> found = wm.psychophysics(lm.choose(wm.comparisons("numerical", "rose_fell").sample(9)))
@@ -43,72 +61,149 @@ class Psychophysics(Result):
     k: Estimate
     accounts: pd.DataFrame = field(repr=False)
     curves: pd.DataFrame = field(repr=False)
+    k_errors: Estimate = _NO_RATIOS
+    support: Tables = field(default_factory=dict, repr=False)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         every = {
             "psychophysics": self.table,
             "choice_accounts": self.accounts,
             "choice_curves": self.curves,
+            **self.support,
         }
         return {name: table for name, table in every.items() if len(table)}
 
 
-def psychophysics(trials: Trials | Sequence[Trials]) -> Psychophysics:
-    """Fit k, the power of its size that a pair's difference must grow with to keep its margin.
+def psychophysics(
+    trials: Trials | Sequence[Trials], *, frequency: pd.DataFrame | None = None
+) -> Psychophysics:
+    """Fit the power of a pair's size with which the difference that is needed grows.
 
-    k is 1 under Weber's law and 0 if a fixed difference is needed. A pair's margin is half the
-    difference of its two orders' log odds, so a bias for one option cancels. Choices without log
-    odds serve too: a margin is then the share of right answers less that of wrong ones.
-    There is no k unless the margins rise with the distance between the operands.
+    It is 1 under Weber's law and 0 if a fixed difference is needed. `k_errors` is the power for
+    being right as often, with lapses allowed for. `k` is the power for being as sure: it is fitted
+    to a pair's margin, half the difference of its two orders' log odds, in which a bias for one
+    option cancels. With choices alone, the two are the same.
 
     Args:
-        trials: From `lm.choose` or `wm.read_trials`. A list holds wordings of one comparison,
-            each of which is fitted apart.
+        trials: From `lm.comparison_map`, `lm.choose` or `wm.read_trials`. A list holds wordings of
+            one comparison. With three or more, pooled intervals count how wordings vary.
+        frequency: From `lm.frequency`, for the cue that the rarer number is the larger. Without
+            it, roundness stands in.
 
     Returns:
         `Psychophysics`. Its `table` has the columns `domain`, `task`, `pairs`, `auc`,
         `unbiased_accuracy`, `can_compare`, `trend` ("rises", "flat", "falls" or "unclear"), `slope`
         (of the margin on ln |a - b|), `k`, `note` (why there is no k), `within_units`,
-        `weber_fraction` and `weber_note`. An estimate `x` comes with `x_low` and `x_high`.
+        `weber_fraction`, `weber_note`, `k_errors` and `errors_note`. An estimate `x` comes with
+        `x_low` and `x_high`.
 
     Example:
         >>> tasks = [wm.comparisons("numerical", name) for name in ("rose_fell", "up_down")]
         >>> found = wm.psychophysics([lm.choose(task.sample(40)) for task in tasks])
-        >>> table = found.table[["task", "auc", "trend", "k", "k_low", "k_high"]]
+        >>> table = found.table[["task", "auc", "k_errors", "k_errors_low", "k_errors_high"]]
     """
-    wordings = [of_one_task(each) for each in ([trials] if isinstance(trials, Trials) else trials)]
-    domains = sorted({each["domain"].iloc[0] for each in wordings})
+    given = [trials] if isinstance(trials, Trials) else trials
+    tables = [_with_frequency(of_one_task(wording), frequency) for wording in given]
+    domains = sorted({table["domain"].iloc[0] for table in tables})
     if len(domains) != 1:
         raise InputError(f"Pass wordings of one domain at a time. These are of {domains}.")
-    rows, curves, identified = [], [], []
-    for table in _named_apart(wordings):
-        index, skill = table[["domain", "task"]].iloc[0].to_dict(), sensitivity(table)
-        usable = table[table["ratio"].notna() & (table["value_a"] != table["value_b"])]
-        pairs = margins(usable) if len(usable) else pd.DataFrame()
-        fitted = within_units(pairs) if len(pairs) else pairs
-        found = _exponent(fitted, skill["auc_low"] > 0.5)
-        fraction = unbiased_fraction(_trials_of(fitted, table) if len(pairs) else table)
-        rows.append(
-            {**index, "pairs": len(pairs) or table["pair"].nunique(), **skill, "trend": found.trend}
-            | found.slope.columns("slope")
-            | found.k.columns("k")
-            | {"note": found.k.reason, "within_units": len(pairs) > 0 and _has_units(fitted)}
-            | fraction.columns("weber_fraction")
-            | {"weber_note": fraction.reason}
-        )
-        if found.slope.status == "ok":
-            kind = {"choices_only": has_choices_only(table)}
-            curves.append(pd.DataFrame(index | point | kind for point in _curves(fitted)))
-        if found.k.status == "ok":
-            identified.append((found, fitted, pairs))
-    k = Estimate.refused(str(rows[0]["note"]))
-    accounts = pd.DataFrame(columns=["domain", *ACCOUNT_COLUMNS])
-    if identified:
-        exponents, fitted_pairs, all_pairs = zip(*identified, strict=True)
-        k, accounts = _pooled(exponents, fitted_pairs), compare_accounts(all_pairs)
-        accounts.insert(0, "domain", domains[0])
-    points = pd.concat(curves, ignore_index=True) if curves else pd.DataFrame()
-    return Psychophysics(pd.DataFrame(rows), k, accounts, points)
+    wordings = [_fitted(table) for table in _named_apart(tables)]
+    table = pd.DataFrame(wording.row for wording in wordings)
+    curves = pd.DataFrame(point for wording in wordings for point in wording.curves)
+    k, accounts, influences = _confidence(wordings)
+    pairs = pd.concat([wording.pairs for wording in wordings], ignore_index=True)
+    k_errors, support = _errors(pairs, (table["auc_low"] > 0.5).mean() >= 0.5)
+    if all(map(has_choices_only, tables)):
+        k = k_errors
+    support = stack([support, {"influences": influences}])
+    for part in (accounts, *support.values()):
+        part.insert(0, "domain", domains[0])
+    return Psychophysics(table, k, accounts, curves, k_errors, support)
+
+
+class _Wording(NamedTuple):
+    """`pairs` are its `margins`, and `fitted` those of them that the `exponent` is fitted to."""
+
+    row: dict[str, Any]
+    pairs: pd.DataFrame
+    fitted: pd.DataFrame
+    exponent: Exponent
+    curves: list[dict[str, object]]
+
+
+def _fitted(trials: pd.DataFrame) -> _Wording:
+    index = trials[["domain", "task"]].iloc[0].to_dict()
+    usable = trials[trials["ratio"].notna() & (trials["value_a"] != trials["value_b"])]
+    pairs = fitted = pd.DataFrame()
+    if "part" in trials:
+        trials = trials[trials["part"] != "rest"]
+    skill, k_errors = sensitivity(trials), _NO_RATIOS
+    exponent = Exponent(_NO_RATIOS, "unclear", _NO_RATIOS, np.zeros(0))
+    if len(usable):
+        pairs = margins(usable)
+        fitted = within_units(pairs[pairs["part"] == "band"])
+        exponent, k_errors = exponent._replace(k=GUESSES, slope=GUESSES), GUESSES
+    if len(fitted) and skill["auc_low"] > 0.5:
+        exponent, k_errors = fit_exponent(as_arrays(fitted)), error_exponent(near_pairs(pairs)).k
+    k = k_errors if has_choices_only(trials) else exponent.k
+    fraction = unbiased_fraction(_trials_of(fitted, trials) if len(fitted) else trials)
+    row = (
+        {**index, "pairs": len(pairs) or trials["pair"].nunique(), **skill, "trend": exponent.trend}
+        | exponent.slope.columns("slope")
+        | k.columns("k")
+        | {"note": k.reason, "within_units": len(fitted) > 0 and has_units(fitted)}
+        | fraction.columns("weber_fraction")
+        | {"weber_note": fraction.reason}
+        | k_errors.columns("k_errors")
+        | {"errors_note": k_errors.reason}
+    )
+    points = curve_points(fitted) if exponent.slope.status == "ok" else []
+    curves = [index | point | {"choices_only": has_choices_only(trials)} for point in points]
+    return _Wording(row, pairs, fitted, exponent, curves)
+
+
+def _confidence(wordings: Sequence[_Wording]) -> tuple[Estimate, pd.DataFrame, pd.DataFrame]:
+    """The pooled k, the accounts, and the influences on the ratio's lead."""
+    identified = [wording for wording in wordings if wording.exponent.k.status == "ok"]
+    if not identified:
+        return wordings[0].exponent.k, pd.DataFrame(columns=[*ACCOUNT_COLUMNS]), pd.DataFrame()
+    pairs = [wording.pairs.query("part == 'band'") for wording in identified]
+    accounts, parts = compare_accounts(pairs)
+    return _pooled(identified), accounts, influence_rows("ratio_dependent", parts, pd.concat(pairs))
+
+
+def _errors(pairs: pd.DataFrame, above_chance: bool) -> tuple[Estimate, Tables]:
+    """The pooled k from errors, and its tables."""
+    if pairs.empty or (near := near_pairs(pairs)).empty:
+        return _NO_RATIOS, {}
+    exponent = error_exponent(near) if above_chance else ErrorExponent(GUESSES)
+    row = error_row(near, exponent) | {"far_accuracy": accuracy(pairs[pairs["part"] == "far"])}
+    tables = {
+        "errors": pd.DataFrame([{"stimuli": "core"} | row]),
+        "cues": cue_table(with_roundness(pairs[pairs["part"] != "rest"])),
+        "error_map": error_map(with_sizes(within_units(without_traps(pairs)))),
+    }
+    if exponent.k.status == "ok" or row["faultless"]:
+        tables["thresholds"] = thresholds(near)
+    if exponent.k.status == "ok":
+        band = with_roundness(without_traps(pairs[pairs["part"] == "band"]))
+        as_margins = band.assign(margin=2 * band["correct"] - 1, weight=band["judgements"])
+        tables["error_accounts"], _ = compare_accounts([as_margins])
+        if len(near) >= FEWEST_PAIRS:
+            tables["influences"] = influence_rows("webers_law", exponent.influence, near)
+    return exponent.k, tables
+
+
+def _with_frequency(trials: pd.DataFrame, frequency: pd.DataFrame | None) -> pd.DataFrame:
+    """With each operand's frequency as a covariate, which is empty where the table lacks it."""
+    if frequency is None:
+        return trials
+    if "frequency" not in frequency or not {"text", "value"} & set(frequency):
+        raise InputError("`frequency` needs the columns `text` and `frequency`, as lm.frequency's.")
+    by = "text" if "text" in frequency else "value"
+    known = frequency.groupby(by)["frequency"].mean()
+    columns = {f"{FREQUENCY}_{side}": trials[f"{by}_{side}"].map(known) for side in "ab"}
+    return trials.assign(**columns) if pd.DataFrame(columns).notna().all(axis=1).any() else trials
 
 
 def _named_apart(wordings: list[pd.DataFrame]) -> list[pd.DataFrame]:
@@ -126,45 +221,24 @@ def _trials_of(pairs: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
     return trials[[pair in kept for pair in asked]]
 
 
-def _exponent(pairs: pd.DataFrame, above_chance: bool) -> Exponent:
-    if len(pairs) and above_chance:
-        return fit_exponent(as_arrays(pairs))
-    why = "the choices can't be told from guesses" if len(pairs) else "this task has no ratios"
-    return Exponent(Estimate.refused(why), "unclear", Estimate.refused(why), np.zeros(0))
+def _pooled(wordings: Sequence[_Wording]) -> Estimate:
+    """The mean of the wordings' k, weighted by precision.
 
-
-def _has_units(pairs: pd.DataFrame) -> bool:
-    return not pairs["crossed"].any() and pairs["unit_larger"].nunique() > 1
-
-
-def _pooled(exponents: Sequence[Exponent], pairs: Sequence[pd.DataFrame]) -> Estimate:
-    """The mean weighted by precision. Its interval allows for wordings that share their pairs."""
-    precision = np.array([1 / max(each.k.high - each.k.low, 1e-9) ** 2 for each in exponents])
+    With enough wordings, each one's variance includes the variance between them (DerSimonian and
+    Laird's), and its departure from the mean is part of the error.
+    """
+    ks = np.array([wording.exponent.k.value for wording in wordings])
+    halves = np.array([wording.exponent.k.high for wording in wordings]) - ks
+    precision = (intervals.Z / halves.clip(1e-9)) ** 2
+    departures = np.zeros(len(ks))
+    if len(ks) >= intervals.FEWEST_WORDINGS:
+        excess = precision @ (ks - np.average(ks, weights=precision)) ** 2 - (len(ks) - 1)
+        between = max(excess, 0) / (precision.sum() - precision @ precision / precision.sum())
+        precision = 1 / (1 / precision + between)
+        departures = ks - np.average(ks, weights=precision)
     shares = precision / precision.sum()
-    parts = np.concatenate([s * each.influence for s, each in zip(shares, exponents, strict=True)])
-    value = shares @ [each.k.value for each in exponents]
-    return intervals.dyadic(value, parts, item_numbers(pd.concat(pairs)), uneven=True)
-
-
-def _curves(pairs: pd.DataFrame) -> list[dict[str, object]]:
-    """The mean margin and accuracy in bins of ratio and of difference: by size, and for "all"."""
-    # The decimals are there to trap a shortcut, and would pass for the smallest sizes.
-    pairs = pairs[pairs["group"] != "decimals"]
-    columns = ["numeral_smaller", "numeral_larger"] if _has_units(pairs) else []
-    low, high = pairs[columns or ["value_smaller", "value_larger"]].to_numpy().T
-    pairs = pairs.assign(size=np.sqrt(low * high), ratio=high / low, difference=high - low)
-    bands = {}
-    for _, band in pairs.groupby(pd.qcut(pairs["size"], _SIZES, False, duplicates="drop")):
-        ends = (f"{float(f'{end:.2g}'):g}" for end in band["size"].agg(["min", "max"]))
-        bands[" to ".join(ends)] = band
-    points: list[dict[str, object]] = []
-    for axis, (sizes, band) in product(("ratio", "difference"), (bands | {"all": pairs}).items()):
-        count = min(_BINS + 3 * (sizes == "all"), len(band) // 6 + 1)
-        for _, part in band.groupby(pd.qcut(band[axis].rank(), count, False, duplicates="drop")):
-            each = np.arange(len(part))
-            points.append(
-                {"sizes": sizes, "axis": axis, "x": part[axis].median(), "pairs": len(part)}
-                | intervals.mean(part["margin"].to_numpy(), each).columns("margin")
-                | intervals.proportion(part["right"].to_numpy(), each).columns("accuracy")
-            )
-    return points
+    parts = [
+        share * (wording.exponent.influence + departure / len(wording.fitted))
+        for share, departure, wording in zip(shares, departures, wordings, strict=True)
+    ]
+    return pooled(shares @ ks, np.concatenate(parts), pd.concat(w.fitted for w in wordings))

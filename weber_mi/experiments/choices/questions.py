@@ -1,4 +1,4 @@
-"""The verdicts on choices: do they follow the ratio, and do they follow Weber's law?"""
+"""The verdicts on choices: can it compare, does confidence follow the ratio, and do errors?"""
 
 from collections.abc import Sequence
 
@@ -6,50 +6,69 @@ import pandas as pd
 
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.questions import Answer, Judgement, cannot_tell, unsettled
+from weber_mi.core.tables import rows, stack
 from weber_mi.core.tabular import Trials
-from weber_mi.experiments.choices.accounts import MAGNITUDE, SHORTCUTS_IN_WORDS
-from weber_mi.experiments.choices.psychophysics import Psychophysics, psychophysics
+from weber_mi.experiments.choices.ability import judge_ability, mean_auc
+from weber_mi.experiments.choices.accounts import MAGNITUDE, unbeaten_shortcut
+from weber_mi.experiments.choices.cues import cue_in_words, deciding_cue
+from weber_mi.experiments.choices.psychophysics import GUESSES, Psychophysics, psychophysics
+from weber_mi.experiments.choices.webers_law import judge_weber
 from weber_mi.experiments.shared.sensitivity import LEAST_AUC, sensitivity
 from weber_mi.experiments.shared.trials import scored
+from weber_mi.stats.intervals import FEWEST_WORDINGS
 
-TOLERANCE = 0.25
-"""How far k may be from 1 under Weber's law."""
 _NOTABLE_R2 = 0.05
 """From this R² on, the evidence says how much the unit or format alone explains."""
 
 
-def judge_choices(wordings: Sequence[Trials], others: Sequence[Trials] = ()) -> Judgement:
+def judge_choices(
+    wordings: Sequence[Trials],
+    others: Sequence[Trials] = (),
+    frequency: pd.DataFrame | None = None,
+) -> Judgement:
     """From wordings of one comparison. One of the `others` that asks for the smaller is a check."""
-    found = psychophysics(wordings)
-    tables = found.tables()
-    if doubt := _doubt(found, wordings[0], others):
-        answer = cannot_tell("too_few_data", doubt)
-        return Judgement({"ratio_dependent": answer, "webers_law": answer}, tables)
-    return Judgement({"ratio_dependent": _ratio(found), "webers_law": _weber(found)}, tables)
+    found = psychophysics(wordings, frequency=frequency)
+    area, influences = mean_auc(wordings, found.table)
+    answers = {"can_compare": judge_ability(found, area)}
+    if bias := _prefers_the_larger(wordings[0], others):
+        answers["can_compare"] = Answer("no", bias, area, in_words="no: it prefers the larger")
+    if doubt := _doubt(found, answers["can_compare"]):
+        answers |= {"ratio_dependent": doubt, "webers_law": doubt}
+    else:
+        answers |= {"ratio_dependent": _ratio(found), "webers_law": judge_weber(found)}
+    if 1 < len(wordings) < FEWEST_WORDINGS:
+        scope = f" This is about these {len(wordings)} wordings only."
+        answers = {name: a._replace(evidence=a.evidence + scope) for name, a in answers.items()}
+    influences = influences.assign(domain=found.table["domain"].iloc[0])
+    return Judgement(answers, stack([found.tables(), {"influences": influences}]))
 
 
-def _doubt(found: Psychophysics, first: Trials, others: Sequence[Trials]) -> str:
-    """Why neither question can be answered, if so."""
-    table = found.table
-    best, with_k = table.iloc[0], table.dropna(subset="k")
-    if best.auc_high < 0.5 and best.auc <= 1 - LEAST_AUC:
-        return (
-            f"The choices are the reverse of the key (AUC {Estimate.of(best, 'auc'):z.2f}). Check "
-            "whether the question asks for the smaller value."
+def _doubt(found: Psychophysics, ability: Answer) -> Answer | None:
+    """Why neither confidence nor errors say anything of magnitude, if so."""
+    area = ability.effect
+    if area.high < 0.5 and area.value <= 1 - LEAST_AUC:
+        return cannot_tell(
+            "not_applicable",
+            f"The choices are the reverse of the key (AUC {area:z.2f}). Check whether the question "
+            "asks for the smaller value.",
         )
-    if with_k.empty:
-        return f"{_skill(best)}There is no k, because {best.note}."
-    if (table["trend"] == "falls").any() or len(with_k) < min(2, len(table)):
-        other = table[table["k"].isna()].sort_values("trend").iloc[0]
-        one = with_k.iloc[0]
-        return (
-            f"{_skill(best)}The wordings disagree: {one.task} gives k = "
-            f"{Estimate.of(one, 'k'):z.2f}, but in {other.task} {other.note}."
+    if (cue := deciding_cue(rows(found.support, "cues"))) is not None:
+        evidence = f"There is no k, because it goes by {cue.cue}: {cue_in_words(cue)}."
+        return cannot_tell("rival", evidence)._replace(in_words="a cue decides")
+    if ability.answer == "no":
+        return cannot_tell(
+            "not_applicable", f"There is no k, as it can't compare. {ability.evidence}"
         )
-    if (with_k["k_high"] < 0.5).any() and (with_k["k_low"] > 0.5).any():
-        listed = ", ".join(f"{row.k:z.2f} in {row.task}" for row in with_k.itertuples())
-        return f"{_skill(best)}The wordings disagree: k is {listed}."
-    mirrors = [each for each in others if each.table["favours"].iloc[0] < 0]
+    if found.k_errors == GUESSES:
+        return cannot_tell("too_few_data", f"So far {GUESSES.reason}. More would settle it.")
+    if "errors" not in found.support:
+        return cannot_tell("not_applicable", "The task has no ratios.")
+    return None
+
+
+def _prefers_the_larger(first: Trials, others: Sequence[Trials]) -> str:
+    """A sentence, if it picks the larger even when it is asked for the smaller."""
+    mirrors = [trials for trials in others if trials.table["favours"].iloc[0] < 0]
     if mirrors and _is_lettered(first) and first.table["favours"].iloc[0] > 0:
         mirror = sensitivity(scored(mirrors[0].table))
         if mirror["auc_high"] < 0.5:
@@ -58,6 +77,32 @@ def _doubt(found: Psychophysics, first: Trials, others: Sequence[Trials]) -> str
                 f"{Estimate.of(mirror, 'auc'):z.2f}."
             )
     return ""
+
+
+def _without_a_common_k(table: pd.DataFrame) -> Answer | None:
+    """Why the wordings' confidence can't be pooled, if so. Enough of them are left to vary."""
+    best, with_k = table.iloc[0], table[table["trend"] == "rises"].dropna(subset="k")
+    if with_k.empty:
+        if (table["trend"] == "unclear").any() or not table["note"].any():
+            why = best.note or "the pairs are too few to set the ratio against its rivals"
+            more = "More pairs, of more sizes and ratios, would settle it."
+            return cannot_tell(
+                "too_few_data", f"{_skill(best)}There is no k, because {why}. {more}"
+            )
+        answer = cannot_tell("not_applicable", f"{_skill(best)}There is no k, because {best.note}.")
+        return answer._replace(in_words="no surer of far pairs" if best.trend != "rises" else "")
+    few, disagree = len(table) < FEWEST_WORDINGS, f"{_skill(best)}The wordings disagree:"
+    if len(with_k) <= len(table) / 2:
+        other, one = table.drop(with_k.index).sort_values("trend").iloc[0], with_k.iloc[0]
+        return cannot_tell(
+            "too_few_data",
+            f"{disagree} {one.task} gives k = {Estimate.of(one, 'k'):z.2f}, but in {other.task} "
+            f"{other.note}. More pairs or wordings would settle it.",
+        )
+    if few and (with_k["k_high"] < 0.5).any() and (with_k["k_low"] > 0.5).any():
+        listed = ", ".join(f"{row.k:z.2f} in {row.task}" for row in with_k.itertuples())
+        return cannot_tell("too_few_data", f"{disagree} k is {listed}. More would settle it.")
+    return None
 
 
 def _is_lettered(trials: Trials) -> bool:
@@ -73,26 +118,11 @@ def _skill(row: pd.Series) -> str:
     return f"It compares {how} (AUC {row.auc:.2f}, {right}). "
 
 
-def _unbeaten_shortcut(found: Psychophysics) -> str:
-    """A clause that names the best shortcut that the ratio has not beaten, if there is one."""
-    accounts = found.accounts
-    left = accounts[~accounts["account"].isin(MAGNITUDE) & ~accounts["beaten_by_ratio"]]
-    if left.empty:
-        return ""
-    if left["beats_ratio"].any():
-        left = left[left["beats_ratio"]]
-    # One shortcut says more than all together, if it does about as well.
-    named = left[left["winner"]] if left["winner"].any() else left
-    best = named.loc[named["held_out_r2"].idxmax()]
-    ratio = accounts.set_index("account").loc["ratio", "held_out_r2"]
-    how = "predicts better" if best.beats_ratio else "can't be ruled out"
-    return (
-        f"{SHORTCUTS_IN_WORDS[best.account]} {how}: its R² on held-out pairs is "
-        f"{best.held_out_r2:z.2f}, and the ratio's {ratio:z.2f}"
-    )
-
-
 def _ratio(found: Psychophysics) -> Answer:
+    if doubt := _without_a_common_k(found.table):
+        return doubt
+    if found.accounts.empty:
+        return cannot_tell("too_few_data", "Testing the ratio's rivals takes more distinct pairs.")
     accounts = found.accounts.set_index("account")
     difference, shortcuts = accounts.loc["difference"], accounts.drop(list(MAGNITUDE))
     evidence = (
@@ -101,50 +131,24 @@ def _ratio(found: Psychophysics) -> Answer:
     )
     if (constant := accounts.loc["constant", "held_out_r2"]) >= _NOTABLE_R2:
         evidence += (
-            f" Each includes {constant:.0%} that comes from knowing only a pair's unit or format, "
-            "such as whether it has decimals."
+            f" Both figures are flattered by {constant:.0%}, since it is surer in some units or "
+            "formats than in others, whatever the values."
         )
-    answer = cannot_tell("too_few_data", evidence, Estimate.of(difference, "ratio_lead"))
+    lead = Estimate.of(difference, "ratio_lead")
+    answer = cannot_tell(unsettled(lead, 2 * _NOTABLE_R2), evidence, lead)
     lead_of_shortcut = shortcuts["held_out_r2"].max() - difference.held_out_r2
     answer = answer._replace(control_effect=lead_of_shortcut, compared_with="the best shortcut")
+    k = f"k = {found.k:z.2f}"
+    exponent = f"The difference that makes it equally sure grows as size to the power {k}."
     if difference.beats_ratio:
-        return answer._replace(answer="no")
+        return answer._replace(answer="no", evidence=f"{evidence} {exponent}", in_words=f"no: {k}")
     if not difference.beaten_by_ratio:
-        return answer._replace(evidence=f"{evidence} Neither is clearly better.")
-    if shortcut := _unbeaten_shortcut(found):
+        more = " More pairs would settle it." if answer.reason == "too_few_data" else ""
+        return answer._replace(evidence=f"{evidence} Neither is clearly better.{more}")
+    if shortcut := unbeaten_shortcut(found.accounts):
         return answer._replace(
             evidence=f"The ratio beats the difference, but {shortcut}.", reason="rival"
         )
-    best = max(shortcuts["held_out_r2"].max(), 0)
-    rivals = f"Shortcuts, such as the first digit that differs, explain at most {best:.0%}."
-    if "first_digit" not in shortcuts.index:
-        rivals = f"Shortcuts explain at most {best:.0%}."
-    return answer._replace(answer="yes", evidence=f"{evidence} {rivals}")
-
-
-def _weber(found: Psychophysics) -> Answer:
-    k, each = found.k, found.table.dropna(subset="k")
-    low, high = 1 - TOLERANCE, 1 + TOLERANCE
-    evidence = f"k = {k:z.2f}, where Weber's law is 1 and a fixed difference 0"
-    if each["within_units"].any():
-        evidence = f"Within units, {evidence}"
-    if len(each) > 1:
-        evidence += f" ({', '.join(f'{row.task} {row.k:z.2f}' for row in each.itertuples())})"
-    answer = cannot_tell(unsettled(k, 2 * TOLERANCE), f"{evidence}.", k)
-    answer = answer._replace(control_effect=0.0, compared_with="a fixed difference")
-    inside = (each["k_low"] >= low) & (each["k_high"] <= high)
-    outside = (each["k_high"] < low) | (each["k_low"] > high)
-    if k.high < low or k.low > high:
-        if inside.any():
-            return answer._replace(evidence=f"{evidence}. The wordings disagree.")
-        return answer._replace(answer="no")
-    if shortcut := _unbeaten_shortcut(found):
-        return answer._replace(evidence=f"{evidence}. But {shortcut}.", reason="rival")
-    if not (low <= k.low and k.high <= high):
-        reach = f"The interval is neither within {TOLERANCE} of 1 nor wholly outside that"
-        return answer._replace(evidence=f"{evidence}. {reach}.")
-    if outside.any():
-        return answer._replace(evidence=f"{evidence}. The wordings disagree.")
-    if not found.accounts.set_index("account").loc["difference", "beaten_by_ratio"]:
-        return answer._replace(evidence=f"{evidence}. But the difference can't be ruled out.")
-    return answer._replace(answer="yes")
+    rivals = f"Shortcuts explain at most {max(shortcuts['held_out_r2'].max(), 0):.0%}."
+    evidence = f"{evidence} {rivals} {exponent}"
+    return answer._replace(answer="yes", evidence=evidence, in_words=f"yes: {k}")

@@ -2,68 +2,98 @@
 
 from collections.abc import Iterator
 
-from weber_mi.core.estimate import Estimate
-from weber_mi.core.questions import Question, grid_only
-from weber_mi.core.tables import Tables, rows
-from weber_mi.experiments.choices.questions import TOLERANCE
-from weber_mi.figures.cells import MOST_NAMED, domains_in_words, sentences
+import pandas as pd
 
-_NEARLY_PERFECT = 0.99
-_WEBER = "By Weber's law, the difference needed grows as size to the power k = 1."
+from weber_mi.core.estimate import Estimate
+from weber_mi.core.questions import Question
+from weber_mi.core.tables import Tables, rows
+from weber_mi.experiments.choices.cues import AMONG_DECIMALS, deciding_cue
+from weber_mi.experiments.choices.webers_law import BAND, better_shortcut
+from weber_mi.figures.cells import MOST_NAMED, cell, domains_in_words, sentences
 
 
 def _ability(tables: Tables) -> Iterator[str]:
-    able = rows(tables, "ability", answer="yes")
-    if len(able):
-        perfect = able["auc"].fillna(able["unbiased_accuracy"]) >= _NEARLY_PERFECT
-        skills = []
-        if not perfect.all():
-            skills.append(f"can compare {domains_in_words(able['domain'][~perfect])}")
-        if perfect.any():
-            skills.append(f"compares {domains_in_words(able['domain'][perfect])} nearly perfectly")
-        yield f"Asked the right way, it {', and '.join(skills)}."
-    if len(unsure := rows(tables, "ability", answer="cannot_tell")):
-        yield f"For {domains_in_words(unsure['domain'])} it passed a pilot, but not on other pairs."
-    if len(unable := rows(tables, "ability", answer="no")):
-        yield f"It failed every task of comparing {domains_in_words(unable['domain'])}."
+    verdicts = rows(tables, "verdicts", question="can_compare")
+    if len(able := verdicts[verdicts["answer"] == "yes"]):
+        yield f"Asked the right way, it can compare {domains_in_words(able['domain'])}."
+        traps = rows(tables, "cues", cue=AMONG_DECIMALS, decides=True)
+        if len(traps) and traps["domain"].isin(able["domain"]).any():
+            yield "That is of whole numbers: among decimals it goes by length."
+    by_cue: dict[str, list[tuple[str, float]]] = {}
+    unable = []
+    for domain in verdicts["domain"][verdicts["answer"] == "no"]:
+        if (cue := deciding_cue(rows(tables, "cues", domain=domain))) is None:
+            unable.append(domain)
+        else:
+            by_cue.setdefault(cue.cue, []).append((domain, cue.misleads))
+    for name, found in by_cue.items():
+        domains, shares = zip(*found, strict=True)
+        right = " and ".join(f"{share:.0%}" for share in shares[:MOST_NAMED])
+        yield (
+            f"For {domains_in_words(domains)} it goes by {name}, and not by the magnitude: where "
+            f"that misleads, it is {right} right."
+        )
+    if len(rival := verdicts[verdicts["reason"] == "rival"]):
+        yield (
+            f"It compares {domains_in_words(rival['domain'])} within a unit, but is not shown to "
+            "across units."
+        )
+    if len(weak := verdicts[verdicts["reason"] == "in_between"]):
+        yield f"It compares {domains_in_words(weak['domain'])} only weakly."
+    if unable:
+        yield f"It can't compare {domains_in_words(unable)} in any task that was tried."
 
 
-def _choices(tables: Tables) -> Iterator[str]:
-    yes = "For {}, how sure a choice is depends on the two values' ratio, not their difference."
-    no = "For {}, choices follow the difference, not the ratio."
+def _confidence(tables: Tables) -> Iterator[str]:
+    yes = "For {}, how sure it is depends on the two values' ratio more than on their difference."
+    no = "For {}, how sure it is follows the difference, not the ratio."
     yield from sentences(tables, "ratio_dependent", yes=yes, no=no)
-    fitted = rows(tables, "verdicts", question="webers_law").dropna(subset="effect")
-    if len(fitted) > MOST_NAMED:
-        holds = (fitted["answer"] == "yes").sum()
+
+
+def _errors(tables: Tables) -> Iterator[str]:
+    verdicts, errors = rows(tables, "verdicts", question="webers_law"), rows(tables, "errors")
+    if errors.empty:
+        return
+    judged = verdicts[verdicts["effect"].notna() | (verdicts["answer"] == "no")]
+    judged = judged.merge(errors[errors["stimuli"] == "core"], on="domain")
+    if len(judged) > MOST_NAMED:
+        counts = judged["answer"].value_counts()
         yield (
-            f"{_WEBER} The median is {fitted['effect'].median():.2f}, and the law is established "
-            f"in {holds} of {len(fitted)}."
+            f"Weber's law holds for the errors of {counts.get('yes', 0)} of the {len(judged)} that "
+            f"could be judged, and fails for {counts.get('no', 0)}."
         )
-    elif len(fitted):
-        row = fitted.iloc[0]
-        rulings = {"yes": "so the law holds", "no": "so the law fails"}
-        ruling = rulings.get(row["answer"], "and the law is neither established nor ruled out")
-        yield (
-            f"{_WEBER} For {domains_in_words([row['domain']])}, k is "
-            f"{Estimate.of(row, 'effect'):z.2f}, "
-            f"{ruling}."
+        return
+    explained = "; Weber's law is 1"
+    for _, row in judged.iterrows():
+        about = (
+            f"For {domains_in_words([row.domain])} from {cell(row.smallest)} to {cell(row.largest)}"
         )
-    if len(tasks := rows(tables, "psychophysics")):
-        measured = tasks.drop_duplicates("domain")
-        without = measured[measured["can_compare"] & ~measured["domain"].isin(fitted["domain"])]
-        some_k = without["domain"].isin(tasks.dropna(subset="k")["domain"])
-        if some_k.any():
+        if row.exact:
             yield (
-                f"For {domains_in_words(without['domain'][some_k])} the tasks don't agree on a k, "
-                "so "
-                "Weber's law can't be judged."
+                f"{about} it is exact, even on the closest pairs, so Weber's law does not hold: "
+                f"any Weber fraction is below {100 * row.largest_fraction:.2g}%."
             )
-        if len(without := without[~some_k].dropna(subset="slope")):
+        elif shortcut := better_shortcut(rows(tables, "error_accounts", domain=row.domain)):
+            yield f"{about}, {shortcut} explains its errors better than size and difference do."
+        else:
+            k = Estimate.of(row, "effect")
             yield (
-                f"For {domains_in_words(without['domain'])} it is not reliably surer of far pairs "
-                "than of "
-                "close ones, so Weber's law can't be measured."
+                f"{about}, {_ruling(row)}: the difference that it needs grows as size to the power "
+                f"k = {k:z.2f}{explained}."
             )
+            explained = ""
+
+
+def _ruling(row: pd.Series) -> str:
+    if row.answer == "yes":
+        return "its errors follow Weber's law"
+    if row.answer == "cannot_tell":
+        return "Weber's law is neither shown nor ruled out for its errors"
+    if row.effect_low > BAND[1]:
+        return "its errors grow faster with size than Weber's law allows"
+    if row.effect_high < BAND[0]:
+        return "its errors grow more slowly with size than Weber's law has it"
+    return "Weber's law holds for its errors on average, but not across the range"
 
 
 CAN_COMPARE = Question(
@@ -71,17 +101,17 @@ CAN_COMPARE = Question(
 )
 RATIO_DEPENDENT = Question(
     "ratio_dependent",
-    "Do choices follow the ratio, not the difference?",
+    "Does its confidence follow the ratio, not the difference?",
     "held-out R², less that of the difference",
-    summary=_choices,
+    summary=_confidence,
     topic="choices",
 )
 WEBERS_LAW = Question(
     "webers_law",
-    "Do choices obey Weber's law?",
+    "Do its errors follow Weber's law?",
     "k: 1 is Weber's law",
-    (1 - TOLERANCE, 1 + TOLERANCE),
-    grid_only,
+    BAND,
+    _errors,
     "choices",
 )
-QUESTIONS = (RATIO_DEPENDENT, WEBERS_LAW)
+QUESTIONS = (CAN_COMPARE, RATIO_DEPENDENT, WEBERS_LAW)

@@ -10,6 +10,9 @@ from weber_mi.stats import intervals
 from weber_mi.stats.choices import ChoiceFit, fit_choices
 from weber_mi.stats.exponent import FEWEST_PAIRS
 
+WIDEST_INTERVAL = 10
+"""A fraction whose interval spans more than this factor is not given."""
+
 
 def unbiased_fraction(trials: pd.DataFrame) -> Estimate:
     """The ratio at which 75% of answers would be right without a bias, less one.
@@ -59,4 +62,7 @@ def fraction_of(choices: pd.DataFrame, fit: ChoiceFit) -> Estimate:
         return Estimate.refused(f"the threshold is {side} the tested ratios")
     if threshold.low < tested.min() and threshold.high > tested.max():
         return Estimate.refused("its interval spans every tested ratio")
-    return Estimate(*np.expm1([threshold.value, threshold.low, min(threshold.high, 50)]).tolist())
+    value, low, high = np.expm1([threshold.value, threshold.low, min(threshold.high, 50)]).tolist()
+    if high > WIDEST_INTERVAL * low:
+        return Estimate.refused(f"its interval spans more than a factor of {WIDEST_INTERVAL}")
+    return Estimate(value, low, high)

@@ -33,7 +33,7 @@ def pilot_key(domain: str, task: str) -> Key:
 def measure(run: Run) -> Iterator[Measurement]:
     seed, most = run.settings.seed, QUICK_PAIRS if run.settings.quick else PAIRS
     for domain in run.settings.specs.values():
-        for name in domain.tasks:
+        for name in [name for name, task in domain.tasks.items() if task.piloted]:
             task = comparisons(domain, name, seed=seed)
             # A domain of a few items has few pairs, and most must be left for the verdicts.
             count = min(most, max(2, task.table["pair"].nunique() // 3))
@@ -85,20 +85,35 @@ def held_out(run: Run, domain: str, name: str, pairs: int | None = None) -> Comp
     Where the domain has a graded design, they come from that, with the threshold among the ratios.
     """
     spec, seed = run.settings.specs[domain], run.settings.seed
-    task, tried = spec.tasks[name], _tried_pairs(run, spec)
-    if spec.graded and task.pairs in (None, "graded") and task.answer != "later_year":
-        pairs = pairs or spec.graded.count
-        changes = {"ratios": ratio_range(run, domain), "count": pairs + QUICK_PAIRS}
-        graded = {"graded": spec.graded.model_copy(update=changes)}
-        tasks = {"tasks": {name: task.model_copy(update={"pairs": "graded"})}}
-        spec, seed = spec.model_copy(update=graded | tasks), seed + 1
-    every = comparisons(spec, name, seed=seed)
-    fresh = every.where(~_pair_names(every.table).isin(tried))
+    tried = _tried_pairs(run, spec)
+    if spec.graded and is_graded(spec, name):
+        pairs, seed = pairs or spec.graded.count, seed + 1
+        every = regraded(spec, name, ratio_range(run, domain), pairs + QUICK_PAIRS, seed)
+    else:
+        every = comparisons(spec, name, seed=seed)
+    fresh = every.where(~pair_names(every.table).isin(tried))
     if fresh.table.empty:
         # The tasks' pilots have used up a small domain between them. This task's own has not.
-        own = _pair_names(run[pilot_key(domain, name)].table)
-        fresh = every.where(~_pair_names(every.table).isin(own))
+        own = pair_names(run[pilot_key(domain, name)].table)
+        fresh = every.where(~pair_names(every.table).isin(own))
     return fresh.sample(pairs or len(fresh), seed=seed)
+
+
+def is_graded(domain: Domain, name: str) -> bool:
+    """Whether a task can be asked on the pairs of its domain's graded design."""
+    task = domain.tasks[name]
+    return bool(domain.graded) and task.pairs in (None, "graded") and task.answer != "later_year"
+
+
+def regraded(
+    domain: Domain, name: str, ratios: tuple[float, float], count: int, seed: int
+) -> Comparisons:
+    """A task on that many graded pairs, from the least of the `ratios` to the greatest."""
+    assert domain.graded
+    graded = domain.graded.model_copy(update={"ratios": ratios, "count": count})
+    tasks = {name: domain.tasks[name].model_copy(update={"pairs": "graded"})}
+    spec = domain.model_copy(update={"graded": graded, "tasks": tasks})
+    return comparisons(spec, name, seed=seed)
 
 
 def ratio_range(run: Run, domain: str) -> tuple[float, float]:
@@ -124,10 +139,10 @@ def ratio_range(run: Run, domain: str) -> tuple[float, float]:
 
 def _tried_pairs(run: Run, domain: Domain) -> set[frozenset[str]]:
     pilots = (run[pilot_key(domain.name, task)] for task in able_tasks(run, domain.name))
-    return {pair for each in pilots for pair in _pair_names(each.table)}
+    return {pair for each in pilots for pair in pair_names(each.table)}
 
 
-def _pair_names(table: pd.DataFrame) -> pd.Series:
+def pair_names(table: pd.DataFrame) -> pd.Series:
     """Each row's pair, in whichever order. Without an operand B, its prompt."""
     other = table["text_b"].where(table["text_b"] != "", table["prompt"])
     return pd.Series(map(frozenset, zip(table["text_a"], other, strict=True)), table.index)

@@ -1,0 +1,87 @@
+"""The threshold at each size, and the map of accuracy by size and ratio."""
+
+import numpy as np
+import pandas as pd
+
+from weber_mi.core.estimate import Estimate
+from weber_mi.experiments.choices.errors import accuracy, fitted, interval, is_faultless, step
+from weber_mi.experiments.choices.weber_fraction import WIDEST_INTERVAL
+
+CRITERIA = (0.75, 0.85, 0.9, 0.95)
+_MOST_BANDS, _JUDGEMENTS_PER_BAND = 6, 150
+CELLS_PER_DECADE = 4
+
+
+def thresholds(pairs: pd.DataFrame) -> pd.DataFrame:
+    """A row for each band of sizes among some `near_pairs`.
+
+    The bands share the psychometric function's steepness and lapses, and each has a scale of its
+    own. The `criterion` is the lowest that the most bands cross among their tested differences.
+    """
+    # A lab's few pairs must be shared out too, and one pair gives a band no curve.
+    count = min(pairs["judgements"].sum() // _JUDGEMENTS_PER_BAND, len(pairs) // 2)
+    size = np.log(pairs["size"])
+    band = np.unique(pd.cut(size, np.clip(count, 2, _MOST_BANDS), labels=False), False, True)[1]
+    bands = [part for _, part in pairs.groupby(band)]
+    table = pd.DataFrame(
+        {"size": np.exp(np.log(part["size"]).mean())}
+        | {"size_from": part["size"].min(), "size_to": part["size"].max()}
+        | {"pairs": len(part), "accuracy": accuracy(part)}
+        for part in bands
+    )
+    within = size - np.log(table["size"].to_numpy())[band]
+    fit = fitted(pairs, np.c_[np.eye(len(bands))[band], within])
+    centres = np.eye(len(bands), len(bands) + 1)
+    least, most = (pairs.groupby(band)["difference"].agg(end).to_numpy() for end in ("min", "max"))
+
+    def crossings(criterion: float) -> int:
+        differences = np.exp([fit.log_threshold(at, criterion)[0] for at in centres])
+        return int(np.sum((least <= differences) & (differences <= most)))
+
+    reached = [level for level in CRITERIA if level < 1 - fit.lapse / 2]
+    if not reached:
+        return pd.DataFrame()
+    criterion = CRITERIA[0] if is_faultless(pairs) else max(reached, key=crossings)
+    rows = []
+    for at, part, size_there in zip(centres, bands, table["size"], strict=True):
+        logs = interval(*fit.log_threshold(at, criterion), fit, pairs)
+        threshold, note = _within_the_data(logs, part)
+        ends = np.array([threshold.value, threshold.low, threshold.high])
+        rows.append(
+            threshold.columns("threshold")
+            | Estimate(*(ends / size_there)).columns("fraction")
+            | {"below_one_step": note == _BELOW_ONE_STEP, "note": note}
+        )
+    return table.assign(criterion=criterion).join(pd.DataFrame(rows))
+
+
+_BELOW_ONE_STEP = "below one step"
+
+
+def _within_the_data(logs: Estimate, pairs: pd.DataFrame) -> tuple[Estimate, str]:
+    """A band's threshold as a difference, unless it is an extrapolation or too vague to print."""
+    least, most, none = pairs["difference"].min(), pairs["difference"].max(), Estimate(np.nan)
+    if logs.value < np.log(least) or accuracy(pairs) == 1:
+        return none, _BELOW_ONE_STEP if least == step(pairs) else "below the tested differences"
+    if logs.value > np.log(most):
+        return none, "above the tested differences"
+    if not logs.high - logs.low < np.log(WIDEST_INTERVAL):
+        return none, f"its interval spans more than a factor of {WIDEST_INTERVAL}"
+    return Estimate(*np.exp([logs.value, logs.low, logs.high]).tolist()), ""
+
+
+def error_map(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Accuracy in cells of the `smaller` value and of how much larger the other is, in `percent`.
+
+    Each cell is named by its lower edges, which lie evenly on log scales.
+    """
+    edges = {"smaller": pairs["low"], "percent": 100 * (pairs["ratio"] - 1)}
+    for name, values in edges.items():
+        edges[name] = 10 ** (
+            np.floor(CELLS_PER_DECADE * np.log10(values) + 1e-9) / CELLS_PER_DECADE
+        )
+    counts = pd.DataFrame(edges).assign(
+        judgements=pairs["judgements"], accuracy=pairs["judgements"] * pairs["correct"]
+    )
+    cells = counts.groupby(list(edges), as_index=False).sum()
+    return cells.assign(accuracy=cells["accuracy"] / cells["judgements"])
