@@ -66,10 +66,11 @@ def workbook(rows, formats=()):
         CLEAN.replace("1500", '"1,500"').replace(",-3", ",\N{MINUS SIGN}3"),
         workbook([["A title"], [], ["text", "value"], *ITEMS.items()]),
         workbook([["text", "value"], *ITEMS.items()], {"XFD3": "0", "A1048576": "0"}),
+        CLEAN.replace("value\n", "value\n(name),kg\n"),
         CLEAN + "# checked in May, 2024\n#12 g,12\n#N/A,17\n",
         '"text"\t"value"\n' + "".join(f'"{i}"\t"{x}"\t{ITEMS[x]}\n' for i, x in enumerate(ITEMS)),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_an_ordinary_file_gives_the_clean_result(read, content):
     assert read(content) == ITEMS
@@ -344,7 +345,7 @@ def test_a_quoted_cell_may_have_several_lines(read):
     "content",
     [
         '{"1": 50, "2": 25}',
-        "[[1, 50], [2, 25.0]]",
+        "```json\n// From a chat\n[[1, 50], [2, 25.0]]\n```\n",
         '[["1", 50], ["2", 25]]',
         '{"frequencies": [[1, 50], [2, 25]], "total": 75}',
         '{"frequencies": {"1": 50, "2": 25}}',

@@ -13,6 +13,8 @@ from weber_mi.files.columns import Stored
 from weber_mi.files.text import lines
 
 _OPENING = re.compile(rb'\{\s*"|\[\s*[\[{]')
+_GAP = re.compile(r"(?:[\s\ufeff]|(?://|```).*)*+")
+"""What may stand between two values: spaces, a comment or a code fence."""
 _UNSEEN = b"\xef\xbb\xbf\xff\xfe\0"
 """A byte-order mark, and the zeros of UTF-16."""
 
@@ -26,10 +28,10 @@ def is_json(data: bytes, path: Path) -> bool:
 def parsed(data: bytes, path: Path, encoding: str | None) -> list[Any]:
     """The JSON values that follow one another in a file. A number keeps its spelling."""
     decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=_number, parse_int=_number)
-    gap, values = re.compile(r"[\s\ufeff]*"), list[Any]()
+    values: list[Any] = []
     try:
         text, at = lines(data, encoding or json.detect_encoding(data)).read(), 0
-        while (at := gap.match(text, at).end()) < len(text) or not values:  # type: ignore[union-attr]
+        while (at := _GAP.match(text, at).end()) < len(text) or not values:  # type: ignore[union-attr]
             value, at = decoder.raw_decode(text, at)
             values.append(value)
     except UnicodeError as error:

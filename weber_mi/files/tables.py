@@ -14,7 +14,7 @@ import pandas as pd
 
 from weber_mi.core.errors import InputError
 from weber_mi.files import records, workbook
-from weber_mi.files.columns import Stored, Table
+from weber_mi.files.columns import MISSING, Stored, Table
 from weber_mi.files.headers import Names, Places, first_absent, headed, key, no_header, tidy
 from weber_mi.files.numbers import readings
 from weber_mi.files.options import UNSTATED, TableOptions
@@ -69,6 +69,7 @@ def read_table(
             f"Assumed the encoding Windows-1252, which gives {example!r}. If that is wrong, "
             f"{_ENCODING}."
         )
+    _skip_units(found[0], needed)
     found[0].settle(needed)
     return found[0]
 
@@ -83,11 +84,13 @@ def read_square(path: Path, size: int, options: TableOptions) -> pd.DataFrame | 
         }
         if len(rows) not in (size, size + 1):
             continue
-        header = [x for x in rows.pop(min(rows)) if x][-size:] if len(rows) > size else None
+        top = rows.pop(min(rows)) if len(rows) > size else []
+        header = list(filter(None, top))[-size:] or None
         width = max(at + 1 for row in rows.values() for at, cell in enumerate(row) if cell)
         cells = pd.DataFrame(rows.values(), dtype=object).fillna("")
         index = list(cells.pop(0)) if width > size else None
-        if width > size + 1 or (header and index and not all(map(str.isdigit, index))):
+        numbered = top[:1] in ([""], (header or [])[:1]) and all(map(str.isdigit, index or ()))
+        if width > size + 1 or (header and index and not numbered):
             continue
         columns = {str(at): list(cells[at]) for at in cells.columns[:size]}
         if any(re.search(r"[;\t|]|\d \d", cell) for column in columns.values() for cell in column):
@@ -96,9 +99,9 @@ def read_square(path: Path, size: int, options: TableOptions) -> pd.DataFrame | 
         numbers = table.numbers(*columns)
         table.tell()
         # R heads unnamed columns V1, V2 and so on.
-        numbered = header == [f"V{at + 1}" for at in range(size)]
+        unnamed = header == [f"V{at + 1}" for at in range(size)]
         square = [numbers[row::size] for row in range(size)]
-        return pd.DataFrame(square, index, None if numbered else header)
+        return pd.DataFrame(square, index, None if unnamed else header)
     return None
 
 
@@ -216,6 +219,15 @@ def _table(
     # If every row begins with #, they are ranks or colours and not comments.
     table.skip([False] * len(hashed) if all(hashed) else hashed, "that began with #, as comments")
     return table
+
+
+def _skip_units(table: Table, needed: Names) -> None:
+    """Leave out a row of units below the header. It has no digit, and names no item."""
+    first = {name: table.columns[name][0] for name in needed}
+    names_item = re.match(r"\w", first.get("text", ""))
+    is_units = not (names_item or re.search(r"[\d#]", "".join(first.values())))
+    if is_units and not all(cell.lower() in MISSING for cell in first.values()):
+        table.skip((row == table.rows[0] for row in table.rows), "of units")
 
 
 def _qualtrics_rows(top: Sequence[Sequence[str]]) -> int:
