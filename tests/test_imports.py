@@ -229,7 +229,7 @@ def test_layers_keep_their_numbers(coded, header, name):
 def test_what_we_export_reads_back_whole(tmp_path):
     items = {"1 KB": 1, "2 KB": 2, "3 KB": 3, "4 KB": 4, "1000 KB": 1000, "1 MB": 1000}
     domain = wm.Domain(name="sizes", items=items)
-    ours = planted.activations(np.log, wm.probes(domain)).select(layer=[1, 3])
+    ours = planted.activations(np.log, wm.probes(domain)).select(layer=[1, 3], carrier=[1, 4])
     ours = replace(ours, site="mlp", at="after_a", probes=ours.probes.assign(token="7"))
     ours.save(tmp_path / "a.safetensors")
     ours.distances().save(tmp_path / "d.safetensors")

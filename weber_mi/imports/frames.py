@@ -22,9 +22,9 @@ class States(NamedTuple):
     """States with their items from small to large, and what their table said of them."""
 
     array: Float[np.ndarray, "layer item carrier width"]
-    layers: list[int] | None = None
-    tokens: Any = ""
-    """The token that was read, for each item and carrier."""
+    layers: list[int] | None
+    probes: dict[str, np.ndarray]
+    """The `token` and the number of the `carrier`, for each item and carrier, if they are given."""
 
 
 def states_of(
@@ -66,8 +66,12 @@ def states_of(
     carriers = np.zeros(len(frame)) if roles["carrier"] is None else roles["carrier"]
     order = np.lexsort((pd.factorize(carriers, sort=True)[0], items, layers))
     array = as_array(states)[order].reshape(len(sizes), count, sizes.max(), -1)
-    read = "" if tokens is None else tokens[order][: count * sizes.max()].astype(str)
-    return States(array, selection(layers), read)
+    first_layer = order[: count * sizes.max()]
+    probes = {} if tokens is None else {"token": tokens[first_layer].astype(str)}
+    numbers = carriers[first_layer].reshape(count, -1)
+    if numbers.dtype.kind == "i" and (numbers == numbers[0]).all() and np.diff(numbers).all():
+        probes["carrier"] = numbers.ravel()
+    return States(array, selection(layers), probes)
 
 
 def square_of(frame: pd.DataFrame, domain: Domain) -> tuple[pd.DataFrame, Labels]:

@@ -65,9 +65,9 @@ def read_activations(
             labels["layer"] = known["layer"]
         states = pd.DataFrame(states.measurements, pd.MultiIndex.from_frame(labels))
     if isinstance(states, pd.DataFrame):
-        array, layers, tokens = states_of(states, spec, texts, dimensions)
+        array, layers, described = states_of(states, spec, texts, dimensions)
     elif dimensions is None:
-        array, layers, tokens = _from_array(states, spec, texts)
+        array, layers, described = _from_array(states, spec, texts)
     else:
         raise InputError("`dimensions` names a DataFrame's columns. Drop it, and slice the array.")
     if array.shape[-1] < 2:
@@ -81,7 +81,8 @@ def read_activations(
     items = spec.table()
     probes = items[["text", "value"]].reset_index(names="item")
     probes = probes.merge(pd.DataFrame({"carrier": range(array.shape[2])}), how="cross")
-    probes = probes.assign(token=tokens, start=0, end=0, n_tokens=_n_tokens(probes, known))
+    probes = probes.assign(token="", start=0, end=0, n_tokens=_n_tokens(probes, known))
+    probes = probes.assign(**described)
     site, at = known.get("site", "resid"), known.get("at")
     return Activations(array, items, probes, spec.name, model, layers, site, at)
 
@@ -182,7 +183,8 @@ def _from_array(given: Any, domain: Domain, texts: Sequence[str] | None) -> Stat
     array = array[:, :, None] if array.ndim == 3 else array
     if array.ndim != 4 or array.shape[1] != len(domain.items) or array.shape[-1] < 2:
         raise _wrong_axes(shape, domain)
-    return States(array[:, item_of_each_row({}, domain, texts, _described(given, array)).argsort()])
+    order = item_of_each_row({}, domain, texts, _described(given, array)).argsort()
+    return States(array[:, order], None, {})
 
 
 def _point_out_similarities(distances: Float[np.ndarray, "layer pair"], domain: Domain) -> None:
