@@ -30,12 +30,14 @@ from weber_mi.experiments.shared.sensitivity import sensitivity
 from weber_mi.hooks.engine.devices import batch_budget
 from weber_mi.hooks.engine.runner import Runner
 from weber_mi.report.outputs import analyse
+from weber_mi.runs.experiment import complete
 from weber_mi.runs.pipeline import measure
 from weber_mi.runs.settings import Settings
 from weber_mi.stimuli.domain import DEFAULT_DOMAINS, get_domain
 
 LARGE = SimpleNamespace(d_model=4096, d_mlp=14336, n_heads=32, d_vocab=128256, dtype=torch.float16)
 FREE_BYTES = 60 * 2**30
+TFLOPS_PER_TOKEN = 2 * 32 * 4096 * (2 * 4096 + 2 * 1024 + 3 * 14336) / 1e12
 WIDTH, NEURONS = 8, 12
 WORDS = r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 CHAT = "<s><start>user<end>\n\n{{ messages[0].content }}</s><start>assistant<end>{{ '\n\n' }}"
@@ -97,6 +99,8 @@ class Meter:
     def __init__(self) -> None:
         self.counts: dict[str, Counter[str]] = defaultdict(Counter)
         self.now, self.since = OTHER, time.process_time()
+        self.tflops: dict[str, float] = {}
+        """Of each step, by its whole name."""
 
     def turn_to(self, name: str) -> None:
         self.counts[self.now]["host seconds"] += time.process_time() - self.since
@@ -106,7 +110,9 @@ class Meter:
     def step(self, name: str) -> Iterator[None]:
         self.turn_to(name.split()[0])
         self.counts[self.now]["calls"] += 1
+        before = self.counts[self.now]["TFLOPs"]
         yield
+        self.tflops[name] = self.counts[self.now]["TFLOPs"] - before
         self.turn_to(OTHER)
 
     def counting_passes(self, forward: Callable[..., Any]) -> Callable[..., Any]:
@@ -130,6 +136,15 @@ class Meter:
         return counted
 
 
+def tokens_by_stage(run: wm.Run, meter: Meter) -> dict[str, int]:
+    """Each stage's work, in passes of one token through all of Llama-3-8B's blocks."""
+    stages = {experiment.name: experiment.stage for experiment in complete(EXPERIMENTS)}
+    tflops: dict[str, float] = defaultdict(float)
+    for name, owner in run.manifest.owners.items():
+        tflops[stages[owner] or "none"] += meter.tflops[name.replace("/", " ")]
+    return {stage: int(round(total / TFLOPS_PER_TOKEN, -3)) for stage, total in tflops.items()}
+
+
 def main(folder: Path, stages: list[str]) -> None:
     save_model(folder / "model")
     settings, meter = Settings.of(model=str(folder / "model"), device="cpu", stages=stages), Meter()
@@ -145,6 +160,7 @@ def main(folder: Path, stages: list[str]) -> None:
     table = pd.DataFrame(meter.counts).T.fillna(0)[["calls", "passes", "TFLOPs", "host seconds"]]
     table.loc["in all"] = table.sum()
     print(table.round(1).astype({"calls": int, "passes": int}).to_string(), flush=True)
+    print("Tokens by stage, for weber_mi/runs/duration.py:", tokens_by_stage(run, meter))
     analyse(run, EXPERIMENTS)
     print(
         f"Statistics, figures and report: {time.perf_counter() - start:.0f} s, of which this "

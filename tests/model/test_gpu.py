@@ -34,6 +34,8 @@ def measurements(lm, axis):
         "steer": lm.steer(task, axis, controls=1).table.logit,
         "screen": lm.patch(task, ["head*", "pattern1.0"], at="all", screen=0).prompts.patched,
         "path": lm.patch(task, "0.1", to="mlp2").prompts.patched,
+        "ablate": lm.ablate_components(task, ["head1.0", "mlp1"]).trials["head1.0"].table.logp_a,
+        "attention": lm.attention(task, "head1.0").table.attention,
         "inspect": lm.inspect("It was 57", lm.capture(probes)).attention,
     }
 

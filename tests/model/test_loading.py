@@ -195,6 +195,17 @@ def test_weights_that_the_hub_withholds_are_not_called_missing(
         assert wm.load("me/m", device="cpu").name == "m@111111111111"
 
 
+@pytest.mark.parametrize(("kind", "reused"), [("llama", True), ("mixtral", True), ("gpt2", False)])
+def test_a_redrawn_twin_is_the_one_that_load_gives(tmp_path, kind, reused):
+    source = resolve(tiny.save(tmp_path, kind, tie_word_embeddings=kind == "llama"))
+    first, second = (wm.load(source, device="cpu", untrained=seed) for seed in (1, 2))
+    redrawn = loading.redraw(first, source, 2, False)
+    assert (redrawn is not None) == reused
+    if reused:
+        assert redrawn.name == second.name
+        assert redrawn.score("It was 5", ["A"]) == second.score("It was 5", ["A"])
+
+
 def with_lora(kind, target):
     network = tiny.network(kind)
     options = {"r": 4, "init_lora_weights": False, "fan_in_fan_out": kind == "gpt2"}

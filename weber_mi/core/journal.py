@@ -52,7 +52,10 @@ class Entry:
 def entry(
     about: object, results: Shaped[np.ndarray, "kind column *rest"], columns: Columns
 ) -> Entry | None:
-    """The next call's entry, if a journal is kept. `about`, by its repr, is what the call asks."""
+    """The next call's entry, if a journal is kept. `about`, by its repr, is what the call asks.
+
+    For many tokens give their `hash`, which is quicker and, for integers, the same in any process.
+    """
     if (journal := _open.get()) is None:
         return None
     store, calls = journal

@@ -1,7 +1,7 @@
 """Take the measurements that a run folder lacks."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 from weber_mi.core import notes
@@ -11,6 +11,7 @@ from weber_mi.core.progress import Step
 from weber_mi.hooks.errors import NotFinite, UnsupportedDtype, too_noisy
 from weber_mi.hooks.loading.sources import resolve
 from weber_mi.runs import cache
+from weber_mi.runs.duration import tell_duration
 from weber_mi.runs.experiment import Experiment, complete, needs_first, visible_run
 from weber_mi.runs.folder import KEPT_IN_CACHE, Manifest, Run, earlier_run, locked, versions
 from weber_mi.runs.hashing import METHOD_VERSION, described, digest
@@ -19,7 +20,7 @@ from weber_mi.runs.keys import parse_key
 from weber_mi.runs.measurement import Measurement
 from weber_mi.runs.migrations import former_description, has_first_quick_design, still_fits
 from weber_mi.runs.settings import Settings
-from weber_mi.runs.subject import Subject, slower
+from weber_mi.runs.subject import Subject, seldom_collecting, slower
 
 _MOST_NAMED = 8
 
@@ -43,9 +44,10 @@ def measure(
     source = resolve(settings.model, settings.revision)
     label = source.label + ("-untrained" if settings.untrained else "")
     out = out or Path("runs") / (label + ("-quick" if settings.quick else ""))
-    with locked(out):
+    with locked(out), ExitStack() as stack:
         earlier = earlier_run(out, source.id, source.revision, settings.untrained)
         subject = Subject(source, settings, step, earlier.manifest.notes if earlier else ())
+        stack.enter_context(seldom_collecting())
         try:
             return _measure_in(out, label, subject, experiments, earlier)
         except (NotFinite, UnsupportedDtype):
@@ -69,13 +71,18 @@ def _measure_in(
     else:
         run.save_manifest()
     wanted = needs_first(each for each in experiments if _is_chosen(each, settings.stages))
+    announced = settings.quick or (earlier and _same_design(earlier.settings, settings))
     for experiment, measurement in _planned(run, experiments):
         file = _cache_file(run, subject, measurement)
         whole = cache.is_whole(file)
         if not whole and experiment in wanted:
+            if not announced and measurement.dtype is None and measurement.twin is None:
+                stages = [each.stage for each in wanted if each.stage]
+                tell_duration(subject.model(measurement), settings, stages)
+                announced = True
             _take(run, subject, measurement, file)
             subject.add_checks(record)
-            whole = cache.is_whole(file)
+            whole = str(measurement.key) not in run.manifest.failed
         if whole:
             run.manifest.measurements[str(measurement.key)] = file.name
             run.manifest.owners[str(measurement.key)] = experiment.name
@@ -87,6 +94,13 @@ def _measure_in(
     if earlier and earlier.manifest.outputs:
         _tell_of_dropped(earlier, run)
     return run
+
+
+def _same_design(first: Settings, second: Settings) -> bool:
+    """Whether the second run goes on with the first, so that only a part of it is left."""
+    return all(
+        getattr(first, name) == getattr(second, name) for name in ("quick", "stages", "domains")
+    )
 
 
 def _tell_of_dropped(earlier: Run, run: Run) -> None:

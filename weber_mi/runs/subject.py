@@ -16,6 +16,8 @@ from weber_mi.runs.settings import Settings
 if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
 
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
+
 
 class _Weights(NamedTuple):
     dtype: str
@@ -34,6 +36,22 @@ def _without_bars() -> Iterator[None]:
         yield
     finally:
         set_tqdm_hook(earlier)
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """A run makes millions of tuples. The collector would keep visiting them, and all of torch."""
+    usual, frozen_already = gc.get_threshold(), gc.get_freeze_count() > 0
+    gc.set_threshold(max(usual[0], _OBJECTS_BETWEEN_COLLECTIONS))
+    if not frozen_already:
+        gc.collect()
+        gc.freeze()
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+        if not frozen_already:
+            gc.unfreeze()
 
 
 def slower(record: ModelRecord) -> list[str]:
@@ -119,19 +137,31 @@ class Subject:
         return _Weights(dtype or self.dtype, seed, bits, settings.trust_remote_code)
 
     def _loaded(self, weights: _Weights) -> "LanguageModel":
-        from weber_mi.hooks.loading.load import load
-
         if weights not in self._held:
-            if self._held:
-                # A bridge refers to itself, so only a collection frees its weights.
-                self._held.clear()
-                gc.collect()
             how = "loading" if weights.untrained is None else "drawing an untrained"
             with self.step(f"{how} {self.source.label} in {weights.dtype}"), _without_bars():
-                options = {"device": self.settings.device, "tokenizer": self._tokenizer}
-                self._held[weights] = load(self.source, **options, **weights._asdict())
-            self.was_loaded, self._tokenizer = True, self._held[weights].tokenizer
+                lm = self._redrawn(weights) or self._loaded_afresh(weights)
+            self._held, self.was_loaded, self._tokenizer = {weights: lm}, True, lm.tokenizer
         return self._held[weights]
+
+    def _redrawn(self, weights: _Weights) -> "LanguageModel | None":
+        """The next twin, if the one that is held differs only in its seed and can be reused."""
+        from weber_mi.hooks.loading.load import redraw
+
+        held, seed = next(iter(self._held), None), weights.untrained
+        if held is None or held.untrained is None or seed is None or held.dtype != weights.dtype:
+            return None
+        return redraw(self._held.pop(held), self.source, seed, weights.trust_remote_code)
+
+    def _loaded_afresh(self, weights: _Weights) -> "LanguageModel":
+        from weber_mi.hooks.loading.load import load
+
+        if self.was_loaded:
+            # A bridge refers to itself, so only a collection frees its weights.
+            self._held.clear()
+            gc.collect()
+        options = {"device": self.settings.device, "tokenizer": self._tokenizer}
+        return load(self.source, **options, **weights._asdict())
 
     def _describe(self) -> dict[str, Any]:
         from weber_mi.hooks.loading.checkpoints import weights_digest

@@ -21,8 +21,12 @@ def held_out_predictions(
     gram = x @ x.T / max((spread > 0).sum(), 1)
     inverse = np.linalg.inv(gram + _RIDGE * np.eye(len(x)))
     dual, predictions = inverse @ targets, np.empty(targets.shape)
-    for row, pair in enumerate(items):
-        left_out = np.flatnonzero(np.isin(items, pair).any(axis=1))
-        residuals = np.linalg.solve(inverse[np.ix_(left_out, left_out)], dual[left_out])
-        predictions[row] = targets[row] - residuals[np.searchsorted(left_out, row)]
+    # Both orders of a pair leave out the same rows.
+    pairs, pair_of = np.unique(np.sort(items), axis=0, return_inverse=True)
+    has = (items[:, :, None] == np.arange(items.max() + 1)).any(axis=1).T
+    for pair, shares_an_item in enumerate(has[pairs].any(axis=1)):
+        (left_out,) = shares_an_item.nonzero()
+        residuals = np.linalg.solve(inverse[left_out[:, None], left_out], dual[left_out])
+        own = pair_of[left_out] == pair
+        predictions[left_out[own]] = targets[left_out[own]] - residuals[own]
     return predictions

@@ -2,7 +2,6 @@
 
 import numpy as np
 from jaxtyping import Float
-from sklearn.linear_model import Ridge
 
 Points = Float[np.ndarray, "item width"]
 Targets = Float[np.ndarray, " item"]
@@ -11,6 +10,11 @@ Line = tuple[Float[np.ndarray, " width"], float]
 
 
 def ridge(points: Points, targets: Targets) -> Line:
-    """With alpha 1. The SVD stays stable when the states are huge and alpha is negligible."""
-    fitted = Ridge(alpha=1, solver="svd").fit(points, targets)
-    return fitted.coef_, fitted.intercept_
+    """With alpha 1. The SVD stays stable when the states are huge and alpha is negligible.
+
+    A run makes thousands of these fits, and scikit-learn's checks would take most of their time.
+    """
+    centre, mean = points.mean(axis=0), targets.mean()
+    u, sizes, vt = np.linalg.svd(points - centre, full_matrices=False)
+    weights = (sizes / (sizes**2 + 1) * ((targets - mean) @ u)) @ vt
+    return weights, mean - centre @ weights

@@ -151,9 +151,9 @@ def _centroids(activations: Activations, layer: int, method: str) -> tuple[Point
 
 def direction_table(data: Activations | Distances) -> pd.DataFrame:
     """How well each method fits at each layer where the magnitudes differ at all."""
-    distances = data.distances()
+    distances, targets = data.distances(), axis(data.items)
     rows = [
-        (data.domain, layer, method, *_quality(coordinates(gaps), axis(data.items), method))
+        (data.domain, layer, method, *_quality(coordinates(gaps), targets, method))
         for layer, gaps in zip(distances.layer_numbers, distances.euclidean, strict=True)
         if gaps.any()
         for method in METHODS

@@ -1,6 +1,8 @@
 """What can the model do? Every task is tried on a few pairs, and the best are used on others."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,7 @@ from weber_mi.experiments.shared.sensitivity import LEAST_AUC, centred, sensitiv
 from weber_mi.experiments.shared.trials import scored
 from weber_mi.figures.cells import picked, with_task_names
 from weber_mi.runs.experiment import Experiment, Section
-from weber_mi.runs.folder import Run
+from weber_mi.runs.folder import Run, Stored
 from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement, choose
 from weber_mi.stimuli.comparisons import WORD, Comparisons, comparisons
@@ -47,19 +49,24 @@ def results(run: Run, domain: str) -> pd.DataFrame:
     tasks = {n: t for n, t in spec.tasks.items() if pilot_key(domain, n) in run} if spec else {}
     if not spec or not tasks:
         return pd.DataFrame(columns=["domain", "task", "can_compare", "rank"])
-    found = []
-    for name in tasks:
-        trials = scored(run[pilot_key(domain, name)].table)
-        about = {"domain": domain, "task": name, "prompt": trials["prompt"].iloc[0]}
-        counts = {"pairs": trials["pair"].nunique(), "accuracy": trials["correct"].mean()}
-        found.append(about | counts | sensitivity(trials))
-    table = pd.DataFrame(found)
+    table = pd.DataFrame(
+        {"domain": domain, "task": name, **_skill(run.stored(pilot_key(domain, name)))}
+        for name in tasks
+    )
     decisive = [name for name, task in tasks.items() if _is_eligible(spec, task)]
     eligible = table[table["can_compare"] & table["task"].isin(decisive)]
     skill = eligible["auc"].fillna(eligible["unbiased_accuracy"])
     rank = skill.rank(method="first", ascending=False)
     most = QUICK_WORDINGS if run.settings.quick else WORDINGS
     return table.assign(rank=rank[rank <= most].astype("Int64"))
+
+
+@lru_cache(maxsize=1024)
+def _skill(pilot: Stored) -> Mapping[str, Any]:
+    """What one pilot shows. Every experiment that plans asks for it, some of them many times."""
+    trials = scored(pilot.load().table)
+    counts = {"pairs": trials["pair"].nunique(), "accuracy": trials["correct"].mean()}
+    return {"prompt": trials["prompt"].iloc[0]} | counts | sensitivity(trials)
 
 
 def _is_eligible(domain: Domain, task: Task) -> bool:
@@ -76,7 +83,7 @@ def able_tasks(run: Run, domain: str) -> list[str]:
 def is_unable(run: Run, domain: str, task: str) -> bool:
     """Whether the pilot tried the task, and the model could not do it."""
     key = pilot_key(domain, task)
-    return key in run and not sensitivity(scored(run[key].table))["can_compare"]
+    return key in run and not _skill(run.stored(key))["can_compare"]
 
 
 def held_out(run: Run, domain: str, name: str, pairs: int | None = None) -> Comparisons:

@@ -13,7 +13,7 @@ from transformers import DynamicCache
 
 from weber_mi.core.nodes import is_pattern
 from weber_mi.hooks.engine.devices import to_device
-from weber_mi.hooks.engine.packing import NO_EDIT, Job, Row
+from weber_mi.hooks.engine.packing import NO_EDIT, Job, Row, numbered
 from weber_mi.hooks.text.encoding import Tokens
 
 
@@ -81,11 +81,14 @@ class Batch:
 
     def tree_inputs(self, dtype: torch.dtype, device: torch.device) -> dict[str, Tensor]:
         """Each cell's position, and the mask that lets it attend to its own sequence alone."""
-        keys = torch.arange(self.ends.shape[1], device=device)
+        keys = torch.arange(self.ends.shape[1], dtype=torch.float32, device=device)
         queries = keys[self.cached :, None]
-        hidden = (keys > queries) | (queries >= to_device(self.ends, device)[:, None])
         # FP16's lowest finite number would not outweigh scores that are computed in FP32.
-        mask = torch.zeros(hidden.shape, dtype=dtype, device=device).masked_fill_(hidden, -np.inf)
+        causal = torch.where(keys > queries, -np.inf, 0.0)
+        # This is positive where the query comes before the end of the key's branch. A CPU does such
+        # arithmetic three times as fast as it compares and fills.
+        room = to_device(self.ends, device).float()[:, None] - (queries + 0.5)
+        mask = room.mul_(np.inf).clamp_(max=causal).to(dtype)
         return {"attention_mask": mask[:, None], "position_ids": to_device(self.positions, device)}
 
 
@@ -112,10 +115,22 @@ class Cells:
     @cached_property
     def prefixes(self) -> list[Tokens]:
         """Each cell's sequence, up to and including it."""
-        owners = self.batch.owners[self.rows, self.columns].tolist()
-        sequences = {job: self.batch.all_jobs[job].sequence for job in set(owners)}
-        stops = (self.positions + 1).tolist()
-        return [sequences[job][:stop] for job, stop in zip(owners, stops, strict=True)]
+        distinct, prefix_of = self.distinct_prefixes
+        return [distinct[prefix] for prefix in prefix_of.tolist()]
+
+    @cached_property
+    def distinct_prefixes(self) -> tuple[list[Tokens], Int[np.ndarray, " cell"]]:
+        """The same without the repeats of each edited sequence, and which one each cell has."""
+        owners, owner_of = np.unique(
+            self.batch.owners[self.rows, self.columns], return_inverse=True
+        )
+        sequences, sequence_of = numbered(
+            self.batch.all_jobs[job].sequence for job in owners.tolist()
+        )
+        width = self.batch.ends.shape[1]
+        places = sequence_of[owner_of] * width + self.positions
+        places, prefix_of = np.unique(places, return_inverse=True)
+        return [sequences[i // width][: i % width + 1] for i in places.tolist()], prefix_of
 
     def take(self, name: str, tensor: Tensor, keys: int = 0) -> Float[Tensor, "cell *shape"]:
         """These cells' values, from the tensor at the hook point of that name."""

@@ -85,7 +85,9 @@ class Executor:
         states = torch.empty(len(layers), len(jobs), self.model.cfg.d_model, dtype=self.dtype)
         sites = [self.site(layer) for layer in layers]
         # As bytes, since NumPy has no BF16.
-        kept = journal.entry((jobs, sites), states.view(torch.uint8).numpy(), np.concatenate)
+        kept = journal.entry(
+            (hash(tuple(jobs)), sites), states.view(torch.uint8).numpy(), np.concatenate
+        )
         self._read(jobs, sites, dict(zip(sites, states, strict=True)), kept)
         return states
 
@@ -216,7 +218,8 @@ class Executor:
 
 def _restoring(name: str, clean: Recording, batch: Batch) -> Hook:
     """The hook that gives every token of a batch its recorded stream, after skipped blocks."""
-    places = clean.find(batch.every.prefixes)
+    prefixes, prefix_of = batch.every.distinct_prefixes
+    places = clean.find(prefixes)[prefix_of]
     return name, lambda t, hook: batch.every.put(name, t, clean.take(name, places, t.device))
 
 

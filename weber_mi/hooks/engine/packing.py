@@ -1,6 +1,6 @@
 """Lay token sequences out in rows, so that what they share is computed once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Literal, NamedTuple
 
@@ -121,18 +121,26 @@ def next_batch(rows: list[Row], pad: bool, tokens: int, reads: int, cached: int)
     return batch
 
 
+def numbered(sequences: Iterable[Tokens]) -> tuple[list[Tokens], Int[np.ndarray, " sequence"]]:
+    """The distinct sequences, and which of them each one is."""
+    numbers: dict[Tokens, int] = {}
+    number_of = [numbers.setdefault(sequence, len(numbers)) for sequence in sequences]
+    return list(numbers), np.array(number_of, np.int64)
+
+
 def _as_arrays(
     jobs: Sequence[Job],
 ) -> tuple[Int[np.ndarray, "job position"], Int[np.ndarray, "job position"]]:
     """The jobs' tokens, padded with -1, and the edit that reaches each."""
-    sequences = [job.sequence for job in jobs]
+    sequences, sequence_of = numbered(job.sequence for job in jobs)
     lengths = np.array(list(map(len, sequences)))
     positions = np.arange(lengths.max())
-    tokens = np.full((len(jobs), len(positions)), -1, np.int64)
+    tokens = np.full((len(sequences), len(positions)), -1, np.int64)
     tokens[positions < lengths[:, None]] = np.fromiter(chain.from_iterable(sequences), np.int64)
-    spans = [(job.position, len(job.text or job.tokens), job.edit) for job in jobs]
-    first, stop, edit = np.array(spans, np.int64).T[:, :, None]
-    return tokens, np.where((first <= positions) & (positions < stop), edit, NO_EDIT)
+    first = np.array([job.position for job in jobs], np.int64)[:, None]
+    stop = np.array([len(job.text or job.tokens) for job in jobs])[:, None]
+    edit = np.array([job.edit for job in jobs], np.int64)[:, None]
+    return tokens[sequence_of], np.where((first <= positions) & (positions < stop), edit, NO_EDIT)
 
 
 def _row_openers(
@@ -144,7 +152,9 @@ def _row_openers(
 ) -> Bool[np.ndarray, " job"]:
     """Which of the sorted sequences begin a row. Each has `shared` cells of the one before it."""
     opens, used, previous_length, previous_text = [], 0, 0, -1
-    for length, common, text in np.column_stack([lengths, shared, text_lengths]).tolist():
+    for length, common, text in zip(
+        lengths.tolist(), shared.tolist(), text_lengths.tolist(), strict=True
+    ):
         fits = text == previous_text and (
             common == length == previous_length
             or (sharing == "chain" and common == previous_length)

@@ -41,7 +41,7 @@ class Passes:
                 "Shorten it."
             )
         switch = checks.fixed_rotation
-        if any(len(job.tokens) <= switch < len(job.text) for job in jobs):
+        if switch < context and any(len(job.tokens) <= switch < len(job.text) for job in jobs):
             raise NotApplicable(
                 f"This model rotates every token in another way once a text has over {switch} "
                 "tokens, so its earlier tokens can't be read or edited in one. Shorten the prompt."

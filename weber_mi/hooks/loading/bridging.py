@@ -65,6 +65,16 @@ def bridge(network: Any) -> Any:
     return model
 
 
+def own_weights(model: Any, names: list[str]) -> dict[str, torch.nn.Parameter]:
+    """A bridge's weights by transformers' `names`, or none if it has made others from them."""
+    every = model.original_model.named_parameters(remove_duplicate=False)
+    known = {name.replace("._original_component", ""): weight for name, weight in every}
+    own = {name: known[name] for name in names if name in known}
+    # TransformerLens adds biases of zeros.
+    made = set(model.parameters()) - set(own.values())
+    return own if len(own) == len(names) and not any(weight.any() for weight in made) else {}
+
+
 def require_same_logits(executor: Executor, own: Logits) -> None:
     """Refuse a bridge whose logits are not the model's own.
 

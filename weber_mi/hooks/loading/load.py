@@ -97,8 +97,7 @@ def load(
                 how = f", in {quantise} bits" if quantise else ""
             else:
                 network = _drawn(empty, untrained, place, options)
-                # Each kind of device, and each dtype, draws other weights from the same seed.
-                how = f", untrained from seed {untrained} on {place.type} in {precision}"
+                how = _as_twin(untrained, place, precision)
         if place.type == "cpu" and precision != "float32":
             _store_by_column(network)
         # Only the checkpoint shows that flan-t5's unembedding is a matrix of its own.
@@ -118,6 +117,31 @@ def load(
     gc.collect()
     notes.tell("", in_bfloat16(source.label))
     return load_in("bfloat16")
+
+
+def redraw(twin: LanguageModel, source: Source, seed: int, trust: bool) -> LanguageModel | None:
+    """What `load` gives for another seed, in the bridge of a twin that is then spent.
+
+    Building a bridge takes longer than all that a twin is asked. But there is no way round it, and
+    so this gives None, if TransformerLens has split a weight or the model is on several devices.
+    """
+    pinned, place, dtype = checkpoints.pin(source, trust), twin.executor.device, twin.executor.dtype
+    config = quantisation.in_full_precision(checkpoints.read_config(source, pinned))
+    empty = checkpoints.without_weights(config, pinned)
+    weights = bridging.own_weights(twin.model, [name for name, _ in empty.named_parameters()])
+    if not weights or any(weight.device != place for weight in weights.values()):
+        return None
+    for weight in weights.values():
+        weight.data = weight.new_empty(0)
+    with checkpoints.explained_errors(source):
+        options = {"dtype": dtype, "device_map": place, "attn_implementation": "eager"}
+        network = _drawn(empty, seed, place, options)
+    for name, weight in weights.items():
+        weight.data = network.get_parameter(name).data
+    name = source.name + _as_twin(seed, place, str(dtype).removeprefix("torch."))
+    lm = LanguageModel(twin.model, twin.tokenizer, name, twin.parameters)
+    bridging.require_same_logits(lm.executor, bridging.own_logits(network))
+    return lm
 
 
 def load_kind(source: Source, trust_remote_code: bool = False) -> Kind:
@@ -192,6 +216,11 @@ def _tokenizer_of(origin: str) -> Any:
     source = Source(origin, "main", local=False)
     with checkpoints.explained_errors(source):
         return checkpoints.read_tokenizer(source, {"revision": None, "trust_remote_code": False})
+
+
+def _as_twin(seed: int, device: torch.device, dtype: str) -> str:
+    """The end of a twin's name. Each kind of device and dtype draws other weights from a seed."""
+    return f", untrained from seed {seed} on {device.type} in {dtype}"
 
 
 def _drawn(empty: Any, seed: int, device: torch.device, options: dict[str, Any]) -> Any:

@@ -169,7 +169,8 @@ def score(
     """Score each question's options. Entropy and validity cost more, so they need `details`."""
     asked = Reads(questions)
     logp, entropy, greedy = results = np.full((3, len(asked.tokens)), np.nan)
-    about = (asked.jobs, asked.tokens.tobytes(), details, intervention and intervention.layer)
+    tokens = hash((*asked.jobs, *asked.tokens.tolist()))
+    about = (tokens, details, intervention and intervention.layer)
     kept = journal.entry(about, results, lambda groups: asked.within(groups)[0])
 
     def keep(groups: list[list[int]], table: Float[Tensor, "read vocab"]) -> None:
