@@ -219,7 +219,7 @@ class Runner:
     @contextmanager
     def _checked(self, user_hooks: Sequence[Hook]) -> Iterator[list[Hook]]:
         """A user's hooks for one pass. One that would do nothing is refused."""
-        points, idle = self.model.hook_dict, {}
+        points, idle = self.model.hook_dict, dict[int, str]()
 
         def call(index: int, values: Tensor, hook: Any) -> Tensor | None:
             idle.pop(index, None)
