@@ -8,6 +8,8 @@ from .core.errors import InputError as InputError
 from .core.errors import NotApplicable as NotApplicable
 from .core.errors import WeberError as WeberError
 from .core.estimate import Estimate as Estimate
+from .core.estimates import Estimates as Estimates
+from .core.estimates import NextNumber as NextNumber
 from .core.notes import WeberWarning as WeberWarning
 from .core.questions import Answer as Answer
 from .core.questions import Question as Question
@@ -26,6 +28,8 @@ from .experiments.choices.psychophysics import Psychophysics as Psychophysics
 from .experiments.choices.psychophysics import psychophysics as psychophysics
 from .experiments.commands import analyse as analyse
 from .experiments.commands import run as run
+from .experiments.estimates.exponents import Estimation as Estimation
+from .experiments.estimates.exponents import estimation as estimation
 from .experiments.judging import Verdicts as Verdicts
 from .experiments.judging import verdicts as verdicts
 from .experiments.paper.statistics.behaviour import Behaviour as Behaviour
@@ -62,6 +66,9 @@ from .runs.measurement import Measurement as Measurement
 from .stimuli.comparisons import Comparisons as Comparisons
 from .stimuli.comparisons import comparisons as comparisons
 from .stimuli.domain import Domain as Domain
+from .stimuli.estimation import EstimationTask as EstimationTask
+from .stimuli.estimation_prompts import EstimationPrompts as EstimationPrompts
+from .stimuli.estimation_prompts import estimation_prompts as estimation_prompts
 from .stimuli.probes import Probes as Probes
 from .stimuli.probes import probes as probes
 from .stimuli.tasks import Task as Task

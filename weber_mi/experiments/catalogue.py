@@ -10,6 +10,7 @@ _MODULES = (
     "shared.pilot",
     "scale.experiment",
     "choices.experiment",
+    "estimates.experiment",
     "causes.used",
     "causes.causal",
     "causes.knowledge",

@@ -12,6 +12,7 @@ from weber_mi.core.activations import Activations
 from weber_mi.core.arguments import explaining
 from weber_mi.core.codes import CONTROLS, DOSES, Code, Direction
 from weber_mi.core.errors import InputError, unknown
+from weber_mi.core.estimates import Estimates, NextNumber
 from weber_mi.core.notes import WeberWarning
 from weber_mi.core.tabular import Ablations, Interchanges, Patching, Shifts, Steering, Trials
 from weber_mi.core.task_states import TaskStates
@@ -32,8 +33,10 @@ from weber_mi.hooks.text.attending import Attention, attention
 from weber_mi.hooks.text.capturing import capture_probes, capture_task
 from weber_mi.hooks.text.comparison_map import comparison_map
 from weber_mi.hooks.text.encoding import Encoded, Encoder
+from weber_mi.hooks.text.estimating import as_estimates, as_next_number, encode_prompts
 from weber_mi.hooks.text.frequency import frequency
 from weber_mi.hooks.text.inspection import Inspection, inspect, magnitude_in
+from weber_mi.hooks.text.numerals import RESOLUTION, Distribution, numeral_query, read_numerals
 from weber_mi.hooks.text.places import Place
 from weber_mi.hooks.text.scoring import Query
 from weber_mi.stimuli.comparisons import Comparisons
@@ -41,6 +44,7 @@ from weber_mi.stimuli.contrasts import contrasts, spellings
 from weber_mi.stimuli.conversation import Conversation, Turns
 from weber_mi.stimuli.domain import PAPER_SEED, Domain
 from weber_mi.stimuli.edits import Dose, require_proportional
+from weber_mi.stimuli.estimation_prompts import EstimationPrompts
 from weber_mi.stimuli.features import Features
 from weber_mi.stimuli.maps import Values
 from weber_mi.stimuli.probes import Probes, probes
@@ -260,6 +264,81 @@ class LanguageModel:
         """
         model = self.executor, self.encoder, self.name
         return comparison_map(*model, task, values, pairs, ending, seed, rest=rest)
+
+    def next_number(
+        self,
+        prompts: str | Sequence[str],
+        *,
+        chat: bool = False,
+        reply: str = "",
+        system: str | None = None,
+        turns: Turns = (),
+        resolution: float = RESOLUTION,
+        seed: int = PAPER_SEED,
+        hooks: Sequence[Hook] = (),
+    ) -> NextNumber:
+        """Give the distribution of the numeral that comes next, however many tokens it takes.
+
+        A numeral is digits after at most one space, as English writes them: "1,200" is 1200, "2.5"
+        is 2.5, and "12, and" is 12. A sign or a word before the digits makes it no numeral.
+
+        Args:
+            prompts: One text or several. A space at the end belongs to the numeral.
+            chat: Whether each prompt is a user's turn in the chat template.
+            reply: The beginning of the model's reply, such as "The number is".
+            system: A system prompt. Without `chat`, it is the text's first paragraph.
+            turns: Earlier turns, as pairs of what the user said and what the model replied.
+            resolution: Branches with at least this share of the probability are exact, and the
+                others are sampled without bias. A prompt costs about 1 / resolution tokens for
+                each token of its numerals.
+            seed: Decides that sample.
+            hooks: TransformerLens `(name, function)` pairs to run with.
+
+        Returns:
+            `NextNumber`, with each prompt's `mass`, `median`, `q25` and `q75` in `table`.
+
+        Example:
+            >>> written = lm.next_number(["It had 40 members, and now has"], resolution=0.05)
+            >>> table = written.table[["mass", "median", "q25", "q75"]]
+        """
+        require_answers(self.kind)
+        texts = [prompts] if isinstance(prompts, str) else list(prompts)
+        if not texts:
+            raise InputError("There are no prompts. Give a text, or a list of texts.")
+        cut = texts if reply else [self._cut_space(text, chat)[0] for text in texts]
+        encoded = self._encode(cut, chat, system, turns, reply.rstrip(" "))
+        return as_next_number(texts, encoded, self._numerals(encoded, resolution, seed, hooks))
+
+    def estimate(
+        self,
+        task: EstimationPrompts,
+        *,
+        chat: bool | None = None,
+        resolution: float = RESOLUTION,
+        seed: int = PAPER_SEED,
+        hooks: Sequence[Hook] = (),
+    ) -> Estimates:
+        """Ask every prompt of an estimation task, and read the distribution of each answer.
+
+        Args:
+            task: From `wm.estimation_prompts`.
+            chat: Whether to ask in the chat template. By default a question is, if the model has
+                one, and a sentence is not.
+            resolution: As in `next_number`.
+            seed: As in `next_number`.
+            hooks: TransformerLens `(name, function)` pairs to run with.
+
+        Returns:
+            `Estimates`, for `wm.estimation`.
+
+        Example:
+            >>> task = wm.estimation_prompts("numerical", "carried_over", count=2)
+            >>> estimates = lm.estimate(task, resolution=0.1)
+        """
+        require_answers(self.kind)
+        encoded = encode_prompts(self.encoder, task, chat)
+        distributions = self._numerals(encoded, resolution, seed, hooks)
+        return as_estimates(task, encoded, distributions, self.name)
 
     def frequency(self, probes: Probes) -> pd.DataFrame:
         """Estimate how often the model expects each magnitude, from many neutral sentences.
@@ -751,11 +830,19 @@ class LanguageModel:
         return prompt, ""
 
     def _encode(
-        self, texts: Sequence[str], chat: bool, system: str | None, turns: Turns
+        self, texts: Sequence[str], chat: bool, system: str | None, turns: Turns, reply: str = ""
     ) -> list[Encoded]:
         told = Conversation.of(system, turns)
         every = [told.turns] * len(texts)
-        return self.encoder.encode_all(texts, chat=chat, system=told.system, turns=every)
+        return self.encoder.encode_all(
+            texts, chat=chat, system=told.system, turns=every, reply=reply
+        )
+
+    def _numerals(
+        self, prompts: Sequence[Encoded], resolution: float, seed: int, hooks: Sequence[Hook]
+    ) -> list[Distribution]:
+        queries = [numeral_query(self.encoder, prompt.ids) for prompt in prompts]
+        return read_numerals(self.executor, self.encoder, queries, resolution, seed, hooks)
 
     def _patcher(
         self,

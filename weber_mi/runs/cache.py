@@ -15,6 +15,7 @@ from safetensors.numpy import save_file
 
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError
+from weber_mi.core.estimates import Estimates
 from weber_mi.core.saving import read_parts, to_parts
 from weber_mi.core.tables import with_index_kept
 from weber_mi.core.tabular import Interchanges, Shifts, Steering, Tabular, Trials
@@ -35,6 +36,7 @@ KINDS: dict[str, Any] = {
     "choices": Trials,
     "answers": Trials,
     "readouts": Tabular,
+    "estimates": Estimates,
 }
 
 

@@ -15,6 +15,7 @@ from weber_mi.files.specs import explained
 from weber_mi.stimuli.comparisons import comparisons
 from weber_mi.stimuli.conversation import EarlierTurns, Message
 from weber_mi.stimuli.domain import DEFAULT_DOMAINS, PAPER_SEED, Domain, get_domain
+from weber_mi.stimuli.estimation_prompts import estimation_prompts
 from weber_mi.stimuli.items import item_columns
 from weber_mi.stimuli.probes import probes
 
@@ -76,13 +77,15 @@ class Settings(BaseModel):
         domain = get_domain(source)
         if not (self.system or self.turns):
             return domain
-        tasks = {
-            name: task.model_copy(
-                update={"system": task.system or self.system, "turns": task.turns or self.turns}
-            )
-            for name, task in domain.tasks.items()
-        }
-        return domain.model_copy(update={"tasks": tasks})
+        changed = {}
+        for kind in ("tasks", "estimation"):
+            changed[kind] = {
+                name: task.model_copy(
+                    update={"system": task.system or self.system, "turns": task.turns or self.turns}
+                )
+                for name, task in getattr(domain, kind).items()
+            }
+        return domain.model_copy(update=changed)
 
     def check(self) -> None:
         """Refuse what can't work, before any time is spent."""
@@ -96,6 +99,8 @@ class Settings(BaseModel):
             probes(domain, dense=bool(domain.dense), seed=self.seed)
             for task in domain.tasks:
                 comparisons(domain, task, seed=self.seed)
+            for task in domain.estimation:
+                estimation_prompts(domain, task, seed=self.seed)
 
 
 def _as_recorded(domain: Domain) -> str | Domain:

@@ -24,6 +24,7 @@ from weber_mi.stimuli.designs import (
     plain,
     with_slots,
 )
+from weber_mi.stimuli.estimation import EstimationTask
 from weber_mi.stimuli.items import (
     as_items,
     check_items,
@@ -69,6 +70,7 @@ class Domain(Spec):
         decimal: That file's decimal mark, where it is in doubt.
         columns: That file's own headers for text, value and unit.
         graded: The pairs on which the verdicts about choices are measured.
+        estimation: An `EstimationTask` for each name.
 
     Example:
         >>> masses = {"5 g": 5, "20 g": 20, "300 g": 300, "2 kg": 2000, "40 kg": 40000}
@@ -101,6 +103,7 @@ class Domain(Spec):
     columns: dict[str, str | None] | None = Field(None, exclude=True, repr=False)
     graded: GradedDesign | None = None
     """The pairs on which the verdicts about choices are measured. By default, each task's own."""
+    estimation: dict[str, EstimationTask] = Field({}, max_length=40)
 
     @staticmethod
     def load(
@@ -257,7 +260,7 @@ class Domain(Spec):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for name in (self.name, *self.tasks):
+        for name in (self.name, *self.tasks, *self.estimation):
             if not name.strip() or re.search(r"[/\\]", plain(name, 60)):
                 raise ValueError(f"{name!r} is no name. Give one without slashes.")
         if any(callable(task.wording) for task in self.tasks.values()):

@@ -68,6 +68,8 @@ class Query:
     options: Options
     position: int = 0
     edit: int = NO_EDIT
+    begun: Tokens = ()
+    """The answer so far, which the options go on from."""
 
     @classmethod
     def encode(cls, encoder: Encoder, prompt: Encoded, options: Sequence[Sequence[str]]) -> Self:
@@ -117,8 +119,8 @@ class Query:
 
     def jobs(self) -> list[Job]:
         """A job for each stem of the options. The first is the bare prompt."""
-        text = self.prompt
-        return [Job(text + stem, self.position, self.edit, text) for stem in self.options.stems]
+        text, so_far = self.prompt, self.prompt + self.begun
+        return [Job(so_far + stem, self.position, self.edit, text) for stem in self.options.stems]
 
 
 class Scores(NamedTuple):

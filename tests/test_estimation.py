@@ -1,0 +1,112 @@
+"""Estimation tasks, and the exponents of estimates against planted estimators."""
+
+import runpy
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import norm
+
+import weber_mi as wm
+from conftest import ROOT
+from weber_mi.experiments.estimates.experiment import summary
+from weber_mi.stats.quantiles import smooth_quantiles
+
+STUDY = runpy.run_path(str(ROOT / "benchmarks" / "calibration_estimates.py"))
+
+
+def answering(task, median, deviation):
+    """The `Estimates` of a model whose answer is a normal, rounded to whole numbers."""
+    parts = []
+    for prompt, row in task.table.iterrows():
+        centre, spread = median(row), deviation(row)
+        answers = np.arange(round(centre - 5 * spread), round(centre + 5 * spread) + 1)
+        weights = np.diff(norm.cdf(np.r_[answers, answers[-1] + 1] - 0.5, centre, spread))
+        about = row.drop(["prompt", "turns"]).to_dict() | {"prompt": prompt, "sampled": False}
+        parts.append(pd.DataFrame({"estimate": answers, "weight": weights, **about}))
+    return wm.Estimates(pd.concat(parts, ignore_index=True))
+
+
+@pytest.mark.parametrize("name", STUDY["ESTIMATORS"])
+def test_each_planted_estimator_is_recovered(name):
+    estimator = STUDY["ESTIMATORS"][name]
+    row = STUDY["simulate"](estimator, seed=0)
+    assert row.stevens == pytest.approx(estimator.stevens, abs=0.05)
+    assert row.spread == pytest.approx(estimator.spread, abs=0.15)
+    assert row.can_estimate == (estimator.stevens > 0)
+
+
+@pytest.mark.parametrize("centre", [10, 11, 12.5])
+def test_the_quartiles_of_a_rounded_normal_are_the_normals(centre):
+    grid, levels = np.arange(0, 30, 5.0), np.array([0.25, 0.5, 0.75])
+    weights = norm.cdf(grid + 2.5, centre, 2.5) - norm.cdf(grid - 2.5, centre, 2.5)
+    quartiles = smooth_quantiles(grid, weights, grid, levels, sampled=False)
+    np.testing.assert_allclose(quartiles, norm.ppf(levels, centre, 2.5), atol=0.01)
+
+
+def test_a_series_tells_its_level_from_its_noise():
+    task = wm.estimation_prompts("numerical", "series")
+    shown = task.table.text.str.split(", ", expand=True).astype(float)
+    np.testing.assert_allclose(shown.std(axis=1), task.table.crossed_value, rtol=0.15)
+    row = wm.estimation(answering(task, lambda r: r.value, lambda r: r.crossed_value)).table.iloc[0]
+    assert (row.stevens, row.spread, row.spread_crossed) == pytest.approx((1, 0, 1), abs=0.01)
+
+
+@pytest.mark.parametrize("counts_words", [False, True])
+def test_counting_items_is_told_from_counting_words(counts_words):
+    def count(row):
+        return len(row.text.split(" " if counts_words else ","))
+
+    estimates = answering(wm.estimation_prompts("numerical", "counting"), count, lambda r: 0.5)
+    row = wm.estimation(estimates).table.iloc[0]
+    assert (row.stevens, row.stevens_crossed) == pytest.approx((1, counts_words), abs=0.01)
+
+
+def test_earlier_turns_are_solved_rightly():
+    table = wm.estimation_prompts("numerical", "counting_in_context", count=4).table
+    assert table.crossed_value.nunique() == 2
+    for question, answer in (turn for turns in table.turns for turn in turns):
+        assert answer.endswith(f" {question.count(', ') + 1}.")
+
+
+def test_spread_within_a_prompt_is_kept_apart_from_that_between_prompts():
+    task, rng = wm.estimation_prompts("numerical", "carried_over"), np.random.default_rng(0)
+    found = wm.estimation(answering(task, lambda r: r.value * rng.lognormal(0, 0.2), lambda r: 2))
+    row = found.table.iloc[0]
+    assert row.spread == pytest.approx(0, abs=0.01) and row.spread_between_low > 0.7
+    assert "scalar is 1" in " ".join(summary(found.tables())) and wm.plot(found).axes
+
+
+def test_a_step_for_each_decade_has_no_exponent_within_decades():
+    task = wm.estimation_prompts("numerical", "carried_over")
+    estimates = answering(task, lambda r: 3 * 10 ** int(np.log10(r.value)), lambda r: 3)
+    row = wm.estimation(estimates).table.iloc[0]
+    assert row.stevens > 0.7 and row.stevens_within_decades == pytest.approx(0, abs=1e-6)
+
+
+def test_an_answer_that_never_varies_has_no_spread():
+    task = wm.estimation_prompts("numerical", "pages")
+    row = wm.estimation(answering(task, lambda r: r.value, lambda r: 0.01)).table.iloc[0]
+    assert row.stevens == pytest.approx(1) and np.isnan(row.spread) and "zero" in row.note
+
+
+def test_a_task_reads_back_from_toml(tmp_path):
+    wm.Domain.load("animals").save(tmp_path / "beasts.toml")
+    table = wm.estimation_prompts(tmp_path / "beasts.toml", "mass").table
+    horse = table[table.text == "horse"].iloc[0]
+    assert horse.right_answer == 500 and "adult horse" in horse.reply and table.value.min() >= 1
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"questions": "How many?"}, "no {x}"),
+        ({"replies": ["a", "b"]}, "one for each"),
+        ({"shows": "list"}, "needs a `span`"),
+        ({"shows": "series"}, "`noises`"),
+        ({"words": [1, 3]}, "for a list"),
+    ],
+)
+def test_a_task_that_cannot_be_asked_is_refused(given, said):
+    with pytest.raises(wm.InputError, match=said.replace("{", r"\{")):
+        wm.EstimationTask(**{"questions": "About {x} or"} | given)
