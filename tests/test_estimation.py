@@ -59,7 +59,7 @@ def test_counting_items_is_told_from_counting_words(counts_words):
 
     estimates = answering(wm.estimation_prompts("numerical", "counting"), count, lambda r: 0.5)
     row = wm.estimation(estimates).table.iloc[0]
-    assert (row.stevens, row.stevens_crossed) == pytest.approx((1, counts_words), abs=0.01)
+    assert (row.stevens, row.stevens_crossed) == pytest.approx((1, int(counts_words)), abs=0.01)
 
 
 def test_earlier_turns_are_solved_rightly():

@@ -50,7 +50,7 @@ def made(request):
         network.transformer.wpe.weight[len(ids) + DEPTH - 2 :, 0] = 1e4
         network.lm_head.weight[:, 0] = 0
         network.lm_head.weight[pieces.index("a"), 0] = 8
-        network.transformer.wte.weight[:, 0] = -0.2
+        network.transformer.ln_f.bias[0] = -3
         network.transformer.ln_f.weight[1:] = 0.5
     return network, tok, ids, pieces
 
@@ -109,12 +109,18 @@ def test_a_numeral_ends_where_a_reader_would_end_it(written, value):
     lm, start = wm.wrap(tiny.network(tok=tok), tok), len(tok.encode("It is"))
     script = tok.encode(f"{written} and so on and so on", add_special_tokens=False)
 
+    lengths = []
+
     def dictate(logits, hook):
-        logits[:, -1, script[logits.shape[1] - start]] += 1e3
+        logits[..., script[lengths[-1] - start]] += 1e3
         return logits
 
-    row = lm.next_number("It is", hooks=[("unembed.hook_out", dictate)]).table.iloc[0]
-    assert row.mass == pytest.approx(value is not None, abs=1e-6)
+    hooks = [
+        ("embed.hook_out", lambda x, hook: lengths.append(x.shape[1])),
+        ("unembed.hook_out", dictate),
+    ]
+    row = lm.next_number("It is", hooks=hooks).table.iloc[0]
+    assert row.mass == pytest.approx(float(value is not None), abs=1e-6)
     assert row["median"] == value or (value is None and np.isnan(row["median"]))
 
 

@@ -34,7 +34,7 @@ def as_next_number(
     table = pd.DataFrame(
         {
             "prompt": prompt,
-            "mass": sum(found.values()),
+            "mass": sum(found.values(), 0.0),
             **quartiles(found),
             "model_input": read.text,
         }
