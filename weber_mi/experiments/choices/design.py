@@ -57,23 +57,38 @@ def frequency_key(domain: str) -> Key:
 def measure_core(run: Run) -> Iterator[Measurement]:
     for spec in run.settings.specs.values():
         for name in core_wordings(run, spec):
-            yield _core(run, spec, name, QUICK if run.settings.quick else FULL)
+            yield _core(run, spec, name)
 
 
 def measure_further(run: Run) -> Iterator[Measurement]:
-    """What depends on the model. A quick run asks other tasks only if it can't do the core ones."""
-    counts = QUICK if run.settings.quick else FULL
+    """What the verdicts need beside the core, which depends on the model."""
     for domain, spec in run.settings.specs.items():
-        core = core_wordings(run, spec)
-        able = can_do_core(run, domain)
-        for name in [] if able and run.settings.quick else pilot.able_tasks(run, domain):
-            if _has_ratios(run, domain, name) and not (name in core and _is_mapped(spec, name)):
-                if name not in core:
-                    yield _core(run, spec, name, counts)
-                task = pilot.held_out(run, domain, name, counts.further)
-                yield Measurement(key(domain, name), choose, {"task": task, "chat": None})
-        if able and not spec.units:
-            yield from _follow_ups(run, spec, counts)
+        if not can_do_core(run, domain):
+            yield from _chosen_tasks(run, spec)
+        elif not spec.units:
+            yield from _follow_ups(run, spec)
+
+
+def measure_other_tasks(run: Run) -> Iterator[Measurement]:
+    """A full run also asks the pilot's choice of tasks where the core wordings decide."""
+    for domain, spec in run.settings.specs.items():
+        if not run.settings.quick and can_do_core(run, domain):
+            yield from _chosen_tasks(run, spec)
+
+
+def _chosen_tasks(run: Run, domain: Domain) -> Iterator[Measurement]:
+    """Their own core pairs, and further ones about the threshold that the pilot showed."""
+    core = core_wordings(run, domain)
+    for name in pilot.able_tasks(run, domain.name):
+        if _has_ratios(run, domain.name, name) and not (name in core and _is_mapped(domain, name)):
+            if name not in core:
+                yield _core(run, domain, name)
+            task = pilot.held_out(run, domain.name, name, _counts(run).further)
+            yield Measurement(key(domain.name, name), choose, {"task": task, "chat": None})
+
+
+def _counts(run: Run) -> Counts:
+    return QUICK if run.settings.quick else FULL
 
 
 def core_wordings(run: Run, domain: Domain) -> list[str]:
@@ -115,7 +130,8 @@ def _seed(run: Run, domain: Domain, name: str) -> int:
     return int(entropy.generate_state(1)[0])
 
 
-def _core(run: Run, domain: Domain, name: str, counts: Counts) -> Measurement:
+def _core(run: Run, domain: Domain, name: str) -> Measurement:
+    counts = _counts(run)
     seed, graded, named = _seed(run, domain, name), domain.graded, key(domain.name, name, "core")
     if graded and _is_mapped(domain, name):
         listed = pilot.regraded(domain, name, graded.ratios, 15 * counts.decimals, seed)
@@ -138,11 +154,14 @@ def _core(run: Run, domain: Domain, name: str, counts: Counts) -> Measurement:
     return Measurement(named, choose, {"task": task, "chat": None})
 
 
-def _follow_ups(run: Run, domain: Domain, counts: Counts) -> Iterator[Measurement]:
+def _follow_ups(run: Run, domain: Domain) -> Iterator[Measurement]:
     """The operands' frequencies and, in a full run of a model that is exact, longer numbers."""
     tables = [scored(trials.table) for trials in asked(run, domain.name)]
     items = pd.concat(tables)[["text_a"]].drop_duplicates().set_axis(["text"], axis=1)
-    arguments = {"items": items.reset_index(drop=True), "openings": OPENINGS[: counts.openings]}
+    arguments = {
+        "items": items.reset_index(drop=True),
+        "openings": OPENINGS[: _counts(run).openings],
+    }
     yield Measurement(frequency_key(domain.name), _frequency, arguments)
     mapped = [name for name in core_wordings(run, domain) if _is_mapped(domain, name)]
     if run.settings.quick or not mapped or not domain.graded or domain.ends:
@@ -178,5 +197,11 @@ def _frequency(lm: "LanguageModel", items: pd.DataFrame, openings: tuple[str, ..
 
 
 CORE = Experiment(
-    name="core_pairs", stage="behaviour", needs=(pilot.EXPERIMENT,), measure=measure_core
+    name="core_pairs", stage="thresholds", needs=(pilot.EXPERIMENT,), measure=measure_core
+)
+FURTHER = Experiment(
+    name="further_pairs",
+    stage="thresholds",
+    needs=(pilot.EXPERIMENT, CORE),
+    measure=measure_further,
 )

@@ -164,8 +164,8 @@ def _shown_cues(cues: pd.DataFrame) -> pd.DataFrame:
 EXPERIMENT = Experiment(
     name="choices",
     stage="behaviour",
-    needs=(pilot.EXPERIMENT, listed_tasks.EXPERIMENT, design.CORE),
-    measure=design.measure_further,
+    needs=(pilot.EXPERIMENT, listed_tasks.EXPERIMENT, design.CORE, design.FURTHER),
+    measure=design.measure_other_tasks,
     analyse=analyse,
     questions=QUESTIONS,
     methods=methods,

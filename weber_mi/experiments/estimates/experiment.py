@@ -21,7 +21,7 @@ from weber_mi.stimuli.estimation_prompts import EstimationPrompts, estimation_pr
 if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
 
-PILOT, QUICK, FULL = (6, 0.1), (8, 0.05), (24, 0.01)
+PILOT, QUICK, FULL = (6, 0.1), (8, 0.05), (16, 0.02)
 """The values of each wording, and the resolution at which the answers are read."""
 
 
