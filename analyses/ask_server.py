@@ -85,8 +85,7 @@ try:
         with args.out.open("a", encoding="utf-8") as file:
             print(json.dumps(record), file=file)
     if args.estimate:
-        for estimated in wm.read_estimates(args.out).values():
-            print(wm.estimation(estimated).table.T)
+        print(wm.estimation(wm.read_estimates(args.out, decimal=".")).table.T)
     else:
         for trials in wm.read_trials(args.out).values():
             print(wm.behaviour(trials).table.T)

@@ -1,10 +1,12 @@
 """analyses/ask_server.py, against a stand-in for a server on the loopback address."""
 
 import json
+import re
 import runpy
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -78,3 +80,19 @@ def test_a_refusal_by_the_server_keeps_the_replies_so_far(ask, tmp_path):
     with pytest.raises(SystemExit, match=r"Error: .*400"):
         ask(lambda *_: next(replies))
     assert json.loads((tmp_path / "replies.jsonl").read_text())["choice"] == "B"
+
+
+def test_sampled_estimates_give_the_planted_exponent(ask):
+    factors = cycle([0.8, 0.9, 1.1, 1.25, None])
+
+    def reply(prompt, request):
+        factor, value = next(factors), float(re.search(r"\d+", prompt)[0])
+        assert request["temperature"] == 1
+        if factor is None:
+            return {"message": {"content": "12"}, "finish_reason": "length"}
+        return {"message": {"content": f"{100 * factor * value**0.7:,.0f}."}}
+
+    out = ask(reply, "--estimate", "Guess {x}.", "--samples", "5")
+    row = wm.estimation(wm.read_estimates(out)).table.iloc[0]
+    assert (row.stevens, row.spread) == pytest.approx((0.7, 0.7), abs=0.03)
+    assert row.not_numbers == 26

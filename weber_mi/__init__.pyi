@@ -53,6 +53,7 @@ from .hooks.loading.load import wrap as wrap
 from .hooks.model import LanguageModel as LanguageModel
 from .hooks.text.attending import Attention as Attention
 from .hooks.text.inspection import Inspection as Inspection
+from .imports.estimates import read_estimates as read_estimates
 from .imports.states import read_activations as read_activations
 from .imports.states import read_rdms as read_rdms
 from .imports.trials import read_trials as read_trials

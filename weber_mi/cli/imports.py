@@ -36,8 +36,11 @@ def import_(
     standard: Annotated[
         float | None, Option(help="The fixed magnitude with which each trial's was compared.")
     ] = None,
+    estimates: Annotated[
+        Path | None, Option(help="A table of value and estimate, with a row for each reply.")
+    ] = None,
 ) -> None:
-    """Analyse activations, RDMs or trials that were made elsewhere."""
+    """Analyse activations, RDMs, trials or estimates that were made elsewhere."""
     from weber_mi.files.options import TableOptions
     from weber_mi.imports.folder import imported_run
 
@@ -45,6 +48,16 @@ def import_(
     meanings = assignments("--keys", re.split(r"(?<=[^,]),", keys)) if keys else None
     terminal.analyse_and_summarise(
         imported_run(
-            out, domain, activations, rdms, trials, name, as_listed, options, meanings, standard
+            out,
+            domain,
+            activations,
+            rdms,
+            trials,
+            name,
+            as_listed,
+            options,
+            meanings,
+            standard,
+            estimates,
         )
     )

@@ -42,6 +42,8 @@ class Table:
     rows: list[int] = field(default_factory=list)
     """Each row's number in the file."""
     columns: dict[str, list[str]] = field(default_factory=dict)
+    header: list[str] = field(default_factory=list)
+    """The name of every column in the table itself, in order."""
     beside: dict[str, list[str]] = field(default_factory=dict)
     """The unused column to the right of a used one, into which a comma may have split a number."""
     rivals: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -121,12 +123,16 @@ class Table:
         return list(map(str, self.columns[name]))
 
     def numbers(
-        self, *names: str, whole: bool = False, support: Callable[[list[float]], int] | None = None
+        self,
+        *names: str,
+        whole: bool = False,
+        support: Callable[[list[float]], int] | None = None,
+        otherwise: str | None = None,
     ) -> list[float]:
         """Those columns as numbers, end to end, under one decimal mark.
 
         Counts must be `whole`. Where either mark could be meant, the reading that the rest of the
-        table gives more `support` wins.
+        table gives more `support` wins. Failing that and any convention, `otherwise` is assumed.
         """
         cells = [cell for name in names for cell in self.cells(name)]
         read = {mark: _until_failure(cells, mark) for mark in self.decimal or ".,"}
@@ -147,7 +153,7 @@ class Table:
             first = unclear[0]
             self.remarks.append(f"By its text, {cells[first]!r} is {complete[mark][first]:.15g}.")
         else:
-            mark = self._assumed_mark(cells, unclear, complete, whole)
+            mark = self._assumed_mark(cells, unclear, complete, whole, otherwise)
         if mark == ",":
             self.remarks.append("The decimal mark is the comma.")
         for index, value in enumerate(complete[mark]):
@@ -170,11 +176,16 @@ class Table:
         tell(" ".join(dict.fromkeys([*facts, *self.remarks])), *self.doubts)
 
     def _assumed_mark(
-        self, cells: Sequence[str], unclear: list[int], read: dict[str, list[float]], whole: bool
+        self,
+        cells: Sequence[str],
+        unclear: list[int],
+        read: dict[str, list[float]],
+        whole: bool,
+        otherwise: str | None,
     ) -> str:
         """The decimal mark of columns such as 1,000 and 1.125, which could have either."""
         first, beside_bare = cells[unclear[0]], len(unclear) < len(cells)
-        mark = usual_mark([cells[i] for i in unclear], beside_bare, self.delimiter)
+        mark = usual_mark([cells[i] for i in unclear], beside_bare, self.delimiter) or otherwise
         if whole:
             mark = "." if "," in first else "," if beside_bare else None
         if mark is None:

@@ -23,6 +23,7 @@ def headed(
     Where several columns could have one name, `Table.settle` decides once their cells are known.
     """
     table, chosen = Table(source, {}, decimal=options.decimal), {}
+    table.header = [text.strip() for text in header if text.strip()]
     for name, places in _places(header, names, options).items():
         if not places and options.columns.get(name):
             raise no_header(source, header, {name: ()}, options)

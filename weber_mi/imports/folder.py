@@ -9,11 +9,14 @@ from typing import Any
 from weber_mi.core import notes
 from weber_mi.core.activations import Activations
 from weber_mi.core.errors import InputError
+from weber_mi.core.estimates import Estimates
 from weber_mi.core.saving import saved_kind
 from weber_mi.core.tabular import Tabular
 from weber_mi.experiments.shared.trials import NEVER
 from weber_mi.files.options import UNSTATED, TableOptions
 from weber_mi.imports.answers import Keys
+from weber_mi.imports.estimates import COLUMNS as ESTIMATE_COLUMNS
+from weber_mi.imports.estimates import read_estimates
 from weber_mi.imports.states import STAND_IN, read_activations, read_rdms
 from weber_mi.imports.trials import COLUMNS, read_trials
 from weber_mi.runs.folder import Manifest, ModelRecord, Run, earlier_run, locked, versions
@@ -37,14 +40,17 @@ def imported_run(
     options: TableOptions = UNSTATED,
     keys: Keys | None = None,
     standard: float | None = None,
+    estimates: Path | None = None,
 ) -> Run:
     """Read the files into a run folder, which is then ready to be analysed.
 
     An import may be repeated, with more data too. A folder that holds other data is refused.
     """
-    files = [file for file in (activations, rdms, trials) if file]
+    files = [file for file in (activations, rdms, trials, estimates) if file]
     if not files or (activations and rdms):
-        raise InputError("Give --activations or --rdms, or --trials, or one of each kind.")
+        raise InputError(
+            "Give --activations or --rdms, or --trials, or --estimates, or one of each kind."
+        )
     if not trials and (keys or standard is not None):
         raise InputError("--keys and --standard go with --trials. Drop them.")
     if not domain and (activations or rdms):
@@ -52,7 +58,8 @@ def imported_run(
     name, found, read = plain(name or files[0].stem), dict[str, Any](), list[notes.Note]()
     with notes.listening(read.append):
         spec = get_domain(domain, options) if domain else None
-        options.check_columns([*COLUMNS, *item_columns(spec.covariates if spec else ())])
+        of_items = item_columns(spec.covariates if spec else ())
+        options.check_columns([*COLUMNS, *ESTIMATE_COLUMNS, *of_items])
         texts = [item.text for item in spec.items] if spec and as_listed else None
         if spec and activations:
             states = read_activations(activations, spec, texts=texts, model=name)
@@ -68,6 +75,10 @@ def imported_run(
                 trials, domain=spec or "imported", keys=keys, standard=standard, **stated
             )
             found |= {f"trials/{task}": each for task, each in tasks.items()}
+        if estimates:
+            stated = options.for_columns(ESTIMATE_COLUMNS).model_dump()
+            sets = read_estimates(estimates, domain=spec or "imported", **stated)
+            found |= {f"estimates/{task}": each for task, each in sets.items()}
     settings = Settings.of(model=name, domains=[spec] if spec else [])
     manifest = Manifest(
         settings=settings.model_copy(update={"read": tuple(read)}),
@@ -104,10 +115,13 @@ def _held_by(earlier: Run, measurements: Iterable[Any]) -> bool:
 
 
 def _data(measurements: Iterable[Any]) -> Counter[Any]:
-    """How often each trial, and each array, occurs."""
+    """How often each trial, each estimate and each array occurs."""
     data: Counter[Any] = Counter()
     for measured in measurements:
-        if isinstance(measured, Tabular):
+        if isinstance(measured, Estimates):
+            answers = measured.table[["value", "estimate", "weight"]].fillna(float("inf"))
+            data.update(answers.itertuples(index=False, name=None))
+        elif isinstance(measured, Tabular):
             table = measured.table
             answers = (table["logp_a"] - table["logp_b"]).clip(NEVER, -NEVER).round(6)
             data.update(zip(table["value_a"], table["value_b"], table["key"], answers, strict=True))

@@ -53,6 +53,12 @@ def tasks(given: Table, default: str) -> list[str]:
     return _names([(name or default,) for name in names])
 
 
+def by_task(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    """The rows of each task, under the name "domain/task"."""
+    parts = table.groupby(["domain", "task"], sort=False)
+    return [("/".join(names), part.reset_index(drop=True)) for names, part in parts]
+
+
 def tell_with_pooling(given: Table, what: str) -> None:
     """Say what was read, and that a column which was not may hide a difference."""
     if [name for name in given.ignored if not name.startswith("Unnamed: ")]:

@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from weber_mi.core import notes
 from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Trials
-from weber_mi.experiments.shared.trials import clusters
+from weber_mi.experiments.shared.trials import REQUIRED, clusters
 from weber_mi.files.columns import Stored, Table
 from weber_mi.files.headers import key
 from weber_mi.files.options import TableOptions
@@ -35,6 +34,7 @@ _OPTIONAL = {
     "correct": (r"(is)?correct|corr|acc|accuracy|.+\.corr",),
 }
 COLUMNS = (*_VALUES, *_OPTIONAL)
+_OWN_NUMBERS = (*_VALUES, *LOGP, "baseline", "ratio", "chance", "favours")
 _FAVOURS = {"larger": 1, "smaller": -1, "1": 1, "-1": -1}
 _SMALLER = re.compile(r"(?i)small(er|est)|\b(less|fewer|shorter|lower|lighter)\b")
 _OFTEN = 1 / 3
@@ -83,12 +83,12 @@ def read_trials(
     domain = observers.name_or_domain(domain)
     needed = _VALUES if standard is None else _BESIDE_STANDARD
     given = observers.table_of(source, needed, _VALUES | _OPTIONAL | needed, options)
-    if standard is None and (whole := exported(source, given, options)) is not None:
+    whole = exported(source, given, options, REQUIRED, _OWN_NUMBERS) if standard is None else None
+    if whole is not None:
         whole = whole.assign(domain=observers.domains(given, domain))
         whole = whole.assign(task=observers.tasks(given, "comparison"))
         whole["choices_only"] = whole.get("choices_only", False)
-        notes.tell(f"Read {given.source}: {len(whole):,} trials, as weber_mi gave them.")
-        return {name: Trials(part) for name, part in _by_task(whole)}
+        return {name: Trials(part) for name, part in observers.by_task(whole)}
     given.skip(given.lacking(*needed), "with no values, such as instructions")
     given.skip(unanswered(given, keys), "with no response")
     trials = _stimuli(given, standard)
@@ -111,13 +111,9 @@ def read_trials(
     ordered = table[~equal].sort_values("favours", ascending=False, kind="stable")
     first = ["value_a", "value_b", *LOGP, "text_a", "text_b", "domain", "favours", "task"]
     return {
-        name: _trials(part[first], ratios, part["choices_only"]) for name, part in _by_task(ordered)
+        name: _trials(part[first], ratios, part["choices_only"])
+        for name, part in observers.by_task(ordered)
     }
-
-
-def _by_task(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
-    parts = table.groupby(["domain", "task"], sort=False)
-    return [("/".join(names), part.reset_index(drop=True)) for names, part in parts]
 
 
 def _stimuli(given: Table, standard: float | None) -> dict[str, np.ndarray]:
