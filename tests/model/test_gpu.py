@@ -36,6 +36,7 @@ def measurements(lm, axis):
         "path": lm.patch(task, "0.1", to="mlp2").prompts.patched,
         "ablate": lm.ablate_components(task, ["head1.0", "mlp1"]).trials["head1.0"].table.logp_a,
         "attention": lm.attention(task, "head1.0").table.attention,
+        "next_number": lm.next_number("It was 57, and now", resolution=0.2).table.mass,
         "inspect": lm.inspect("It was 57", lm.capture(probes)).attention,
     }
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.linalg.lapack import dpotri
 
 _RIDGE = 0.1
 """As a share of the features' whole variance."""
@@ -19,7 +20,9 @@ def held_out_predictions(
     spread = features.std(axis=0, dtype=float)
     x = (features - features.mean(axis=0, dtype=float)) / np.where(spread > 0, spread, 1)
     gram = x @ x.T / max((spread > 0).sum(), 1)
-    inverse = np.linalg.inv(gram + _RIDGE * np.eye(len(x)))
+    # By Cholesky's factor, in a third of the time of a general inverse. It fills one triangle.
+    lower = dpotri(np.linalg.cholesky(gram + _RIDGE * np.eye(len(x))), lower=True)[0]
+    inverse = lower + np.tril(lower, -1).T
     dual, predictions = inverse @ targets, np.empty(targets.shape)
     # Both orders of a pair leave out the same rows.
     pairs, pair_of = np.unique(np.sort(items), axis=0, return_inverse=True)

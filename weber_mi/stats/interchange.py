@@ -26,7 +26,7 @@ Values = Float[np.ndarray, " swap"]
 
 def change(rows: pd.DataFrame, column: str = "logit") -> Values:
     """The change in log odds, positive where it goes the way that it should."""
-    return (rows["expected"] * (rows[column] - rows["logit_before"])).to_numpy()
+    return rows["expected"].to_numpy() * (rows[column].to_numpy() - rows["logit_before"].to_numpy())
 
 
 def text_effect(rows: pd.DataFrame) -> Estimate:
@@ -124,7 +124,7 @@ def choose_place(rows: pd.DataFrame) -> tuple[int, str, str]:
 
 
 def _misses(rows: pd.DataFrame) -> Values:
-    return (rows["logit"] - rows["logit_text"]).abs().to_numpy()
+    return abs(rows["logit"].to_numpy() - rows["logit_text"].to_numpy())
 
 
 def _clusters(rows: pd.DataFrame) -> intervals.Clusters:

@@ -60,7 +60,7 @@ def measure(run: Run) -> Iterator[Measurement]:
             count, controls = QUICK_PROMPTS, CONTROLS // 2
         probes = run.stored(Key("activations", name))
         task = steering_prompts(domain, prompts=count, seed=seed)
-        layer = probe_layer(direction_table(probes.load()))
+        layer = probe_layer(direction_table(probes.load(), held_out=False))
         arguments = {"task": task, "probes": probes, "layer": layer, "controls": controls}
         yield Measurement(Key("shifts", name, task.task), shift, arguments | {"seed": seed})
 

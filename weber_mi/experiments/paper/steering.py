@@ -72,7 +72,7 @@ def _of_domain(run: Run, domain: Domain, tasks: Sequence[str]) -> Iterator[Measu
     """Ridge, and PC1 where valid, at the probe and peak layers. Then E5: ridge at the others."""
     probes, seed = run.stored(Key("activations", domain.name)), run.settings.seed
     distances = probes.load().distances()
-    directions = direction_table(distances)
+    directions = direction_table(distances, held_out=False)
     valid_pc1 = set(directions.query("direction == 'pc1' and valid")["layer"])
     chosen = sorted({probe_layer(directions), peak_layer(distances)})
     swept = set(directions["layer"]) - {*chosen, distances.n_blocks}

@@ -149,11 +149,14 @@ def _centroids(activations: Activations, layer: int, method: str) -> tuple[Point
     }
 
 
-def direction_table(data: Activations | Distances) -> pd.DataFrame:
-    """How well each method fits at each layer where the magnitudes differ at all."""
+def direction_table(data: Activations | Distances, held_out: bool = True) -> pd.DataFrame:
+    """How well each method fits at each layer where the magnitudes differ at all.
+
+    Choosing a layer needs no `held_out` R2, which takes a fit for each magnitude.
+    """
     distances, targets = data.distances(), axis(data.items)
     rows = [
-        (data.domain, layer, method, *_quality(coordinates(gaps), targets, method))
+        (data.domain, layer, method, *_quality(coordinates(gaps), targets, method, held_out))
         for layer, gaps in zip(distances.layer_numbers, distances.euclidean, strict=True)
         if gaps.any()
         for method in METHODS
@@ -162,11 +165,13 @@ def direction_table(data: Activations | Distances) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
-def _quality(points: Points, targets: Targets, method: str) -> tuple[float, float, bool]:
+def _quality(
+    points: Points, targets: Targets, method: str, tested: bool = True
+) -> tuple[float, float, bool]:
     """Training R2, leave-one-magnitude-out R2 and the gate. None of them depends on the basis."""
     fit, gate = METHODS[method]
-    held_out = np.empty(len(points))
-    for kept in leave_out(len(points), _FOLDS):
+    held_out = np.full(len(points), np.nan)
+    for kept in leave_out(len(points), _FOLDS) if tested else ():
         rest, known = points[kept], targets[kept]
         weights, intercept = fit(rest, known) if _varies(rest) else (0 * rest[0], known.mean())
         held_out[~kept] = points[~kept] @ weights + intercept

@@ -60,8 +60,9 @@ class Batch:
         cells[:, real] = np.concatenate([row.cells for row in rows], axis=1)
         self.key_positions, self.ends = cells[2], cells[4]
         self.ids, self.edits, self.positions, self.owners = cells[:4, :, cached:].copy()
-        ends = [(r, column - cached) for r, row in enumerate(rows) for column in row.reads]
-        self.reads = Cells(self, *np.array(ends).T)
+        read_rows = np.arange(len(rows)).repeat([len(row.reads) for row in rows])
+        read_columns = np.array([column for row in rows for column in row.reads]) - cached
+        self.reads = Cells(self, read_rows, read_columns)
         self.jobs = [jobs for row in rows for jobs in row.reads.values()]
         self.every = Cells(self, *real[:, cached:].nonzero())
         self.edited = Cells(self, *(self.edits != NO_EDIT).nonzero())
@@ -84,7 +85,7 @@ class Batch:
         keys = torch.arange(self.ends.shape[1], dtype=torch.float32, device=device)
         queries = keys[self.cached :, None]
         # FP16's lowest finite number would not outweigh scores that are computed in FP32.
-        causal = torch.where(keys > queries, -np.inf, 0.0)
+        causal = keys.new_full((len(queries), len(keys)), -np.inf).triu_(self.cached + 1)
         # This is positive where the query comes before the end of the key's branch. A CPU does such
         # arithmetic three times as fast as it compares and fills.
         room = to_device(self.ends, device).float()[:, None] - (queries + 0.5)

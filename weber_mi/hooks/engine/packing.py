@@ -54,15 +54,24 @@ class Row(NamedTuple):
 
 
 def pack(
-    jobs: Sequence[Job], sharing: Sharing, width: int, members: Sequence[int] | None = None
+    jobs: Sequence[Job],
+    sharing: Sharing,
+    width: int,
+    members: Sequence[int] | None = None,
+    causal: bool = False,
 ) -> list[Row]:
-    """Rows that hold every job, or those of `members`. A tree stops branching at `width` cells."""
+    """Rows that hold every job, or those of `members`. A tree stops branching at `width` cells.
+
+    For a `causal` model, the jobs' `text` is left out.
+    """
     members = range(len(jobs)) if members is None else members
     if not members:
         return []
     chosen = [jobs[i] for i in members]
-    tokens, edits = _as_arrays(chosen)
-    text_lengths = np.array([len(job.text) for job in chosen])
+    last = np.array([len(job.tokens) for job in chosen]) - 1
+    text_lengths = 0 * last if causal else np.array([len(job.text) for job in chosen])
+    sequences = [job.tokens if causal else job.sequence for job in chosen]
+    tokens, edits = _as_arrays(chosen, sequences, np.where(text_lengths, text_lengths, last + 1))
 
     # An edited token differs from the plain one, so it is shared only within its edit. In sorted
     # order, each sequence shares the most with the one before it.
@@ -88,8 +97,7 @@ def pack(
 
     parts = zip(np.split(cells, starts[1:], axis=1), text_lengths[opens].tolist(), strict=True)
     rows = [Row(part, {}, text_length) for part, text_length in parts]
-    last = np.array([len(job.tokens) - 1 for job in chosen])[order]
-    columns = cell[np.arange(len(cell)), last] - starts[row_of]
+    columns = cell[np.arange(len(cell)), last[order]] - starts[row_of]
     for row, column, job in zip(row_of.tolist(), columns.tolist(), owners.tolist(), strict=True):
         rows[row].reads.setdefault(column, []).append(job)
     return rows
@@ -129,18 +137,18 @@ def numbered(sequences: Iterable[Tokens]) -> tuple[list[Tokens], Int[np.ndarray,
 
 
 def _as_arrays(
-    jobs: Sequence[Job],
+    jobs: Sequence[Job], sequences: Sequence[Tokens], stops: Int[np.ndarray, " job"]
 ) -> tuple[Int[np.ndarray, "job position"], Int[np.ndarray, "job position"]]:
-    """The jobs' tokens, padded with -1, and the edit that reaches each."""
-    sequences, sequence_of = numbered(job.sequence for job in jobs)
+    """The jobs' tokens, padded with -1, and the edit that reaches each before `stops`."""
+    sequences, sequence_of = numbered(sequences)
     lengths = np.array(list(map(len, sequences)))
     positions = np.arange(lengths.max())
     tokens = np.full((len(sequences), len(positions)), -1, np.int64)
     tokens[positions < lengths[:, None]] = np.fromiter(chain.from_iterable(sequences), np.int64)
     first = np.array([job.position for job in jobs], np.int64)[:, None]
-    stop = np.array([len(job.text or job.tokens) for job in jobs])[:, None]
     edit = np.array([job.edit for job in jobs], np.int64)[:, None]
-    return tokens[sequence_of], np.where((first <= positions) & (positions < stop), edit, NO_EDIT)
+    reached = (first <= positions) & (positions < stops[:, None])
+    return tokens[sequence_of], np.where(reached, edit, NO_EDIT)
 
 
 def _row_openers(

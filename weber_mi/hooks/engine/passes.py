@@ -32,9 +32,11 @@ class Passes:
     ) -> None:
         self.runner, self.user_hooks = checks.runner, user_hooks
         decoder, context = self.runner.kind == "decoder", self.runner.model.cfg.n_ctx
+        self.jobs = jobs
         # In a decoder, no token depends on the text after it.
-        self.jobs = [Job(*job[:3]) if job.text else job for job in jobs] if decoder else jobs
-        self.longest = max((len(job.sequence) for job in self.jobs), default=0)
+        self.longest = max(
+            (len(job.tokens if decoder else job.sequence) for job in jobs), default=0
+        )
         if self.longest > context:
             raise InputError(
                 f"A prompt has {self.longest} tokens, but the model reads at most {context}. "
@@ -53,7 +55,7 @@ class Passes:
         prefix = common_prefix(self.jobs) if self.speedups.prefix_cache else 0
         width = checks.row_width(prefix + self.budget.row) if self.speedups.tree else 0
         groups = [range(len(jobs))] if groups is None else groups
-        self.rows = [pack(self.jobs, self.sharing, width, members) for members in groups]
+        self.rows = [pack(jobs, self.sharing, width, members, decoder) for members in groups]
         saved = prefix * (sum(map(len, self.rows)) - 1)
         self.cached = prefix if saved > self.budget.overhead else 0
         """How many of the first tokens run once, apart from the batches."""

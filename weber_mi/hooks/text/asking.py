@@ -113,7 +113,7 @@ class Asker:
 
     def ask_all(self, rows: Iterable[Any] | None = None) -> list[Asked]:
         """Tokenise the task's rows, or those given, in a few calls of the tokenizer."""
-        rows = list(self.task.table.itertuples() if rows is None else rows)
+        rows = self._rows() if rows is None else list(rows)
         return self._as_two_sentences(rows) if self.task.likelihood else self._as_questions(rows)
 
     def inputs(self, asked: Sequence[Asked]) -> dict[str, list[str]]:
@@ -138,7 +138,7 @@ class Asker:
 
     def with_foils(self) -> list[Asked]:
         """The task's rows and then, if it has them, their foils."""
-        rows = list(self.task.table.itertuples())
+        rows = self._rows()
         foils = [row._replace(prompt=row.foil) for row in rows if "foil" in self.task.table]
         return self.ask_all([*rows, *foils])
 
@@ -178,6 +178,10 @@ class Asker:
         if self.task.likelihood:
             return Answers(logp, *np.full((3, len(logp)), np.nan))
         return Answers(logp, np.exp(logp).sum(axis=1), scores.entropy, scores.valid)
+
+    def _rows(self) -> list[Any]:
+        """The task's rows. pandas goes through Python's strings three times as fast as its own."""
+        return list(self.task.table.astype(object).itertuples())
 
     def _encode(self, rows: list[Any]) -> list[Encoded]:
         told = [conversation_of(row, question=not self.task.continuation) for row in rows]

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.sparse import csr_array
 from torch import Tensor
 
 from weber_mi.core import journal
@@ -33,9 +32,10 @@ class Options:
         for stem, token in steps:
             after[stem].append(token)
         self.stems, self.tokens = list(after), list(map(np.array, after.values()))
-        taken = [steps[step] for path in paths for step in path]
-        self.takes = csr_array((np.ones(len(taken)), taken, np.cumsum([0, *map(len, paths)])))
-        """Which steps each spelling takes. A map has a thousand spellings, so it is sparse."""
+        self.n_steps, self._lengths = len(steps), np.array(list(map(len, paths)))
+        self._taken = np.array([steps[step] for path in paths for step in path])
+        """The steps of one spelling after another."""
+        self._firsts = self._lengths.cumsum() - self._lengths
         self.sizes = [len(option) for option in spelt]
         self.starts = np.cumsum([0, *self.sizes[:-1]])
 
@@ -48,13 +48,20 @@ class Options:
         self, steps: Float[np.ndarray, "*question step"]
     ) -> Float[np.ndarray, "*question option"]:
         """Each option's log-probability, from those of the steps."""
-        # A token that a hook has banned has -inf, which a product with zero would turn into NaN.
-        return np.logaddexp.reduceat(steps.clip(-1e30) @ self.takes.T, self.starts, axis=-1)
+        # A token that a hook has banned has -inf, and the difference of two such would be NaN.
+        return np.logaddexp.reduceat(self.by_spelling(steps.clip(-1e30)), self.starts, axis=-1)
+
+    def by_spelling(
+        self, steps: Float[np.ndarray, "*question step"]
+    ) -> Float[np.ndarray, "*question spelling"]:
+        """The sum over the steps that each spelling takes."""
+        return np.add.reduceat(steps[..., self._taken], self._firsts, axis=-1)
 
     def sensitivity(self, steps: Steps) -> Steps:
         """The gradient of a question's logit with respect to the steps' log-probabilities."""
-        share = np.exp(self.takes @ steps - self.logp(steps).repeat(self.sizes))
-        return (share * np.repeat([1, -1][: len(self.sizes)], self.sizes)) @ self.takes
+        share = np.exp(self.by_spelling(steps) - self.logp(steps).repeat(self.sizes))
+        signed = share * np.repeat([1, -1][: len(self.sizes)], self.sizes)
+        return np.bincount(self._taken, signed.repeat(self._lengths))
 
 
 _options = lru_cache(maxsize=1024)(Options)
@@ -115,7 +122,7 @@ class Query:
         return len(self.prompt) + max(map(len, self.options.stems))
 
     def edited(self, position: int, edit: int) -> Self:
-        return replace(self, position=position, edit=edit)
+        return type(self)(self.prompt, self.options, position, edit)
 
     def jobs(self) -> list[Job]:
         """A job for each stem of the options. The first is the bare prompt."""
@@ -152,7 +159,7 @@ class Reads:
         self, groups: list[list[int]]
     ) -> tuple[Int[np.ndarray, " step"], Int[np.ndarray, " step"]]:
         """The steps that a batch answers, and the read that answers each."""
-        jobs = np.concatenate(groups)
+        jobs = np.fromiter(chain.from_iterable(groups), int)
         reads = np.arange(len(groups)).repeat(list(map(len, groups)))
         counts = self.bounds[jobs + 1] - self.bounds[jobs]
         # Each job's steps run on from its first, wherever in the batch they come.
@@ -192,7 +199,7 @@ def score(
     for index, question in enumerate(questions):
         alike[question.options].append(index)
     for options, members in alike.items():
-        steps = firsts[members, None] + np.arange(options.takes.shape[1])
+        steps = firsts[members, None] + np.arange(options.n_steps)
         scored[members, : len(options.sizes)] = options.logp(logp[steps])
-        valid[members] = (strays[steps] @ options.takes.T == 0).any(axis=1)
+        valid[members] = (options.by_spelling(strays[steps]) == 0).any(axis=1)
     return Scores(scored, [logp[span] for span in asked.spans], entropy[firsts], valid)
