@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from types import SimpleNamespace
@@ -25,6 +25,8 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 import weber_mi as wm
 from weber_mi.experiments.catalogue import EXPERIMENTS
+from weber_mi.experiments.choices import design
+from weber_mi.experiments.estimates import experiment as estimates
 from weber_mi.experiments.shared import pilot
 from weber_mi.experiments.shared.sensitivity import sensitivity
 from weber_mi.hooks.engine.devices import batch_budget
@@ -40,7 +42,10 @@ FREE_BYTES = 60 * 2**30
 TFLOPS_PER_TOKEN = 2 * 32 * 4096 * (2 * 4096 + 2 * 1024 + 3 * 14336) / 1e12
 WIDTH, NEURONS = 8, 12
 WORDS = r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-CHAT = "<s><start>user<end>\n\n{{ messages[0].content }}</s><start>assistant<end>{{ '\n\n' }}"
+CHAT = (
+    "<s>{% for m in messages %}<start>{{ m.role }}<end>\n\n{{ m.content }}</s>{% endfor %}"
+    "{% if add_generation_prompt %}<start>assistant<end>{{ '\n\n' }}{% endif %}"
+)
 OTHER = "between the steps"
 
 
@@ -81,9 +86,22 @@ def save_model(folder: Path) -> None:
     words.save_pretrained(folder)
 
 
-def every_pilot_passed() -> AbstractContextManager[object]:
+@contextmanager
+def every_pilot_passed() -> Iterator[None]:
     """Random weights can do no task, and a run skips much of its work on such a model."""
-    return patch.object(pilot, "sensitivity", lambda t: sensitivity(t) | {"can_compare": True})
+
+    def passed(trials: pd.DataFrame) -> dict[str, Any]:
+        return sensitivity(trials) | {"can_compare": True}
+
+    def every_task(run: wm.Run, domain: str) -> list[str]:
+        return list(run.settings.specs[domain].estimation)
+
+    with (
+        patch.object(pilot, "sensitivity", passed),
+        patch.object(design, "sensitivity", passed),
+        patch.object(estimates, "able_tasks", every_task),
+    ):
+        yield
 
 
 def weights_when_large(layer: torch.nn.Linear) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from weber_mi.core.errors import InputError
+from weber_mi.core.errors import InputError, NotApplicable
 from weber_mi.stimuli.conversation import Turns
 
 _TODAY = datetime(2024, 7, 26)
@@ -41,7 +41,8 @@ def as_turns(
             body, ending = full, ""
         # Templates may trim the turn.
         if lost := [m["content"] for m in messages if m["content"].strip() not in body]:
-            raise InputError(
+            # A run goes on without a task whose earlier turns this template has no place for.
+            raise (InputError if lost[0] in (text, system) else NotApplicable)(
                 f"The chat template rewrites or drops {lost[0]!r}. Reword it, or pass chat=False."
             )
         start = body.rfind(text.strip()) - (len(text) - len(text.lstrip()))
