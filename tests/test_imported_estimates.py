@@ -38,6 +38,7 @@ def test_units_and_decimal_marks(tmp_path):
         assert estimates(table)[1] == 1250
     table.to_csv(tmp_path / "e.csv", sep=";", index=False)
     assert estimates(tmp_path / "e.csv")[1] == estimates(table, decimal=",")[1] == 1.25
+    assert estimates(table.assign(value="0,5"))[1] == 1.25
     with pytest.raises(wm.InputError, match="--column estimate="):
         wm.read_estimates(table.assign(estimate="3 million"))
 

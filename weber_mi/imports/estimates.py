@@ -85,19 +85,29 @@ def read_estimates(
 
 def _answers(given: Table) -> pd.DataFrame:
     """A row for each reply. Those to one stimulus in one wording share a prompt."""
-    table = pd.DataFrame({"domain": "", "task": "", "value": given.numbers("value")})
+    replies = list(map(str, given.cells("estimate")))
+    given.columns["estimate"] = _numerals(given)
+    # A cell such as 2,5 in either column tells what 1.500 is in the other.
+    both = {*given.cells("value"), *given.cells("estimate")}
+    marks = {tuple(readings(cell)) for cell in both if not isinstance(cell, Stored)}
+    evident = "," if (",",) in marks and (".",) not in marks else None
+    # Models write English numbers, but a file with semicolons comes from another locale.
+    english = None if given.delimiter == ";" else "."
+    table = pd.DataFrame(
+        {"domain": "", "task": "", "value": given.numbers("value", otherwise=evident)}
+    )
     wordings = given.texts("wording") if "wording" in given else [""] * len(table)
     table["wording"] = pd.Series(wordings).factorize()[0] + 1
     table["text"] = given.texts("text") if "text" in given else table["value"].map("{:.15g}".format)
     table["prompt"] = table.groupby(["wording", "value", "text"], sort=False).ngroup()
     if "right_answer" in given:
         table["right_answer"] = given.numbers("right_answer")
-    replies = list(map(str, given.cells("estimate")))
-    return table.assign(estimate=_numbers(given), weight=1.0, sampled=True, reply=replies)
+    estimates = given.numbers("estimate", otherwise=evident or english)
+    return table.assign(estimate=estimates, weight=1.0, sampled=True, reply=replies)
 
 
-def _numbers(given: Table) -> list[float]:
-    """The number in each reply, or NaN. The table is told how many have none."""
+def _numerals(given: Table) -> list[str]:
+    """The numeral in each reply, or a stored NaN. The table is told how many have none."""
     replies = given.cells("estimate")
     parts = [_parts(reply, given.decimal) for reply in replies]
     units = Counter(unit for number, unit in parts if number)
@@ -114,9 +124,7 @@ def _numbers(given: Table) -> list[float]:
             f"(row {given.rows[others[0]]} has {replies[others[0]][:40]!r})."
         )
     given.remarks += [f"The replies are in {unit!r}." for unit in usual if unit]
-    given.columns["estimate"] = [cell or Stored("", np.nan) for cell in cells]
-    # Models write English numbers, but a file with semicolons comes from another locale.
-    return given.numbers("estimate", otherwise=None if given.delimiter == ";" else ".")
+    return [cell or Stored("", np.nan) for cell in cells]
 
 
 def _parts(reply: str, decimal: str | None) -> tuple[str, str]:
