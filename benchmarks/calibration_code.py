@@ -1,6 +1,7 @@
 """How often the verdicts on the code are right, and their intervals cover, under planted truths.
 
 python benchmarks/calibration_code.py [SIMULATIONS] [full|quick|listed]   docs/calibration.md
+python benchmarks/calibration_code.py [SIMULATIONS] real   among GPT-2's own residuals
 python benchmarks/calibration_code.py paper    how often the paper's H1 passes
 python benchmarks/calibration_code.py noise    the planted noise beside that of GPT-2
 
@@ -9,7 +10,7 @@ Each simulation draws a new design from its seed.
 
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +36,8 @@ Model = Callable[[pd.DataFrame, Rng], list[States]]
 class Truth(NamedTuple):
     """`right` has a letter for each of `CODE_QUESTIONS`.
 
-    It is y, n, p (true in part, so that only a no is wrong) or - (either may be right).
+    It is y, n, p (true in part, so that a no is wrong), q (so that a yes is wrong too) or - (either
+    may be right).
     """
 
     right: str
@@ -125,8 +127,64 @@ def one_axis(items: pd.DataFrame) -> Features:
     return standardised(LINEAR(items)) - 0.5 * standardised(FREQUENCY(items))
 
 
+def from_the_left(size: Callable[[np.ndarray], np.ndarray]) -> planted.PlantedCode:
+    """A number's length, and the size of its first and second digits, each on an axis."""
+    return lambda items: np.c_[items["digit_count"], size(items[["leading", "second"]]) * [1, 0.4]]
+
+
+def short_km(items: pd.DataFrame) -> Features:
+    """The log of a distance, in which a km is 200 metres."""
+    return np.log(items[["value"]].to_numpy() / np.where(items[["unit"]] == "km", 5, 1))
+
+
+@cache
+def gpt2() -> tuple[list[States], pd.DataFrame]:
+    """For 1-999: GPT-2's residuals at two layers, in units of its code's SD, and its frequencies.
+
+    A residual is what smooth functions of magnitude leave, plus the mean state. The column `usage`
+    is the frequency in other sentences than those of `lm.frequency`.
+    """
+    lm, numbers = wm.load("gpt2"), range(1, 1000)
+    carriers = ["The number {x} is a quantity.", "They counted {x} in all."]
+    probes = wm.probes(wm.Domain(name="all", items={str(n): n for n in numbers}, carriers=carriers))
+    captured, logs = lm.capture(probes, layers=[6, 9]), np.log(numbers)
+    curves = np.linalg.qr(np.vander(logs - logs.mean(), 9, increasing=True))[0][:, 1:]
+    codes = [curves @ (curves.T @ captured.centroids(layer)) for layer in (6, 9)]
+    # A design's numbers are spread evenly on a log scale, and so vary more than 1-999 do.
+    drawn = wm.probes("numerical", dense=True).in_digits().items["value"].astype(int) - 1
+    layers = [
+        (captured.centroids(layer) - code) / np.sqrt(code[drawn].var(axis=0).sum())
+        for layer, code in zip((6, 9), codes, strict=True)
+    ]
+    others = ["I counted", "It comes to", "At least", "We sold", "The figure is"]
+    usage = lm.score(others, [f" {n}." for n in numbers]).mean(axis=0)
+    return layers, lm.frequency(probes).assign(usage=usage)
+
+
+def among_residuals(code: planted.PlantedCode) -> Model:
+    """The code, as strong as GPT-2's own, with the residual of a random number for each item."""
+
+    def model(items: pd.DataFrame, rng: Rng) -> list[States]:
+        features = standardised(code(items))
+        dealt = rng.permutation(999)[: len(features)]
+        axes = np.linalg.qr(rng.standard_normal((768, features.shape[1])))[0]
+        return [features @ axes.T + layer[dealt] for layer in gpt2()[0]]
+
+    return model
+
+
+def beside_usage(code: planted.PlantedCode, size: float = 1) -> planted.PlantedCode:
+    return lambda items: np.c_[size * standardised(code(items)), standardised(USAGE(items))]
+
+
+def words_share_usage(items: pd.DataFrame) -> Features:
+    """Digits and words have a log each, on axes of their own, and share the axis of frequency."""
+    digits = beside_usage(LOG)(items) @ np.eye(2, 3)
+    return np.r_[digits, digits[:, ::-1]]
+
+
 LOG, LINEAR, NONE = line(np.log), line(np.asarray), planted.CODES["noise"]
-FREQUENCY = line(np.asarray, "frequency")
+FREQUENCY, USAGE = line(np.asarray, "frequency"), line(np.asarray, "usage")
 NUMERAL = line(lambda numerals: np.log(numerals) - 4, "numeral")
 spatial, temporal = partial(Truth, domain="spatial"), partial(Truth, domain="temporal")
 TRUTHS = {
@@ -161,6 +219,8 @@ TRUTHS = {
     "a sigmoid at 500": Truth("ynn--", of(line(lambda v: np.tanh(v / 200 - 2.5)))),
     "each digit's size": Truth("-nn--", of(places)),
     "digit count and mantissa": Truth("--n--", of(planted.CODES["digit_count"], line(mantissa))),
+    "digits from the left": Truth("-nn--", of(from_the_left(np.log1p))),
+    "digits from the left, linear": Truth("-nn--", of(from_the_left(lambda digits: digits / 5))),
     "frequency, not logged": Truth("nnn--", of(line(lambda f: np.exp(f / 2), "frequency"))),
     "frequency's rank": Truth("nnn--", of(line(rankdata, "frequency"))),
     "frequency, strong": Truth("nnn--", of(FREQUENCY, size=3)),
@@ -177,6 +237,7 @@ TRUTHS = {
     "distances: unit and log numeral": spatial("yyyn-", of(unit, line(np.log, "numeral")), 0),
     "distances: unit and linear numeral": spatial("ynnn-", of(unit, line(abs, "numeral")), 1),
     "distances: log, and log numeral": spatial("yyyp-", beside_numeral(1), 0),
+    "distances: a km is 200 metres": spatial("yyyq-", of(short_km), 0),
     "distances: square root": spatial("yyn--", of(line(np.sqrt)), 0.5),
     "distances: an axis for each unit": spatial("yyyn-", of(lambda i: unit(i) * NUMERAL(i))),
     "distances: linear": spatial("ynn--", of(LINEAR), 1),
@@ -187,22 +248,39 @@ TRUTHS = {
     "durations: log numeral": temporal("yyyn-", of(line(np.log, "numeral")), 0),
     "durations: unit and linear numeral": temporal("ynnn-", of(unit, line(abs, "numeral")), 1),
 }
+REAL = {
+    "the log": Truth("yyy--", among_residuals(LOG), 0),
+    "the log, beside frequency": Truth("yyy--", among_residuals(beside_usage(LOG)), 0),
+    "the square root": Truth("yyn--", among_residuals(line(np.sqrt)), 0.5),
+    "a line": Truth("ynn--", among_residuals(LINEAR), 1),
+    "a line, beside frequency": Truth("ynn--", among_residuals(beside_usage(LINEAR)), 1),
+    "half a line, beside frequency": Truth("-nn--", among_residuals(beside_usage(LINEAR, 0.5)), 1),
+    "frequency alone": Truth("nnn--", among_residuals(USAGE)),
+    "length and first digits": Truth("-nn--", among_residuals(from_the_left(np.log1p))),
+    "words share only frequency": Truth("yy--n", among_residuals(words_share_usage)),
+    "a km is 1000 metres": spatial("yyyy-", among_residuals(LOG), 0),
+    "a km is 200 metres": spatial("yyyq-", among_residuals(short_km), 0),
+}
+"""The control for frequency is the product's own estimate here, and so has its error."""
 
 
 def drawn_items(domain: str, design: str, rng: Rng, seed: int) -> pd.DataFrame:
     """A design, with a frequency that falls with the log and is high for round numbers."""
     dense = design != "listed"
     items = described(wm.probes(domain, dense=dense, quick=design == "quick", seed=seed).items)
+    if design == "real":
+        known = gpt2()[1].drop(columns="text") if domain == "numerical" else items[["value"]]
+        return items.drop(columns="frequency").merge(known.drop_duplicates("value"), "left")
     numerals = items.groupby("value")["numeral"].transform("first")
     round_number = (numerals % 5 == 0) * 1.0 + (numerals % 10 == 0) + (numerals % 100 == 0)
     noise = rng.normal(0, 0.4, len(items))
     return items.assign(frequency=round_number - 1.3 * np.log(numerals) + noise)
 
 
-def simulate(seed: int, design: str = "full", names: tuple[str, ...] = (*TRUTHS,)) -> Iterator[Row]:
+def simulate(seed: int, design: str = "full") -> Iterator[Row]:
     """One draw of each truth. The twins are noise, so the controls alone must reject spelling."""
     rng = np.random.default_rng(seed)
-    truths = {name: TRUTHS[name] for name in names}
+    truths = REAL if design == "real" else TRUTHS
     for domain in dict.fromkeys(each.domain for each in truths.values()):
         items = drawn_items(domain, design, rng, seed)
         digits = items[items["format"] == "digits"] if "format" in items else items
@@ -227,7 +305,7 @@ def rates(rows: list[Row]) -> pd.DataFrame:
         {"truth": name, "question": question, "right": right}
         | {answer: (part[question] == answer).mean() for answer in ("yes", "no")}
         for name, part in pd.DataFrame(rows).groupby("truth", sort=False)
-        for question, right in zip(CODE_QUESTIONS, TRUTHS[str(name)].right, strict=True)
+        for question, right in zip(CODE_QUESTIONS, (TRUTHS | REAL)[str(name)].right, strict=True)
         if right != "-"
     )
 
@@ -242,15 +320,16 @@ def study(simulations: int, design: str) -> None:
     """Print the percentages of yes and of no, with the right one in bold."""
     rows = [row for seed in range(simulations) for row in simulate(seed, design)]
     table, covers = rates(rows), pd.DataFrame(rows).groupby("truth", sort=False)["covers"].mean()
-    forms = {"y": "**{:.0f}** / {:.0f}", "n": "{:.0f} / **{:.0f}**", "p": "{:.0f} / {:.0f}"}
+    forms = {"y": "**{:.0f}** / {:.0f}", "n": "{:.0f} / **{:.0f}**"}
+    forms |= dict.fromkeys("pq", "{:.0f} / {:.0f}")
     table["cell"] = [forms[r.right].format(100 * r.yes, 100 * r.no) for r in table.itertuples()]
     wide = table.pivot_table("cell", "truth", "question", "first", sort=False)
     wide = wide.reindex(columns=CODE_QUESTIONS)
     print(markdown(wide.assign(covers=covers.dropna().map("{:.0%}".format))))
     kinds = {
         "power": ("y", "yes"),
-        "false yes": ("n", "yes"),
-        "false no": ("yp", "no"),
+        "false yes": ("nq", "yes"),
+        "false no": ("ypq", "no"),
         "right no": ("n", "no"),
     }
     overall = {

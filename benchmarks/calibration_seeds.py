@@ -15,28 +15,27 @@ import pandas as pd
 import weber_mi as wm
 from weber_mi.experiments.scale.experiment import QUICK_OPENINGS, own_frequencies
 from weber_mi.experiments.scale.questions import CODE_QUESTIONS, TWINS
-from weber_mi.stimuli.openings import OPENINGS
+from weber_mi.stimuli.openings import OPENINGS, with_frequencies
 
 
-def with_frequencies(lm: wm.LanguageModel, design: wm.Probes) -> wm.Activations:
+def captured(lm: wm.LanguageModel, design: wm.Probes) -> wm.Activations:
     """The states, with the model's own probability of each magnitude in digits."""
     found = lm.capture(design)
     scored = own_frequencies(lm, design.in_digits().items, OPENINGS[:QUICK_OPENINGS])
-    frequency = found.items["text"].map(scored.set_index("text")["frequency"])
-    return replace(found, items=found.items.assign(frequency=frequency))
+    return replace(found, items=with_frequencies(found.items, scored))
 
 
 def over_seeds(name: str, seeds: int, domain: str) -> pd.DataFrame:
     """The verdicts on the code, with the columns `subject` and `seed`."""
     designs = [wm.probes(domain, dense=True, quick=True, seed=seed) for seed in range(seeds)]
     lm = wm.load(name)
-    subjects = {("trained", seed): with_frequencies(lm, each) for seed, each in enumerate(designs)}
+    subjects = {("trained", seed): captured(lm, each) for seed, each in enumerate(designs)}
     twins = defaultdict(list)
     # A run's twins are the draws that follow its seed, so each draw serves several seeds.
     for draw in range(seeds + TWINS):
         lm = wm.load(name, untrained=draw)
         if draw < seeds:
-            subjects["untrained", draw] = with_frequencies(lm, designs[draw])
+            subjects["untrained", draw] = captured(lm, designs[draw])
         for seed in range(max(0, draw - TWINS), min(seeds, draw)):
             twins[seed].append(lm.capture(designs[seed].in_digits()).distances())
     table = pd.concat(

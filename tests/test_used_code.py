@@ -10,10 +10,27 @@ import torch
 import tiny
 import weber_mi as wm
 from conftest import ROOT
+from weber_mi.experiments.causes import used
 from weber_mi.stimuli.features import nearest_values
 from weber_mi.stimuli.openings import OPENINGS
 
 STUDY = runpy.run_path(str(ROOT / "benchmarks" / "calibration_causes.py"))
+
+
+def test_with_digit_tokens_the_embedding_does_not_decide():
+    (result,) = STUDY["simulate"]("log", 0, (used.SWAPS,), by_digit=True)
+    assert result["yes"] and result["named rightly"]
+
+
+def test_only_the_deciding_layer_is_surveyed_and_its_ties_are_all_named():
+    lm = STUDY["network"]("log", np.random.default_rng(0))
+    task = wm.comparisons("numerical", STUDY["TASK"], seed=0)
+    result = wm.used_accounts(lm.interchange(task, layers=[0, 1, 2], swaps=32, every_layer=False))
+    assert set(result.table.layer) == set(result.test.layer) == {1}
+    (finding,) = used.findings(result.tables())
+    # The curve includes the log, so nothing can tell the two apart.
+    assert "a log scale" in finding.short and "a curve" in finding.short
+    assert "linear" not in finding.short and "at layer 1" in finding.detail
 
 
 def test_a_held_out_value_is_the_mean_of_its_four_nearest_fitted_ones():

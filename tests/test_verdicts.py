@@ -32,11 +32,17 @@ from weber_mi.experiments.scale.planted import (
     standardised,
     straight,
 )
+from weber_mi.experiments.scale.questions import code_answers
+from weber_mi.experiments.scale.ranges import other_ranges
 from weber_mi.experiments.scale.robustness import robustness
 from weber_mi.figures.style import Figure
 from weber_mi.stats import held_out, intervals, jackknife
-from weber_mi.stats.linked import PartialRegression
+from weber_mi.stats.linked import PartialRegression, power_scale
 from weber_mi.stats.scatter import shrink_scatter
+from weber_mi.stimuli.dense import larger_items
+from weber_mi.stimuli.domain import get_domain
+from weber_mi.stimuli.openings import frequency_table
+from weber_mi.stimuli.probes import cross
 
 DENSE = wm.probes("numerical", dense=True)
 ITEMS = DENSE.items.query("format == 'digits'")
@@ -92,6 +98,49 @@ def test_frequency_is_controlled_and_its_absence_is_said():
         wm.verdicts(replace(data, items=data.items.assign(frequency=unseen)))
 
 
+def usage_and_estimate(items, rng):
+    """A model's true frequencies, and a table of ten sentences that each tilt and blur them."""
+    logs = np.log(items.value.to_numpy())
+    usage = 1.5 * (items.value % 5 == 0).to_numpy() - 1.3 * logs + rng.normal(0, 0.3, len(items))
+    logp = usage + rng.normal(0.2, 0.3, (10, 1)) * logs + rng.normal(0, 0.4, (10, len(items)))
+    return standardised(usage[:, None]), frequency_table(items, logp)
+
+
+@pytest.mark.parametrize(("log_size", "expected"), [(0, "cannot_tell"), (1, "yes")])
+def test_the_error_in_frequency_is_not_taken_for_a_number_line(log_size, expected):
+    rng = np.random.default_rng(0)
+    usage, table = usage_and_estimate(ITEMS, rng)
+    logs = standardised(np.log(ITEMS[["value"]].to_numpy()))
+    data = as_distances([noisy_states(np.c_[usage, log_size * logs], rng)] * 2, ITEMS)
+    twins = [plant(CODES["noise"], ITEMS, rng) for _ in range(3)]
+    allowed = answers(wm.verdicts(data, twins=twins, frequency=table))
+    assert allowed["learned"] == allowed["compressive"] == expected
+    taken_as_exact = wm.verdicts(data, twins=twins, frequency=table[["text", "frequency"]]).table
+    assert taken_as_exact.answer[0] == "yes" and "one source" in taken_as_exact.evidence[0]
+    with pytest.raises(wm.InputError, match="no row for '1'"):
+        wm.verdicts(data, frequency=table[1:])
+
+
+def test_a_code_of_length_and_first_digits_has_no_order():
+    assert abs(FittedCode(drawn("digits from the left")).order.value) < 0.05
+
+
+def test_a_log_that_ends_at_1000_is_said_to_end_there():
+    domain = get_domain("numerical")
+    larger = cross("numerical", larger_items(domain, 0), domain.carriers)
+    ends = np.unique(np.r_[DENSE.items.value, larger.items.value])
+    line = np.log(ends.clip(max=1000)) + ends.clip(min=1000) / 20_000
+    dense, more = (planted.activations(np.log, each, 0.1, blocks=1) for each in (DENSE, larger))
+    for each in (dense, more):
+        each.states[..., 0] = np.interp(each.values, ends, line)[:, None] / 2
+    code = FittedCode(dense)
+    assert code_answers(code)["logarithmic"].in_words.startswith("log on 1-9")
+    ranges = pd.DataFrame(other_ranges(code, dense, more)).set_index("range")
+    assert list(ranges.index) == ["100-999", "1-9,999", "1-99,999", "1,000-99,999"]
+    assert list(ranges.logarithmic[2:]) == ["no", "no"]
+    assert ranges.exponent["1,000-99,999"] == pytest.approx(1, abs=0.15)
+
+
 def test_influences_give_the_interval_and_pair_two_models_by_their_items():
     data = drawn("log", "quick")
     result = wm.verdicts(data)
@@ -128,8 +177,9 @@ def test_a_scale_is_judged_within_units_and_crossing_them_depends_on_their_sizes
     [
         ("distances: log, and log numeral", "cannot_tell", "Conversion is partial"),
         ("durations: log, and half a log numeral", "cannot_tell", "Conversion is partial"),
-        ("durations: log numeral", "no", "only the numeral"),
-        ("distances: an axis for each unit", "cannot_tell", "No weight"),
+        ("durations: log numeral", "no", "1 minute counts as 0.9"),
+        ("distances: a km is 200 metres", "cannot_tell", "1 km counts as 200 metres"),
+        ("distances: an axis for each unit", "cannot_tell", "No rate of exchange"),
     ],
 )
 def test_a_code_fails_to_cross_units_only_if_their_sizes_count_for_nothing(truth, answer, said):
@@ -212,6 +262,17 @@ def test_an_exponent_beyond_the_search_has_no_interval_and_is_still_judged():
     steep = wm.verdicts(planted.activations(lambda v: v**4, DENSE, blocks=1).distances()).table
     assert steep.effect[1] == 2 and np.isnan(steep.effect_low[1])
     assert list(steep.answer[1:3]) == ["no", "no"] and "end of the search" in steep.evidence[1]
+
+
+def test_an_interval_reaches_another_dip_that_fits_as_well():
+    """The family passes the true scale twice, at -1 and at 1."""
+    values, rng = np.arange(1.0, 41), np.random.default_rng(0)
+    observed = pdist(np.log(values)[:, None]) + rng.normal(0, 0.2, 780)
+    regression = PartialRegression(np.empty((0, 780)))
+    (fit,) = regression.profile(
+        observed[None], lambda x: power_scale(values, x**2 - 1), np.linspace(-1.5, 1.6, 32)
+    )
+    assert abs(fit.value) == pytest.approx(1, abs=0.05) and fit.low < -0.9 and fit.high > 0.9
 
 
 def test_a_narrow_range_has_no_scale():

@@ -1,7 +1,7 @@
 """`wm.verdicts`: yes, no or cannot_tell to each question about a model's sense of magnitude."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -18,6 +18,7 @@ from weber_mi.experiments.choices.ratio import ratio_tables
 from weber_mi.experiments.scale.questions import judge_code
 from weber_mi.runs.answers import gathered
 from weber_mi.runs.experiment import questions_of
+from weber_mi.stimuli.openings import with_frequencies
 
 QUESTIONS = questions_of(EXPERIMENTS)
 
@@ -49,6 +50,7 @@ def verdicts(
     shifts: Shifts | None = None,
     wordings: Sequence[Trials] = (),
     interchanges: Interchanges | None = None,
+    frequency: pd.DataFrame | None = None,
 ) -> Verdicts:
     """Answer the questions about one domain with yes, no or cannot_tell.
 
@@ -65,6 +67,8 @@ def verdicts(
         shifts: From `lm.shift(task, code)`. It can show that `causal` is yes, but never no.
         wordings: Trials of the same comparison in other words, which are pooled with the first.
         interchanges: From `lm.interchange`. If it is given, it decides `causal`.
+        frequency: From `lm.frequency` of the same probes, or your own table with the columns `text`
+            and `frequency` (a log). Without it, a code of frequency alone can pass for the log.
 
     Returns:
         `Verdicts`. Its `table` has a row for each `question` about the `domain`, with the `answer`
@@ -76,7 +80,8 @@ def verdicts(
     Example:
         >>> design = wm.probes("years")
         >>> twins = (wm.load("gpt2", untrained=seed).capture(design) for seed in range(3))
-        >>> table = wm.verdicts(lm.capture(design), twins=twins).table
+        >>> frequency = lm.frequency(design)
+        >>> table = wm.verdicts(lm.capture(design), twins=twins, frequency=frequency).table
     """
     trials = [trials] if isinstance(trials, Trials) else trials
     tables = [each.table for each in (*trials, *wordings, shifts, interchanges) if each]
@@ -87,6 +92,8 @@ def verdicts(
     if len(models) > 1:
         raise InputError(f"Verdicts need measurements of one model, and got {sorted(models)}.")
     (domain,) = domains
+    if frequency is not None:
+        data = _with_frequency(data, frequency)
     judgements = []
     if trials or wordings:
         judgements.append(judge_choices([*trials[:1], *wordings], trials[1:]))
@@ -101,3 +108,21 @@ def verdicts(
     own = {"verdicts": answer_table(about(domain, answers), QUESTIONS)}
     table = gathered([own], QUESTIONS, [domain])["verdicts"]
     return Verdicts(table, stack(each.tables for each in judgements))
+
+
+def _with_frequency(
+    data: Activations | Distances | None, frequency: pd.DataFrame
+) -> Activations | Distances:
+    if data is None:
+        raise InputError(
+            "`frequency` is a control for the states. Pass those too, or leave it out."
+        )
+    if not {"text", "frequency"} <= set(frequency):
+        raise InputError("`frequency` needs the columns text and frequency, as lm.frequency gives.")
+    frequency = frequency.astype({"text": str})
+    if unknown := sorted(set(data.in_digits().items["text"]) - set(frequency["text"])):
+        raise InputError(
+            f"`frequency` has no row for {unknown[0]!r}. Give lm.frequency the probes that you "
+            "captured."
+        )
+    return replace(data, items=with_frequencies(data.items, frequency))

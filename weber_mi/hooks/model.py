@@ -534,13 +534,15 @@ class LanguageModel:
         swaps: int = 64,
         chat: bool | None = None,
         seed: int = PAPER_SEED,
+        every_layer: bool = True,
     ) -> Interchanges:
         """Find which code the model uses, by writing each account's step into operand A's states.
 
-        The accounts are a linear scale, a log scale, a smooth curve, a helix, the first digit and
-        all the digits. Each is fitted to the states of all of operand A's tokens in the task's own
-        prompts, on half of the values. Its step between two of the other values is then set beside
-        really editing the text. Only operands that are written alike, in as many tokens, are used.
+        The accounts are a linear scale, a log scale, a curve, a helix, the first digit, all the
+        digits, and a look-up of the nearest values. Each is fitted to the states of all of operand
+        A's tokens in the task's own prompts, on half of the values. Its step between two of the
+        other values is then set beside really editing the text. Only operands that are written
+        alike, in as many tokens, are used.
 
         Args:
             task: From `wm.comparisons`. Give all of it: its prompts are sampled here.
@@ -550,6 +552,7 @@ class LanguageModel:
             swaps: How many prompts get another operand A. It changes their right answer.
             chat: As in `choose`.
             seed: Decides the values that are held out, the swaps and the shuffles.
+            every_layer: False tries the accounts only at the layer that decides, which is quicker.
 
         Returns:
             `Interchanges`. Pass it to `wm.used_accounts`, or to `wm.verdicts` as `interchanges`.
@@ -560,7 +563,7 @@ class LanguageModel:
             >>> found = lm.interchange(task, accounts=mine, layers=[1], swaps=8)
         """
         asker = Asker(self.encoder, task, chat)
-        table = interchange(self.executor, asker, accounts or {}, layers, swaps, seed)
+        table = interchange(self.executor, asker, accounts or {}, layers, swaps, seed, every_layer)
         return Interchanges(table.assign(model=self.name))
 
     def patch(

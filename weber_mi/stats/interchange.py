@@ -77,6 +77,14 @@ def unbeaten(layer: pd.DataFrame) -> list[str]:
     return sorted(names, key=lambda a: (parts[a]["rank"].iloc[0], _misses(parts[a]).mean()))
 
 
+def tied(layer: pd.DataFrame) -> list[str]:
+    """The accounts that the best match at one layer does not lead by a whole 95% interval."""
+    parts = {str(name): part for name, part in layer.groupby("account", sort=False)}
+    best = min(parts.values(), key=lambda part: _misses(part).mean())
+    leads = {name: lead(best, part) for name, part in parts.items()}
+    return [name for name, gap in leads.items() if not (gap.low > 0 and gap.value > TRIVIAL_LEAD)]
+
+
 def best_account(layer: pd.DataFrame) -> str:
     """The simplest account that none beats."""
     return unbeaten(layer)[0]

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 from scipy.spatial.distance import num_obs_y
-from scipy.stats import t
+from scipy.special import stdtrit
 
 from weber_mi.core.estimate import Estimate
 
@@ -32,7 +32,7 @@ def half_width(
 ) -> Float[np.ndarray, "*shape"]:
     """Half of the 95% interval of a statistic of the items that are kept."""
     values = np.array([statistic(kept) for kept in leave_out(n_items)])
-    return t.ppf(0.975, len(values) - 1) * np.sqrt((len(values) - 1) * values.var(axis=0))
+    return stdtrit(len(values) - 1, 0.975) * np.sqrt((len(values) - 1) * values.var(axis=0))
 
 
 def fisher_z(r: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
@@ -66,9 +66,31 @@ def estimate(
     parts = (means[strata] - samples[1:]) * np.sqrt((count - 1) / count)
     counted = parts @ parts
     variance = max(counted - by_pairs, counted / 2)
-    half = float(t.ppf(0.975, count - 1) * np.sqrt(variance))
+    half = float(stdtrit(count - 1, 0.975) * np.sqrt(variance))
     influence = parts * np.sqrt(variance / (counted or 1))
     return Estimate(value, value - half, value + half, influence=influence.tolist())
+
+
+def reaching(effect: Estimate, values: Float[np.ndarray, " other"]) -> Estimate:
+    """The estimate, with its interval widened if need be to include these values."""
+    half, reach = effect.high - effect.value, float(abs(values - effect.value).max(initial=0))
+    if not reach > half > 0:
+        return effect
+    influence = [part * reach / half for part in effect.influence]
+    return Estimate(effect.value, effect.value - reach, effect.value + reach, influence=influence)
+
+
+def with_spread(effect: Estimate, others: Float[np.ndarray, " other"]) -> Estimate:
+    """A jackknife's estimate, with the variance of some other values of it added to its own.
+
+    Their influences follow the items'. One without an interval stays as it is.
+    """
+    if len(others) < 2 or not effect.influence:
+        return effect
+    parts = np.r_[effect.influence, (others - others.mean()) / np.sqrt(len(others) - 1)]
+    half = float(stdtrit(len(effect.influence) - 1, 0.975) * np.linalg.norm(parts))
+    low, high = effect.value - half, effect.value + half
+    return Estimate(effect.value, low, high, influence=parts.tolist())
 
 
 def without_offsets(x: Float[np.ndarray, "term pair"]) -> Float[np.ndarray, "term pair"]:

@@ -18,7 +18,7 @@ Pairs share items, so each statistic comes as the samples of a jackknife over it
 all of them, and then without each one's pairs. Differences of statistics then have intervals too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ from scipy.spatial.distance import num_obs_y
 from scipy.special import boxcox
 
 from weber_mi.core.estimate import Estimate
-from weber_mi.stats.jackknife import estimate
+from weber_mi.stats.jackknife import estimate, reaching
 from weber_mi.stats.scaling import FREE_BOUNDS
 
 Pairs = Float[np.ndarray, " pair"]
@@ -122,13 +122,21 @@ class PartialRegression:
         """The squared error that a scale leaves through the link, or that no scale leaves."""
         return self._misfit(self._rdm_residuals(observed), scale).reshape(*observed.shape[:-1], -1)
 
-    def predict(self, observed: Pairs, scale: Scale) -> Pairs:
-        """The distances that a scale gives through its fitted link. Unused pairs get zero."""
-        curves, found = self._link(self._gaps(scale)), np.zeros(len(observed))
-        found[self._used] = (
-            _weights(self._residuals(curves), self._rdm_residuals(observed)[0]) @ curves
-        )
-        return found
+    def predict(self, observed: Pairs, scale: Scale, others: Sequence[Scale] = ()) -> Terms:
+        """The distances that a scale, and then each of some `others`, gives through its link.
+
+        Unused pairs get zero.
+        """
+        gaps, distances = self._gaps(scale), np.zeros((1 + len(others), len(observed)))
+        weights = _weights(self._residuals(self._link(gaps)), self._rdm_residuals(observed)[0])
+        for row, places in enumerate([scale, *others]):
+            distances[row, self._used] = weights @ self._link(self._gaps(places), gaps)
+        return distances
+
+    def order_due_to(self, parts: Terms, observed: Pairs, predicted: Terms) -> Terms:
+        """How much of an RDM's partial correlation with each prediction each part would make."""
+        xs = self._directions(predicted[:, self._used])
+        return xs @ parts[:, self._used].T / (np.linalg.norm(self._rdm_residuals(observed)) or 1)
 
     def profile(
         self, observed: Terms, family: Callable[[float], Scale], grid: Float[np.ndarray, " x"]
@@ -136,14 +144,17 @@ class PartialRegression:
         """For each RDM, the parameter whose scale in the `family` fits best, between grid points.
 
         One at the end of the search has no interval, since leaving out an item would not move it.
+        Nor would that move it to another dip in the misfit, so its interval is made to reach any
+        that it doesn't beat.
         """
         fine, residuals = np.linspace(grid[0], grid[-1], 1501), self._rdm_residuals(observed)
         fits = np.stack([self._misfit(residuals, family(each)) for each in grid], axis=1)
         found = []
         for each in fits:
-            best = _minima(fine, CubicSpline(grid, each)(fine))
+            curves = CubicSpline(grid, each)(fine).clip(1e-12)
+            best = _minima(fine, curves)
             if fine[0] < best[0] < fine[-1]:
-                found.append(estimate(best))
+                found.append(reaching(estimate(best), fine[_unbeaten_dips(curves)]))
             else:
                 end = float(best[0])
                 found.append(Estimate(end, status="at_bound", reason="at the end of the search"))
@@ -273,6 +284,14 @@ def _weights(terms: Terms, observed: Pairs) -> Float[np.ndarray, " term"]:
     gram = terms @ terms.T
     ridge = 1e-8 * gram.diagonal() + 1e-14 * gram.trace() + 1e-300
     return np.linalg.solve(gram + np.diag(ridge), terms @ observed)
+
+
+def _unbeaten_dips(curves: Float[np.ndarray, "x sample"]) -> list[int]:
+    """The local minima of a misfit that are not significantly above the least."""
+    misfit = np.pad(curves[:, 0], 1, constant_values=np.inf)
+    (dips,) = ((misfit[1:-1] < misfit[:-2]) & (misfit[1:-1] <= misfit[2:])).nonzero()
+    least = curves[curves[:, 0].argmin()]
+    return [dip for dip in dips if not gain(least, curves[dip]).low > 0]
 
 
 def _minima(grid: Float[np.ndarray, " x"], curves: Float[np.ndarray, "x sample"]) -> Samples:

@@ -18,6 +18,14 @@ def endings(items: pd.DataFrame) -> list[str]:
     return [f" {text}." for text in items["text"]]
 
 
+def with_frequencies(items: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+    """The items with the columns of a `frequency_table`. An item that it lacks gets none."""
+    known = table.drop_duplicates("text").set_index("text")
+    columns = ["frequency", *known.filter(like=BY_SENTENCE)]
+    own = items.drop(columns=items.filter(like=BY_SENTENCE).columns)
+    return own.assign(**{name: items["text"].map(known[name]) for name in columns})
+
+
 def frequency_table(items: pd.DataFrame, logp: Float[np.ndarray, "sentence item"]) -> pd.DataFrame:
     """Each item's `text`, `value` and mean `frequency`, and then its frequency in each sentence."""
     by_sentence = {f"{BY_SENTENCE}{number}": row for number, row in enumerate(logp, 1)}

@@ -1,7 +1,7 @@
 """The verdict `causal`, and a push of operand A both ways along the probes' direction."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,8 @@ from weber_mi.experiments.causes.used_accounts import SHARE, UsedAccounts, causa
 from weber_mi.experiments.shared import listed_probes, pilot
 from weber_mi.experiments.shared.directions import direction_table, fit_direction, probe_layer
 from weber_mi.figures import style
-from weber_mi.figures.cells import MOST_NAMED, domains_in_words, sentences
-from weber_mi.runs.experiment import Experiment, Section
+from weber_mi.figures.cells import MOST_NAMED, domains_in_words, listed
+from weber_mi.runs.experiment import Experiment
 from weber_mi.runs.folder import Run, Stored
 from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement
@@ -81,19 +81,36 @@ def analyse(run: Run, tables: Tables) -> Results:
 
 
 def _summary(tables: Tables) -> Iterator[str]:
-    yes = "Its answers use the code for {}: writing another value into it moves them."
-    no = "Its answers don't use a scale for {} at any layer tried."
-    yield from sentences(tables, "causal", yes=yes)
-    readers: dict[str, list[str]] = {}
-    for domain in answered(tables, "causal", "yes")["domain"]:
-        if account := used.account_in_words(tables, domain):
-            readers.setdefault(account, []).append(domain)
-    if named := [f"{name} for {domains_in_words(each)}" for name, each in readers.items()]:
-        yield f"What it reads is best described as {'; '.join(named[:MOST_NAMED])}."
-    yield from sentences(tables, "causal", no=no)
+    """Where an edit works, and which accounts do best there. Neither is about the number line."""
+    templates = {
+        "yes": "Writing another value into an operand's states moves its answers for {}.",
+        "no": "Writing along a scale of magnitude doesn't move its answers for {}.",
+    }
+    for answer, template in templates.items():
+        verdicts = answered(tables, "causal", answer)
+        if len(verdicts) > MOST_NAMED:
+            yield template.format(domains_in_words(verdicts["domain"]))
+        elif len(verdicts):
+            yield template.format(listed(_scope(tables, row) for row in verdicts.itertuples()))
+    for domain in answered(tables, "causal", "yes")["domain"][:1]:
+        table = rows(tables, "used_accounts", domain=domain, decides=True)
+        if len(table) and (names := used.best_accounts(table)):
+            verb = "does that best" if len(names) == 1 else "do that equally well"
+            layer, noun = table["layer"].iloc[0], domains_in_words([domain])
+            yield f"For {noun}, at layer {layer}, {listed(names)} {verb}."
 
 
-CAUSAL = Question("causal", "Do its answers use the code?", SHARE, summary=_summary, topic="cause")
+def _scope(tables: Tables, verdict: Any) -> str:
+    """Such as "numbers (10-520, layer 3)". A verdict from shifts has no range."""
+    accounts = rows(tables, "used_accounts", domain=verdict.domain)
+    extent = f"{accounts['range'].iloc[0]}, " if len(accounts) else ""
+    layers = f"layer{'s' * (',' in str(verdict.layers))} {verdict.layers}"
+    return f"{domains_in_words([verdict.domain])} ({extent}{layers})"
+
+
+CAUSAL = Question(
+    "causal", "Do its answers use a code of magnitude?", SHARE, summary=_summary, topic="cause"
+)
 
 
 def shift_effects(ax: Axes, shifts: pd.DataFrame) -> Axes:
@@ -135,15 +152,4 @@ EXPERIMENT = Experiment(
     analyse=analyse,
     questions=(CAUSAL,),
     tables=("causal_verdicts", "shifts"),
-    sections=(
-        Section(
-            "Steering both ways",
-            "A direction is fitted to neutral sentences. Operand A's last token is pushed down and "
-            "up along it, by half the span of the probes, in the domain's first task. The bars are "
-            "what 95% of random directions, and of those fitted to shuffled labels, stay below.",
-            table="shifts",
-            show=None,
-            draw=shifts_figure,
-        ),
-    ),
 )

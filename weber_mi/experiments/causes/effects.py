@@ -12,6 +12,7 @@ from weber_mi.core.estimate import Estimate
 from weber_mi.core.questions import Answer, Judgement, cannot_tell
 from weber_mi.core.tabular import CONDITION, Result, Shifts
 from weber_mi.experiments.shared import trials
+from weber_mi.experiments.shared.wording import worded
 from weber_mi.stats import intervals
 from weber_mi.stats.interchange import LEAST_SHARE, can_divide_by, change
 
@@ -115,8 +116,11 @@ def causal_answer(shifts: pd.DataFrame, doses: pd.DataFrame) -> Answer:
     answer = cannot_tell("rival" if share.low >= LEAST_SHARE else "too_few_data", evidence, share)
     answer = answer._replace(measure=f"share of {whole}", layers=str(row["layer"]))
     if doses["beyond_controls"].all() and share.low >= LEAST_SHARE:
-        return answer._replace(answer="yes")
-    return answer._replace(evidence=f"{evidence} One token at one layer can't show a no.")
+        answer = answer._replace(answer="yes")
+    else:
+        answer = answer._replace(evidence=f"{evidence} One token at one layer can't show a no.")
+    yes, needs = f"yes, at layer {row['layer']}", "interchanges on a task that it can do"
+    return worded(answer, f"{share:z.0%} of {whole}", yes=yes, needs=needs)
 
 
 def _share(dose: pd.DataFrame) -> Estimate:

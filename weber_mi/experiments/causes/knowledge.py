@@ -25,6 +25,7 @@ from weber_mi.experiments.causes.decoding import (
     read_out,
 )
 from weber_mi.experiments.shared import listed_probes, pilot
+from weber_mi.experiments.shared.wording import worded
 from weber_mi.figures import style
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run, Stored
@@ -105,20 +106,24 @@ def _knows_more(row: pd.Series) -> Answer:
     )
     reason = unsettled(gain, LEAST_GAP)
     if gain.high < 0 and row.knows_more == "cannot_tell":
-        evidence += " The read-out misses what the answers show, so it needs more pairs."
+        evidence += " The read-out misses what the answers show."
         reason = "too_few_data"
     elif gain.low > 0 and gain.value >= LEAST_GAP:
         reason = "rival" if pd.notna(row.twins) else "not_measured"
-    return Answer(row.knows_more, evidence, gain, reason=reason)
+    answer = Answer(row.knows_more, evidence, gain, reason=reason)
+    estimate = f"its states order {row.decoded:.0%} of pairs, its answers {row.answers:.0%}"
+    return worded(answer, estimate, needs="more pairs")
 
 
 def _carries_over(row: pd.Series, transfer: pd.DataFrame) -> Answer:
     r = Estimate(*transfer[["r", "r_low", "r_high"]].median())
     evidence = (
-        f"It correlates {r:z.2f} with operand B at the median layer. A yes needs over "
-        f"{CARRIES_OVER} at most layers."
+        "The axis of magnitude from neutral sentences also reads the second operand in the task, "
+        f"with a correlation of r = {r:z.2f} at the median of layers {transfer['layer'].min():g} "
+        f"to {transfer['layer'].max():g}. A yes needs r above {CARRIES_OVER} at most layers."
     )
-    return Answer(row.carries_over, evidence, r, reason=unsettled(r, CARRIES_OVER / 2))
+    answer = Answer(row.carries_over, evidence, r, reason=unsettled(r, CARRIES_OVER / 2))
+    return worded(answer, f"r = {r:z.2f}", between="partly", needs="more pairs")
 
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
@@ -129,8 +134,10 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
 
 
 @style.applied()
-def figure(tables: Tables) -> style.Figure:
-    found = tables["knowledge"]
+def figure(tables: Tables) -> style.Figure | None:
+    """For the domains in which the states know more, to show where."""
+    if (found := rows(tables, "knowledge", knows_more="yes")).empty:
+        return None
     figure, axes = style.grid("What can be read from the states, on new values", len(found), 3)
     for row, (order, gap, transfer) in zip(found.itertuples(), axes, strict=True):
         decoding = rows(tables, "decoding", domain=row.domain)
@@ -181,9 +188,8 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "Does it know more than it says?",
-            "A ridge regression reads which operand is larger, and by what ratio, from the states "
-            "in the task's own prompts. It never sees either value of the pair that it is tested "
-            "on. It learns from few pairs, so it shows the least that the states hold.",
+            "A ridge regression reads from the states which operand is larger, and by what ratio, "
+            "on values that it has not seen.",
             table="knowledge",
             show=None,
             draw=figure,

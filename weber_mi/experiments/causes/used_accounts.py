@@ -12,6 +12,7 @@ from weber_mi.core.estimate import Estimate
 from weber_mi.core.questions import Answer, Judgement, cannot_tell, influences, unsettled
 from weber_mi.core.tables import stack
 from weber_mi.core.tabular import Interchanges, Result
+from weber_mi.experiments.shared.wording import range_text, worded
 from weber_mi.stats import interchange
 from weber_mi.stats.interchange import LEAST_SHARE, SCALES
 
@@ -23,7 +24,7 @@ _TOKENS = {
     "a.first": "the first operand's first token",
     "a.last": "the first operand's last token",
 }
-_PATHS = {"linear": "one linear axis", "log": "one log axis", "curve": "a smooth curve"}
+_PATHS = {"linear": "one linear axis", "log": "one log axis", "curve": "a curve"}
 _NO_VALUE = Estimate(np.nan)
 
 
@@ -59,8 +60,10 @@ def used_accounts(interchanges: Interchanges) -> UsedAccounts:
         on each, and 0 if the step does nothing. Both are empty unless `text_effect` is clear.
         `kind` is "fitted" for an account, "true" for the ceiling, and "shuffled" or "components"
         for the floors of the account `control_for`. The `winner` is the account of lowest `rank`
-        among those that are `unbeaten`, if it matches and beats its shuffled fit. `decides` marks
-        the deepest layer above the embedding at which the true state does about as well as at any.
+        among those that are `unbeaten`, if it matches and beats its shuffled fit. Report it with
+        those that are `tied`: the best match is not clearly above theirs. `decides` marks the
+        deepest layer above the embedding at which the true state does about as well as at any.
+        `range` is that of the operands that were swapped.
 
     Example:
         >>> task = wm.comparisons("numerical", "rose_fell")
@@ -78,12 +81,16 @@ def used_accounts(interchanges: Interchanges) -> UsedAccounts:
     found = found.assign(decides=found["layer"] == deciding, **effect.columns("text_effect"))
     found.insert(0, "domain", about["domain"])
     test = pd.DataFrame(about | row for row in _test(table[table["use"] == "test"], clear))
-    return UsedAccounts(found.assign(task=about["task"]), test)
+    texts = pd.concat([table["text_a"], table["new_text"]])
+    extent = range_text(texts, pd.concat([table["value_a"], table["new_value"]]))
+    tied = found.pop("tied")
+    return UsedAccounts(found.assign(task=about["task"], tied=tied, range=extent), test)
 
 
 def _layer(rows: pd.DataFrame, clear: bool) -> Iterator[dict[str, Any]]:
     fitted = rows[rows["kind"] == "fitted"]
     unbeaten = interchange.unbeaten(fitted) if clear else []
+    tied = unbeaten + interchange.tied(fitted) if clear else []
     for (kind, account), part in rows.groupby(["kind", "account"], sort=False):
         is_floor = kind in ("shuffled", "components")
         match = interchange.match(part) if clear else _NO_VALUE
@@ -99,6 +106,7 @@ def _layer(rows: pd.DataFrame, clear: bool) -> Iterator[dict[str, Any]]:
             "rank": part["rank"].iloc[0],
             "control_for": account if is_floor else "",
             "n": len(part),
+            "tied": kind == "fitted" and account in tied,
         }
 
 
@@ -137,12 +145,12 @@ def causal_answer(result: UsedAccounts) -> Answer:
             f"Even writing another operand into the text moves the log odds of the answer by only "
             f"{moved:z.2f}, so there is no clear effect for an edit of the states to reproduce.",
         )
-    share = Estimate.of(own, "share")
+    share, extent = Estimate.of(own, "share"), table["range"].iloc[0]
     evidence = (
-        f"Writing another magnitude into the states of {_TOKENS[str(own['at'])]} at layer "
+        f"On {extent}, writing another magnitude into {_TOKENS[str(own['at'])]} at layer "
         f"{own['layer']}, along {_PATHS[str(own['account'])]}, moves the answer {share:z.0%} as "
-        "far as editing the text does. A step of the same length that was fitted to shuffled "
-        f"values gets {test['share']['shuffled']:z.0%}."
+        f"far as editing the text does, in {own['n']} held-out swaps. A step of the same length "
+        f"that was fitted to shuffled values moves it {test['share']['shuffled']:z.0%} as far."
     )
     reason = "rival" if share.low >= LEAST_SHARE else unsettled(share, LEAST_SHARE)
     answer = cannot_tell(reason, evidence, share)._replace(
@@ -150,15 +158,18 @@ def causal_answer(result: UsedAccounts) -> Answer:
         control_effect=test["share"]["shuffled"],
         compared_with="shuffled labels",
     )
-    if share.low >= LEAST_SHARE and (test.loc[list(_CONTROLS), "lead_low"] > 0).all():
-        return answer._replace(answer="yes")
+    estimate = f"{share:z.0%} of the text's effect, in {own['n']} swaps"
     scales = table[(table["kind"] == "fitted") & table["account"].isin(SCALES)]
     most, ceiling = max(scales["share_high"].max(), share.value), table[table["kind"] == "true"]
-    if most < LEAST_SHARE and ceiling["share_low"].max() >= LEAST_SHARE:
+    if share.low >= LEAST_SHARE and (test.loc[list(_CONTROLS), "lead_low"] > 0).all():
+        answer = answer._replace(answer="yes")
+    elif most < LEAST_SHARE and ceiling["share_low"].max() >= LEAST_SHARE:
+        layers = ", ".join(map(str, table["layer"].unique()))
         evidence = (
-            f"At none of the {table['layer'].nunique()} layers tried does writing another "
-            f"magnitude into the first operand's states have over {most:z.0%} of the effect of "
-            f"editing the text. Writing in the true states has up to {ceiling['share'].max():.0%}."
+            f"On {extent}, at no layer tried ({layers}) does writing another magnitude into the "
+            f"first operand's states have over {most:z.0%} of the effect of editing the text. "
+            f"Writing in the true states has up to {ceiling['share'].max():.0%}."
         )
-        return answer._replace(answer="no", evidence=evidence, layers="")
-    return answer
+        answer = answer._replace(answer="no", evidence=evidence, layers=layers)
+        estimate = f"at most {most:z.0%} of the text's effect"
+    return worded(answer, estimate, yes=f"yes, at layer {own['layer']}", needs="more swaps")

@@ -1,7 +1,7 @@
 """Rival accounts of the distances between magnitudes. Each is a small function of two tables.
 
 Row by row, `a` and `b` hold the two items of each pair, with the columns text, value, unit,
-n_tokens, numeral (the text's first number), leading (its first digit), position (in the sorted
+n_tokens, numeral (the text's first number), leading and second (digits), position (in the sorted
 list), `covariate_NAME` for each covariate and, where they are known or tested, frequency (as a
 log), log and logit. An account returns how far apart it puts each pair, as
 
@@ -11,6 +11,7 @@ log), log and logit. An account returns how far apart it puts each pair, as
 """
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -101,11 +102,13 @@ def described(items: Items) -> Items:
     defaults = {"n_tokens": np.nan, "frequency": np.nan, "unit": ""}
     absent = {name: default for name, default in defaults.items() if name not in items}
     written = items["text"].map(_numeral)
+    digit_count, leading, second = np.array(list(map(written_form, items["text"]))).T
     decimals = min(9, written.str.partition(".")[2].str.len().max())
     return items.assign(
         numeral=written.astype(float),
-        leading=[int(f"{float(each):e}"[0]) for each in written],
-        digit_count=written.str.count(r"\d"),
+        leading=leading,
+        second=second,
+        digit_count=digit_count,
         # All the numerals with their decimal points in line, so that their places correspond.
         aligned=(written.astype(float) * 10.0**decimals).round() % 10**_PLACES,
         position=items["value"].rank(),
@@ -171,18 +174,31 @@ def _spelling(a: Items, b: Items) -> Terms:
     return _varying("spelling", terms, len(a))
 
 
-def controls(items: Items) -> Terms:
+def controls(items: Items, *, frequency: bool = True) -> Terms:
     """The terms of every account that is not a scale of magnitude, and of the user's covariates."""
     a, b = paired(items)
     terms = [*_spelling(a, b), *circles(a, b), *helix(a, b)[1:]]
-    terms += [a["leading"] != b["leading"], (a["leading"] - b["leading"]) ** 2]
+    terms += _from_the_left(a, b)
     terms.append((a["n_tokens"] - b["n_tokens"]) ** 2)
-    for column in ("frequency", *covariate_accounts(items)):
+    for column in [*(["frequency"] if frequency else []), *covariate_accounts(items)]:
         if not is_numeric_dtype(a[column]):
             terms += _pairings(a, b, column)
         elif a[column].notna().all() and b[column].notna().all():
             terms += _any_curve(a[column].to_numpy(float), b[column].to_numpy(float))
     return _varying("controls", terms, len(a))
+
+
+def _from_the_left(a: Items, b: Items) -> list[Any]:
+    """A code of the first two digits, each on axes of its own, by its identity or by its size.
+
+    A size may be the digit, its log or any blend of the two. What is left for a scale to explain is
+    how the places combine: that 99 lies beside 100, and 190 beside 200.
+    """
+    terms = []
+    for place in ("leading", "second"):
+        step, log_step = a[place] - b[place], np.log1p(a[place]) - np.log1p(b[place])
+        terms += [step != 0, step**2, log_step**2, step * log_step]
+    return terms
 
 
 def _any_curve(x: Pairs, y: Pairs) -> list[Pairs]:
@@ -217,6 +233,15 @@ def _broken(terms: Terms) -> bool:
     return bool(np.isinf(terms).any() or np.ptp(1 * np.isnan(terms), axis=1).any())
 
 
+@cache
+def written_form(text: str) -> tuple[int, int, int]:
+    """The numeral's number of digits, and its first and second significant ones."""
+    numeral = _numeral(text)
+    first, _, second = f"{float(numeral):e}"[:3]
+    return sum(map(str.isdigit, numeral)), int(first), int(second)
+
+
+@cache
 def _numeral(text: str) -> str:
     """The first number, with a decimal point and no separators."""
     return next(iter(numerals_in(text)), "0")

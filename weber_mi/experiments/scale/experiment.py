@@ -12,15 +12,17 @@ from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.questions import Judgement, Results, results
 from weber_mi.core.tables import Tables, rows
-from weber_mi.experiments.scale.figures import fixed_step_figure, rivals_figure, robustness_figure
-from weber_mi.experiments.scale.fits import FittedCode
+from weber_mi.experiments.scale.figures import lines_figure
+from weber_mi.experiments.scale.fits import TOLERANCE, FittedCode
 from weber_mi.experiments.scale.questions import TWINS, judge_code, judge_fitted
+from weber_mi.experiments.scale.ranges import other_ranges, range_row
 from weber_mi.experiments.scale.rivals import compared_rivals, fitted_gaps, joint_winners
 from weber_mi.experiments.scale.robustness import robustness
 from weber_mi.experiments.scale.summaries import FEWEST_ITEMS
 from weber_mi.experiments.scale.summary import QUESTIONS
 from weber_mi.experiments.shared import listed_probes
-from weber_mi.figures.cells import with_interval
+from weber_mi.experiments.shared.wording import span_text
+from weber_mi.figures.cells import listed, picked
 from weber_mi.figures.explorer import packed_distances
 from weber_mi.files.counts import read_counts
 from weber_mi.hooks.kinds import require_decoder
@@ -31,7 +33,13 @@ from weber_mi.runs.measurement import Measurement, capture
 from weber_mi.runs.settings import Settings
 from weber_mi.stimuli.dense import is_open_ended, larger_items
 from weber_mi.stimuli.domain import Domain
-from weber_mi.stimuli.openings import OPENINGS, endings, frequency_table
+from weber_mi.stimuli.openings import (
+    BY_SENTENCE,
+    OPENINGS,
+    endings,
+    frequency_table,
+    with_frequencies,
+)
 from weber_mi.stimuli.probes import Probes, cross, probes
 
 if TYPE_CHECKING:
@@ -46,11 +54,11 @@ def distances(lm: "LanguageModel", probes: Probes) -> Distances:
 
 
 def own_frequencies(
-    lm: "LanguageModel", items: pd.DataFrame, openings: Sequence[str]
+    lm: "LanguageModel", items: pd.DataFrame, prefix: str | Sequence[str]
 ) -> pd.DataFrame:
-    """As `lm.frequency`, after these openings."""
+    """As `lm.frequency`, after one opening or several."""
     require_decoder(lm.kind, "A frequency estimate")
-    return frequency_table(items, lm.score(openings, endings(items)))
+    return frequency_table(items, lm.score(prefix, endings(items)))
 
 
 def counted_frequencies(lm: "LanguageModel", items: pd.DataFrame) -> pd.DataFrame:
@@ -66,35 +74,40 @@ def measure(run: Run) -> Iterator[Measurement]:
         if domain.dense:
             yield Measurement(Key("activations", name, "dense"), capture, {"probes": design})
         digits = design.in_digits()
-        yield _frequencies(digits, settings)
-        if name == "numerical" and is_open_ended(domain) and not settings.quick:
+        yield from _frequencies(digits, settings)
+        if (
+            name == "numerical"
+            and is_open_ended(domain)
+            and not (settings.quick or settings.counts)
+        ):
             yield from _larger_numbers(domain, settings)
         for twin in range(1, TWINS + 1):
             key = Key("distances", name, "twins", twin)
             yield Measurement(key, distances, {"probes": digits}, twin=settings.seed + twin)
 
 
-def _frequencies(design: Probes, settings: Settings) -> Measurement:
+def _frequencies(design: Probes, settings: Settings) -> Iterator[Measurement]:
+    """The first opening has a measurement to itself, which earlier releases' folders hold."""
     key = Key("scores", design.domain, "dense_frequency")
     items = design.items[["text", "value"]]
     if settings.counts and design.domain == "numerical":
         counts = read_counts(Path(settings.counts), settings.tables)
         mentions = counts[items["value"].astype(int) - 1]
         counted = items.assign(frequency=np.log(mentions + 0.5))
-        return Measurement(key, counted_frequencies, {"items": counted})
-    openings = OPENINGS[:QUICK_OPENINGS] if settings.quick else OPENINGS
-    return Measurement(key, own_frequencies, {"items": items, "openings": openings})
+        yield Measurement(key, counted_frequencies, {"items": counted})
+        return
+    first, *more = OPENINGS[:QUICK_OPENINGS] if settings.quick else OPENINGS
+    yield Measurement(key, own_frequencies, {"items": items, "prefix": first})
+    key = Key("scores", design.domain, "more_frequencies")
+    yield Measurement(key, own_frequencies, {"items": items, "prefix": more})
 
 
 def _larger_numbers(domain: Domain, settings: Settings) -> Iterator[Measurement]:
     """Two more decades, which show where the scale stops holding. Corpus counts end before them."""
     larger = cross(domain.name, larger_items(domain, settings.seed), domain.carriers)
     yield Measurement(Key("activations", domain.name, "larger"), capture, {"probes": larger})
-    if not settings.counts:
-        arguments = {"items": larger.items[["text", "value"]], "openings": OPENINGS}
-        yield Measurement(
-            Key("scores", domain.name, "larger_frequency"), own_frequencies, arguments
-        )
+    arguments = {"items": larger.items[["text", "value"]], "prefix": OPENINGS}
+    yield Measurement(Key("scores", domain.name, "larger_frequency"), own_frequencies, arguments)
 
 
 def analyse(run: Run, tables: Tables) -> Results:
@@ -112,15 +125,19 @@ def _of_domain(run: Run, domain: str) -> Judgement:
         twins = []
     if len(set(data.values)) < FEWEST_ITEMS:
         return judge_code(data, ())
-    code = FittedCode(data)
+    code = FittedCode(data, extent=_drawn_from(run, domain))
     answers, support = judge_fitted(code, (run[name] for name in twins))
     found = {**support, **compared_rivals(code, {}).tables()}
     accounts = found["accounts"]
     place = accounts.columns.get_loc("noise_ceiling") + 1
     accounts.insert(place, "joint_winner", joint_winners(accounts))
     found["explorer"] = packed_distances(code.distances, fitted_gaps(code))
+    ranges, larger = [range_row(code, answers, "judged")], _larger(run, domain)
     if not np.isnan(answers["compressive"].effect.value):
         found["robustness"] = robustness(code)
+        if isinstance(data, Activations) and larger:
+            ranges += other_ranges(code, data, larger)
+    found["scale_ranges"] = pd.DataFrame(ranges)
     return Judgement(answers, found)
 
 
@@ -129,31 +146,68 @@ def _judged(run: Run, domain: str) -> Activations | Distances | None:
     if not (found := list(filter(run.has_representations, (f"{domain}/dense", domain)))):
         return None
     data = run.representations(found[0])
-    if (key := Key("scores", domain, "dense_frequency")) in run:
-        known = run[key].table.drop_duplicates("text").set_index("text")["frequency"]
-        data = replace(data, items=data.items.assign(frequency=data.items["text"].map(known)))
-    return data
+    if (key := Key("scores", domain, "dense_frequency")) not in run:
+        return data
+    table = run[key].table
+    if (key := Key("scores", domain, "more_frequencies")) in run:
+        more = run[key].table.filter(like=BY_SENTENCE)
+        table = frequency_table(table, np.c_[table["frequency"], more].T)
+    return replace(data, items=with_frequencies(data.items, table))
+
+
+def _larger(run: Run, domain: str) -> Activations | None:
+    """The states of the larger numbers, with their frequencies if those are known."""
+    if (key := Key("activations", domain, "larger")) not in run:
+        return None
+    larger = run[key]
+    if (key := Key("scores", domain, "larger_frequency")) not in run:
+        return None if Key("scores", domain, "dense_frequency") in run else larger
+    return replace(larger, items=with_frequencies(larger.items, run[key].table))
+
+
+def _drawn_from(run: Run, domain: str) -> str:
+    """The range of a dense design of bare numerals. Any other is described by its items."""
+    dense = run.settings.specs[domain].dense
+    is_bare = dense and not dense.units and Key("activations", domain, "dense") in run
+    return span_text(dense.low, dense.high) if dense and is_bare else ""
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    """The winning account of each domain, in words."""
-    if "accounts" not in tables:
-        return
-    for domain, table in tables["accounts"].groupby("domain", sort=False):
-        names = (table["account"].str.replace("_", " ") + " " + table["form"]).str.strip()
-        short, detail = "none", "No account clearly predicts the held-out distances."
-        for index, row in table[table["winner"]].iterrows():
-            short = " or ".join(names[table["joint_winner"]])
-            detail = f"Alone, {names[index]} has a held-out R² of {Estimate.of(row, 'r2'):z.2f}"
-            ceiling = row["noise_ceiling"]
-            detail += f", of a possible {ceiling:.2f}." if ceiling > 0 else "."
-            scale = table["shortfall"].notna()
-            alike = table["tied"] & ~table["winner"] & (scale == scale[index])
-            if tied := ", ".join(names[alike]):
-                detail += f" It can't be told from: {tied}."
-            if not scale[index] and scale.any():
-                detail += f" With that controlled, the best scale is {names[scale].iloc[0]}."
-        yield Finding("Which account best predicts held-out distances?", domain, short, detail)
+    """Each domain's best accounts, and how far its exponent depends on the analysis."""
+    for judged in rows(tables, "scale_ranges", part="judged").itertuples():
+        domain, scope = str(judged.domain), f"On {judged.range}, in layers {judged.layers}"
+        short, detail = _best_accounts(rows(tables, "accounts", domain=domain))
+        yield Finding("Which account best predicts distances?", domain, short, f"{scope}, {detail}")
+        if len(analyses := rows(tables, "robustness", domain=domain)):
+            question = "Do other analyses give the same exponent?"
+            yield Finding(question, domain, *_agreement(analyses))
+
+
+def _agreement(robustness: pd.DataFrame) -> tuple[str, str]:
+    """How many of the other analyses agree with the verdicts', and those that don't."""
+    own, others = robustness["exponent"].iloc[0], robustness[1:].dropna(subset="exponent")
+    apart = others[(others["exponent"] - own).abs() > TOLERANCE]
+    short = f"{len(others) - len(apart)} of {len(others)} come within {TOLERANCE}"
+    exceptions = "; ".join(
+        f"{row['choice']} {row['option']}, {Estimate.of(row, 'exponent'):z.2f}"
+        for _, row in apart.dropna(subset="exponent_low").iterrows()
+    )
+    return short, f"Not so: {exceptions}." if exceptions else ""
+
+
+def _best_accounts(table: pd.DataFrame) -> tuple[str, str]:
+    """The winner with all that tie with it, and the evidence."""
+    if not table["winner"].any():
+        return "none", "no account clearly predicts the distances of held-out magnitudes."
+    names = (table["account"].str.replace("_", " ") + " " + table["form"]).str.strip()
+    index, scale = table["winner"].idxmax(), table["shortfall"].notna()
+    r2, ceiling = Estimate.of(table.loc[index], "r2"), table["noise_ceiling"][index]
+    detail = f"{names[index]} has a held-out R² of {r2:z.2f}"
+    detail += f", of a possible {ceiling:.2f}." if ceiling > 0 else "."
+    if not scale[index] and scale.any():
+        detail += f" With that controlled, the best scale is {names[scale].iloc[0]}."
+    tied = names[table["tied"] & ~table["winner"] & (scale == scale[index])]
+    return names[index] + (f", tied with {listed(tied)}" if len(tied) else ""), detail
 
 
 def cautions(run: Run, tables: Tables) -> Iterator[str]:
@@ -183,31 +237,32 @@ def _extent(items: pd.DataFrame) -> str:
 def methods(run: Run, tables: Tables) -> Iterator[str]:
     judged = {name: data for name in run.settings.specs if (data := _judged(run, name))}
     counts = "; ".join(f"{name}: {_extent(data.items)}" for name, data in judged.items())
+    first = next(iter(judged.values()))
     twins = max(len(run.names(f"distances/{name}/twins")) for name in judged)
+    carriers = "carrier sentences"
+    if isinstance(first, Activations):
+        example = first.probes["sentence"].iloc[0]
+        carriers = f'{first.states.shape[2]} {carriers} such as "{example}"'
+    frequency = "token frequency where known"
+    if sentences := first.items.filter(like=BY_SENTENCE).shape[1]:
+        frequency = f"the model's own probability of the magnitude in {sentences} sentence"
+        frequency += "s" * (sentences > 1)
     yield (
         f"We took the model's state at the last token of each magnitude ({counts}), averaged "
-        "over carrier sentences. Cosine and Euclidean distances between magnitudes were regressed "
-        "on rival scales within units, controlling for spelling and, where known, token frequency, "
-        "with a jackknife over magnitudes."
+        f"over {carriers}. Cosine and Euclidean distances between magnitudes, averaged over the "
+        "judged layers, were regressed on rival scales within units, with a jackknife over "
+        f"magnitudes. The controls were length, digits, spelling and {frequency}."
     )
     if twins:
         yield f"{twins} untrained copies of the model served as controls."
 
 
-def _accounts_shown(accounts: pd.DataFrame) -> pd.DataFrame:
-    """Each domain's scales in the verdicts' order, and its best other account."""
-    scale = accounts["shortfall"].notna()
-    shown = accounts[scale | ~accounts["domain"].where(~scale).duplicated()]
-    return pd.DataFrame(
-        {
-            "domain": shown["domain"],
-            "account": shown["account"].str.replace("_", " "),
-            "standing": np.select([shown["winner"], shown["tied"]], ["wins", "tied"], "beaten"),
-            "held-out R², alone": with_interval(shown.round(2), "r2"),
-            "partial R²": shown["partial_r2"].round(2),
-            "shortfall": shown["shortfall"].round(2),
-        }
-    )
+def _ranges_shown(ranges: pd.DataFrame) -> pd.DataFrame:
+    """The domains that were judged on more than one range."""
+    shown = ranges[ranges["domain"].duplicated(keep=False)].round(2)
+    shown = shown.replace("cannot_tell", "cannot tell")
+    names = ("domain", "range", "layers", "exponent", "compressive", "logarithmic")
+    return picked(shown, {name: name for name in names})
 
 
 EXPERIMENT = Experiment(
@@ -229,6 +284,7 @@ EXPERIMENT = Experiment(
         "scales",
         "scale_line",
         "robustness",
+        "scale_ranges",
     ),
     findings=findings,
     cautions=cautions,
@@ -236,37 +292,20 @@ EXPERIMENT = Experiment(
     methods=methods,
     sections=(
         Section(
-            "Rival accounts",
-            "Held-out R² is each account's alone, fitted on half the magnitudes and scored on the "
-            "rest. The scales are ranked as the verdicts rank them: within units, with all the "
-            "other accounts controlled. Partial R² is a scale's share of what those leave, and its "
-            "shortfall is how much of the best scale's share it misses. The winner is the simplest "
-            "account that nothing clearly beats. The middle panels read held-out magnitudes with "
-            "a ridge probe, and from the first PCA and PLS axes.",
-            table="accounts",
-            show=_accounts_shown,
-            draw=rivals_figure,
-            figure="rivals",
+            "The number line",
+            "Each magnitude is placed where its distances from the others put it.",
+            table="scale_line",
+            show=None,
+            draw=lines_figure,
+            figure="number_lines",
             evidence_for=("logarithmic", "compressive", "learned"),
         ),
         Section(
-            "How far the exponent depends on our choices",
-            "Each row changes one choice in the verdicts' analysis. An exponent of 1 is a straight "
-            "line and 0 the log. An analysis that finds no order has no mark.",
-            table="robustness",
-            show=None,
-            draw=robustness_figure,
-            evidence_for=("compressive", "logarithmic"),
-        ),
-        Section(
-            "Precision per unit of magnitude",
-            "The distance between magnitudes that lie a fixed step apart. It falls under a log "
-            "code, and is flat under a linear one. r is its rank correlation with the step's log "
-            "ratio, and a fall must stay significant without any one step. With few steps the "
-            "test is weak, so a no here means only that no fall is shown.",
-            table="fixed_step",
-            show=lambda table: table.drop(columns="p"),
-            draw=fixed_step_figure,
+            "Where the scale holds",
+            "The same rules on other ranges. An exponent of 1 is a straight line, and 0 the log.",
+            table="scale_ranges",
+            show=_ranges_shown,
+            evidence_for=("logarithmic", "compressive"),
         ),
     ),
 )

@@ -1,4 +1,4 @@
-"""Figures of the code for magnitude: its number line, its rival accounts and its exponent."""
+"""Figures of the code for magnitude: its number line, its rival accounts and its tuned units."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from weber_mi.core.tables import Tables, rows
-from weber_mi.experiments.scale.fits import TOLERANCE
 from weber_mi.experiments.scale.rivals import joint_winners
 from weber_mi.figures import style
 
@@ -89,38 +88,15 @@ def rivals_figure(tables: Tables) -> style.Figure:
 
 
 @style.applied()
-def robustness_figure(tables: Tables) -> style.Figure:
-    """The exponent under each analysis, with a panel for each domain."""
-    table = tables["robustness"]
-    table = table.assign(label=table["choice"] + ": " + table["option"])
-    table = table.sort_values("choice", key=lambda c: pd.Series(c.factorize()[0]), kind="stable")
-    labels, domains = list(table["label"].unique()), table["domain"].unique()
-    figure, axes = style.flow("The exponent under other analyses", len(domains), 4, sharey=True)
-    height = (0.19 * len(labels) + 0.8) * -(-len(domains) // 4) + 0.8
-    figure.set_size_inches(2.6 + 2.3 * min(max(len(domains), 1.5), 4), height)
+def lines_figure(tables: Tables) -> style.Figure | None:
+    """The number line of each domain that has one. A single one is in the opening figure."""
+    domains = tables["scale_line"]["domain"].unique()
+    if len(domains) < 2:
+        return None
+    figure, axes = style.flow("The model's number lines", len(domains), 4)
     for ax, domain in zip(axes, domains, strict=True):
-        part = table[table["domain"] == domain].set_index("label").reindex(labels)
-        style.forest(ax, part, "exponent", labels)
-        for place in np.flatnonzero(part["status"] == "not_identified").tolist():
-            ax.text(0.35, place, "no order", color=style.GREY, fontsize=8, va="center")
-        ax.axvspan(-TOLERANCE, TOLERANCE, color="#f0f0f0", zorder=0, label="counts as the log")
-        ax.axvline(1, color=style.GREY, linewidth=0.8, linestyle="--", label="straight line")
-        ax.set(title=domain, xlabel="exponent", xlim=(-1.05, 1.55))
+        draw_number_line(ax, tables, domain)
     return style.legend_below(figure)
-
-
-@style.applied()
-def fixed_step_figure(tables: Tables) -> style.Figure:
-    """The distance per unit over each fixed step, with a panel for each domain."""
-    tests = tables["fixed_step"]
-    figure, axes = style.flow("Precision per unit of magnitude, over a fixed step", len(tests))
-    for ax, test in zip(axes, tests.itertuples(), strict=True):
-        steps = rows(tables, "fixed_step_precision", domain=test.domain)
-        ax.plot(steps["midpoint"], steps["distance_per_unit"], linestyle="", **style.series(0))
-        found = "falls" if test.falls else "no clear fall"
-        ax.set(title=f"{test.domain}, step {test.step:g}: {found}", ylim=(0, None))
-        ax.set(xlabel="magnitude", ylabel="distance per unit")
-    return figure
 
 
 @style.applied()

@@ -21,8 +21,8 @@ from weber_mi.experiments.scale.summaries import (
     mean_rdm,
     noise_normalised,
 )
-from weber_mi.stats.jackknife import estimate
-from weber_mi.stats.linked import FreeScale, Pairs, Samples, Scale, gain, power_scale
+from weber_mi.stats.jackknife import estimate, with_spread
+from weber_mi.stats.linked import FreeScale, Pairs, Samples, Scale, Terms, gain, power_scale
 
 TOLERANCE = 0.25
 """An exponent this near 0 counts as the log: it is nearer to that than to the square root."""
@@ -100,17 +100,22 @@ class FittedCode:
     Args:
         data: Its states or distances. Number words are left out.
         design: That of its items, to save making it again for each of many models.
+        extent: The range that the items were drawn from, in words. By default, their own.
     """
 
-    def __init__(self, data: Activations | Distances, design: Design | None = None) -> None:
+    def __init__(
+        self, data: Activations | Distances, design: Design | None = None, extent: str = ""
+    ) -> None:
         self.data, self.distances = data, data.distances().in_digits()
         if len(np.unique(self.distances.values)) < FEWEST_ITEMS:
             raise InputError(f"This needs at least {FEWEST_ITEMS} different magnitudes.")
         self.design, self.rdms = design or Design(self.distances.items), by_metric(self.distances)
         self.rows, self.order = self.distances.primary, Estimate.refused("it can't be tested")
+        self.extent, self.from_frequency = extent or self.design.extent, 0.0
         if self.design.testable:
             self.rows = self.design.coding_rows(self.rdms, self.distances.primary)
             self.order = self.design.order(self.rdms, self.rows)
+            self.from_frequency = self.design.order_from_frequency(self.rdms, self.rows)
 
     @property
     def layers(self) -> str:
@@ -120,7 +125,7 @@ class FittedCode:
     @property
     def ordered(self) -> bool:
         """Whether there is a code whose scale can be judged."""
-        return self.order.low > LEAST_ORDER
+        return self.order.low > LEAST_ORDER and self.order.value > self.from_frequency
 
     @cached_property
     def views(self) -> dict[str, Pairs]:
@@ -147,7 +152,7 @@ class FittedCode:
         totals = regression.misfit(observed, None)
         exponents = [Estimate.refused("the values have no log")] * len(observed)
         if has_log:
-            exponents = regression.exponents(observed, design.amounts)
+            exponents = _exponents(design, observed)
         found = {}
         for i, (view, exponent) in enumerate(zip(self.views, exponents, strict=True)):
             misfits, start = {name: each[i] for name, each in fixed.items()}, design.amounts
@@ -188,6 +193,15 @@ class FittedCode:
             table = {**index, **named, "amount": amounts, **places}
             found.append(pd.DataFrame(table)[judged])
         return pd.concat(found, ignore_index=True)
+
+
+def _exponents(design: Design, observed: Terms) -> list[Estimate]:
+    """Each RDM's exponent, with its spread over the sentences' frequencies added to its error."""
+    errors = [design.frequency_errors(rdm) for rdm in observed]
+    others = (rdm - error for rdm, error in zip(observed, errors, strict=True))
+    fitted = design.regression.exponents(np.vstack([observed, *others]), design.amounts)
+    by_sentence = np.reshape([fit.value for fit in fitted[len(observed) :]], (len(observed), -1))
+    return list(map(with_spread, fitted, by_sentence))
 
 
 def _without_massive(states: np.ndarray) -> Pairs:

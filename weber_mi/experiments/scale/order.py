@@ -11,9 +11,11 @@ from weber_mi.core.estimate import Estimate
 from weber_mi.core.scales import scales
 from weber_mi.experiments.scale.accounts import amounts, controls, described
 from weber_mi.experiments.scale.summaries import FEWEST_ITEMS, mean_rdm
-from weber_mi.stats.intervals import Z
-from weber_mi.stats.linked import Pairs, PartialRegression, Scale, Terms
+from weber_mi.experiments.shared.wording import range_text, span_text
+from weber_mi.stats.intervals import Z, null_bound
+from weber_mi.stats.linked import Pairs, PartialRegression, Scale, Terms, link
 from weber_mi.stats.scaling import differences
+from weber_mi.stimuli.openings import BY_SENTENCE
 
 LEAST_ORDER = 0.05
 """A partial correlation below this is no code, however many items make it significant."""
@@ -85,6 +87,51 @@ class Design:
     def shows_order(self, observed: Pairs, regression: PartialRegression) -> bool:
         """Whether one RDM has more than the least order, under these or other controls."""
         return regression.best_order(observed[None], self._gaps, self.strata).low > LEAST_ORDER
+
+    @cached_property
+    def extent(self) -> str:
+        """The range of what is judged: "1-999", "numerals 1-999" or "mouse to whale"."""
+        judged = self.groups >= 0 if self.groups.max() >= 0 else slice(None)
+        if self.items["unit"].nunique() > 1:
+            return f"numerals {span_text(self.amounts[judged].min(), self.amounts[judged].max())}"
+        return range_text(self.items["text"], self.items["value"])
+
+    @cached_property
+    def sentences(self) -> Float[np.ndarray, "sentence item"]:
+        """The frequencies in each sentence, if there are several to show their mean's error."""
+        known = self.items.filter(like=BY_SENTENCE).dropna(axis=1).to_numpy(float).T
+        return known if len(known) > 1 and self.items["frequency"].notna().all() else known[:0]
+
+    def frequency_errors(self, observed: Pairs) -> Terms:
+        """For each sentence, what an RDM would gain if the model's frequencies were that one's.
+
+        The RDM's code of frequency is fitted beside the scales, so a true scale has next to none.
+        """
+        if not len(self.sentences):
+            return np.empty((0, len(observed)))
+        frequency = self.items["frequency"].to_numpy(float)
+        codes = self._beside_scales.predict(observed, frequency, list(self.sentences))
+        return codes[1:] - codes[0]
+
+    def order_from_frequency(self, rdms: ByMetric, rows: list[int]) -> float:
+        """The order that the control for frequency may leave, because it is measured with error.
+
+        Each sentence's `frequency_errors` make some order. One more would pass this 5% of the time.
+        """
+        bounds = [0.0]
+        for observed in (mean_rdm(layers[rows]) for layers in rdms):
+            if len(errors := self.frequency_errors(observed)):
+                orders = self.regression.order_due_to(errors, observed, self._gaps)
+                bounds += map(null_bound, orders)
+        return max(bounds)
+
+    @cached_property
+    def _beside_scales(self) -> PartialRegression:
+        """With the scales of magnitude among the controls, in the place of frequency."""
+        scales = [link(differences(scale)) for scale in self.scales.values()]
+        return PartialRegression(
+            np.vstack([controls(self.items, frequency=False), *scales]), self.groups
+        )
 
     @cached_property
     def _gaps(self) -> Terms:

@@ -21,8 +21,10 @@ from weber_mi.experiments.scale.fits import (
 from weber_mi.experiments.scale.fixed_step import fixed_step
 from weber_mi.experiments.scale.order import LEAST_ORDER, ByMetric
 from weber_mi.experiments.scale.summaries import FEWEST_ITEMS, by_metric
+from weber_mi.experiments.shared.wording import worded
 from weber_mi.stats.intervals import null_bound
 from weber_mi.stats.jackknife import pairs_among
+from weber_mi.stimuli.openings import BY_SENTENCE
 
 Rule = Callable[[ScaleFits], Answer]
 Twins = Iterable[Activations | Distances]
@@ -37,13 +39,15 @@ _VIEWS = {
     "euclidean": "in Euclidean distance",
     WITHOUT_MASSIVE: "without the five most variable dimensions",
 }
+_FREQUENCY_FITS = "frequency could explain it"
 _NAMES = {"position": "mere order", "linear": "a straight line", "logit": "the logit"}
 
 
 def judge_code(data: Activations | Distances, twins: Twins) -> Judgement:
     """The answers about the code, from a model's states and those of its untrained twins."""
     if len(set(data.values)) < FEWEST_ITEMS:
-        few = cannot_tell("too_few_data", f"This needs {FEWEST_ITEMS} different magnitudes.")
+        few = cannot_tell("too_few_data", "There are too few magnitudes to judge a code.")
+        few = worded(few, "", needs=f"{FEWEST_ITEMS} different magnitudes")
         return Judgement(dict.fromkeys(CODE_QUESTIONS, few), {})
     return judge_fitted(FittedCode(data), twins)
 
@@ -53,8 +57,12 @@ def judge_fitted(code: FittedCode, twins: Twins) -> Judgement:
     untrained = [_twin(each, code.distances) for each in twins]
     if len({each.tobytes() for each in untrained}) < len(untrained):
         raise InputError("Two of the twins are the same model. Give each its own seed.")
-    answers, units = code_answers(code, untrained), "item " + code.design.items["text"]
-    parts = (influences(code.data.domain, name, answers[name].effect, units) for name in answers)
+    answers, design = code_answers(code, untrained), code.design
+    units = [*"item " + design.items["text"], *design.items.filter(like=BY_SENTENCE)]
+    parts = (
+        influences(code.data.domain, name, answer.effect, units[: len(answer.effect.influence)])
+        for name, answer in answers.items()
+    )
     return Judgement(answers, {**fixed_step(code), **code.tables(), **stack(parts)})
 
 
@@ -84,15 +92,37 @@ def code_answers(code: FittedCode, twins: Sequence[ByMetric] = ()) -> dict[str, 
             "not_applicable", "No learned order was established, so this is not judged."
         )
         answers = [learned, *[none] * 4]
-    caveat = ""
-    if code.design.items["frequency"].isna().any():
-        caveat = " Token frequency was not given, so it is not controlled."
-    return {
-        question: each._replace(evidence=each.evidence + caveat, layers=code.layers)
-        if not np.isnan(each.effect.value)
-        else each
-        for question, each in zip(CODE_QUESTIONS, answers, strict=True)
+    return _with_scope(code, dict(zip(CODE_QUESTIONS, answers, strict=True)))
+
+
+def _with_scope(code: FittedCode, answers: dict[str, Answer]) -> dict[str, Answer]:
+    """The answers with their cells' words, and with their range and layers in the evidence."""
+    design, units, on = code.design, answers["crosses_units"], f"on {code.extent}"
+    if design.items["unit"].nunique() > 1 and units.answer != "yes":
+        how = "of the numeral alone" if units.effect.high < 1 else "within a unit"
+        on = f"{how}, on {code.extent.removeprefix('numerals ')}"
+    r, exponent = f"r = {code.order:z.2f}", f"exponent {answers['logarithmic'].effect:z.2f}"
+    nearly = "near the log" if abs(answers["logarithmic"].effect.value) < TOLERANCE else ""
+    cells = {
+        "learned": (r, f"yes, {on}", f"not on {code.extent}", "faint"),
+        "compressive": (exponent, f"yes, {on}", f"not on {code.extent}", "not clearly"),
+        "logarithmic": (exponent, f"log {on}", f"not log on {code.extent}", nearly),
     }
+    for question, (estimate, yes, no, between) in cells.items():
+        answers[question] = worded(
+            answers[question], estimate, yes=yes, no=no, between=between, needs="more magnitudes"
+        )
+    scope = f"On {code.extent}, in layer{'s' * (len(code.rows) > 1)} {code.layers}"
+    caveat = ""
+    if design.items["frequency"].isna().any():
+        caveat = " Token frequency was not given, so it is not controlled."
+    elif not len(design.sentences):
+        caveat = " Frequency came from one source, so its error is not allowed for."
+    for question, answer in answers.items():
+        if not np.isnan(answer.effect.value):
+            evidence = f"{scope}, {answer.evidence}{caveat}"
+            answers[question] = answer._replace(evidence=evidence, layers=code.layers)
+    return answers
 
 
 def _learned(code: FittedCode, twins: Sequence[ByMetric]) -> Answer:
@@ -109,10 +139,9 @@ def _learned(code: FittedCode, twins: Sequence[ByMetric]) -> Answer:
         return r.value < level + LEAST_ORDER and r.high < level + 2 * LEAST_ORDER
 
     others = untrained(code.rows)
-    layers = f"layer{'s' if len(code.rows) > 1 else ''} {code.layers}"
     found = (
-        f"In {layers}, magnitudes that differ more lie further apart at r = {order:z.2f}, once "
-        "spelling and the other controls are removed."
+        f"magnitudes that differ more lie further apart: the correlation is r = {order:z.2f}, "
+        "beyond what their spelling and the other controls explain."
     )
     answer = cannot_tell(unsettled(order, 2 * LEAST_ORDER), "", order)
     if len(twins) < FEWEST_TWINS:
@@ -121,8 +150,8 @@ def _learned(code: FittedCode, twins: Sequence[ByMetric]) -> Answer:
     else:
         bar = max(null_bound(others), usual(others) + LEAST_ORDER)
         against = (
-            f"{len(twins)} untrained copies of the model reach {others.mean():z.2f}, and chance "
-            f"alone would rarely pass {bar:z.2f}."
+            f"{len(twins)} untrained copies of the model have r = {others.mean():z.2f} on average, "
+            f"and a yes needs r above {bar:z.2f}."
         )
         answer = answer._replace(
             control_effect=float(others.mean()), compared_with="untrained twins"
@@ -131,6 +160,12 @@ def _learned(code: FittedCode, twins: Sequence[ByMetric]) -> Answer:
             answer = answer._replace(answer="yes")
         elif order.low > LEAST_ORDER and order.value <= bar:
             answer = answer._replace(reason="rival")
+    if order.low > LEAST_ORDER and not code.ordered:
+        answer = answer._replace(answer="cannot_tell", reason="rival", in_words=_FREQUENCY_FITS)
+        against += (
+            " But the model codes frequency, which is measured with error, and that alone could "
+            f"give r = {code.from_frequency:.2f}."
+        )
     if absent(order, usual(others)) and all(
         absent(design.order(code.rdms, [row]), usual(untrained([row])))
         for row in range(code.rdms.shape[1])
@@ -165,9 +200,9 @@ def _scale_answers(code: FittedCode) -> list[Answer]:
     fits = code.fits
     cosine, euclidean = fits["cosine"].exponent, fits["euclidean"].exponent
     limit = ", the end of the search" if euclidean.status == "at_bound" else ""
-    within = "Within units, distance" if len(units) > 1 else "Distance"
+    followed = "the numeral, within a unit," if len(units) > 1 else "magnitude"
     found = (
-        f"{within} follows magnitude to the power {euclidean:z.2f}{limit} (by cosine, "
+        f"distance follows {followed} to the power {euclidean:z.2f}{limit} (by cosine, "
         f"{cosine:z.2f}), where 1 is a straight line and 0 the log."
     )
     compressive = _in_every_view(fits, _compressive, _beats_order, found)
@@ -196,7 +231,8 @@ def _in_every_view(fits: Mapping[str, ScaleFits], holds: Rule, wins: Rule, found
         why = f"{_VIEWS[worst]}, {each[worst].evidence}"
         answer = each[worst]._replace(evidence=why)
         if proved:
-            answer = cannot_tell("in_between", f"it depends on how distance is measured: {why}")
+            reason = each[worst].reason or "in_between"
+            answer = cannot_tell(reason, f"it depends on how distance is measured: {why}")
     evidence = f"{found} {answer.evidence[0].upper()}{answer.evidence[1:]}."
     return answer._replace(evidence=evidence, effect=fits["euclidean"].exponent)
 
@@ -209,7 +245,7 @@ def _compressive(fits: ScaleFits) -> Answer:
             unsettled(fits.exponent, 1 - COMPRESSIVE), "a straight line is not ruled out"
         )
     if fits.beats("position", "spline"):
-        return cannot_tell("rival", "the items' mere order fits better than any smooth scale")
+        return cannot_tell("rival", "the items' mere order fits better than any fitted scale")
     return Answer("yes", "")
 
 
@@ -242,7 +278,7 @@ def _beats_other_scales(fits: ScaleFits) -> Answer:
     rivals = [name for name in fits.fixed if name not in ("log", "linear")]
     if unbeaten := [_NAMES[name] for name in rivals if not fits.beats("log", name)]:
         return cannot_tell("rival", f"{unbeaten[0]} fits as well as the log")
-    return Answer("yes", "the log beats the other fixed scales, and no smooth one does much better")
+    return Answer("yes", "the log beats the other fixed scales, and no fitted one does much better")
 
 
 def _misses(fits: ScaleFits) -> str:

@@ -14,7 +14,13 @@ from weber_mi.hooks.edits.editing import Conditions, Indices, Located, run_condi
 from weber_mi.hooks.edits.swaps import LEAST_VALUES, Swaps, design_swaps
 from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.text.asking import Asker, log_odds
-from weber_mi.stats.interchange import SCALES, best_account, choose_place, computed_layers
+from weber_mi.stats.interchange import (
+    SCALES,
+    best_account,
+    choose_place,
+    computed_layers,
+    deciding_layer,
+)
 from weber_mi.stimuli.features import FEATURES, NEAREST, Features
 
 Steps = Float[np.ndarray, "swap entry"]
@@ -33,6 +39,7 @@ def interchange(
     layers: Iterable[int] | None,
     count: int,
     seed: int,
+    every_layer: bool = True,
 ) -> pd.DataFrame:
     """The table of `Interchanges`, for the built-in accounts and those given."""
     if taken := [name for name in accounts if name in _RESERVED]:
@@ -43,7 +50,10 @@ def interchange(
         raise InputError(f"Give at least one layer, and at least {LEAST_VALUES // 2} swaps.")
     rng = np.random.default_rng(seed)
     swaps = design_swaps(asker, FEATURES | dict(accounts), count, rng)
-    return _Rounds(executor, swaps, chosen, rng).run()
+    rounds = _Rounds(executor, swaps, chosen, rng)
+    if not every_layer and len(chosen) > 1:
+        rounds.keep_deciding_layer()
+    return rounds.run()
 
 
 class _Write(NamedTuple):
@@ -74,6 +84,11 @@ class _Rounds:
         self.true = dict(zip(layers, edited - base, strict=True))
         self.known = dict(zip(layers, means - means.mean(axis=1, keepdims=True), strict=True))
         self.prompts = self._described()
+
+    def keep_deciding_layer(self) -> None:
+        """Find that layer from the true states alone, on the swaps that choose."""
+        writes = [self._write("layers", layer, "true_state", "true") for layer in self.layers]
+        self.layers = [deciding_layer(self._run(writes))]
 
     def run(self) -> pd.DataFrame:
         """Every account at every layer; then each layer's floors; then the test of one place.
@@ -145,7 +160,12 @@ class _Rounds:
     def _conditions(self, writes: Sequence[_Write]) -> Conditions:
         """One layer's writes. A step at a single token is zero at the operand's others."""
         located, chooses = self.located, self.swaps.chooses
-        asked = {"accounts": chooses | ~chooses, "tokens": chooses, "test": ~chooses}
+        asked = {
+            "accounts": chooses | ~chooses,
+            "layers": chooses,
+            "tokens": chooses,
+            "test": ~chooses,
+        }
         ranks = {account: self.swaps.rank(account) for account in self.swaps.features}
         table = pd.DataFrame(
             [
