@@ -66,6 +66,8 @@ def test_the_notebook_goes_from_the_task_to_its_heads(real_model):
         assert inputs.table.effect[0] > 10 * inputs.table.effect[1:].abs().max()
         intact, ablated, *random = lost.table.auc
         assert ablated < min(intact, *random) - 0.1
+        early, late = steered.table.query("dose == 'times 2'").factor
+        assert 1.6 < early < 2.4 and late < 1.3
     """
     notebook.cells.append(nbformat.v4.new_code_cell(dedent(checks)))
     NotebookClient(notebook, timeout=600).execute()

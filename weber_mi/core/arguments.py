@@ -15,6 +15,7 @@ _MADE_BY = {
     "Probes": "wm.probes(domain)",
     "Comparisons": "wm.comparisons(domain)",
     "Trials": "lm.choose(wm.comparisons(domain)), or one entry of wm.read_trials(table)",
+    "EstimationPrompts": "wm.estimation_prompts(domain)",
     "Steering": "lm.steer(task, direction)",
     "Shifts": "lm.shift(task, code, doses)",
     "Code": "wm.fit_direction(activations, layer=...)",
@@ -26,6 +27,7 @@ _MADE_BY = {
 _GOES_TO = {
     "Probes": "lm.capture",
     "Comparisons": "lm.choose",
+    "EstimationPrompts": "lm.estimate",
     "Activations": "wm.geometry",
     "Trials": "wm.behaviour",
     "Steering": "wm.causal",

@@ -4,12 +4,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
 from weber_mi.core.arguments import explaining
 
 CONDITION = ["domain", "task", "layer", "direction"]
 """The columns that tell one code's rows from another's, in `Steering` and in `Shifts`."""
+
+
+def on_log_scale(edits: pd.DataFrame) -> pd.DataFrame:
+    """An edit's table in which the log of each `median` stands in for the log odds, `logit`.
+
+    A median of zero counts as a half, the most that would be rounded to it.
+    """
+    medians = edits.filter(regex="^median").replace(0, 0.5)
+    return edits.assign(**{f"logit{x.removeprefix('median')}": np.log(medians[x]) for x in medians})
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +101,9 @@ class Shifts(Tabular):
     at `layer` and at the place `at`, whose last token is at `position`. `kind` is "fitted" for the
     code itself, "random" or "shuffled" for the controls that `control` numbers, and "text" for a
     real edit of the prompt. `expected` is the sign by which the dose should move option A's log
-    odds from `logit_before` to `logit`.
+    odds from `logit_before` to `logit`. In an estimation task those two give way to the written
+    number's `median_before` and `median`, with `mass_before` and `mass`, the probability of any
+    numeral, and a dose has the factor that was `written` in.
 
     Example:
         >>> axis = wm.fit_direction(lm.capture(wm.probes("years")), layer=1)
@@ -110,7 +122,8 @@ class Interchanges(Tabular):
     move. `kind` is "fitted" for the own step of an `account`, whose `rank` counts its dimensions,
     "true" for the real change of state, and otherwise names one of the account's controls. `use` is
     "accounts" for the comparison by layer, "tokens" for choosing the place `at` on the swaps that
-    are marked `chooses`, and "test" for the verdict on the others.
+    are marked `chooses`, and "test" for the verdict on the others. In an estimation task,
+    `median` and `mass` take the place of `logit` in those names.
 
     Example:
         >>> task = wm.comparisons("numerical", "rose_fell")

@@ -11,6 +11,7 @@ _MODULES = (
     "scale.experiment",
     "choices.experiment",
     "estimates.experiment",
+    "estimates.dose",
     "causes.used",
     "causes.causal",
     "causes.knowledge",

@@ -8,6 +8,7 @@ from weber_mi.core.tables import Tables
 from weber_mi.core.tabular import Result
 from weber_mi.experiments.causes import causal, component_figures, heads, used
 from weber_mi.experiments.choices.figures import psychophysics_figure
+from weber_mi.experiments.estimates.dose import dose_figure
 from weber_mi.experiments.estimates.figures import estimates_figure
 from weber_mi.experiments.judging import QUESTIONS
 from weber_mi.experiments.paper import behaviour, geometry, precision, steering
@@ -27,6 +28,7 @@ _FIGURES: dict[str, Callable[[Tables], Figure]] = {
     "attention": component_figures.attention_figure,
     "psychophysics": psychophysics_figure,
     "estimates": estimates_figure,
+    "doses": dose_figure,
     "tuned_units": tuning_figure,
     "geometry": geometry.figure,
     "behaviour": behaviour.figure,

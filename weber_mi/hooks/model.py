@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,7 @@ from weber_mi.hooks.text.encoding import Encoded, Encoder
 from weber_mi.hooks.text.estimating import as_estimates, as_next_number, encode_prompts
 from weber_mi.hooks.text.frequency import frequency
 from weber_mi.hooks.text.inspection import Inspection, inspect, magnitude_in
+from weber_mi.hooks.text.medians import EDIT_RESOLUTION, NumberAsker
 from weber_mi.hooks.text.numerals import RESOLUTION, Distribution, numeral_query, read_numerals
 from weber_mi.hooks.text.places import Place
 from weber_mi.hooks.text.scoring import Query
@@ -43,11 +44,12 @@ from weber_mi.stimuli.comparisons import Comparisons
 from weber_mi.stimuli.contrasts import contrasts, spellings
 from weber_mi.stimuli.conversation import Conversation, Turns
 from weber_mi.stimuli.domain import PAPER_SEED, Domain
-from weber_mi.stimuli.edits import Dose, require_proportional
 from weber_mi.stimuli.estimation_prompts import EstimationPrompts
 from weber_mi.stimuli.features import Features
 from weber_mi.stimuli.maps import Values
 from weber_mi.stimuli.probes import Probes, probes
+
+AnyCode = TypeVar("AnyCode", bound=Code)
 
 
 @explaining
@@ -386,30 +388,23 @@ class LanguageModel:
             >>> axis = wm.fit_direction(lm.capture(wm.probes("years")), layer=1)
             >>> steered = lm.steer(wm.comparisons("years").sample(2), axis, controls=2)
         """
-        directions = list(direction) if isinstance(direction, Sequence) else [direction]
-        if not directions:
-            raise InputError("There is no direction to steer along. Pass one from fit_direction.")
-        for each in directions:
-            self._require_own(each, Direction)
-        if len({(each.layer, each.method) for each in directions}) < len(directions):
-            raise InputError(
-                "Two of the directions have the same layer and method, so their rows could not be "
-                "told apart. Steer along them in separate calls."
-            )
-        located, random = self._located(task, at, chat), self._controls(1, controls, seed)
+        directions = self._own_codes(direction, Direction)
+        located = self._located(Asker(self.encoder, task, chat), at)
+        random = self._controls(1, controls, seed)
         table = steering.to_anchor(located, directions, task.towards, doses, random)
         return Steering(table.assign(at=str(at)))
 
     def shift(
         self,
-        task: Comparisons,
-        code: Code,
+        task: Comparisons | EstimationPrompts,
+        code: Code | Sequence[Code],
         doses: str | Sequence[str] = (),
         *,
         controls: int = CONTROLS,
         chat: bool | None = None,
         seed: int = PAPER_SEED,
         at: Place = "a.last",
+        resolution: float | None = None,
     ) -> Shifts:
         """Move operand A along a direction, subspace or curve, both down and up.
 
@@ -420,15 +415,17 @@ class LanguageModel:
         direction points.
 
         Args:
-            task: From `wm.comparisons`.
+            task: From `wm.comparisons`, whose log odds are read. Or from `wm.estimation_prompts`,
+                whose `{x}` is operand A, and whose median answer is read.
             code: From `wm.fit_direction`, `wm.fit_subspace`, `wm.fit_curve` or
-                `wm.Direction.from_vector`.
+                `wm.Direction.from_vector`. Or a list, such as one for each layer.
             doses: In stimulus units, such as "times 2" or "-20 years". Each also runs reversed.
             controls: How many random bases of the code's rank get the same step.
             chat: As in `choose`.
             seed: Decides the random bases.
             at: The tokens that get the step, as `help(wm.LanguageModel)` lists them. At a place
                 of operand B, it is that operand that is pushed, and no dose can be given.
+            resolution: For an estimation task, as in `next_number`. By default 0.02.
 
         Returns:
             `Shifts`, with a row for each prompt, dose and control. Pass it to `wm.effects`.
@@ -438,42 +435,35 @@ class LanguageModel:
             >>> task = wm.comparisons("numerical", "rose_fell").sample(4)
             >>> shifts = lm.shift(task, axis, "times 2", controls=2, at="a")
         """
-        asker, doses = Asker(self.encoder, task, chat), [doses] if isinstance(doses, str) else doses
-        self._require_own(code, Code)
-        random = self._controls(len(code.basis), controls, seed)
+        asker, codes = self._asker(task, chat, resolution, seed), self._own_codes(code, Code)
+        random = [self._controls(len(code.basis), controls, seed) for code in codes]
         if doses:
-            if code.domain != task.domain:
-                raise InputError(
-                    f"A dose in {task.domain} means nothing to a code of {code.domain}. Fit the "
-                    "code to this domain's probes."
-                )
-            require_proportional(task)
-            both = dict.fromkeys(d for text in doses for d in Dose.both_signs(text, task.units))
-            table = steering.by_doses(self.executor, asker, code, list(both), at, random)
+            doses = [doses] if isinstance(doses, str) else doses
+            table = steering.by_doses(self.executor, asker, codes, doses, at, random)
             return self._shifts(table, at)
-        if not isinstance(code, Direction):
-            raise InputError(f'A {code.method} needs a dose, such as "times 2" or "-20".')
-        return self._shifts(steering.both_ways(self._located(task, at, chat), code, random), at)
+        return self._shifts(steering.both_ways(self._located(asker, at), codes, random), at)
 
     def ablate(
         self,
-        task: Comparisons,
+        task: Comparisons | EstimationPrompts,
         code: Code,
         *,
         controls: int = CONTROLS,
         chat: bool | None = None,
         seed: int = PAPER_SEED,
         at: Place = "a.last",
+        resolution: float | None = None,
     ) -> Shifts:
         """Remove a code from some tokens: within it, their states are set to the probes' mean.
 
         Args:
-            task: From `wm.comparisons`.
+            task: As in `shift`.
             code: From `wm.fit_direction`, `wm.fit_subspace` or `wm.fit_curve`.
             controls: How many random bases of the code's rank get a step of the same length.
             chat: As in `choose`.
             seed: Decides the random bases.
             at: The tokens, as `help(wm.LanguageModel)` lists them.
+            resolution: For an estimation task, as in `next_number`. By default 0.02.
 
         Returns:
             `Shifts`, with a row for each prompt and control. Pass it to `wm.effects`.
@@ -484,11 +474,12 @@ class LanguageModel:
         """
         self._require_own(code, Code)
         random = self._controls(len(code.basis), controls, seed)
-        return self._shifts(steering.ablated(self._located(task, at, chat), code, random), at)
+        located = self._located(self._asker(task, chat, resolution, seed), at)
+        return self._shifts(steering.ablated(located, code, random), at)
 
     def intervene(
         self,
-        task: Comparisons,
+        task: Comparisons | EstimationPrompts,
         edit: steering.OwnEdit,
         *,
         layer: int,
@@ -497,11 +488,12 @@ class LanguageModel:
         chat: bool | None = None,
         seed: int = PAPER_SEED,
         at: Place = "a.last",
+        resolution: float | None = None,
     ) -> Shifts:
         """Replace some tokens' states by what your own function makes of them.
 
         Args:
-            task: From `wm.comparisons`.
+            task: As in `shift`.
             edit: `edit(states, rows)` returns the new states. `states` is a tensor with a row for
                 each token that is edited, and `rows` has that token's row of `task.table`. A prompt
                 recurs if the place has several tokens, or the task two sentences.
@@ -512,6 +504,7 @@ class LanguageModel:
             chat: As in `choose`.
             seed: Decides the random directions.
             at: The tokens, as `help(wm.LanguageModel)` lists them.
+            resolution: For an estimation task, as in `next_number`. By default 0.02.
 
         Returns:
             `Shifts`, with a row for each prompt and control. Pass it to `wm.effects`.
@@ -522,12 +515,13 @@ class LanguageModel:
         """
         if expect not in ("up", "down", "worse"):
             raise unknown("expectation", expect, ("up", "down", "worse"))
-        located, random = self._located(task, at, chat), self._controls(1, controls, seed)
+        located = self._located(self._asker(task, chat, resolution, seed), at)
+        random = self._controls(1, controls, seed)
         return self._shifts(steering.by_function(located, edit, layer, expect, random), at)
 
     def interchange(
         self,
-        task: Comparisons,
+        task: Comparisons | EstimationPrompts,
         *,
         accounts: Mapping[str, Features] | None = None,
         layers: Iterable[int] | None = None,
@@ -535,6 +529,7 @@ class LanguageModel:
         chat: bool | None = None,
         seed: int = PAPER_SEED,
         every_layer: bool = True,
+        resolution: float | None = None,
     ) -> Interchanges:
         """Find which code the model uses, by writing each account's step into operand A's states.
 
@@ -545,7 +540,7 @@ class LanguageModel:
         alike, in as many tokens, are used.
 
         Args:
-            task: From `wm.comparisons`. Give all of it: its prompts are sampled here.
+            task: As in `shift`. Give all of it: its prompts are sampled here.
             accounts: Your own as well, by name. Each is a function from a table of operands, with
                 the columns text, value, numeral and digits, to a row of features for each.
             layers: Where to write. By default, eight that are spread evenly from the embedding up.
@@ -553,6 +548,7 @@ class LanguageModel:
             chat: As in `choose`.
             seed: Decides the values that are held out, the swaps and the shuffles.
             every_layer: False tries the accounts only at the layer that decides, which is quicker.
+            resolution: For an estimation task, as in `next_number`. By default 0.02.
 
         Returns:
             `Interchanges`. Pass it to `wm.used_accounts`, or to `wm.verdicts` as `interchanges`.
@@ -562,7 +558,7 @@ class LanguageModel:
             >>> mine = {"root": lambda operands: np.sqrt(operands["value"])}
             >>> found = lm.interchange(task, accounts=mine, layers=[1], swaps=8)
         """
-        asker = Asker(self.encoder, task, chat)
+        asker = self._asker(task, chat, resolution, seed)
         table = interchange(self.executor, asker, accounts or {}, layers, swaps, seed, every_layer)
         return Interchanges(table.assign(model=self.name))
 
@@ -864,8 +860,22 @@ class LanguageModel:
         asker = Asker(self.encoder, task, chat)
         return PatchingTask(self.executor, asker, restore, metric, corrupt)
 
-    def _located(self, task: Comparisons, at: Place, chat: bool | None) -> Located:
-        return Located(self.executor, Asker(self.encoder, task, chat).ask_all(), at)
+    def _asker(
+        self,
+        task: Comparisons | EstimationPrompts,
+        chat: bool | None,
+        resolution: float | None,
+        seed: int,
+    ) -> Asker:
+        if isinstance(task, EstimationPrompts):
+            resolution = EDIT_RESOLUTION if resolution is None else resolution
+            return NumberAsker(self.encoder, task, chat, resolution, seed)
+        if resolution is not None:
+            raise InputError("A comparison is scored exactly. Leave `resolution` out.")
+        return Asker(self.encoder, task, chat)
+
+    def _located(self, asker: Asker, at: Place) -> Located:
+        return Located(self.executor, asker.ask_all(), at, asker.readout)
 
     def _shifts(self, table: pd.DataFrame, at: Place) -> Shifts:
         return Shifts(table.assign(model=self.name, at=str(at)))
@@ -874,6 +884,19 @@ class LanguageModel:
         if count < 0:
             raise InputError("The number of controls can't be negative.")
         return steering.random_bases(count, rank, self.model.cfg.d_model, seed)
+
+    def _own_codes(self, given: AnyCode | Sequence[AnyCode], kind: type) -> list[AnyCode]:
+        codes = list(given) if isinstance(given, Sequence) else [given]
+        if not codes:
+            raise InputError("There is no direction to steer along. Pass one from fit_direction.")
+        for code in codes:
+            self._require_own(code, kind)
+        if len({(code.layer, code.method) for code in codes}) < len(codes):
+            raise InputError(
+                "Two of the codes have the same layer and method, so their rows could not be "
+                "told apart. Steer along them in separate calls."
+            )
+        return codes
 
     def _require_own(self, code: Code, kind: type) -> None:
         if not isinstance(code, kind):

@@ -37,6 +37,7 @@ KINDS: dict[str, Any] = {
     "answers": Trials,
     "readouts": Tabular,
     "estimates": Estimates,
+    "doses": Shifts,
 }
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.files.numbers import NUMERAL, numerals_in
@@ -60,6 +61,16 @@ class Dose:
             return None
         text = f"{found['before']}{new:.{decimals}f}{found['after']}"
         return Expression(text, value * new / numeral)
+
+    def held_out(
+        self, text: str, value: float, fitted: Float[np.ndarray, " item"]
+    ) -> Expression | None:
+        """As `applied`, if the value lies between the `fitted` ones both before and after."""
+        if not (new := self.applied(text, value)):
+            return None
+        values = np.array([value, new.value])
+        inside = fitted.min() < values.min() and values.max() < fitted.max()
+        return new if inside and not np.isclose(fitted[:, None], values, rtol=1e-9).any() else None
 
 
 def _parts(text: str) -> dict[str, str]:
@@ -115,7 +126,7 @@ def operands_alike(task: Comparisons, rng: np.random.Generator) -> pd.DataFrame:
 
 def with_operand(row: Any, operand: Expression) -> Any:
     """A row of a task's `itertuples` with another operand A. Its options and key stay."""
-    if row.option_a[0] == row.text_a:
+    if hasattr(row, "option_a") and row.option_a[0] == row.text_a:
         raise InputError(
             "This task is answered with an operand, so another operand would change its options. "
             "Use a task that is answered with A or B, or with its own `options`."

@@ -130,6 +130,8 @@ def shift_effects(ax: Axes, shifts: pd.DataFrame) -> Axes:
     ax.set_xticks(places, shifts["dose"], rotation=30 * (len(shifts) > 2))
     is_loss = shifts["dose"].isin(LOSSES).any()
     label = "log-probability lost" if is_loss else "change in log odds, as expected"
+    if "factor" in shifts:
+        label = "change in the log of the median answer"
     ax.set(ylabel=label, xlim=(-0.5, len(shifts) - 0.5))
     return ax
 

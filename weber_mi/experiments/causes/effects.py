@@ -8,9 +8,10 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.special import expit, log_expit
 
+from weber_mi.core.errors import InputError
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.questions import Answer, Judgement, cannot_tell
-from weber_mi.core.tabular import CONDITION, Result, Shifts
+from weber_mi.core.tabular import CONDITION, Result, Shifts, on_log_scale
 from weber_mi.experiments.shared import trials
 from weber_mi.experiments.shared.wording import worded
 from weber_mi.stats import intervals
@@ -36,6 +37,11 @@ class Effects(Result):
     above both, and clear of zero. `text_effect` is that of really editing the prompt;
     `share_of_text` and `share_of_text_p` divide by it, in log odds and in probability.
 
+    In an estimation task `effect` is the change in the log of the median answer or, for an
+    ablation, that change's size. `factor`, `text_factor` and `random_factor` are geometric means of
+    the median over the unedited one, and `written` is the dose's own. `mass` is the mean
+    probability that a numeral still comes.
+
     Example:
         >>> axis = wm.fit_direction(lm.capture(wm.probes("years")), layer=1)
         >>> result = wm.effects(lm.shift(wm.comparisons("years").sample(3), axis, controls=2))
@@ -43,7 +49,7 @@ class Effects(Result):
     """
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {"shifts": self.table}
+        return {"doses" if "written" in self.table else "shifts": self.table}
 
 
 def effects(shifts: Shifts) -> Effects:
@@ -64,22 +70,34 @@ def effects(shifts: Shifts) -> Effects:
         >>> axis = wm.fit_direction(lm.capture(wm.probes("years")), layer=1)
         >>> table = wm.effects(lm.shift(wm.comparisons("years").sample(3), axis, controls=2)).table
     """
-    table = shifts.table
+    table = on_log_scale(shifts.table)
     before, after = (table["expected"] * table[name] for name in ("logit_before", "logit"))
-    # Removing an operand raises some prompts' odds as much as it lowers others', so that only a
-    # proper score shows the loss.
-    lost = log_expit(-before) - log_expit(-after)
-    table = table.assign(
-        change=lost.where(table["dose"].isin(LOSSES), after - before),
-        delta_p=table["expected"] * (expit(table["logit"]) - expit(table["logit_before"])),
-    )
+    if "median" in table:
+        lost = (table["logit"] - table["logit_before"]).abs()
+    else:
+        # Removing an operand raises some prompts' odds as much as it lowers others', so that only a
+        # proper score shows the loss.
+        lost = log_expit(-before) - log_expit(-after)
+        table["delta_p"] = table["expected"] * (
+            expit(table["logit"]) - expit(table["logit_before"])
+        )
+    table["change"] = lost.where(table["dose"].isin(LOSSES), after - before)
     keys, place = [*CONDITION, "dose"], list(table.columns.intersection(["at"]))
     groups = (part for _, part in table.groupby([*keys, *place], sort=False))
     rows = (p[keys].iloc[0].to_dict() | _row(p) | p[place].iloc[0].to_dict() for p in groups)
     return Effects(pd.DataFrame(rows))
 
 
+def require_choices(edits: pd.DataFrame) -> None:
+    if "median" in edits:
+        raise InputError(
+            "The verdict rests on a comparison task. Pass the edits of an estimation task to "
+            "wm.effects or wm.used_accounts."
+        )
+
+
 def judge_cause(shifts: Shifts) -> Judgement:
+    require_choices(shifts.table)
     result = effects(shifts)
     return Judgement({"causal": causal_answer(shifts.table, result.table)}, result.tables())
 
@@ -153,7 +171,11 @@ def _row(part: pd.DataFrame) -> dict[str, Any]:
     row = {
         "n": len(own),
         **effect.columns("effect"),
-        **intervals.mean(own["delta_p"].to_numpy(), clusters).columns("delta_p"),
+        **(
+            _factors(part, clusters)
+            if "median" in part
+            else intervals.mean(own["delta_p"].to_numpy(), clusters).columns("delta_p")
+        ),
         **bounds,
         "bound": bound,
         "beyond_controls": bool(effect.value > bound and effect.low > 0) if bound > 0 else pd.NA,
@@ -161,9 +183,24 @@ def _row(part: pd.DataFrame) -> dict[str, Any]:
     if len(text):
         row |= intervals.mean(text["change"].to_numpy(), clusters).columns("text_effect")
         for name, column in {"share_of_text": "change", "share_of_text_p": "delta_p"}.items():
+            if column not in part:
+                continue
             ours, real = own[column].to_numpy(), text[column].to_numpy()
             clear = intervals.mean(real, clusters).low > max(real.mean() / 2, ROUNDING)
             row |= (intervals.ratio(ours, real, clusters) if clear else Estimate(np.nan)).columns(
                 name
             )
     return row
+
+
+def _factors(part: pd.DataFrame, clusters: intervals.Clusters) -> dict[str, float]:
+    """By what factor each kind of edit changes the median answer."""
+    logs, own = part["logit"] - part["logit_before"], part[part["kind"] == "fitted"]
+    row = {"written": np.exp(np.log(own["written"]).mean())} if "written" in part else {}
+    for kind, name in {"fitted": "factor", "text": "text_factor"}.items():
+        if len(changes := logs[part["kind"] == kind].to_numpy()):
+            mean = intervals.mean(changes, clusters)
+            row |= Estimate(*np.exp([mean.value, mean.low, mean.high])).columns(name)
+    if len(changes := logs[part["kind"] == "random"].to_numpy()):
+        row["random_factor"] = np.exp(changes.mean())
+    return row | {"mass": own["mass"].mean()}

@@ -11,7 +11,8 @@ from weber_mi.core.errors import InputError
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.questions import Answer, Judgement, cannot_tell, influences, unsettled
 from weber_mi.core.tables import stack
-from weber_mi.core.tabular import Interchanges, Result
+from weber_mi.core.tabular import Interchanges, Result, on_log_scale
+from weber_mi.experiments.causes.effects import require_choices
 from weber_mi.experiments.shared.wording import range_text, worded
 from weber_mi.stats import interchange
 from weber_mi.stats.interchange import LEAST_SHARE, SCALES
@@ -69,7 +70,7 @@ def used_accounts(interchanges: Interchanges) -> UsedAccounts:
         >>> task = wm.comparisons("numerical", "rose_fell")
         >>> table = wm.used_accounts(lm.interchange(task, layers=[1], swaps=8)).table
     """
-    table = interchanges.table
+    table = on_log_scale(interchanges.table)
     if table.duplicated(["use", "layer", "at", "account", "kind", "swap"]).any():
         raise InputError("These are the rows of several calls of lm.interchange. Pass one's alone.")
     about = table[["domain", "task"]].iloc[0].to_dict()
@@ -125,6 +126,7 @@ def _test(rows: pd.DataFrame, clear: bool) -> Iterator[dict[str, Any]]:
 
 
 def judge_use(interchanges: Interchanges) -> Judgement:
+    require_choices(interchanges.table)
     result = used_accounts(interchanges)
     answer, tested = causal_answer(result), interchanges.table.query("use == 'test'")
     tested = tested[tested["kind"] == "fitted"]

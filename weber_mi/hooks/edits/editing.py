@@ -12,10 +12,10 @@ from torch import Tensor
 from weber_mi.core import progress
 from weber_mi.hooks.engine.batch import Cells
 from weber_mi.hooks.engine.executor import Executor, Intervention
-from weber_mi.hooks.text.asking import Asked, require_reach, summed
+from weber_mi.hooks.text.asking import Asked, Readings, Readout, require_reach, summed
 from weber_mi.hooks.text.capturing import positions_of, reading
 from weber_mi.hooks.text.places import Place
-from weber_mi.hooks.text.scoring import Query, score
+from weber_mi.hooks.text.scoring import Query
 
 Indices = Int[np.ndarray, " cell"]
 Vectors = Callable[[Indices, Indices], Float[Tensor, "cell width"]]
@@ -25,8 +25,10 @@ Vectors = Callable[[Indices, Indices], Float[Tensor, "cell width"]]
 class Located:
     """The tokens that a place names in some prompts, numbered by prompt, sentence and position."""
 
-    def __init__(self, executor: Executor, asked: Sequence[Asked], at: Place) -> None:
-        self.executor, self.asked, self.at = executor, asked, at
+    def __init__(
+        self, executor: Executor, asked: Sequence[Asked], at: Place, readout: Readout
+    ) -> None:
+        self.executor, self.asked, self.at, self.readout = executor, asked, at, readout
         self.n_sentences = len(asked[0].sentences)
         self.sentences = [sentence for each in asked for sentence in each.sentences]
         self.spans = positions_of(executor, self.sentences, at)
@@ -45,6 +47,11 @@ class Located:
         with progress.listening(None):
             return self.executor.states(jobs, layers).float().numpy()
 
+    def unedited(self) -> Readings:
+        """Each prompt's readings, with no edit."""
+        readings = self.readout(self.executor, [s.question for s in self.sentences], None)
+        return {name: summed(self.asked, values) for name, values in readings.items()}
+
     def mean_by_prompt(self, values: Float[np.ndarray, " token"]) -> Float[np.ndarray, " prompt"]:
         return np.bincount(self.prompt, values) / np.bincount(self.prompt)
 
@@ -60,8 +67,8 @@ class Conditions:
 
 
 def run_conditions(executor: Executor, every: Sequence[Conditions]) -> list[pd.DataFrame]:
-    """Run all the conditions at once, and add `logit_before` and `logit` to each one's table."""
-    plain: list[Query] = []
+    """Run all the conditions at once, and add each reading to the tables as `x_before` and `x`."""
+    plain: dict[Query, int] = {}
     edited: list[Query] = []
     parts: list[Intervention] = []
     for each in every:
@@ -70,20 +77,24 @@ def run_conditions(executor: Executor, every: Sequence[Conditions]) -> list[pd.D
         sentences = (prompts[:, None] * located.n_sentences + range(located.n_sentences)).ravel()
         add = partial(_add, each, sentences, len(edited))
         parts += [Intervention(each.layer, {executor.site(each.layer): add})] * len(sentences)
-        plain += [sentence.question for sentence in located.sentences]
+        for sentence in located.sentences:
+            plain.setdefault(sentence.question, len(plain))
         edited += [
             located.sentences[i].question.edited(located.spans[i].start, edit)
             for edit, i in enumerate(sentences.tolist(), len(edited))
         ]
-    logits = score(executor, [*plain, *edited], (), Intervention.joined(parts)).logit
-    before, after = np.split(logits, [len(plain)])
-    tables = []
+    readings = every[0].located.readout(executor, [*plain, *edited], Intervention.joined(parts))
+    tables, done = [], len(plain)
     for each in every:
-        asked, prompts = each.located.asked, each.table["question"].to_numpy()
-        own_before, before = np.split(before, [len(each.located.sentences)])
-        own_after, after = np.split(after, [len(prompts) * each.located.n_sentences])
-        found = summed(asked, own_before)[prompts], summed(asked, own_after)
-        tables.append(each.table.assign(logit_before=found[0], logit=found[1]))
+        located, prompts = each.located, each.table["question"].to_numpy()
+        before = [plain[sentence.question] for sentence in located.sentences]
+        after = slice(done, done + len(prompts) * located.n_sentences)
+        done = after.stop
+        table = each.table.copy()
+        for name, values in readings.items():
+            table[f"{name}_before"] = summed(located.asked, values[before])[prompts]
+            table[name] = summed(located.asked, values[after])
+        tables.append(table)
     return tables
 
 

@@ -10,10 +10,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from weber_mi.core.errors import InputError
+from weber_mi.core.tabular import on_log_scale
 from weber_mi.hooks.edits.editing import Conditions, Indices, Located, run_conditions
 from weber_mi.hooks.edits.swaps import LEAST_VALUES, Swaps, design_swaps
 from weber_mi.hooks.engine.executor import Executor
-from weber_mi.hooks.text.asking import Asker, log_odds
+from weber_mi.hooks.text.asking import Asker, Readout
 from weber_mi.stats.interchange import (
     SCALES,
     best_account,
@@ -50,10 +51,11 @@ def interchange(
         raise InputError(f"Give at least one layer, and at least {LEAST_VALUES // 2} swaps.")
     rng = np.random.default_rng(seed)
     swaps = design_swaps(asker, FEATURES | dict(accounts), count, rng)
-    rounds = _Rounds(executor, swaps, chosen, rng)
+    rounds = _Rounds(executor, swaps, chosen, rng, asker.readout)
     if not every_layer and len(chosen) > 1:
         rounds.keep_deciding_layer()
-    return rounds.run()
+    table = rounds.run()
+    return table.drop(columns=list(table.filter(like="logit"))) if "median" in table else table
 
 
 class _Write(NamedTuple):
@@ -71,12 +73,19 @@ class _Rounds:
     """The states that the accounts are fitted on, and the three rounds of edits."""
 
     def __init__(
-        self, executor: Executor, swaps: Swaps, layers: Sequence[int], rng: np.random.Generator
+        self,
+        executor: Executor,
+        swaps: Swaps,
+        layers: Sequence[int],
+        rng: np.random.Generator,
+        readout: Readout,
     ) -> None:
         self.executor, self.swaps, self.layers, self.rng = executor, swaps, layers, rng
-        self.located = Located(executor, swaps.base, "a")
+        self.located = Located(executor, swaps.base, "a", readout)
         # One call, in which the prompts share their beginnings.
-        states = Located(executor, [*swaps.base, *swaps.edited, *swaps.fitting], "a").states(layers)
+        states = Located(
+            executor, [*swaps.base, *swaps.edited, *swaps.fitting], "a", readout
+        ).states(layers)
         count, fitted = len(swaps.base), swaps.fitted.sum()
         states = states.reshape(len(layers), 2 * count + len(swaps.fitting), -1)
         base, edited, fitting = np.split(states, [count, 2 * count], axis=1)
@@ -155,7 +164,7 @@ class _Rounds:
         every = [self._conditions([w for w in writes if w.layer == layer]) for layer in layers]
         table = pd.concat(run_conditions(self.executor, every), ignore_index=True)
         prompts = self.prompts.iloc[table.pop("question")].reset_index(drop=True)
-        return prompts.join(table)
+        return on_log_scale(prompts.join(table))
 
     def _conditions(self, writes: Sequence[_Write]) -> Conditions:
         """One layer's writes. A step at a single token is zero at the operand's others."""
@@ -186,6 +195,7 @@ class _Rounds:
 
     def _described(self) -> pd.DataFrame:
         rows = pd.DataFrame([each.row for each in self.swaps.base])
+        edited = Located(self.executor, self.swaps.edited, "a", self.located.readout)
         new = self.swaps.operands.iloc[self.swaps.new].reset_index(drop=True)
         return rows[["domain", "task", "prompt", "text_a", "text_b", "value_a"]].assign(
             swap=rows.index,
@@ -193,7 +203,7 @@ class _Rounds:
             new_value=new["value"],
             expected=np.sign(new["value"] - rows["value_a"]) * rows["favours"],
             chooses=self.swaps.chooses,
-            logit_text=log_odds(self.executor, self.swaps.edited),
+            **{f"{name}_text": values for name, values in edited.unedited().items()},
         )
 
 

@@ -13,9 +13,9 @@ from weber_mi.core.codes import Code, Direction, Subspace
 from weber_mi.core.errors import InputError
 from weber_mi.hooks.edits.editing import Conditions, Indices, Located, run_conditions
 from weber_mi.hooks.engine.executor import Executor
-from weber_mi.hooks.text.asking import Asker, log_odds
+from weber_mi.hooks.text.asking import Asker
 from weber_mi.hooks.text.places import Place
-from weber_mi.stimuli.edits import Dose, with_operand
+from weber_mi.stimuli.edits import Dose, require_proportional, with_operand
 
 OwnEdit = Callable[[Float[Tensor, "token width"], pd.DataFrame], Float[Tensor, "token width"]]
 Bases = Float[np.ndarray, "basis rank width"]
@@ -30,6 +30,7 @@ _KEPT = [
     "value_a",
     "key",
     "favours",
+    "wording",
 ]
 
 
@@ -84,36 +85,62 @@ def to_anchor(
     return table
 
 
-def both_ways(located: Located, direction: Direction, random: Bases) -> pd.DataFrame:
+def both_ways(located: Located, codes: Sequence[Code], random: Sequence[Bases]) -> pd.DataFrame:
     """Push down and up by half the span of the probes, beside random and shuffled directions."""
-    half = np.full((len(located.position), 1), (direction.largest - direction.smallest) / 2)
-    steps = [
-        Step.within(direction, dose, sign * half, expected=sign * _favours(located))
-        for dose, sign in {"down": -1.0, "up": 1.0}.items()
-    ]
-    controls = {"random": random, "shuffled": direction.shuffled[: len(random), None]}
-    return _run([_conditions(located, direction.layer, steps, controls)], [direction.method])
+    every = []
+    for code, bases in zip(codes, random, strict=True):
+        if not isinstance(code, Direction):
+            raise InputError(f'A {code.method} needs a dose, such as "times 2" or "-20".')
+        half = np.full((len(located.position), 1), (code.largest - code.smallest) / 2)
+        steps = [
+            Step.within(code, dose, sign * half, expected=sign * _favours(located))
+            for dose, sign in {"down": -1.0, "up": 1.0}.items()
+        ]
+        controls = {"random": bases, "shuffled": code.shuffled[: len(bases), None]}
+        every.append(_conditions(located, code.layer, steps, controls))
+    return _run(every, [code.method for code in codes])
 
 
 def by_doses(
-    executor: Executor, asker: Asker, code: Code, doses: Sequence[Dose], at: Place, random: Bases
+    executor: Executor,
+    asker: Asker,
+    codes: Sequence[Code],
+    labels: Sequence[str],
+    at: Place,
+    random: Sequence[Bases],
 ) -> pd.DataFrame:
-    """Each dose as a step in the code, and as a real edit of the text."""
-    parts = []
-    for dose in doses:
-        located, real = _dosed(executor, asker, code, dose, at)
-        old, new = (
-            np.array([each.row.value_a for each in side.asked])[located.prompt]
-            for side in (located, real)
+    """Each dose as a step in each code, and as a real edit of the text."""
+    task = asker.task
+    if foreign := [code.domain for code in codes if code.domain != task.domain]:
+        raise InputError(
+            f"A dose in {task.domain} means nothing to a code of {foreign[0]}. Fit the code to "
+            "this domain's probes."
         )
-        change = np.zeros((len(old), code.basis.shape[1]))
-        if isinstance(code, Subspace):
-            change = real.states([code.layer])[0] - located.states([code.layer])[0]
-        expected = np.sign(dose.factor - 1 + dose.offset) * _favours(located)
-        step = Step.within(code, dose.label, code.move(old, new, change), expected=expected)
-        table = _run([_conditions(located, code.layer, [step], {"random": random})], [code.method])
-        logit = log_odds(executor, real.asked)
-        parts += [table, table[table["kind"] == "fitted"].assign(kind="text", logit=logit)]
+    require_proportional(task)
+    doses = dict.fromkeys(dose for label in labels for dose in Dose.both_signs(label, task.units))
+    if any(prompt.sentences[0].is_of_b(at) for prompt in asker.ask_all()):
+        raise InputError(f"A dose edits operand A, but {at!r} is a place of operand B. Give none.")
+    every, texts = [], []
+    for dose in doses:
+        located, real = _dosed(executor, asker, codes, dose, at)
+        old, new = (np.array([x.row.value_a for x in side.asked]) for side in (located, real))
+        readings = real.unedited()
+        columns = {"expected": np.sign(dose.factor - 1 + dose.offset) * _favours(located)}
+        if "median" in readings:
+            columns["written"] = new / old
+        for code, bases in zip(codes, random, strict=True):
+            change = np.zeros((len(located.prompt), code.basis.shape[1]))
+            if isinstance(code, Subspace):
+                change = real.states([code.layer])[0] - located.states([code.layer])[0]
+            move = code.move(old[located.prompt], new[located.prompt], change)
+            step = Step.within(code, dose.label, move, **columns)
+            every.append(_conditions(located, code.layer, [step], {"random": bases}))
+            texts.append(readings)
+    parts = []
+    for table, text in zip(
+        _tables(every, [c.method for c in codes] * len(doses)), texts, strict=True
+    ):
+        parts += [table, table[table["kind"] == "fitted"].assign(kind="text", **text)]
     return pd.concat(parts, ignore_index=True)
 
 
@@ -144,35 +171,29 @@ def by_function(
 
 
 def _dosed(
-    executor: Executor, asker: Asker, code: Code, dose: Dose, at: Place
+    executor: Executor, asker: Asker, codes: Sequence[Code], dose: Dose, at: Place
 ) -> tuple[Located, Located]:
-    """The prompts that can take a dose, before and after it is written into their text."""
-    if any(prompt.sentences[0].is_of_b(at) for prompt in asker.ask_all()):
-        raise InputError(f"A dose edits operand A, but {at!r} is a place of operand B. Give none.")
+    """The prompts that can take a dose in every code, before and after it is written into them."""
     rows, edited = [], []
     for row in asker.task.table.itertuples():
-        new = dose.applied(row.text_a, row.value_a)
-        if new and _held_out(code, row.value_a) and _held_out(code, new.value):
+        news = [dose.held_out(row.text_a, row.value_a, code.fitted_on) for code in codes]
+        if news[0] and all(news):
             rows.append(row)
-            edited.append(with_operand(row, new))
+            edited.append(with_operand(row, news[0]))
     pairs = list(zip(asker.ask_all(rows), asker.ask_all(edited), strict=True))
-    if isinstance(code, Subspace):
+    if any(isinstance(code, Subspace) for code in codes):
         # Its step is the real change of each token, so the tokens must correspond.
         pairs = [(old, new) for old, new in pairs if old.count(at) == new.count(at)]
     if not pairs:
+        low, high = max(c.fitted_on.min() for c in codes), min(c.fitted_on.max() for c in codes)
         raise InputError(
             f"No prompt can take the dose {dose.label!r}. Operand A must be a numeral that "
-            f"lies between {code.fitted_on.min():g} and {code.fitted_on.max():g} before and "
+            f"lies between {low:g} and {high:g} before and "
             "after it, and is not one that the code was fitted on. Use more prompts or a "
             "smaller dose."
         )
     before, after = zip(*pairs, strict=True)
-    return Located(executor, before, at), Located(executor, after, at)
-
-
-def _held_out(code: Code, value: float) -> bool:
-    seen = code.fitted_on
-    return bool(seen.min() < value < seen.max() and not np.isclose(seen, value, rtol=1e-9).any())
+    return Located(executor, before, at, asker.readout), Located(executor, after, at, asker.readout)
 
 
 def _states(located: Located, codes: Sequence[Code]) -> list[Float[np.ndarray, "token width"]]:
@@ -192,7 +213,9 @@ def _favours(located: Located) -> np.ndarray:
 
 
 def _towards_wrong(located: Located) -> np.ndarray:
-    return np.array([-1 if each.row.key == "A" else 1 for each in located.asked])
+    """The sign of a change towards the wrong option. A written number has no key, and gets 0."""
+    keys = (getattr(prompt.row, "key", None) for prompt in located.asked)
+    return np.array([{"A": -1, "B": 1, None: 0}[key] for key in keys])
 
 
 def _conditions(
@@ -239,14 +262,18 @@ def _conditions(
 
 
 def _run(every: Sequence[Conditions], names: Sequence[str]) -> pd.DataFrame:
+    return pd.concat(_tables(every, names), ignore_index=True)
+
+
+def _tables(every: Sequence[Conditions], names: Sequence[str]) -> list[pd.DataFrame]:
     """Run the conditions, and label each row with its prompt, its place and the code's name."""
     tables = []
     found = run_conditions(every[0].located.executor, every)
     for each, name, table in zip(every, names, found, strict=True):
         located, question = each.located, table.pop("question").to_numpy()
         position = np.array([span[-1] for span in located.spans[:: located.n_sentences]])
-        rows = _rows(located)[_KEPT].assign(favours=_favours(located))
+        rows = _rows(located).filter(_KEPT).assign(favours=_favours(located))
         rows = rows.iloc[question].reset_index(drop=True)
         rows = rows.assign(position=position[question], layer=each.layer, direction=name)
         tables.append(rows.join(table))
-    return pd.concat(tables, ignore_index=True)
+    return tables

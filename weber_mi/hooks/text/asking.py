@@ -1,6 +1,6 @@
 """A comparison task's rows as the questions that a model is asked."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -17,6 +17,10 @@ from weber_mi.hooks.text.encoding import Encoded, Encoder, Tokens
 from weber_mi.hooks.text.places import Place, Text
 from weber_mi.hooks.text.scoring import Query, score
 from weber_mi.stimuli.comparisons import WORD, Comparisons, conversation_of, later_columns
+
+Readings = Mapping[str, Float[np.ndarray, " question"]]
+Readout = Callable[[Executor, Sequence[Query], Intervention | None], Readings]
+"""What edits measure: from questions, which an intervention may reach, to named values of each."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +119,12 @@ class Asker:
         """Tokenise the task's rows, or those given, in a few calls of the tokenizer."""
         rows = self._rows() if rows is None else list(rows)
         return self._as_two_sentences(rows) if self.task.likelihood else self._as_questions(rows)
+
+    def readout(
+        self, executor: Executor, questions: Sequence[Query], intervention: Intervention | None
+    ) -> Readings:
+        """The task's `Readout`: each sentence's part of the log odds."""
+        return {"logit": score(executor, questions, (), intervention).logit}
 
     def inputs(self, asked: Sequence[Asked]) -> dict[str, list[str]]:
         """The exact text that the model reads and, in a likelihood task, its second sentence."""

@@ -1,0 +1,168 @@
+"""Write a factor into a number's states, and read the factor by which the answer changes."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from weber_mi.core.estimate import Estimate
+from weber_mi.core.tables import Tables, stack, task_name
+from weber_mi.core.tabular import Shifts
+from weber_mi.experiments.causes.effects import effects
+from weber_mi.experiments.estimates import experiment as estimates
+from weber_mi.experiments.shared.directions import fit_curve
+from weber_mi.figures import style
+from weber_mi.figures.cells import picked
+from weber_mi.runs.experiment import Experiment, Section
+from weber_mi.runs.folder import Run
+from weber_mi.runs.keys import Key
+from weber_mi.runs.measurement import Measurement
+from weber_mi.stimuli.domain import Domain
+from weber_mi.stimuli.edits import Dose
+from weber_mi.stimuli.estimation_prompts import EstimationPrompts, estimation_prompts
+from weber_mi.stimuli.probes import Probes, probes
+
+if TYPE_CHECKING:
+    from weber_mi.hooks.model import LanguageModel
+
+
+class Design(NamedTuple):
+    """How much is measured. `depths` are the layers, as shares of the model's blocks."""
+
+    doses: tuple[str, ...]
+    depths: tuple[float, ...]
+    prompts: int
+    resolution: float
+
+
+QUICK = Design(("times 2",), (1 / 2, 5 / 6), 4, 0.06)
+FULL = Design(("times 1.5", "times 3"), (1 / 12, 1 / 4, 1 / 2, 2 / 3, 5 / 6), 10, 0.04)
+_VALUES, _FEWEST_PROMPTS = 120, 3
+
+
+def steer(
+    lm: "LanguageModel", task: EstimationPrompts, fitted: Probes, design: Design, seed: int
+) -> Shifts:
+    layers = sorted({int(depth * lm.executor.n_blocks) for depth in design.depths})
+    states = lm.capture(fitted, layers=layers)
+    curves = [fit_curve(states, layer=layer) for layer in layers]
+    return lm.shift(task, curves, design.doses, controls=1, seed=seed, resolution=design.resolution)
+
+
+def measure(run: Run) -> Iterator[Measurement]:
+    """On the first task that the model can do in which a sentence carries a numeral over."""
+    design, seed = QUICK if run.settings.quick else FULL, run.settings.seed
+    for domain in run.settings.specs.values():
+        for name in estimates.able_tasks(run, domain.name):
+            if stimuli := _stimuli(domain, name, design, seed):
+                arguments = {"task": stimuli[0], "fitted": stimuli[1], "design": design}
+                yield Measurement(
+                    Key("doses", domain.name, name), steer, arguments | {"seed": seed}
+                )
+                return
+
+
+def _stimuli(
+    domain: Domain, name: str, design: Design, seed: int
+) -> tuple[EstimationPrompts, Probes] | None:
+    """The first wording's prompts to steer, and its other values, for fitting the curves."""
+    spec = domain.estimation[name]
+    if spec.control or spec.shows != "value":
+        return None
+    task = estimation_prompts(domain, name, count=_VALUES, seed=seed)
+    table = task.table[(task.table["wording"] == 1) & ~task.table["is_question"]]
+    fitted, doses = table[::2], [d for text in design.doses for d in Dose.both_signs(text, {})]
+    usable = [
+        row.Index
+        for row in table[1::2].itertuples()
+        if all(dose.held_out(row.text, row.value, fitted["value"].to_numpy()) for dose in doses)
+    ]
+    if len(usable) < _FEWEST_PROMPTS:
+        return None
+    kept = np.take(usable, np.linspace(0, len(usable) - 1, design.prompts).round().astype(int))
+    items = dict(zip(fitted["text"], fitted["value"], strict=True))
+    own = Domain(name=domain.name, items=items, carriers=spec.questions[:1])
+    return task.where(pd.Series(task.table.index.isin(kept))), probes(own)
+
+
+def analyse(run: Run, tables: Tables) -> Tables:
+    return stack(effects(run[key]).tables() for key in run.keys("doses"))
+
+
+def summary(tables: Tables) -> Iterator[str]:
+    """The greatest dose at the middle layer, which is not chosen for its result."""
+    table = tables["doses"]
+    greatest = table[table["written"] == table["written"].max()]
+    row = greatest.iloc[(len(greatest) - 1) // 2]
+    yield (
+        f"Writing “{row['dose']}” into a number's state at layer {row['layer']} multiplies the "
+        f"number that it writes by {Estimate.of(row, 'factor'):.2f}, and editing the text by "
+        f"{row['text_factor']:.2f}."
+    )
+
+
+def methods(run: Run, tables: Tables) -> Iterator[str]:
+    table, values = tables["doses"], run[run.keys("doses")[0]].table["value_a"]
+    yield (
+        f"In the first wording of “{table['task'].iloc[0].replace('_', ' ')}”, a polynomial in the "
+        "log value was fitted to the state of the operand's last token. Its step for each dose was "
+        f"added there in {table['n'].max()} prompts with other values, from {values.min():g} to "
+        f"{values.max():g}. A factor is the geometric mean of the median answer over the unedited "
+        "one."
+    )
+
+
+@style.applied()
+def dose_figure(tables: Tables) -> style.Figure:
+    """The factor written in against the factor that comes out. A line is a code at a layer."""
+    table = tables["doses"]
+    # Without a dose, every factor is 1.
+    ones = dict.fromkeys(["written", *table.filter(like="factor")], 1)
+    unedited = table.drop_duplicates(["direction", "layer"]).assign(dose="none", **ones)
+    table = pd.concat([table, unedited]).sort_values("written", kind="stable")
+    first, text = table.iloc[0], table.drop_duplicates("dose")
+    title = f"Steering the number that it writes: {task_name(first['domain'], first['task'])}"
+    figure, ((ax,),) = style.grid(title, 1, 1)
+    figure.set_size_inches(6.4, 4.8)
+    for index, ((method, layer), part) in enumerate(table.groupby(["direction", "layer"])):
+        look = {"label": f"{method}, layer {layer}", **style.series(index)}
+        ax.errorbar(part["written"], part["factor"], style.errors(part, "factor"), **look)
+        if "random_factor" in part:
+            look = {"color": style.GREY, "linestyle": ":", "label": "random steps"}
+            ax.plot(part["written"], part["random_factor"], **look)
+    look = {"color": "black", "linestyle": "--", "label": "editing the text"}
+    ax.errorbar(text["written"], text["text_factor"], style.errors(text, "text_factor"), **look)
+    for axis in "xy":
+        style.log_axis(ax, axis, sorted({1, *text["written"].round(2)}))
+    ax.set(xlabel="factor written in", ylabel="factor that comes out")
+    return style.legend_below(figure)
+
+
+def _shown(table: pd.DataFrame) -> pd.DataFrame:
+    headings = {"layer": "layer", "dose": "dose", "factor": "factor", "text_factor": "the text's"}
+    return picked(table.round(2), headings | {"random_factor": "a random step's"})
+
+
+EXPERIMENT = Experiment(
+    name="doses",
+    stage="estimation",
+    needs=(estimates.PILOTS,),
+    measure=measure,
+    analyse=analyse,
+    tables=("doses",),
+    summary=summary,
+    methods=methods,
+    sections=(
+        Section(
+            "Steering the number that it writes",
+            "A curve through the states of other values gives the step for each factor, which is "
+            "added at the operand's last token. If the model reads that code, its median answer "
+            "changes as it does when the text is edited. A random step is as long. Where each "
+            "digit is a token, the last may carry little of the number.",
+            table="doses",
+            show=_shown,
+            draw=dose_figure,
+        ),
+    ),
+)
