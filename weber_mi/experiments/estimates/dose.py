@@ -38,7 +38,7 @@ class Design(NamedTuple):
 
 QUICK = Design(("times 2",), (1 / 2, 5 / 6), 4, 0.06)
 FULL = Design(("times 1.5", "times 3"), (1 / 12, 1 / 4, 1 / 2, 2 / 3, 5 / 6), 10, 0.04)
-_VALUES, _FEWEST_PROMPTS = 120, 3
+_VALUES, _FEWEST_FITTED, _FEWEST_PROMPTS = 120, 8, 3
 
 
 def steer(
@@ -78,7 +78,7 @@ def _stimuli(
         for row in table[1::2].itertuples()
         if all(dose.held_out(row.text, row.value, fitted["value"].to_numpy()) for dose in doses)
     ]
-    if len(usable) < _FEWEST_PROMPTS:
+    if len(fitted) < _FEWEST_FITTED or len(usable) < _FEWEST_PROMPTS:
         return None
     kept = np.take(usable, np.linspace(0, len(usable) - 1, design.prompts).round().astype(int))
     items = dict(zip(fitted["text"], fitted["value"], strict=True))
