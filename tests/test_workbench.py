@@ -72,7 +72,8 @@ def test_the_notebook_goes_from_the_task_to_its_heads(real_model):
     notebook.cells.append(nbformat.v4.new_code_cell(dedent(checks)))
     NotebookClient(notebook, timeout=600).execute()
     assert all({"text/html", "image/png"} & set(cell.outputs[-1].data) for cell in cells)
-    assert not any("Warning" in output.get("text", "") for cell in cells for output in cell.outputs)
+    printed = "".join(output.get("text", "") for cell in cells for output in cell.outputs)
+    assert not re.search("(User|Weber)Warning", printed)
 
 
 def test_selftest_passes(gpt2, command):

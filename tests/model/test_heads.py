@@ -31,7 +31,7 @@ def graded(question, pairs=3, least=100):
     return task.where((values.min(axis=1) >= least) & (values % 1 == 0).all(axis=1)).sample(pairs)
 
 
-LIKELIHOOD, CONTINUATION = graded("It {word} from {a} to {b}."), graded("From {a} to {b} is")
+LIKELIHOOD, CONTINUATION = graded("It {word} from {a} to {b}."), graded("X {a} to {b} is")
 
 
 def run(text, edit=lambda name, values: values):
@@ -164,7 +164,7 @@ def test_attention_by_role_is_the_models_own(lm):
 
 
 def reworded(prompt):
-    return prompt.replace("From", "Xrom")
+    return prompt.replace("X", "Z")
 
 
 @pytest.mark.parametrize("restore", [True, False])
