@@ -74,6 +74,7 @@ def test_the_true_state_at_the_embedding_is_the_edit_of_the_text(lm):
     true = edits.table.query("kind == 'true' and use == 'accounts'")
     np.testing.assert_allclose(true.mass, true.mass_text, rtol=1e-3)
     assert not np.allclose(true.mass, true.mass_before, rtol=1e-2)
+    assert abs(np.log(true.new_value / true.value_a)).min() > 0.4
     assert "true_state" in set(wm.used_accounts(edits).table.account)
 
 

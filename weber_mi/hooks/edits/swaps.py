@@ -131,7 +131,10 @@ def _pick(
     swaps = []
     for row in usable.itertuples():
         old = number[row.text_a]
-        if np.isnan(row.value_b):
+        if "key" not in table:
+            # A written number is read with sampling noise, in which a small swap would be lost.
+            border, changes = axis[old], abs(axis - axis[old]) >= axis.std()
+        elif np.isnan(row.value_b):
             border, changes = axis[old], values != row.value_a
         else:
             border = np.interp(row.value_b, values[order], axis[order])
