@@ -211,7 +211,7 @@ def test_a_dtype_in_which_all_zero_logits_would_pass_the_check_is_pointed_out(tm
 def test_a_long_run_says_how_long_it_will_take(tiny_folder, tmp_path, monkeypatch, speed, said):
     """One domain of four, at 45,000 tokens for all of them."""
     timed = duration._seconds_for
-    monkeypatch.setitem(duration.TOKENS, "geometry", 45_000)
+    monkeypatch.setitem(duration.TOKENS["domain"], "geometry", 45_000)
     monkeypatch.setattr(duration, "_seconds_for", lambda lm, n: timed(lm, n) and 8 * n / speed)
     experiments, told = [replace(PROBES[0], stage="geometry")], []
     for quick in (False, True):

@@ -1,7 +1,7 @@
 """Roughly how long a full run will take: the tokens that it reads, at a measured speed."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,21 +9,22 @@ import numpy as np
 from weber_mi.core import notes
 from weber_mi.core.errors import WeberError
 from weber_mi.runs.settings import Settings
-from weber_mi.stimuli.domain import get_domain
 
 if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
 
-TOKENS = {"geometry": 45_000, "controls": 4_000, "behaviour": 679_000, "causal": 1_012_000}
-"""What each stage reads in the default run of a model that can do every task, in passes of one
-token through all the blocks. benchmarks/whole_run.py prints these."""
-_BY_DOMAIN = ("geometry", "controls")
-"""The other stages grow with the number of tasks."""
+TOKENS = {
+    "domain": {"geometry": 45_000, "controls": 4_000},
+    "task": {"behaviour": 673_000, "thresholds": 95_000, "causal": 969_000},
+    "estimation": {"estimation": 374_000},
+}
+"""What each stage reads in the default run of a model that can do every task, by what it grows
+with. The unit is one token through all the blocks. benchmarks/whole_run.py prints these."""
 _LONG_SECONDS, _TIMED_SECONDS = 300, 0.3
 _SEQUENCE_LENGTH, _SEQUENCE_COUNTS = 8, (8, 32, 128, 512, 2048)
 
 
-def tell_duration(lm: "LanguageModel", settings: Settings, stages: Iterable[str]) -> None:
+def tell_duration(lm: "LanguageModel", settings: Settings, stages: Collection[str]) -> None:
     """If those stages will take long, say how long, and that there is a quicker way."""
     tokens = expected_tokens(settings, stages)
     # A small batch leaves a device idle, so larger ones are tried until one takes some time.
@@ -45,15 +46,24 @@ def tell_duration(lm: "LanguageModel", settings: Settings, stages: Iterable[str]
     )
 
 
-def expected_tokens(settings: Settings, stages: Iterable[str]) -> float:
+def expected_tokens(settings: Settings, stages: Collection[str]) -> float:
     """The default run's tokens in those stages, scaled to this run's domains and tasks."""
-    usual, ours = list(map(get_domain, Settings().domains)), settings.specs.values()
-    by_domain = len(ours) / len(usual)
-    by_task = sum(len(domain.tasks) for domain in ours) / sum(len(domain.tasks) for domain in usual)
+    usual, ours = _sizes(Settings()), _sizes(settings)
     return sum(
-        TOKENS.get(stage, 0) * (by_domain if stage in _BY_DOMAIN else by_task)
-        for stage in set(stages)
+        tokens * ours[unit] / usual[unit]
+        for unit, by_stage in TOKENS.items()
+        for stage, tokens in by_stage.items()
+        if stage in stages
     )
+
+
+def _sizes(settings: Settings) -> dict[str, int]:
+    domains = settings.specs.values()
+    return {
+        "domain": len(domains),
+        "task": sum(len(domain.tasks) for domain in domains),
+        "estimation": sum(len(domain.estimation) for domain in domains),
+    }
 
 
 def _seconds_for(lm: "LanguageModel", count: int) -> float:

@@ -1,5 +1,6 @@
 """The log-probability of whole options, each of which may have several spellings."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -178,7 +179,7 @@ def score(
     """Score each question's options. Entropy and validity cost more, so they need `details`."""
     asked = Reads(questions)
     logp, entropy, greedy = results = np.full((3, len(asked.tokens)), np.nan)
-    tokens = hash((*asked.jobs, *asked.tokens.tolist()))
+    tokens = hash(tuple(asked.jobs)), zlib.crc32(asked.tokens.data)
     about = (tokens, details, intervention and intervention.layer)
     kept = journal.entry(about, results, lambda groups: asked.within(groups)[0])
 
@@ -193,7 +194,7 @@ def score(
     firsts = np.array([span.start for span in asked.spans], int)
     widest = max((len(question.options.sizes) for question in questions), default=0)
     scored = np.full((len(questions), widest), np.nan)
-    valid, strays = np.empty(len(questions), bool), greedy != asked.tokens
+    valid, strays = np.zeros(len(questions), bool), greedy != asked.tokens
     # Questions with the same options are summed together: steering asks them by the thousand.
     alike: dict[Options, list[int]] = defaultdict(list)
     for index, question in enumerate(questions):
@@ -201,5 +202,6 @@ def score(
     for options, members in alike.items():
         steps = firsts[members, None] + np.arange(options.n_steps)
         scored[members, : len(options.sizes)] = options.logp(logp[steps])
-        valid[members] = (options.by_spelling(strays[steps]) == 0).any(axis=1)
+        if details:
+            valid[members] = (options.by_spelling(strays[steps]) == 0).any(axis=1)
     return Scores(scored, [logp[span] for span in asked.spans], entropy[firsts], valid)
