@@ -291,7 +291,7 @@ def _unbeaten_dips(curves: Float[np.ndarray, "x sample"]) -> list[int]:
     misfit = np.pad(curves[:, 0], 1, constant_values=np.inf)
     (dips,) = ((misfit[1:-1] < misfit[:-2]) & (misfit[1:-1] <= misfit[2:])).nonzero()
     least = curves[curves[:, 0].argmin()]
-    return [dip for dip in dips if not gain(least, curves[dip]).low > 0]
+    return [dip for dip in dips.tolist() if not gain(least, curves[dip]).low > 0]
 
 
 def _minima(grid: Float[np.ndarray, " x"], curves: Float[np.ndarray, "x sample"]) -> Samples:

@@ -237,8 +237,8 @@ def _broken(terms: Terms) -> bool:
 def written_form(text: str) -> tuple[int, int, int]:
     """The numeral's number of digits, and its first and second significant ones."""
     numeral = _numeral(text)
-    first, _, second = f"{float(numeral):e}"[:3]
-    return sum(map(str.isdigit, numeral)), int(first), int(second)
+    scientific = f"{float(numeral):e}"
+    return sum(map(str.isdigit, numeral)), int(scientific[0]), int(scientific[2])
 
 
 @cache
