@@ -36,7 +36,6 @@ def test_a_failure_stops_no_other_run_and_only_it_is_repeated(command, undrawn, 
     assert list(table.step) == [10, 200] and set(table.parameters) == {
         tiny.network().num_parameters()
     }
-    assert "against training step" in (out / "compared/report.html").read_text("utf-8")
 
     done = read_sweep(file).runs(EXPERIMENTS)["checkpoint-200_seed42"]
     assert _is_done(out / "checkpoint-200_seed42", done)
@@ -111,5 +110,5 @@ def test_checkpoints_with_the_same_weights_are_flagged(tmp_path):
         settings = Settings.of(model=str(tmp_path / name), domains=["years"])
         measure(settings, probes, runs[-1]).save_manifest()
     runs.append(shutil.copytree(runs[2], tmp_path / "the-same-checkpoint-again"))
-    (caution,) = compare(runs, [], probes, tmp_path / "compared")[1]
+    (caution,) = compare(runs, [], probes, tmp_path / "compared").cautions
     assert caution.startswith("first and resaved are different checkpoints, but have the same")

@@ -27,6 +27,7 @@ from .experiments.causes.used_accounts import used_accounts as used_accounts
 from .experiments.choices.psychophysics import Psychophysics as Psychophysics
 from .experiments.choices.psychophysics import psychophysics as psychophysics
 from .experiments.commands import analyse as analyse
+from .experiments.commands import compare as compare
 from .experiments.commands import run as run
 from .experiments.estimates.exponents import Estimation as Estimation
 from .experiments.estimates.exponents import estimation as estimation
@@ -57,6 +58,7 @@ from .imports.estimates import read_estimates as read_estimates
 from .imports.states import read_activations as read_activations
 from .imports.states import read_rdms as read_rdms
 from .imports.trials import read_trials as read_trials
+from .report.compare import Differences as Differences
 from .runs.experiment import Experiment as Experiment
 from .runs.experiment import Finding as Finding
 from .runs.experiment import Section as Section

@@ -39,7 +39,8 @@ def run(
         str | None,
         Option(
             metavar="STAGE,...",
-            help="geometry, behaviour, precision, causal, controls; heads only if named.",
+            help="geometry, behaviour (or only its thresholds), estimation, precision, causal, "
+            "controls; heads only if named.",
         ),
     ] = None,
     domain: Annotated[list[str] | None, Option(help=f"{DOMAINS} May be repeated.")] = None,

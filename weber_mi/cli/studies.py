@@ -16,15 +16,19 @@ def compare(
     exploratory: Annotated[
         list[Path] | None, Option(help="A run that is shown but decides no hypothesis.")
     ] = None,
+    reference: Annotated[
+        str | None, Option(help='The run that each other is set against, or "previous".')
+    ] = None,
 ) -> None:
-    """Set runs side by side: programme-level verdicts, and the paper's figures and tables."""
+    """Set runs side by side: paired tests, a figure of the effects, and the paper's tables."""
     from weber_mi.experiments.catalogue import EXPERIMENTS
     from weber_mi.report import compare
 
     with terminal.step("comparing"):
-        tables, cautions = compare.compare(runs, exploratory or [], EXPERIMENTS, out)
-    terminal.table(tables["programme"][["hypothesis", "verdict", "evidence"]])
-    terminal.say(*cautions)
+        result = compare.compare(runs, exploratory or [], EXPERIMENTS, out, reference)
+    terminal.say(*result.summary, *result.cautions)
+    if len(judged := result.joint["programme"].query("verdict != 'not_evaluable'")):
+        terminal.table(judged[["hypothesis", "verdict", "evidence"]])
     terminal.report(out)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import pandas as pd
 from matplotlib.axes import Axes
 
 from weber_mi.core.tables import Tables, rows
@@ -14,6 +15,8 @@ from weber_mi.experiments.scale.figures import draw_number_line
 from weber_mi.figures import style
 from weber_mi.figures.cells import domains_in_words
 from weber_mi.runs.experiment import Experiment, Section
+
+_BINS = 14
 
 
 def _panels(tables: Tables, domain: str) -> dict[str, Callable[[Axes], Axes]]:
@@ -54,6 +57,77 @@ def figure(tables: Tables) -> style.Figure | None:
     return figure
 
 
+@style.applied()
+def overlaid(tables: Tables) -> style.Figure | None:
+    """Several models' thresholds, and their number lines, over each other for one domain."""
+    models = list(tables["verdicts"]["model"].unique())
+    both = pd.concat([rows(tables, "thresholds"), rows(tables, "scale_line")])
+    if len(models) < 2 or both.empty:
+        return None
+    domain = both.groupby("domain", sort=False)["model"].nunique().idxmax()
+    panels = {
+        title: (part, draw)
+        for title, name, draw in (
+            ("Thresholds", "thresholds", _thresholds),
+            ("Number lines", "scale_line", _line),
+        )
+        if len(part := rows(tables, name, domain=domain))
+    }
+    figure, axes = style.flow(
+        f"The models over each other: {domains_in_words([domain])}", len(panels)
+    )
+    figure.set_size_inches(4.2 * len(panels) + 0.4, 4)
+    for ax, (title, (part, draw)) in zip(axes, panels.items(), strict=True):
+        draw(ax, part, models)
+        ax.set_title(title)
+    return style.legend_below(figure)
+
+
+def _thresholds(ax: Axes, thresholds: pd.DataFrame, models: list[str]) -> None:
+    """Those at the commonest criterion, since curves at different ones can't be compared."""
+    measured = thresholds.dropna(subset="threshold")
+    criterion = (
+        (measured if len(measured) else thresholds)
+        .groupby("model")["criterion"]
+        .first()
+        .mode()
+        .max()
+    )
+    for model, bands in thresholds.groupby("model", sort=False):
+        if figures.has_thresholds(bands):
+            own = bands["criterion"].iloc[0]
+            differs = own != criterion and bands["threshold"].notna().any()
+            look = style.series(models.index(model)) | {"linestyle": ":" if differs else "-"}
+            figures.threshold_line(
+                ax, bands, label=f"{model}, at {own:.0%}" if differs else model, **look
+            )
+    ax.set_ylabel(f"difference for {criterion:.0%} right")
+    if len(measured):
+        ends = thresholds["size"].agg(["min", "max"]).to_numpy()
+        fraction = measured["fraction"].median()
+        ax.plot(ends, fraction * ends, "--", color=style.GREY, linewidth=1, label="in proportion")
+    if thresholds["below_one_step"].any():
+        ax.plot([], [], "v", color=style.GREY, fillstyle="none", label="below one step")
+    style.log_axis(ax, "x")
+    style.log_axis(ax, "y")
+
+
+def _line(ax: Axes, lines: pd.DataFrame, models: list[str]) -> None:
+    """Each model's places in standard units, as medians of neighbouring magnitudes."""
+    lines = lines.query("distance == 'euclidean' and part != 'overlap'")
+    for model, line in lines.groupby("model", sort=False):
+        line = line.assign(place=(line["place"] - line["place"].mean()) / line["place"].std())
+        bins = pd.qcut(line["amount"], _BINS, labels=False, duplicates="drop")
+        centres = line.groupby(bins)[["amount", "place"]].median()
+        ax.plot(
+            centres["amount"], centres["place"], label=model, **style.series(models.index(model))
+        )
+    ax.set(xlabel="magnitude", ylabel="place in the model (SD)")
+    if len(lines) and lines["amount"].min() > 0:
+        ax.set_xlabel("magnitude: a log scale is a straight line here")
+        style.log_axis(ax, "x")
+
+
 EXPERIMENT = Experiment(
     name="overview",
     part="opening",
@@ -61,14 +135,24 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "The main results",
-            "The number line places each value by its distances from the others. Under Weber's "
-            "law, pairs of all sizes share one curve of sureness against the ratio. A code that "
-            "the model uses reproduces the effect of editing the text when it is written in. "
-            "Each of the three is drawn only if it could be measured.",
+            "The number line places each value by its distances from the others. A threshold is "
+            "the difference that the model needs. A code that the model uses reproduces the "
+            "effect of "
+            "editing the text when it is written in.",
             table="verdicts",
             figure="summary",
             show=None,
             draw=figure,
+        ),
+        Section(
+            "Thresholds and number lines",
+            "A threshold that runs parallel to the dashed line follows Weber's law. A number line "
+            "places each value by its distances from the others, with spelling and frequency held.",
+            table="verdicts",
+            figure="overlaid",
+            show=None,
+            draw=overlaid,
+            by_model=True,
         ),
     ),
 )

@@ -14,7 +14,15 @@ from weber_mi.experiments.judging import QUESTIONS
 from weber_mi.experiments.paper import behaviour, geometry, precision, steering
 from weber_mi.experiments.scale.figures import rivals_figure, tuning_figure
 from weber_mi.figures.style import Figure
-from weber_mi.report import verdicts
+from weber_mi.report import trends, verdicts
+
+
+def _effects_by_model(tables: Tables) -> Figure:
+    bands = {question.id: question.band for question in QUESTIONS}
+    if "effects" not in tables or not (figure := trends.figure(tables, bands)):
+        raise InputError("These runs have no effect to draw. Measure a stage that gives verdicts.")
+    return figure
+
 
 # By the name of a result's first table.
 _FIGURES: dict[str, Callable[[Tables], Figure]] = {
@@ -29,6 +37,7 @@ _FIGURES: dict[str, Callable[[Tables], Figure]] = {
     "psychophysics": psychophysics_figure,
     "estimates": estimates_figure,
     "doses": dose_figure,
+    "differences": _effects_by_model,
     "tuned_units": tuning_figure,
     "geometry": geometry.figure,
     "behaviour": behaviour.figure,

@@ -45,6 +45,8 @@ class Sweep(Spec):
     device: str | None = None
     dtype: str | None = None
     quantise: Literal[4, 8] | None = None
+    reference: str | None = None
+    """The run that each other is set against, or "previous"."""
     priors: dict[str, Any] | None = None
     """A study of `weber-mi priors`, which brings its own models."""
     slurm: dict[str, Any] | None = None
@@ -105,7 +107,7 @@ def sweep(
     outcomes = carry_out(work, grid.slurm, out, step)
     if done := [out / each.run for each in outcomes if each.status != "failed"]:
         with step("comparing"):
-            compare(done, [], experiments, out / "compared")
+            compare(done, [], experiments, out / "compared", grid.reference)
     return outcomes
 
 

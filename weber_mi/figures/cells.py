@@ -10,7 +10,12 @@ from weber_mi.core.questions import answered
 from weber_mi.core.tables import Tables, task_name
 
 MOST_NAMED = 4
-_NOUNS = {"numerical": "numbers", "temporal": "durations", "spatial": "distances"}
+_NOUNS = {
+    "numerical": "numbers",
+    "temporal": "durations",
+    "spatial": "distances",
+    "imported": "the imported values",
+}
 
 
 def cell(value: Any) -> str:

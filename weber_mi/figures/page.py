@@ -41,6 +41,7 @@ def page(
     files: Mapping[str, bytes],
     *,
     warnings: Sequence[str] = (),
+    summary: Sequence[str] = (),
     layout: str = "page.html",
     **more: Any,
 ) -> bytes:
@@ -50,6 +51,7 @@ def page(
         title=title,
         facts=facts,
         warnings=warnings,
+        summary=summary,
         sections=sections,
         tables=sorted(name for name in files if name.endswith(".csv")),
         **more,

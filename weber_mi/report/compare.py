@@ -2,72 +2,187 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+
+import pandas as pd
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.tables import Tables, by_model, stack
+from weber_mi.core.tabular import Result
+from weber_mi.figures.cells import listed, spoken
 from weber_mi.figures.page import Block, page
 from weber_mi.report import trends
+from weber_mi.report.differences import differences, effects_of, not_shared, pairs_of, what_differs
+from weber_mi.report.first_screen import DASH, in_words
 from weber_mi.report.run import sections, warnings
-from weber_mi.runs.analysis import tabulate
+from weber_mi.runs.current import tables_of
 from weber_mi.runs.experiment import (
     Compared,
     Experiment,
+    Section,
     checked_tables,
     complete,
     needs_first,
+    questions_of,
     visible_run,
     visible_tables,
 )
 from weber_mi.runs.folder import Run, open_run
 from weber_mi.runs.outputs import OutputFolder, table_files
 
+_MOST_COLUMNS = 7
 Analysed = Mapping[str, tuple[Run, Tables]]
 """Each model's name, with its run and that run's tables."""
+
+
+@dataclass(frozen=True, eq=False)
+class Differences(Result):
+    """What `wm.compare` returns.
+
+    Args:
+        table: A row for each `model`, the `other` that it is set against, a `domain` and a
+            `question`. `difference` is the model's effect less the other's, with a paired interval
+            from `difference_low` to `difference_high`. `differs` says whether that leaves out zero,
+            with no correction for the number of rows. `stimuli` says what the two share.
+        joint: All the runs' tables, each with a column `model`, and `models` and `effects`.
+        summary: A paragraph for each pair of models.
+        cautions: Warnings about the comparison itself.
+
+    Example:
+        >>> run = wm.run("gpt2", out="runs/first", domains=["years"], only=["precision"])
+        >>> models = wm.compare([run]).tables()["models"]
+    """
+
+    joint: Tables = field(repr=False)
+    summary: list[str] = field(repr=False)
+    cautions: list[str] = field(repr=False)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"differences": self.table, **self.joint}
 
 
 def compare(
     primary: Sequence[Path],
     exploratory: Sequence[Path],
     experiments: Sequence[Experiment],
-    out: Path,
-) -> tuple[Tables, list[str]]:
-    """The joint tables, and the warnings about the comparison itself.
-
-    The runs are analysed afresh and left unchanged. Only primary ones decide a hypothesis.
-    """
-    folder, paths = OutputFolder(out, "compare"), [*primary, *exploratory]
+    out: Path | None,
+    reference: str | None = None,
+) -> Differences:
+    """The runs are left unchanged. Only primary ones decide one of the paper's hypotheses."""
+    folder, paths = OutputFolder(out, "compare") if out else None, [*primary, *exploratory]
+    if not paths:
+        raise InputError("There are no runs to compare. Give their folders.")
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("The same run is given twice. Give each once.")
     experiments, opened = complete(experiments), [open_run(path) for path in paths]
     runs = dict(zip(_names(opened), opened, strict=True))
-    analysed = {name: (run, tabulate(run, experiments)) for name, run in runs.items()}
-    tables, files, blocks = side_by_side(analysed, list(runs)[: len(primary)], experiments)
-    facts = {name: f"{run.path} ({run.manifest.model.id})" for name, run in runs.items()}
-    cautions = _same_weights(runs)
-    notes = [
-        f"{name}: {text}"
-        for name, (run, own) in analysed.items()
-        for text in warnings(run, experiments, own)
-    ]
-    report = page("Models compared", facts, blocks, files, warnings=[*cautions, *notes])
-    folder.publish(files | {"report.html": report})
-    return tables, cautions
+    pairs_of(trends.models_table(runs), reference)
+    analysed = {name: (run, tables_of(run, experiments)) for name, run in runs.items()}
+    tables = side_by_side(analysed, list(runs)[: len(primary)], experiments, reference)
+    table = tables.pop("differences")
+    cautions = [*_same_weights(runs), *not_shared(table)]
+    result = Differences(table, tables, list(what_differs(table)), cautions)
+    if folder:
+        blocks, files = joint_sections(result.tables(), experiments)
+        facts = {name: f"{run.path} ({run.manifest.model.id})" for name, run in runs.items()}
+        notes = [*cautions, *_warnings_once(analysed, experiments)]
+        files["report.html"] = page(
+            "Models compared", facts, blocks, files, warnings=notes, summary=result.summary
+        )
+        folder.publish(files)
+    return result
 
 
 def side_by_side(
-    analysed: Analysed, primary: Sequence[str], experiments: Sequence[Experiment]
-) -> tuple[Tables, dict[str, bytes], list[Block]]:
-    """The joint tables, their files, and the sections of a report."""
-    tables = by_model({name: own for name, (_, own) in analysed.items()})
-    experiments = [trends.EXPERIMENT, *experiments]
-    for each in needs_first(experiments):
-        runs = {name: visible_run(each, run) for name, (run, _) in analysed.items()}
-        made = each.compare(Compared(runs, visible_tables(each, tables), primary))
-        tables |= stack([checked_tables(each, made)])
-    blocks, files = sections(experiments, {}, tables)
-    files |= table_files(tables, typeset=[name for each in experiments for name in each.typeset])
-    return tables, files, blocks
+    analysed: Analysed,
+    primary: Sequence[str],
+    experiments: Sequence[Experiment],
+    reference: str | None = None,
+) -> dict[str, pd.DataFrame]:
+    """The runs' tables under a column `model`, and those that only a comparison has."""
+    runs = {name: run for name, (run, _) in analysed.items()}
+    tables = by_model(
+        {
+            name: {**own, "effects": effects_of(experiments, own)}
+            for name, (_, own) in analysed.items()
+        }
+    )
+    tables["models"] = trends.models_table(runs)
+    if "verdicts" in tables:
+        tables["verdict_grid"] = trends.verdict_grid(tables["verdicts"])
+    for experiment in needs_first(experiments):
+        visible = {name: visible_run(experiment, run) for name, run in runs.items()}
+        made = experiment.compare(Compared(visible, visible_tables(experiment, tables), primary))
+        tables |= stack([checked_tables(experiment, made)])
+    pairs = pairs_of(tables["models"], reference)
+    return tables | {"differences": differences(analysed, pairs, experiments)}
+
+
+def joint_sections(
+    tables: Tables, experiments: Sequence[Experiment]
+) -> tuple[list[Block], dict[str, bytes]]:
+    """The sections of a comparison's report, and the files of their figures and of the tables."""
+    bands = {question.id: question.band for question in questions_of(experiments)}
+    own = (
+        Section(
+            "Verdicts",
+            "Each run's own report gives the evidence.",
+            "verdicts",
+            _grid,
+            by_model=True,
+        ),
+        Section(
+            "The effects",
+            "A line joins the models of one family. Each bar is one model's own interval, so bars "
+            "can overlap where the paired test below shows a difference.",
+            table="effects",
+            show=None,
+            draw=partial(trends.figure, bands=bands),
+            figure="trends",
+            by_model=True,
+        ),
+        Section(
+            "The differences",
+            "The model's effect less the other's, paired by the items and wordings that they "
+            "share. The intervals are not corrected for their number.",
+            table="differences",
+            show=_shown_differences,
+            by_model=True,
+        ),
+    )
+    opening = Experiment(
+        name="comparison", tables=("models", "effects", "differences"), sections=own
+    )
+    blocks, files = sections([opening, *experiments], {}, tables)
+    typeset = [name for experiment in experiments for name in experiment.typeset]
+    return blocks, files | table_files(tables, typeset=["differences", *typeset])
+
+
+def _grid(verdicts: pd.DataFrame) -> pd.DataFrame:
+    """The cells of each run's grid: with a column for each model, if there are few."""
+    cells = spoken(verdicts.assign(cell=in_words(verdicts)))
+    rows, columns = ["domain", "question"], "model"
+    if verdicts["model"].nunique() > _MOST_COLUMNS:
+        rows, columns = ["domain", "model"], "question"
+    grid = cells[cells["cell"] != DASH].pivot_table("cell", rows, columns, "first", sort=False)
+    return grid.reset_index().sort_values("domain", kind="stable", key=lambda d: d.factorize()[0])
+
+
+def _shown_differences(table: pd.DataFrame) -> pd.DataFrame:
+    return table.drop(columns=["stimuli", "differs"]).round(3)
+
+
+def _warnings_once(analysed: Analysed, experiments: Sequence[Experiment]) -> list[str]:
+    named: dict[str, list[str]] = {}
+    for name, (run, tables) in analysed.items():
+        for text in warnings(run, experiments, tables):
+            named.setdefault(text, []).append(name)
+    return [
+        f"{'All runs' if len(names) == len(analysed) > 1 else listed(names)}: {text}"
+        for text, names in named.items()
+    ]
 
 
 def _same_weights(runs: Mapping[str, Run]) -> list[str]:

@@ -8,9 +8,9 @@ from weber_mi.core.tables import Tables
 from weber_mi.report.first_screen import summary
 from weber_mi.report.run import report_files
 from weber_mi.runs.analysis import tabulate
+from weber_mi.runs.current import analysis_digest, inputs_digest
 from weber_mi.runs.experiment import Experiment, complete
-from weber_mi.runs.folder import KEPT_IN_CACHE, Run, locked, versions
-from weber_mi.runs.hashing import digest
+from weber_mi.runs.folder import KEPT_IN_CACHE, Run, locked
 from weber_mi.runs.journal import journal
 from weber_mi.runs.outputs import write
 
@@ -18,7 +18,7 @@ from weber_mi.runs.outputs import write
 def analyse(run: Run, experiments: Sequence[Experiment]) -> Tables:
     """Analyse every measurement that the run lists, and replace its earlier outputs."""
     experiments, manifest = complete(experiments), run.manifest
-    with locked(run.path), journal(run.path, _key(run, experiments)) as finished_parts:
+    with locked(run.path), journal(run.path, inputs_digest(run, experiments)) as finished_parts:
         tables = tabulate(run, experiments, finished_parts)
         tables |= summary(experiments, tables)
         files = report_files(run, experiments, tables)
@@ -26,6 +26,7 @@ def analyse(run: Run, experiments: Sequence[Experiment]) -> Tables:
         manifest.outputs = sorted({*earlier, *files})
         run.save_manifest()
         manifest.outputs, manifest.finished = write(run.path, files, replaces=earlier), True
+        manifest.analysis = analysis_digest(run, experiments)
         run.save_manifest()
     if dropped := [
         Path(name).stem for name in earlier if name.endswith(".csv") and name not in files
@@ -35,11 +36,3 @@ def analyse(run: Run, experiments: Sequence[Experiment]) -> Tables:
             KEPT_IN_CACHE,
         )
     return tables
-
-
-def _key(run: Run, experiments: Sequence[Experiment]) -> str:
-    """A digest of all that an analysis depends on."""
-    files = [run.path / "cache" / name for name in run.manifest.measurements.values()]
-    written = [file.stat().st_mtime_ns for file in files if file.exists()]
-    given = run.manifest.model_dump_json(exclude={"outputs", "finished"})
-    return digest([given, repr(written), repr(versions()), repr(experiments)])

@@ -1,40 +1,51 @@
-"""Several runs' results against training step or model size."""
+"""Several runs' effects against training step or model size."""
 
 import re
+from collections.abc import Mapping
+from textwrap import fill
 
+import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator
 
 from weber_mi.core.tables import Tables, rows
 from weber_mi.figures import style
-from weber_mi.figures.cells import spoken
-from weber_mi.runs.experiment import Compared, Experiment, Section
+from weber_mi.figures.cells import domains_in_words, spoken
 from weber_mi.runs.folder import Run
 
 _AXES = {"step": "training step", "parameters": "parameters"}
+_STEP = r"(?:step|checkpoint)[-_]?(\d+)"
+_SIZE = r"\d+(\.\d+)?[mb]\b|distil|\b(tiny|small|base|medium|large|x+l)\b"
+_MOST_PANELS, _MOST_NAMED = 24, 12
 
 
-def compare(compared: Compared) -> Tables:
-    """`models`, with each run's seed, training step and size, and `verdict_grid`."""
-    models = ({"model": name, **_described(run)} for name, run in compared.runs.items())
-    tables = {"models": pd.DataFrame(models)}
-    if "verdicts" in compared.tables:
-        table = spoken(compared.tables["verdicts"])
-        wide = table.pivot_table("answer", ["model", "domain"], "question", "first", sort=False)
-        tables["verdict_grid"] = wide.reset_index()
-    return tables
+def models_table(runs: Mapping[str, Run]) -> pd.DataFrame:
+    """Each run's seed, training step, size and family.
+
+    The step is read from a revision or a folder such as step1000 or checkpoint-1000. A family is
+    one architecture under one name, but for its sizes and steps.
+    """
+    described = []
+    for name, run in runs.items():
+        model, settings = run.manifest.model, run.settings
+        step = re.search(_STEP, f"{settings.revision} {model.label}")
+        stem = re.sub(f"{_STEP}|{_SIZE}", "", model.label.lower())
+        words = [*(model.architecture or "").split()[:1], *re.findall(r"[^\W_]+", stem)]
+        described.append(
+            {"model": name, "id": model.id, "revision": model.revision, "seed": settings.seed}
+            | {"step": int(step[1]) if step else None, "parameters": model.parameters}
+            | {"family": " ".join(dict.fromkeys(words))}
+        )
+    return pd.DataFrame(described)
 
 
-def _described(run: Run) -> dict[str, object]:
-    """The training step is read from a revision or a folder such as step1000 or checkpoint-1000."""
-    model, settings = run.manifest.model, run.settings
-    found = re.search(r"(?:step|checkpoint)[-_]?(\d+)", f"{settings.revision} {model.label}")
-    return {
-        "id": model.id,
-        "revision": model.revision,
-        "seed": settings.seed,
-        "step": int(found[1]) if found else None,
-        "parameters": model.parameters,
-    }
+def verdict_grid(verdicts: pd.DataFrame) -> pd.DataFrame:
+    """The answers of several models, with a column for each question."""
+    table = spoken(verdicts)
+    return table.pivot_table(
+        "answer", ["model", "domain"], "question", "first", sort=False
+    ).reset_index()
 
 
 def axis_of(models: pd.DataFrame) -> str | None:
@@ -43,52 +54,76 @@ def axis_of(models: pd.DataFrame) -> str | None:
     return next(usable, None)
 
 
+def count_in_words(count: float) -> str:
+    """Such as "124M" or "1.7B"."""
+    for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "K")):
+        if count >= size:
+            return f"{count / size:.{0 if count >= 10 * size else 1}f}".removesuffix(".0") + letter
+    return f"{count:g}"
+
+
 @style.applied()
-def figure(tables: Tables) -> style.Figure | None:
-    """The main effects against step or size, if the runs differ in either."""
-    if (x := axis_of(tables["models"])) is None:
+def figure(tables: Tables, bands: Mapping[str, tuple[float, float] | None]) -> style.Figure | None:
+    """A panel for each effect and domain. `bands` has each question's range for a yes."""
+    models, axis = tables["models"], axis_of(tables["models"])
+    models = models.assign(x=models[axis] if axis else models.index, series=models.index)
+    if axis == "step" or len(models) > _MOST_NAMED:
+        models = models.assign(series=models["family"].factorize()[0])
+    effects = rows(tables, "effects").merge(models, on="model")
+    measured = effects.groupby(["domain", "question"], sort=False).filter(
+        lambda p: p["effect"].notna().any()
+    )
+    domains = list(measured["domain"].unique())
+    panels = sorted(
+        measured.groupby(["domain", "question"], sort=False), key=lambda p: domains.index(p[0][0])
+    )
+    if not (panels := panels[:_MOST_PANELS]):
         return None
-    judged = rows(tables, "verdicts")
-    judged = judged.dropna(subset="effect").groupby("question", sort=False) if len(judged) else ()
-    shown = {f"{name}: {part['measure'].iloc[0]}": (part, "effect") for name, part in judged}
-    domains = list(dict.fromkeys(d for table, _ in shown.values() for d in table["domain"]))
-    figure, axes = style.flow(f"Results against {_AXES[x]}", max(len(shown), 1), 2)
-    for ax, (label, (table, y)) in zip(axes, shown.items(), strict=False):
-        table = table.drop_duplicates(["model", "domain"]).merge(tables["models"][["model", x]])
-        for domain, part in table.groupby("domain", sort=False):
-            look = style.series(domains.index(domain))
-            ax.errorbar(
-                part[x],
-                part[y],
-                style.errors(part, y),
-                linestyle="",
-                elinewidth=1,
-                label=domain,
-                **look,
-            )
-            ax.plot(part.groupby(x)[y].mean(), color=look["color"], linewidth=0.8)
-        ax.set(xlabel=_AXES[x], ylabel=label)
-        if table[x].min() > 0:
-            style.log_axis(ax, "x")
+    title = f"Effects against {_AXES[axis]}" if axis else "Effects by model"
+    figure, axes = style.flow(title, len(panels), 3 if len(panels) <= 9 else 4)
+    for ax, ((domain, question), part) in zip(axes, panels, strict=True):
+        _panel(ax, part, by_family=models["series"].duplicated().any())
+        _model_axis(ax, models, axis)
+        if band := bands.get(question):
+            ax.axhspan(*band, color="#ececec", zorder=0, label="close enough for a yes")
+        where = f": {domains_in_words([domain])}" if len(domains) > 1 else ""
+        ax.set_title(question.replace("_", " ") + where)
     return style.legend_below(figure)
 
 
-EXPERIMENT = Experiment(
-    name="trends",
-    tables=("models", "verdict_grid"),
-    compare=compare,
-    sections=(
-        Section(
-            "Verdicts", "Each run's own report gives the evidence.", "verdict_grid", by_model=True
-        ),
-        Section(
-            "Results against training step or model size",
-            "Each mark is one run and domain.",
-            table="models",
-            show=None,
-            draw=figure,
-            figure="trends",
-            by_model=True,
-        ),
-    ),
-)
+def _panel(ax: Axes, effects: pd.DataFrame, *, by_family: bool) -> None:
+    """A model that has an answer but no effect, as an exact one has, gets its words instead."""
+    known = effects.dropna(subset="effect")
+    measure = known["measure"].mode()[0]
+    known = known[known["measure"] == measure]
+    for _, family in known.groupby("family"):
+        ax.plot(family.groupby("x")["effect"].mean(), color=style.GREY, linewidth=0.8, zorder=1)
+    for series, part in known.groupby("series"):
+        label = part["family" if by_family else "model"].iloc[0]
+        bars, look = style.errors(part, "effect"), style.series(series)
+        ax.errorbar(
+            part["x"], part["effect"], bars, linestyle="", elinewidth=1, label=label, **look
+        )
+    worded = effects[effects["effect"].isna() & (effects["in_words"].fillna("") != "")]
+    for row in worded.drop_duplicates("x").itertuples():
+        place = {"transform": ax.get_xaxis_transform(), "ha": "center", "va": "bottom"}
+        ax.text(row.x, 0.03, row.in_words[:24], rotation=90, fontsize=7, color=style.GREY, **place)
+    ax.set_ylabel(fill(measure, 30))
+
+
+def _model_axis(ax: Axes, models: pd.DataFrame, axis: str | None) -> None:
+    """With a tick at each model, as far as their labels fit."""
+    places = np.unique(models["x"].astype(float))
+    if axis is None:
+        ax.set(xticks=[], xlim=(-0.6, len(models) - 0.4), xlabel="model, in the legend's order")
+        return
+    ax.set_xscale("symlog", linthresh=places[places > 0].min(), linscale=0.5)
+    spaced = ax.xaxis.get_transform().transform(places)
+    ticks = [0]
+    for index, place in enumerate(spaced):
+        if place - spaced[ticks[-1]] > np.ptp(spaced) / 6:
+            ticks.append(index)
+    ax.set_xticks(places[ticks], map(count_in_words, places[ticks]))
+    ax.xaxis.set_minor_locator(NullLocator())
+    ends = spaced[[0, -1]] + np.ptp(spaced) * np.array([-0.08, 0.08])
+    ax.set(xlabel=_AXES[axis], xlim=ax.xaxis.get_transform().inverted().transform(ends))

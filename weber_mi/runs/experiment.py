@@ -121,6 +121,10 @@ class Experiment:
         questions: Those that it answers. Each gets rows in `verdicts.csv`, a line in the grid,
             sentences on the first screen and a panel in `compare`.
         summary: From the tables to sentences on the first screen that belong to no question.
+        effects: From the tables to estimates that `compare` should test and draw, though they
+            answer no question: rows of `domain`, `question`, `measure`, and `effect` with its ends.
+        on_shared: From two runs to each one's `verdicts` and `influences` on only the stimuli that
+            both had, for the domains in which that changes anything.
 
     Example:
         >>> def count(run, tables):
@@ -146,6 +150,8 @@ class Experiment:
     part: Part = "ours"
     questions: Sequence[Question] = ()
     summary: Callable[[Tables], Iterable[str]] = _nothing
+    effects: Callable[[Tables], pd.DataFrame] | None = None
+    on_shared: Callable[[Run, Run], Sequence[Tables]] | None = None
 
     def __repr__(self) -> str:
         return f"<Experiment {self.name}>"

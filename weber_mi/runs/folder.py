@@ -47,6 +47,8 @@ class ModelRecord(BaseModel):
     parameters: int | None = None
     weights: str | None = None
     """A digest of the weights as they were loaded."""
+    blueprint: str | None = None
+    """A digest of the config and the tokenizer, which are all that an untrained twin depends on."""
     speedups: dict[str, bool] | None = None
     """Each speed-up that could apply to the model, and whether it was used throughout."""
     tolerance: float | None = None
@@ -73,6 +75,8 @@ class Manifest(BaseModel):
     """What a reader must know about imported data, or about the dtype and the device."""
     outputs: list[str] = []
     """The tables, figures and report that the last analysis wrote."""
+    analysis: str | None = None
+    """A digest of the tables and of all that they were made from: are they still current?"""
     finished: bool = True
     """False while the outputs are being replaced, when some may be old and some new."""
     first_quick_design: bool = False

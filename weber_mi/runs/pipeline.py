@@ -1,7 +1,8 @@
 """Take the measurements that a run folder lacks."""
 
+import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 
 from weber_mi.core import notes
@@ -9,11 +10,20 @@ from weber_mi.core.errors import InputError, NotApplicable, WeberError, unknown
 from weber_mi.core.journal import keeping
 from weber_mi.core.progress import Step
 from weber_mi.hooks.errors import NotFinite, UnsupportedDtype, too_noisy
-from weber_mi.hooks.loading.sources import resolve
+from weber_mi.hooks.loading.sources import Source, resolve
 from weber_mi.runs import cache
 from weber_mi.runs.duration import tell_duration
 from weber_mi.runs.experiment import Experiment, complete, needs_first, visible_run
-from weber_mi.runs.folder import KEPT_IN_CACHE, Manifest, Run, earlier_run, locked, versions
+from weber_mi.runs.folder import (
+    KEPT_IN_CACHE,
+    MANIFEST,
+    Manifest,
+    Run,
+    earlier_run,
+    locked,
+    open_run,
+    versions,
+)
 from weber_mi.runs.hashing import METHOD_VERSION, described, digest
 from weber_mi.runs.journal import journal
 from weber_mi.runs.keys import parse_key
@@ -75,6 +85,8 @@ def _measure_in(
     for experiment, measurement in _planned(run, experiments):
         file = _cache_file(run, subject, measurement)
         whole = cache.is_whole(file)
+        if not whole and experiment in wanted and measurement.twin is not None:
+            whole = _borrow_twin(run, subject, measurement, file)
         if not whole and experiment in wanted:
             if not announced and measurement.dtype is None and measurement.twin is None:
                 stages = [each.stage for each in wanted if each.stage]
@@ -159,9 +171,30 @@ def _planned(
     yield from sorted(postponed, key=lambda each: (each[1].twin or -1, each[1].dtype or ""))
 
 
-def _cache_file(run: Run, subject: Subject, measurement: Measurement) -> Path:
-    name = str(measurement.key)
-    common = [repr(part) for part in (METHOD_VERSION, *subject.identity(measurement), name)]
+def _borrow_twin(run: Run, subject: Subject, measurement: Measurement, file: Path) -> bool:
+    """Copy a twin's measurement from another checkpoint's run in the same parent folder."""
+    for manifest in sorted(run.path.resolve().parent.glob(f"*/{MANIFEST}")):
+        with suppress(InputError, OSError):
+            other = open_run(manifest.parent)
+            model = other.manifest.model
+            if model.blueprint and model.blueprint == run.manifest.model.blueprint:
+                source = Source(model.id, model.revision, local=False)
+                theirs = _cache_file(other, subject, measurement, source)
+                if cache.is_whole(theirs):
+                    with cache.checksummed(file) as temporary:
+                        shutil.copyfile(theirs, temporary)
+                    return True
+    return False
+
+
+def _cache_file(
+    run: Run, subject: Subject, measurement: Measurement, source: Source | None = None
+) -> Path:
+    """Where a run keeps a measurement of the subject or, on its settings, of another `source`."""
+    name, weights = str(measurement.key), subject.identity(measurement)
+    common = [
+        repr(part) for part in (METHOD_VERSION, (source or subject.source).name, *weights, name)
+    ]
     if measurement.version:
         common.append(f"version {measurement.version}")
 

@@ -10,6 +10,7 @@ from weber_mi.core.progress import Step
 from weber_mi.hooks.errors import in_bfloat16
 from weber_mi.hooks.loading.sources import Source
 from weber_mi.runs.folder import ModelRecord
+from weber_mi.runs.hashing import digest
 from weber_mi.runs.measurement import Measurement
 from weber_mi.runs.settings import Settings
 
@@ -68,6 +69,19 @@ def _lost(record: ModelRecord) -> list[str]:
     return [name for name, used in (record.speedups or {}).items() if not used]
 
 
+def _blueprint(lm: "LanguageModel") -> str:
+    config, tokenizer = lm.executor.config.to_dict(), lm.tokenizer
+    shape = {
+        name: x
+        for name, x in config.items()
+        if name not in ("_name_or_path", "transformers_version")
+    }
+    vocabulary = tokenizer.backend_tokenizer.to_str()
+    return digest(
+        [repr(sorted(shape.items())), vocabulary, repr((tokenizer.chat_template, lm.encoder.bos))]
+    )
+
+
 class Subject:
     """Loads the model when it is first needed, and never holds two versions of it."""
 
@@ -120,11 +134,11 @@ class Subject:
                 notes.tell("", *slower(record))
 
     def identity(self, measurement: Measurement) -> tuple[Any, ...]:
-        """All that tells a measurement's weights from others."""
+        """All that tells a measurement's weights from others of the same source."""
         weights = self._weights(measurement.dtype, measurement.twin)
         # Each kind of device draws other weights from the same seed.
         drawn_on = "" if weights.untrained is None else self.device.split(":")[0]
-        return self.source.name, *weights, drawn_on
+        return *weights, drawn_on
 
     def model(self, measurement: Measurement) -> "LanguageModel":
         return self._loaded(self._weights(measurement.dtype, measurement.twin))
@@ -172,6 +186,7 @@ class Subject:
             "architecture": f"{lm.executor.config.model_type} {shape}",
             "parameters": lm.parameters,
             "weights": weights_digest(lm.model),
+            "blueprint": _blueprint(lm),
             "bos": None if bos is None else lm.tokenizer.convert_ids_to_tokens(bos),
             "chat_template": lm.encoder.has_chat_template,
         }

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from weber_mi.core.questions import Answer, Judgement, Results, cannot_tell, results
+from weber_mi.core.questions import (
+    Answer,
+    Judgement,
+    Results,
+    about,
+    answer_table,
+    cannot_tell,
+    results,
+)
 from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import Trials
 from weber_mi.experiments.choices import design, figures
@@ -28,9 +36,7 @@ def analyse(run: Run, tables: Tables) -> Results:
 
 def _of_domain(run: Run, domain: str) -> Judgement:
     """Without a pilot, as in an import, the first task decides, and each other gets its own k."""
-    spec, keys = run.settings.specs.get(domain), run.keys("trials", domain)
-    listed = [key for key in keys if spec and key.details[0] in spec.tasks] or keys
-    asked: list[Trials] = [run[key] for key in listed]
+    asked = _listed(run, domain)
     if run.keys("pilots", domain):
         (answers, support), further = _after_a_pilot(run, domain, asked)
     else:
@@ -41,10 +47,8 @@ def _of_domain(run: Run, domain: str) -> Judgement:
 
 
 def _after_a_pilot(run: Run, domain: str, listed: list[Trials]) -> tuple[Judgement, list[Trials]]:
-    """The core wordings decide if it can do them, and otherwise the tasks that the pilot chose."""
-    tried, core = pilot.results(run, domain), design.asked(run, domain)
-    chosen = [t for name in pilot.able_tasks(run, domain) for t in _of_task(run, domain, name)]
-    wordings = core if design.can_do_core(run, domain) else chosen or core
+    """The judgement, and the trials of the other tasks that the pilot chose."""
+    tried, wordings = pilot.results(run, domain), _deciding(run, domain)
     if not wordings:
         return _by_the_pilot_alone(tried, domain), []
     key = design.frequency_key(domain)
@@ -59,18 +63,59 @@ def _after_a_pilot(run: Run, domain: str, listed: list[Trials]) -> tuple[Judgeme
         support["errors"] = pd.concat([support["errors"], errors])
         answers["webers_law"] = _with_longer(answers["webers_law"], errors.iloc[0])
     deciding = set(support["psychophysics"]["task"])
-    further = [trials for trials in chosen if trials.table["task"].iloc[0] not in deciding]
+    further = [
+        trials for trials in _chosen(run, domain) if trials.table["task"].iloc[0] not in deciding
+    ]
     return Judgement(answers, support), further
 
 
-def _of_task(run: Run, domain: str, name: str) -> list[Trials]:
-    """A task's core pairs and its further ones as one, or nothing if it has neither."""
-    keys = [design.key(domain, name, "core"), design.key(domain, name)]
-    if not (tables := [run[key].table for key in keys if key in run]):
-        return []
-    table = pd.concat(tables, ignore_index=True)
-    table["pair"] = pilot.pair_names(table).factorize()[0]
-    return [Trials(table.fillna({"part": "band"}))]
+def _deciding(run: Run, domain: str) -> list[Trials]:
+    """The core wordings if it can do them, and otherwise the tasks that the pilot chose."""
+    if not run.keys("pilots", domain):
+        return _listed(run, domain)[:1]
+    core = design.asked(run, domain)
+    return core if design.can_do_core(run, domain) else _chosen(run, domain) or core
+
+
+def _listed(run: Run, domain: str) -> list[Trials]:
+    spec, keys = run.settings.specs.get(domain), run.keys("trials", domain)
+    return [run[key] for key in [k for k in keys if spec and k.details[0] in spec.tasks] or keys]
+
+
+def _chosen(run: Run, domain: str) -> list[Trials]:
+    """For each task that the pilot chose, its core pairs and its further ones together."""
+    tasks = []
+    for name in pilot.able_tasks(run, domain):
+        keys = [design.key(domain, name, "core"), design.key(domain, name)]
+        if tables := [run[key].table for key in keys if key in run]:
+            table = pd.concat(tables, ignore_index=True).fillna({"part": "band"})
+            tasks.append(Trials(table.assign(pair=pilot.pair_names(table).factorize()[0])))
+    return tasks
+
+
+def on_shared(first: Run, second: Run) -> list[Tables]:
+    """Both runs judged again on the pairs that they share, if those are most of one's but not all.
+
+    Runs with different seeds share too few, but sample the same design, and are compared whole.
+    """
+    judged: list[list[Tables]] = [[], []]
+    for domain in [name for name in first.domains if name in second.domains]:
+        tables = [[trials.table for trials in _deciding(run, domain)] for run in (first, second)]
+        asked = [{pair for table in own for pair in _asked(table)} for own in tables]
+        shared = asked[0] & asked[1]
+        if asked[0] == asked[1] or len(shared) <= min(map(len, asked)) / 2:
+            continue
+        for own, parts in zip(tables, judged, strict=True):
+            kept = [table[_asked(table).isin(shared)] for table in own]
+            answers, support = judge_choices([Trials(table) for table in kept if len(table)])
+            verdicts = answer_table(about(domain, answers), QUESTIONS)
+            parts.append({"verdicts": verdicts, "influences": rows(support, "influences")})
+    return [stack(parts) for parts in judged]
+
+
+def _asked(trials: pd.DataFrame) -> pd.Series:
+    """Each trial's wording and pair."""
+    return pd.Series(zip(trials["task"], pilot.pair_names(trials), strict=True), trials.index)
 
 
 def _by_the_pilot_alone(tried: pd.DataFrame, domain: str) -> Judgement:
@@ -169,6 +214,7 @@ EXPERIMENT = Experiment(
     analyse=analyse,
     questions=QUESTIONS,
     methods=methods,
+    on_shared=on_shared,
     tables=(
         "ability",
         "choice_verdicts",

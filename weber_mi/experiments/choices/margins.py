@@ -29,7 +29,8 @@ def margins(trials: pd.DataFrame) -> pd.DataFrame:
     once the bias is removed. `correct` is the share of its `judgements` that are right. A judgement
     is the sign of a margin over both orders or, without log odds or both orders, one trial.
     """
-    trials = trials.assign(logit=_usable_logits(trials))
+    logit = trials["logit"].clip(-_SUREST, _SUREST)
+    trials = trials.assign(logit=np.sign(logit) if has_choices_only(trials) else logit)
     a_is_larger, margin = trials["value_a"] > trials["value_b"], centred(trials)
     table = pd.DataFrame({"wording": trials["task"], "part": trials.get("part", "band")})
     covariates = [c.removesuffix("_a") for c in trials if re.fullmatch(f"{COVARIATE}.*_a", c)]
@@ -58,17 +59,6 @@ def margins(trials: pd.DataFrame) -> pd.DataFrame:
 def _is_positive(margin: pd.Series) -> pd.Series:
     """1, 0 or, for a tie, a half."""
     return (1 + np.sign(margin)) / 2
-
-
-def _usable_logits(trials: pd.DataFrame) -> pd.Series:
-    """A trial of which only the choice is known counts as being as sure as the surest other."""
-    logit = trials["logit"].clip(-_SUREST, _SUREST)
-    if has_choices_only(trials):
-        return np.sign(logit)
-    if "choices_only" not in trials:
-        return logit
-    surest = logit[~trials["choices_only"].astype(bool)].abs().max()
-    return logit.clip(-surest, surest)
 
 
 def has_choices_only(trials: pd.DataFrame) -> bool:

@@ -16,6 +16,7 @@ from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement
 from weber_mi.stats.intervals import FEWEST_WORDINGS
+from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.estimation_prompts import EstimationPrompts, estimation_prompts
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 PILOT, QUICK, FULL = (6, 0.1), (8, 0.05), (16, 0.02)
 """The values of each wording, and the resolution at which the answers are read."""
+_MEASURES = {"stevens": "Stevens's exponent", "spread": "exponent of the spread: 1 is scalar"}
 
 
 def estimate(
@@ -36,11 +38,11 @@ def _pilot_key(domain: str, task: str) -> Key:
 
 
 def measure_pilots(run: Run) -> Iterator[Measurement]:
-    """Each task's first wording, on values of its own. A quick run has no solved turns."""
+    """Each task's first wording, on values of its own."""
     (count, resolution), seed = PILOT, run.settings.seed
     for domain in run.settings.specs.values():
         for name, design in domain.estimation.items():
-            if not (run.settings.quick and design.contexts):
+            if _piloted_by(domain, name) == name:
                 first = {"questions": design.questions[:1], "words": design.words[:1]}
                 tried = domain.model_copy(
                     update={"estimation": {name: design.model_copy(update=first)}}
@@ -48,6 +50,14 @@ def measure_pilots(run: Run) -> Iterator[Measurement]:
                 task = estimation_prompts(tried, name, count=count, seed=seed + 1)
                 arguments = {"task": task, "resolution": resolution, "seed": seed}
                 yield Measurement(_pilot_key(domain.name, name), estimate, arguments)
+
+
+def _piloted_by(domain: Domain, name: str) -> str:
+    """Solved turns are long, so a task with them goes by the pilot of a list without any."""
+    plain = [
+        n for n, task in domain.estimation.items() if task.shows == "list" and not task.contexts
+    ]
+    return plain[0] if domain.estimation[name].contexts and plain else name
 
 
 def able_tasks(run: Run, domain: str) -> list[str]:
@@ -62,7 +72,10 @@ def able_tasks(run: Run, domain: str) -> list[str]:
 def measure(run: Run) -> Iterator[Measurement]:
     (count, resolution), seed = QUICK if run.settings.quick else FULL, run.settings.seed
     for domain in run.settings.specs.values():
-        for name in able_tasks(run, domain.name):
+        able = able_tasks(run, domain.name)
+        if not run.settings.quick:
+            able = [name for name in domain.estimation if _piloted_by(domain, name) in able]
+        for name in able:
             task = estimation_prompts(domain, name, count=count, seed=seed)
             arguments = {"task": task, "resolution": resolution, "seed": seed}
             yield Measurement(Key("estimates", domain.name, name), estimate, arguments)
@@ -164,6 +177,17 @@ def _shown(table: pd.DataFrame) -> pd.DataFrame:
     return picked(table, headings)
 
 
+def effects(tables: Tables) -> pd.DataFrame:
+    """Both exponents of each task that the model can do, and Stevens's of the others."""
+    return pd.DataFrame(
+        {"domain": row.domain, "question": f"{name} in {row.task}", "measure": measure}
+        | Estimate.of(row, name).columns("effect")
+        for _, row in tables["estimates"].iterrows()
+        for name, measure in _MEASURES.items()
+        if (name == "stevens" and not row.control) or (name == "spread" and row.can_estimate)
+    )
+
+
 def cautions(run: Run, tables: Tables) -> Iterator[str]:
     if "estimates" in tables and (count := tables["estimates"]["not_numbers"].sum()):
         yield f"{count:,.0f} replies are not numbers, and are in no estimate."
@@ -181,6 +205,7 @@ EXPERIMENT = Experiment(
     summary=summary,
     methods=methods,
     cautions=cautions,
+    effects=effects,
     sections=(
         Section(
             "The numbers that it writes",

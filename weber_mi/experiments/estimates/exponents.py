@@ -39,6 +39,7 @@ class Estimation(Result):
     Args:
         table: A row for each task. `help(wm.estimation)` has its columns.
         points: A row for each prompt, with its `value`, `mass`, `median`, `q25` and `q75`.
+        influences: Each value's and wording's part in the exponents' errors, for `compare`.
 
     Example:
         >>> task = wm.estimation_prompts("numerical", "pages", count=4)
@@ -46,9 +47,14 @@ class Estimation(Result):
     """
 
     points: pd.DataFrame = field(repr=False)
+    influences: pd.DataFrame = field(repr=False)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {"estimates": self.table, "estimate_points": self.points}
+        return {
+            "estimates": self.table,
+            "estimate_points": self.points,
+            "influences": self.influences,
+        }
 
 
 def estimation(estimates: Estimates | Sequence[Estimates] | Mapping[str, Estimates]) -> Estimation:
@@ -78,7 +84,7 @@ def estimation(estimates: Estimates | Sequence[Estimates] | Mapping[str, Estimat
     """
     if isinstance(estimates, Estimates):
         estimates = [estimates]
-    rows, points = [], []
+    rows, points, influences = [], [], []
     for given in estimates.values() if isinstance(estimates, Mapping) else estimates:
         if missing := [name for name in _REQUIRED if name not in given.table]:
             raise InputError(f"The estimates lack the columns {missing}. Use wm.read_estimates.")
@@ -86,10 +92,16 @@ def estimation(estimates: Estimates | Sequence[Estimates] | Mapping[str, Estimat
         table = given.table.assign(**{k: v for k, v in defaults.items() if k not in given.table})
         for _, answers in table.groupby(["domain", "task"], sort=False):
             points.append(_points(answers))
-            rows.append(_row(answers, points[-1]))
+            row, parts = _row(answers, points[-1])
+            rows.append(row)
+            influences.append(parts)
     if not rows:
         raise InputError("There are no estimates to analyse.")
-    return Estimation(pd.DataFrame(rows), pd.concat(points, ignore_index=True))
+    return Estimation(
+        pd.DataFrame(rows),
+        pd.concat(points, ignore_index=True),
+        pd.concat(influences, ignore_index=True),
+    )
 
 
 def _points(answers: pd.DataFrame) -> pd.DataFrame:
@@ -118,7 +130,8 @@ def _points(answers: pd.DataFrame) -> pd.DataFrame:
     return about.assign(mass=mass).join(located).reset_index(drop=True)
 
 
-def _row(answers: pd.DataFrame, points: pd.DataFrame) -> dict[str, Any]:
+def _row(answers: pd.DataFrame, points: pd.DataFrame) -> tuple[dict[str, Any], pd.DataFrame]:
+    """A task's row of the table, and its influences."""
     measures = {"stevens": points["median"], "spread": points["q75"] - points["q25"]}
     slopes = {name: _slope(points, y) for name, y in measures.items()}
     stevens = slopes["stevens"]
@@ -137,13 +150,25 @@ def _row(answers: pd.DataFrame, points: pd.DataFrame) -> dict[str, Any]:
         row |= slope.columns(name)
     failed = answers["weight"][answers["estimate"].isna()].sum()
     notes = [f"{name}: {slopes[name].reason}" for name in measures if slopes[name].reason]
-    return row | {
+    row |= {
         "relative_spread": (measures["spread"] / points["median"]).median(),
         "gain": (points["median"] / points["right_answer"]).median(),
         "mass": 1 - failed / answers["weight"].sum(),
         "not_numbers": failed if answers["sampled"].all() else np.nan,
         "note": "; ".join(notes),
     }
+    return row, pd.concat(_influences(points, name, slopes[name]) for name in measures)
+
+
+def _influences(points: pd.DataFrame, name: str, slope: Estimate) -> pd.DataFrame:
+    parts = pd.Series(slope.influence or np.nan, points.index).dropna()
+    units = parts.groupby(points["value"].map("value {:.12g}".format)).sum()
+    wordings, labels = points["wording"][parts.index].factorize()
+    if len(labels) >= intervals.FEWEST_WORDINGS:
+        by_wording = intervals.of_clusters(parts.to_numpy(), wordings)
+        units = pd.concat([units, pd.Series(by_wording, [f"wording {label}" for label in labels])])
+    about = {"domain": points["domain"].iloc[0], "question": f"{name} in {points['task'].iloc[0]}"}
+    return pd.DataFrame(about | {"unit": units.index, "influence": units.to_numpy()})
 
 
 def _slope(
@@ -176,7 +201,8 @@ def _slope(
         coefficients[0], parts, items, wordings=points["wording"].factorize()[0]
     )
     reason = f"{left_out} prompts without a positive one are left out" if left_out else ""
-    return Estimate(slope.value, slope.low, slope.high, reason=reason)
+    of_prompts = pd.Series(parts, points.index).reindex(usable.index).tolist()
+    return Estimate(slope.value, slope.low, slope.high, reason=reason, influence=of_prompts)
 
 
 def _spread_between(points: pd.DataFrame, stevens: Estimate) -> Estimate:

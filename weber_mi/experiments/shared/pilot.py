@@ -151,7 +151,7 @@ def _tried_pairs(run: Run, domain: Domain) -> set[frozenset[str]]:
 
 def pair_names(table: pd.DataFrame) -> pd.Series:
     """Each row's pair, in whichever order. Without an operand B, its prompt."""
-    other = table["text_b"].where(table["text_b"] != "", table["prompt"])
+    other = table["text_b"].where(table["text_b"] != "", table.get("prompt"))
     return pd.Series(map(frozenset, zip(table["text_a"], other, strict=True)), table.index)
 
 

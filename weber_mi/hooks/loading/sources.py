@@ -133,6 +133,7 @@ def without_secrets(text: str) -> str:
 def _advice(name: str, revision: str | None) -> list[tuple[tuple[type[Exception], ...], str]]:
     """The remedy for each of the hub's errors, from the most specific cause to the least."""
     choices = f"Give an alias ({', '.join(ALIASES)}), a Hugging Face id or a folder."
+    at = f" at the revision {revision!r}" if revision else ""
     access = f"request access at https://huggingface.co/{name} and run `hf auth login`"
     return [
         ((errors.GatedRepoError,), f"{name} is a gated model. To use it, {access}."),
@@ -142,11 +143,12 @@ def _advice(name: str, revision: str | None) -> list[tuple[tuple[type[Exception]
         ),
         (
             (errors.RepositoryNotFoundError, errors.HFValidationError),
-            f"No model named {name!r} was found. {choices} For a private one, run `hf auth login`.",
+            f"No model named {name!r} was found{at}. {choices} For a private one, run `hf auth "
+            "login`.",
         ),
         (
             (errors.RemoteEntryNotFoundError,),
-            f"{name} lacks a file that a transformers model needs. {choices} Is it a LoRA? "
+            f"{name}{at} lacks a file that a transformers model needs. {choices} Is it a LoRA? "
             + MERGE_ADAPTER,
         ),
         (

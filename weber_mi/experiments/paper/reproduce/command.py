@@ -22,7 +22,7 @@ from weber_mi.experiments.paper.statistics.precision import gradient
 from weber_mi.figures.page import Block, page
 from weber_mi.files.counts import read_counts
 from weber_mi.hooks.loading.sources import ALIASES
-from weber_mi.report.compare import side_by_side
+from weber_mi.report.compare import joint_sections, side_by_side
 from weber_mi.report.outputs import analyse
 from weber_mi.runs.experiment import complete
 from weber_mi.runs.folder import Manifest, ModelRecord, Run, earlier_run, versions
@@ -52,7 +52,8 @@ def reproduce(repo: Path, out: Path, step: Step = nullcontext, **resampling: int
             run.fill(found[model])
             analysed[model.folder] = (run, analyse(run, EXPERIMENTS))
     with step("comparison and claims"):
-        _, files, sections = side_by_side(analysed, PRIMARY, complete(EXPERIMENTS))
+        experiments = complete(EXPERIMENTS)
+        sections, files = joint_sections(side_by_side(analysed, PRIMARY, experiments), experiments)
         sources = {name: {**tables} for name, (_, tables) in analysed.items()}
         sources.setdefault("qwen25_7b", {}).update(qwen_h3)
         sources["power"] = {"power": power(simulations=1000)}

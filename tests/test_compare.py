@@ -1,0 +1,133 @@
+"""Models side by side: paired differences, shared stimuli, and the figure."""
+
+import runpy
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import log_expit
+from scipy.stats import ttest_rel
+
+import tiny
+import weber_mi as wm
+from conftest import ROOT
+from weber_mi.report import trends
+from weber_mi.report.differences import pairs_of
+from weber_mi.stats import intervals
+from weber_mi.stats.paired import paired_difference
+
+STUDY = runpy.run_path(str(ROOT / "benchmarks" / "calibration_differences.py"))
+
+
+def test_the_paired_interval_of_two_means_is_the_paired_t_tests():
+    rng, units = np.random.default_rng(0), [f"item {i}" for i in range(12)]
+    x = rng.normal(size=12)
+    y = x + rng.normal(0.3, 0.2, 12)
+    first, second = (intervals.mean(z, np.arange(12)) for z in (x, y))
+    ours = paired_difference(
+        first, second, *(pd.Series(m.influence, units) for m in (first, second))
+    )
+    assert (ours.low, ours.high) == pytest.approx(ttest_rel(x, y).confidence_interval())
+
+
+@pytest.mark.parametrize("name", STUDY["CASES"])
+def test_a_planted_difference_is_covered_by_a_narrower_interval(name):
+    found = STUDY["simulate"](STUDY["CASES"][name], seed=1)
+    assert found["covered"] and found["width"] < 1 and not found["two seeds differ"]
+
+
+def imported(command, folder, k, largest=999):
+    """A run of an observer whose k is that below 100, and 2 above."""
+    rng = np.random.default_rng(0)
+    small = np.geomspace(10, 700, 3000).round()
+    pairs = np.unique(
+        np.c_[small, np.ceil(small * np.exp(np.exp(rng.uniform(-5, -1, 3000))))], axis=0
+    )
+    a, b = np.r_[pairs, pairs[:, ::-1]].T
+    size = np.sqrt(a * b) / 100
+    odds = (a - b) / 20 / size ** np.where(size < 1, k, 2) + rng.normal(size=len(a))
+    table = pd.DataFrame(
+        {"value_a": a, "value_b": b, "logp_a": log_expit(odds), "logp_b": log_expit(-odds)}
+    )
+    table[np.maximum(a, b) <= largest].to_csv(f"{folder}.csv", index=False)
+    status, printed = command("import", "--trials", f"{folder}.csv", "--out", folder)
+    assert status == 0, printed
+    return folder
+
+
+def test_runs_are_compared_on_what_they_share_from_their_own_tables(
+    command, undrawn, tmp_path, monkeypatch
+):
+    whole = imported(command, tmp_path / "whole", 0.5)
+    small = imported(command, tmp_path / "small", 0.5, largest=99)
+    steep = imported(command, tmp_path / "steep", 1.5)
+    own = [wm.open_run(run).table("errors").k_errors.item() for run in (whole, small)]
+    assert own[0] - own[1] > 0.5
+    with monkeypatch.context() as patched:
+        patched.setattr("weber_mi.runs.current.tabulate", None)
+        result = wm.compare([whole, small, steep], reference="whole", out=tmp_path / "out")
+    table = result.table.query("question == 'webers_law'").set_index("model")
+    assert table.difference["small"] == pytest.approx(0) and not table.differs["small"]
+    assert table.differs["steep"] and table.stimuli["steep"] == "the same"
+    (caution,) = result.cautions
+    assert caution.startswith("small and whole did not get the same stimuli")
+    assert "steep differs from whole in" in (tmp_path / "out/report.html").read_text("utf-8")
+
+    # An edited table is not trusted, and a fresh analysis gives what the saved one did.
+    (steep / "tables/verdicts.csv").write_text("domain,question\n")
+    again = wm.compare([whole, small, steep], reference="whole")
+    pd.testing.assert_frame_equal(again.table, result.table)
+    with pytest.raises(wm.InputError, match="Did you mean 'whole'"):
+        wm.compare([whole, steep], reference="hole")
+
+
+def test_many_checkpoints_are_set_against_the_one_before_and_models_against_the_first():
+    models = pd.DataFrame({"model": list("abcde"), "step": [0, 40, 10, 20, 30]})
+    assert pairs_of(models, None) == [("c", "a"), ("d", "c"), ("e", "d"), ("b", "e")]
+    assert pairs_of(models.assign(step=None), None) == [(name, "a") for name in "bcde"]
+    assert len(pairs_of(models[:4], None)) == 6
+
+
+def test_the_figure_names_the_models_and_joins_only_a_family():
+    sizes = {"distilgpt2": 82e6, "gpt2": 124e6, "gpt2-medium": 355e6, "SmolLM2-1.7B": 1.7e9}
+    template = wm.open_run(ROOT / "tests/runs/version_1")
+    runs = {}
+    for name, size in sizes.items():
+        record = template.manifest.model.model_copy(update={"label": name, "parameters": size})
+        runs[name] = wm.Run(template.path, template.manifest.model_copy(update={"model": record}))
+    models = trends.models_table(runs)
+    effects = models[["model"]].assign(domain="numerical", question="q", measure="AUC", in_words="")
+    effects = effects.assign(effect=[0.6, 0.7, 0.8, 0.9], effect_low=0.5, effect_high=1.0)
+    figure = trends.figure({"models": models, "effects": effects}, {})
+    (ax,) = figure.axes
+    assert {"82M", "355M", "1.7B"} <= {label.get_text() for label in ax.get_xticklabels()}
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == list(sizes)
+    assert sorted(len(line.get_xdata()) for line in ax.lines if line.get_linestyle() == "-") == [
+        1,
+        3,
+    ]
+
+
+MEASURED = []
+
+
+def counted(lm):
+    MEASURED.append(lm.name)
+    return pd.DataFrame({"x": [len(MEASURED)]})
+
+
+def test_checkpoints_of_one_model_share_their_twins(tmp_path, without_sections):
+    twin = wm.Measurement(wm.Key("scores", "years", "twin"), counted, twin=1)
+    experiment = wm.Experiment(name="mine", stage="mine", measure=lambda run: [twin])
+    changes = {"step1": {"seed": 1}, "step2": {"seed": 2}, "wider": {"initializer_range": 0.1}}
+    values = []
+    for name, change in changes.items():
+        model = tiny.save(tmp_path / name, **change)
+        options = {"domains": ["years"], "only": ["mine"], "experiments": [experiment]}
+        values.append(
+            wm.run(model, out=tmp_path / "runs" / name, **options)[twin.key].table.x.item()
+        )
+    assert values == [1, 1, 2]
+    shutil.rmtree(tmp_path / "runs/step1")
+    assert wm.open_run(tmp_path / "runs/step2")[twin.key].table.x.item() == 1
