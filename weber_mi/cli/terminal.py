@@ -46,8 +46,8 @@ def heading(text: str) -> None:
     out.print(f"\n{text}", style="bold")
 
 
-def report(folder: Path, remark: str = "") -> None:
-    out.print(f"\nReport{remark}: {folder / 'report.html'}", style="bold", soft_wrap=True)
+def report(folder: Path) -> None:
+    out.print(f"\nReport: {folder / 'report.html'}", style="bold", soft_wrap=True)
 
 
 @contextmanager
@@ -82,6 +82,8 @@ def step(name: str) -> Iterator[None]:
 
 
 def analyse_and_summarise(run: "Run") -> None:
+    import pandas as pd
+
     from weber_mi.experiments.catalogue import EXPERIMENTS
     from weber_mi.report.first_screen import first_screen
     from weber_mi.report.outputs import analyse
@@ -95,7 +97,10 @@ def analyse_and_summarise(run: "Run") -> None:
     if len(first.grid):
         grid = first.grid
         if len(grid.columns) > _MOST_COLUMNS:
-            grid = grid.apply(lambda row: row.value_counts(), axis=1).fillna(0).astype(int)
+            grid = pd.DataFrame(first.tallies).T.fillna(0).astype(int)
         table(grid.rename_axis("verdict").reset_index())
-    count = len(warnings(run, EXPERIMENTS, tables))
-    report(run.path, f", with {count} warning{'s' * (count > 1)}" if count else "")
+    said = list(design_warnings(run))
+    for text in warnings(run, EXPERIMENTS, tables):
+        if text not in said:
+            out.print(f"Warning: {text}", style="yellow")
+    report(run.path)

@@ -11,7 +11,7 @@ from weber_mi.corpus import figure
 from weber_mi.corpus.fits import Corpus
 from weber_mi.corpus.mentions import count_mentions
 from weber_mi.corpus.text import Stream
-from weber_mi.figures.page import Block, page
+from weber_mi.figures.page import Block, pages
 from weber_mi.files.counts import LARGEST, Counts
 from weber_mi.runs.outputs import render
 
@@ -58,4 +58,4 @@ def corpus_files(result: Corpus, facts: dict[str, str]) -> dict[str, bytes]:
     files = render(result.tables(), [(figure.NAME, figure.figure(result.tables()))])
     shown = result.table.rename(columns=lambda name: name.replace("_", " "))
     sections = [Block("Figure 6", " ".join(result.summary()), figure.NAME, shown)]
-    return files | {"report.html": page("Integers in text", facts, sections, files)}
+    return files | pages("Integers in text", facts, sections, files)

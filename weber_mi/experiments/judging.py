@@ -92,11 +92,11 @@ def verdicts(
     if len(models) > 1:
         raise InputError(f"Verdicts need measurements of one model, and got {sorted(models)}.")
     (domain,) = domains
-    if frequency is not None:
+    if frequency is not None and (data or not (trials or wordings)):
         data = _with_frequency(data, frequency)
     judgements = []
     if trials or wordings:
-        judgements.append(judge_choices([*trials[:1], *wordings], trials[1:]))
+        judgements.append(judge_choices([*trials[:1], *wordings], trials[1:], frequency))
         judgements.append(Judgement({}, stack(map(ratio_tables, [*trials, *wordings]))))
     if shifts:
         judgements.append(judge_cause(shifts))
@@ -115,7 +115,7 @@ def _with_frequency(
 ) -> Activations | Distances:
     if data is None:
         raise InputError(
-            "`frequency` is a control for the states. Pass those too, or leave it out."
+            "`frequency` is a control for states or choices. Pass those too, or leave it out."
         )
     if not {"text", "frequency"} <= set(frequency):
         raise InputError("`frequency` needs the columns text and frequency, as lm.frequency gives.")

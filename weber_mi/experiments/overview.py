@@ -46,7 +46,7 @@ def figure(tables: Tables) -> style.Figure | None:
     figure = style.Figure(figsize=(3.1 * len(panels) + 1.3 * wide + 0.4, 2.6), layout="constrained")
     axes = figure.subplots(1, len(panels), squeeze=False)[0]
     for ax, (title, draw) in zip(axes, panels.items(), strict=True):
-        draw(ax).set_title(f"{title}: {domains_in_words([domain])}", fontweight="bold")
+        draw(ax).set_title(f"{title}: {domains_in_words([domain])}")
         if not ax.get_legend():
             beside = (
                 {"loc": "upper left", "bbox_to_anchor": (1, 1.03)}

@@ -1,5 +1,6 @@
-"""report.html: one file that needs no network."""
+"""The report: report.html, one file that needs no network, and report.md for a terminal."""
 
+import re
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,8 +8,11 @@ from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
 
 from weber_mi.figures import cells
+
+_MARKDOWN = re.compile(r"[\\`*<|&$]|\](?=[(:])|(?<!\w)_|^[#>+-]")
 
 
 @dataclass(frozen=True)
@@ -25,16 +29,34 @@ class Block:
     html: str = ""
     part: str = "ours"
     evidence_for: Sequence[str] = ()
+    by_model: bool = False
 
 
 def template(name: str) -> Template:
+    """Whatever a template prints is escaped, for HTML or for Markdown."""
+    options: dict[str, Any] = {"autoescape": True}
+    if name.endswith(".md"):
+        options = {"finalize": _markdown_text, "trim_blocks": True}
     loader = PackageLoader("weber_mi.figures", "templates")
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"cell": cells.cell, "spoken": cells.spoken}
+    environment = Environment(loader=loader, undefined=StrictUndefined, **options)
+    environment.filters |= {"cell": cells.cell, "spoken": cells.spoken, "pipes": _markdown_table}
     return environment.get_template(name)
 
 
-def page(
+def _markdown_text(value: object) -> str:
+    """On one line, and with nothing that Markdown would act on. `Markup` is trusted."""
+    if isinstance(value, Markup):
+        return value
+    return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(value).split()))
+
+
+def _markdown_table(table: pd.DataFrame) -> Markup:
+    shown = cells.spoken(table).map(cells.cell).map(_markdown_text)
+    shown = shown.rename(columns=_markdown_text)
+    return Markup(shown.to_markdown(index=False, tablefmt="github", disable_numparse=True))
+
+
+def pages(
     title: str,
     facts: Mapping[str, str],
     sections: Sequence[Block],
@@ -42,18 +64,12 @@ def page(
     *,
     warnings: Sequence[str] = (),
     summary: Sequence[str] = (),
-    layout: str = "page.html",
+    layout: str = "page",
     **more: Any,
-) -> bytes:
-    """The sections in turn or, with another `layout`, what that template makes of `more`."""
-    html = template(layout).render(
-        picture=lambda name: b64encode(files[f"figures/{name}.png"]).decode(),
-        title=title,
-        facts=facts,
-        warnings=warnings,
-        summary=summary,
-        sections=sections,
-        tables=sorted(name for name in files if name.endswith(".csv")),
-        **more,
-    )
-    return html.encode()
+) -> dict[str, bytes]:
+    """Both files: the sections in turn or, with another `layout`, what that makes of `more`."""
+    given = {"title": title, "facts": facts, "warnings": warnings, "summary": summary, **more}
+    given |= {"sections": sections, "tables": sum(name.endswith(".csv") for name in files)}
+    given["picture"] = lambda name: b64encode(files[f"figures/{name}.png"]).decode()
+    kinds = ("html", "md")
+    return {f"report.{kind}": template(f"{layout}.{kind}").render(given).encode() for kind in kinds}

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties, findfont, get_font
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#E69F00")
@@ -28,8 +28,9 @@ _ANSWERS: dict[str, dict[str, Any]] = {
 _RC: Any = {
     "font.size": 9,
     "axes.titlesize": 9.5,
-    "figure.titlesize": 11,
-    "figure.titleweight": "bold",
+    "figure.titlesize": 12,
+    # A bold font and a true minus sign would each be embedded apart, which doubles a PDF's cost.
+    "axes.unicode_minus": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -158,7 +159,7 @@ def log_axis(ax: Axes, which: str, ticks: Sequence[float] | None = None) -> None
     else:
         axis.set_major_locator(LogLocator(numticks=5))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}".replace("e+0", "e")))
-    axis.set_minor_formatter(NullFormatter())
+    axis.set_minor_locator(NullLocator())
 
 
 def forest(ax: Axes, table: pd.DataFrame, column: str, labels: list[str]) -> Axes:

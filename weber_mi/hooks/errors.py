@@ -36,10 +36,10 @@ def too_noisy(tolerance: float, dtype: str) -> list[str]:
     """The note, if one is due, for a self-check with that tolerance."""
     if tolerance <= _MOST_TOLERANCE:
         return []
+    remedy = "" if dtype == "float32" else " Confirm the results with --dtype float32."
     return [
         f"Rounding in {dtype} is too noisy for this model's self-check to show a fault: it would "
-        f"pass logits that are off by {tolerance:.0%} of their spread. Confirm the results with "
-        "--dtype float32."
+        f"pass logits that are off by {tolerance:.0%} of their spread.{remedy}"
     ]
 
 

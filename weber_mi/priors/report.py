@@ -9,7 +9,7 @@ import pandas as pd
 from weber_mi.core.tables import Tables, stack
 from weber_mi.core.tabular import Trials
 from weber_mi.experiments.choices.psychophysics import psychophysics
-from weber_mi.figures.page import page
+from weber_mi.figures.page import pages
 from weber_mi.priors import figures
 from weber_mi.priors import summary as priors_summary
 from weber_mi.priors.fits import CodeFit, pooled, threshold
@@ -45,7 +45,7 @@ def conclude(
     blocks, files = sections([study], tables, {})
     files |= table_files(tables)
     title = "Does the code follow the training distribution?"
-    folder.publish(files | {"report.html": page(title, facts, blocks, files, warnings=warnings)})
+    folder.publish(files | pages(title, facts, blocks, files, warnings=warnings))
     return tables, warnings
 
 

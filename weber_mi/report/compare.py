@@ -12,7 +12,7 @@ from weber_mi.core.errors import InputError
 from weber_mi.core.tables import Tables, by_model, stack
 from weber_mi.core.tabular import Result
 from weber_mi.figures.cells import listed, spoken
-from weber_mi.figures.page import Block, page
+from weber_mi.figures.page import Block, pages
 from weber_mi.report import trends
 from weber_mi.report.differences import differences, effects_of, not_shared, pairs_of, what_differs
 from weber_mi.report.first_screen import DASH, in_words
@@ -88,7 +88,7 @@ def compare(
         blocks, files = joint_sections(result.tables(), experiments)
         facts = {name: f"{run.path} ({run.manifest.model.id})" for name, run in runs.items()}
         notes = [*cautions, *_warnings_once(analysed, experiments)]
-        files["report.html"] = page(
+        files |= pages(
             "Models compared", facts, blocks, files, warnings=notes, summary=result.summary
         )
         folder.publish(files)

@@ -1,5 +1,6 @@
 """What opens a report, and the terminal prints: a few sentences, and the grid of verdicts."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -26,12 +27,15 @@ class FirstScreen(NamedTuple):
     summary: list[str]
     grid: pd.DataFrame
     verdicts: dict[str, list[Finding]]
+    tallies: dict[str, Counter[str]]
+    """How many domains got each answer, for a grid that would be too wide."""
 
 
 def first_screen(experiments: Sequence[Experiment], tables: Tables) -> FirstScreen:
     verdicts: dict[str, list[Finding]] = {}
     for question in questions_of(experiments):
-        if cells := list(_cells(question, tables)):
+        cells = list(_cells(question, tables))
+        if any(cell.short != DASH for cell in cells):
             verdicts[question.id] = cells
     paragraphs = list(tables["summary"]["text"]) if "summary" in tables else []
     for experiment in experiments:
@@ -41,7 +45,15 @@ def first_screen(experiments: Sequence[Experiment], tables: Tables) -> FirstScre
             elif experiment.part == "opening":
                 paragraphs.append(finding.detail)
     grid = [{cell.subject: cell.short for cell in cells} for cells in verdicts.values()]
-    return FirstScreen(paragraphs, pd.DataFrame(grid, list(verdicts)).fillna(DASH), verdicts)
+    tallies = {
+        name: Counter(
+            c.short if c.short == DASH else (c.answer or c.short).replace("_", " ") for c in cells
+        )
+        for name, cells in verdicts.items()
+    }
+    return FirstScreen(
+        paragraphs, pd.DataFrame(grid, list(verdicts)).fillna(DASH), verdicts, tallies
+    )
 
 
 def findings(experiments: Sequence[Experiment], tables: Tables) -> Iterator[Finding]:
@@ -61,7 +73,9 @@ def _cells(question: Question, tables: Tables) -> Iterator[Finding]:
     found = rows(tables, "verdicts", question=question.id)
     for row in found.assign(short=in_words(found)).itertuples() if len(found) else ():
         if row.reason != "not_measured" or pd.notna(row.effect):
-            yield Finding(question.text, row.domain, row.short, row.evidence, question.id)
+            yield Finding(
+                question.text, row.domain, row.short, row.evidence, question.id, row.answer
+            )
 
 
 def summary(experiments: Sequence[Experiment], tables: Tables) -> Tables:

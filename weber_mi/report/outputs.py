@@ -12,7 +12,7 @@ from weber_mi.runs.current import analysis_digest, inputs_digest
 from weber_mi.runs.experiment import Experiment, complete
 from weber_mi.runs.folder import KEPT_IN_CACHE, Run, locked
 from weber_mi.runs.journal import journal
-from weber_mi.runs.outputs import write
+from weber_mi.runs.outputs import sparing, write
 
 
 def analyse(run: Run, experiments: Sequence[Experiment]) -> Tables:
@@ -21,7 +21,7 @@ def analyse(run: Run, experiments: Sequence[Experiment]) -> Tables:
     with locked(run.path), journal(run.path, inputs_digest(run, experiments)) as finished_parts:
         tables = tabulate(run, experiments, finished_parts)
         tables |= summary(experiments, tables)
-        files = report_files(run, experiments, tables)
+        files = sparing(run.path, report_files(run, experiments, tables), manifest.outputs)
         earlier, manifest.finished = manifest.outputs, False
         manifest.outputs = sorted({*earlier, *files})
         run.save_manifest()

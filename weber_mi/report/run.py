@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from weber_mi.core.parallel import in_processes
 from weber_mi.core.tables import Tables, by_model
 from weber_mi.figures.cells import merge_intervals
-from weber_mi.figures.page import Block, page
-from weber_mi.report.first_screen import findings, first_screen
+from weber_mi.figures.page import Block, pages
+from weber_mi.report.first_screen import DASH, findings, first_screen
 from weber_mi.report.verdicts import effects
 from weber_mi.runs.experiment import (
     Experiment,
@@ -35,27 +35,29 @@ def report_files(run: Run, experiments: Sequence[Experiment], tables: Tables) ->
     files |= table_files(tables, typeset=[name for each in experiments for name in each.typeset])
     # Evidence for a verdict that this run doesn't give stands by itself.
     blocks = [
-        replace(each, evidence_for=[name for name in each.evidence_for if name in first.verdicts])
-        for each in blocks
+        replace(block, evidence_for=[name for name in block.evidence_for if name in first.verdicts])
+        for block in blocks
+        # The paper's numbered figures and tables repeat other sections, and stay in their files.
+        if not (block.part == "paper" and block.by_model)
     ]
     answers, cautions = {}, {}
     for part in ("ours", "paper"):
         chosen = _in_part(experiments, part)
         answers[part] = _grouped((f for f in findings(chosen, tables) if not f.verdict), "question")
         cautions[part] = _cautions(run, chosen, tables)
-    report = page(
+    return files | pages(
         title,
         _facts(run, experiments),
         blocks,
         files,
         warnings=[*run.manifest.notes, *_about_the_run(run)],
-        layout="run.html",
+        layout="run",
         answers=answers,
         cautions=cautions,
         methods=_methods(run, experiments, tables),
+        dash=DASH,
         **first._asdict(),
     )
-    return files | {"report.html": report}
 
 
 def _in_part(experiments: Sequence[Experiment], part: str) -> list[Experiment]:
@@ -115,6 +117,7 @@ def _block(section: Section, tables: Tables, *, has_figure: bool) -> Block:
         table=shown if shown is not None and len(shown) else None,
         html=section.html(tables) if section.html else "",
         evidence_for=section.evidence_for,
+        by_model=section.by_model,
     )
 
 
@@ -129,8 +132,8 @@ def _cautions(run: Run, experiments: Sequence[Experiment], tables: Tables) -> li
     return list(dict.fromkeys(found))
 
 
-def _methods(run: Run, experiments: Sequence[Experiment], tables: Tables) -> str:
-    """A paragraph for a paper: the model and the software, and then each experiment's sentences."""
+def _methods(run: Run, experiments: Sequence[Experiment], tables: Tables) -> list[str]:
+    """Paragraphs for a paper: the model and the software, and then each experiment's."""
     model, settings, versions = run.manifest.model, run.settings, run.manifest.versions
     tool = f"weber_mi {versions.get('weber-mi', '')}".strip()
     if run.manifest.imported_from:
@@ -146,11 +149,18 @@ def _methods(run: Run, experiments: Sequence[Experiment], tables: Tables) -> str
             f"We ran {model.id} ({weights}) in {model.dtype}{bits} on {model.device}, through "
             f"TransformerLens {versions.get('transformer-lens', '')} and {tool}"
         ]
-    sentences[0] += f" ({'quick' if settings.quick else 'full'} design, seed {settings.seed})."
-    for each in needs_first(experiments):
-        if any(name in tables for name in each.tables):
-            sentences += each.methods(visible_run(each, run), visible_tables(each, tables))
-    return " ".join([*sentences, "All intervals are 95%."])
+    design = "quick" if settings.quick else "full"
+    sentences[0] += (
+        "." if run.manifest.imported_from else f" ({design} design, seed {settings.seed})."
+    )
+    paragraphs = [f"{sentences[0]} All intervals are 95%."]
+    for experiment in needs_first(experiments):
+        if any(name in tables for name in experiment.tables):
+            own = experiment.methods(
+                visible_run(experiment, run), visible_tables(experiment, tables)
+            )
+            paragraphs.append(" ".join(own))
+    return list(filter(None, paragraphs))
 
 
 def design_warnings(run: Run) -> Iterator[str]:

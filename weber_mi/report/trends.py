@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from textwrap import fill
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -106,7 +107,11 @@ def _panel(ax: Axes, effects: pd.DataFrame, *, by_family: bool) -> None:
         )
     worded = effects[effects["effect"].isna() & (effects["in_words"].fillna("") != "")]
     for row in worded.drop_duplicates("x").itertuples():
-        place = {"transform": ax.get_xaxis_transform(), "ha": "center", "va": "bottom"}
+        place: dict[str, Any] = {
+            "transform": ax.get_xaxis_transform(),
+            "ha": "center",
+            "va": "bottom",
+        }
         ax.text(row.x, 0.03, row.in_words[:24], rotation=90, fontsize=7, color=style.GREY, **place)
     ax.set_ylabel(fill(measure, 30))
 

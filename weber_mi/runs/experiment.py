@@ -26,6 +26,7 @@ class Finding(NamedTuple):
         detail: A sentence or two of evidence.
         verdict: A name for the question. With one, the answer is in the grid that opens the report,
             but in no table. Declare a `Question` to get it into `verdicts.csv` and `compare` too.
+        answer: "yes" or "no", which colours it, where `short` says more than that.
 
     Example:
         >>> finding = wm.Finding("Is it round?", "numerical", "yes", "Tens are 3 times likelier.")
@@ -36,6 +37,7 @@ class Finding(NamedTuple):
     short: str
     detail: str = ""
     verdict: str = ""
+    answer: str = ""
 
 
 Part = Literal["opening", "ours", "paper"]

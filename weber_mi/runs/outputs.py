@@ -7,6 +7,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from weber_mi.core import notes
 from weber_mi.core.tables import Tables
 from weber_mi.figures import style
 from weber_mi.files.csv_text import csv_bytes
@@ -38,6 +39,16 @@ def render(tables: Tables, figures: Iterable[tuple[str, Figure]]) -> dict[str, b
     return files
 
 
+def sparing(folder: Path, files: Mapping[str, bytes], earlier: Collection[str]) -> dict[str, bytes]:
+    """The files, less report.md if the folder has the user's own."""
+    theirs = (folder / "report.md").exists() and "report.md" not in earlier
+    if theirs and "report.md" in files:
+        notes.tell("", f"{folder} has a report.md of your own, so ours is not written.")
+    return {
+        name: content for name, content in files.items() if not (theirs and name == "report.md")
+    }
+
+
 def write(folder: Path, files: Mapping[str, bytes], *, replaces: Iterable[str] = ()) -> list[str]:
     """Write the files, and remove earlier outputs that they don't replace, which would be stale."""
     # None takes its place until all are written, so a full disk leaves the old ones whole.
@@ -64,6 +75,7 @@ class OutputFolder:
             self.earlier = json.loads((path / self.index).read_bytes())
 
     def publish(self, files: Mapping[str, bytes]) -> None:
+        files = sparing(self.path, files, self.earlier)
         # The index comes first, so that an interrupted write leaves a folder that we know as ours.
         index = {self.index: json.dumps(sorted(files), indent=2).encode()}
         with locked(self.path):

@@ -138,7 +138,7 @@ def dyadic_variance(
     freedom = min(len(first), np.unique(items).size) - 1
     if uneven and independent > 0:
         freedom = min(freedom, 3 / np.sum((of_pairs**2 / independent) ** 2) - 2)
-    return max(of_items @ of_items - independent, independent), freedom
+    return float(max(of_items @ of_items - independent, independent)), freedom
 
 
 def of_clusters(

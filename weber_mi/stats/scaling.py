@@ -1,5 +1,6 @@
 """Least-squares fits of distance to a difference on some scale of magnitude."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from scipy.stats import gmean
 
 POWER_BOUNDS = (0.01, 2.0)
 FREE_BOUNDS = (-1.0, 2.0)
+_upper_triangle = lru_cache(maxsize=8)(np.triu_indices)
+_CELLS_AT_ONCE = 2**18
 
 
 class PowerFit(NamedTuple):
@@ -23,7 +26,7 @@ class PowerFit(NamedTuple):
 
 def differences(scale: Float[np.ndarray, "*batch item"]) -> Float[np.ndarray, "*batch pair"]:
     """The RDM of a one-dimensional code."""
-    first, second = np.triu_indices(scale.shape[-1], 1)
+    first, second = _upper_triangle(scale.shape[-1], 1)
     return np.abs(scale[..., first] - scale[..., second])
 
 
@@ -72,9 +75,9 @@ def fit_power(
     """
     grid, step = np.linspace(*bounds, 400, retstep=True)
     scaled, target = values / gmean(values), standardise(observed)
-    fits = (
-        np.stack([target @ standardise(differences(boxcox(scaled, b))) for b in grid], axis=1) ** 2
-    )
+    parts = np.array_split(grid, min(len(grid) * target.shape[-1] // _CELLS_AT_ONCE + 1, len(grid)))
+    predicted = (standardise(differences(boxcox(scaled, part[:, None]))) for part in parts)
+    fits = np.hstack([target @ some.T for some in predicted]) ** 2
     best = fits.argmax(axis=1)
     middle = best.clip(1, len(grid) - 2)
     left, centre, right = (fits[np.arange(len(fits)), middle + i] for i in (-1, 0, 1))

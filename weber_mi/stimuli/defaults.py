@@ -61,7 +61,7 @@ def default_tasks(texts: Iterable[str], questions: Any, asks: str | None) -> dic
     if questions:
         return {"comparison": asked}
     mirror = {"questions": _QUESTION.format("smaller"), "asks": "smaller"}
-    tasks = {"comparison": asked, "smaller": mirror}
+    tasks: dict[str, dict[str, Any]] = {"comparison": asked, "smaller": mirror}
     piloted, more = _WORD_SENTENCES, _MORE_WORD_SENTENCES
     if _are_numerals(texts):
         piloted, more = _SENTENCES, _MORE_SENTENCES

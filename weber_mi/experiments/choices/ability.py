@@ -17,6 +17,7 @@ from weber_mi.experiments.shared.sensitivity import LEAST_AUC
 from weber_mi.experiments.shared.trials import scored
 from weber_mi.stats.choices import auc_parts
 from weber_mi.stats.exponent import FEWEST_PAIRS
+from weber_mi.stimuli.cues import NUMERALS
 
 _SKILL = ["task", "pairs", "auc", "auc_low", "auc_high", "unbiased_accuracy"]
 
@@ -50,8 +51,7 @@ def judge_ability(found: Psychophysics, area: Estimate) -> Answer:
     right = table["unbiased_accuracy"].mean()
     evidence = f"In {where}, {right:.0%} of its single answers are right once its bias is removed"
     if area.status != "ok":
-        answer = "yes" if table["can_compare"].all() else "no"
-        return Answer(answer, f"{evidence}.", in_words=f"{answer}: {right:.0%} right")
+        return Answer("yes" if table["can_compare"].all() else "no", f"{evidence}.")
     evidence += f", and the AUC is {area:.2f}."
     result = Answer("yes", evidence, area, in_words=f"yes: AUC {area.value:.2f}")
     if (cue := deciding_cue(cues)) is not None:
@@ -70,19 +70,28 @@ def judge_ability(found: Psychophysics, area: Estimate) -> Answer:
     if area.value < LEAST_AUC or area.low <= 0.5:
         evidence += f" More pairs would show whether it reaches {LEAST_AUC}."
         return cannot_tell(unsettled(area, 0.1), evidence, area)
-    for _, cue in cues.iterrows():
-        if cue.cue == ONE_UNIT and cue.misleads_low <= 0.5 and cue.misleads_high < cue.agrees_low:
-            evidence += (
-                f" But that holds only within a unit, where it is {cue.agrees:.0%} right. It is "
-                f"right on {cue.misleads:.0%} of the {cue.misleading_pairs} pairs whose units "
-                "differ."
-            )
-            return cannot_tell("rival", evidence, area)._replace(in_words="only within a unit")
-        if cue.cue == AMONG_DECIMALS and cue.decides:
-            evidence += (
-                f" That is of whole numbers. Among decimals it goes by length: {cue_in_words(cue)}."
-            )
+    by_name = {cue.cue: cue for _, cue in cues.iterrows()}
+    if _is_unproven(cue := by_name.get(ONE_UNIT)):
+        evidence += (
+            f" But that is shown only within a unit, where it is {cue.agrees:.0%} right. It is "
+            f"right on {cue.misleads:.0%} of the {cue.misleading_pairs} pairs whose units differ."
+        )
+        return cannot_tell("rival", evidence, area)._replace(in_words="only within a unit")
+    if _is_unproven(cue := by_name.get(NUMERALS)):
+        evidence += f" But it may go by {cue.cue}: {cue_in_words(cue)}."
+        return cannot_tell("rival", evidence, area)._replace(
+            in_words="only where the numerals agree"
+        )
+    if (cue := by_name.get(AMONG_DECIMALS)) is not None and cue.decides:
+        evidence += (
+            f" That is of whole numbers. Among decimals it goes by length: {cue_in_words(cue)}."
+        )
     return result._replace(evidence=evidence)
+
+
+def _is_unproven(cue: pd.Series | None) -> bool:
+    """Whether it does worse where a cue misleads, and is not shown to beat a guess there."""
+    return cue is not None and cue.misleads_low <= 0.5 and cue.misleads < cue.agrees_low
 
 
 def ability_row(answer: Answer, measured: pd.DataFrame, domain: str) -> pd.DataFrame:

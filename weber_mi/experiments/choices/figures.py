@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,7 +35,7 @@ def draw_map(ax: Axes, cells: pd.DataFrame) -> Axes:
     return ax
 
 
-def threshold_line(ax: Axes, bands: pd.DataFrame, **look: object) -> None:
+def threshold_line(ax: Axes, bands: pd.DataFrame, **look: Any) -> None:
     """One domain's rows of `thresholds`. One that is below one step gets a triangle."""
     known, below = bands.dropna(subset="threshold"), bands[bands["below_one_step"]]
     bars = style.errors(known, "threshold")
@@ -151,7 +152,7 @@ def _confidence_panels(left: Axes, right: Axes, tables: Tables, domain: str) -> 
     right.sharey(left)
     margin_curves(left, points, "difference").set_title(task_name(domain, points["task"].iloc[0]))
     margin_curves(right, points).set_title("one curve, if it follows the ratio")
-    right.get_legend().remove()
+    right.legend().remove()
 
 
 @style.applied()

@@ -68,7 +68,8 @@ def has_choices_only(trials: pd.DataFrame) -> bool:
 
 def _with_groups(pairs: pd.DataFrame) -> pd.DataFrame:
     """With each operand's spelling, whether the units are `crossed`, and the pair's `group`."""
-    added, forms = {}, []
+    added: dict[str, list[object]] = {}
+    forms = []
     for side in ("smaller", "larger"):
         texts, values, formats = (
             pairs[f"{name}_{side}"].tolist() for name in ("text", "value", "format")

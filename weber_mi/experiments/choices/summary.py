@@ -35,8 +35,8 @@ def _ability(tables: Tables) -> Iterator[str]:
         )
     if len(rival := verdicts[verdicts["reason"] == "rival"]):
         yield (
-            f"It compares {domains_in_words(rival['domain'])} within a unit, but is not shown to "
-            "across units."
+            f"It orders {domains_in_words(rival['domain'])} where the numerals alone settle it, "
+            "but is not shown to otherwise."
         )
     if len(weak := verdicts[verdicts["reason"] == "in_between"]):
         yield f"It compares {domains_in_words(weak['domain'])} only weakly."

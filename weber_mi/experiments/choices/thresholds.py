@@ -10,6 +10,8 @@ from weber_mi.experiments.choices.weber_fraction import WIDEST_INTERVAL
 CRITERIA = (0.75, 0.85, 0.9, 0.95)
 _MOST_BANDS, _JUDGEMENTS_PER_BAND = 6, 150
 CELLS_PER_DECADE = 4
+_BELOW_ONE_STEP = "below one step"
+_TOO_WIDE = f"its interval spans more than a factor of {WIDEST_INTERVAL}"
 
 
 def thresholds(pairs: pd.DataFrame) -> pd.DataFrame:
@@ -46,27 +48,28 @@ def thresholds(pairs: pd.DataFrame) -> pd.DataFrame:
     for at, part, size_there in zip(centres, bands, table["size"], strict=True):
         logs = interval(*fit.log_threshold(at, criterion), fit, pairs)
         threshold, note = _within_the_data(logs, part)
-        ends = np.array([threshold.value, threshold.low, threshold.high])
+        fraction = Estimate(
+            *np.divide([threshold.value, threshold.low, threshold.high], size_there)
+        )
+        if fraction.high > WIDEST_INTERVAL * fraction.low:
+            fraction, note = Estimate(np.nan), _TOO_WIDE
         rows.append(
             threshold.columns("threshold")
-            | Estimate(*(ends / size_there)).columns("fraction")
+            | fraction.columns("fraction")
             | {"below_one_step": note == _BELOW_ONE_STEP, "note": note}
         )
     return table.assign(criterion=criterion).join(pd.DataFrame(rows))
 
 
-_BELOW_ONE_STEP = "below one step"
-
-
 def _within_the_data(logs: Estimate, pairs: pd.DataFrame) -> tuple[Estimate, str]:
-    """A band's threshold as a difference, unless it is an extrapolation or too vague to print."""
+    """A band's threshold as a difference, unless it is extrapolated or too vague to draw."""
     least, most, none = pairs["difference"].min(), pairs["difference"].max(), Estimate(np.nan)
     if logs.value < np.log(least) or accuracy(pairs) == 1:
         return none, _BELOW_ONE_STEP if least == step(pairs) else "below the tested differences"
     if logs.value > np.log(most):
         return none, "above the tested differences"
-    if not logs.high - logs.low < np.log(WIDEST_INTERVAL):
-        return none, f"its interval spans more than a factor of {WIDEST_INTERVAL}"
+    if not logs.high - logs.low < np.log(WIDEST_INTERVAL**2):
+        return none, _TOO_WIDE
     return Estimate(*np.exp([logs.value, logs.low, logs.high]).tolist()), ""
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.stats import linregress, t
 
 from weber_mi.core.errors import InputError
@@ -114,7 +115,7 @@ def _points(answers: pd.DataFrame) -> pd.DataFrame:
     grid, levels = np.unique(numbers["estimate"]), np.array(list(QUARTILES.values()))
     if in_steps:
         grid = np.unique([grid - 1, grid, grid + 1])
-    quartiles = {}
+    quartiles: dict[int, ArrayLike] = {}
     for prompt, own in numbers[numbers["weight"] > 0].groupby("prompt"):
         values, which = np.unique(own["estimate"], return_inverse=True)
         weights = np.bincount(which, own["weight"])

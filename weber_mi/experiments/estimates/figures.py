@@ -1,5 +1,7 @@
 """The figure of the estimates: the median and the spread against the stimulus, task by task."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -48,7 +50,11 @@ def _panel(ax: Axes, points: pd.DataFrame, y: pd.Series) -> None:
     if points.empty:
         return
     for index, (level, part) in enumerate(points.groupby("crossed_value", dropna=False)):
-        look = style.series(index) | {"linestyle": "", "markersize": 3, "label": f"{level:.2g}"}
+        look: dict[str, Any] = style.series(index) | {
+            "linestyle": "",
+            "markersize": 3,
+            "label": f"{level:.2g}",
+        }
         ax.plot(part["value"], part["y"], **look)
     ends = points["value"].agg(["min", "max"]).to_numpy()
     ax.plot(ends, ends * np.median(points["y"] / points["value"]), "--", color=style.GREY, lw=1)

@@ -1,5 +1,6 @@
 """The paper's controls: what else, besides magnitude, could explain its geometry?"""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from weber_mi.core.activations import Distances
+from weber_mi.core.notes import WeberWarning
 from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.experiments.paper import control_statistics as controls
 from weber_mi.experiments.paper.control_statistics import Control
@@ -38,7 +40,9 @@ def word_frequencies(
 ) -> pd.DataFrame:
     """Each word's mean log-probability after the prefixes."""
     require_decoder(lm.kind, "A frequency estimate")
-    logp = lm.score(prefixes, [f" {text}" for text in words["text"]])
+    # Each word is scored by itself, so it does no harm if one begins another.
+    with warnings.catch_warnings(action="ignore", category=WeberWarning):
+        logp = lm.score(prefixes, [f" {text}" for text in words["text"]])
     return words.assign(logp=logp.mean(axis=0))
 
 

@@ -130,7 +130,7 @@ def _digits(tables: Tables) -> style.Figure | None:
 def _across_models(tables: Tables) -> style.Figure | None:
     which = {"domain": "numerical", "metric": "cosine", "account": "log"}
     shaped, asked = _models(tables, "geometry", **which), _models(tables, "behaviour", **B1)
-    if not shaped and not asked:
+    if len({*shaped, *asked}) < 2:
         return None
     figure, ((left, middle, right),) = style.grid("Numbers across models", 1, 3)
     for model in shaped:

@@ -137,7 +137,7 @@ def figure(tables: Tables) -> style.Figure:
     figure, axes = style.grid("Geometry: which scale do distances follow?", len(domains), 3)
     for domain, (left, middle, right) in zip(domains, axes, strict=True):
         rsa_by_layer(left, rows(tables, "geometry", domain=domain))
-        left.set_title(domain, fontweight="bold")
+        left.set_title(domain)
         distance_matrix(middle, rows(tables, "rdm", domain=domain))
         distance_by_ratio(right, rows(tables, "rdm", domain=domain))
     return style.legend_below(figure)

@@ -80,7 +80,7 @@ def figure(tables: Tables) -> style.Figure:
         style.magnitude_axis(top, rows(tables, "precision_steps", domain=domain)["midpoint"])
         layers = rows(tables, "precision", domain=domain)
         style.log_axis(top, "y")
-        top.set_title(domain, fontweight="bold")
+        top.set_title(domain)
         style.layer_axis(bottom, layers["layer"][layers["primary"]])
         bottom.axhline(0, color=style.GREY, linewidth=0.8)
         bottom.set(ylabel="gradient (Spearman rho)", ylim=(-1, 1))

@@ -81,7 +81,7 @@ def rivals_figure(tables: Tables) -> style.Figure:
     figure, axes = style.grid("Rival accounts, on held-out magnitudes", len(domains), 3)
     for domain, (left, middle, right) in zip(domains, axes, strict=True):
         _account_scores(left, rows(tables, "accounts", domain=domain))
-        left.set_title(domain, fontweight="bold")
+        left.set_title(domain)
         _readouts_by_layer(middle, rows(tables, "readouts", domain=domain))
         draw_number_line(right, tables, domain)
     return style.legend_below(figure)

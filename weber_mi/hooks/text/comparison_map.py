@@ -10,7 +10,7 @@ from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.text.asking import Asked, Asker
 from weber_mi.hooks.text.encoding import Encoder, Tokens
 from weber_mi.hooks.text.scoring import Query, score
-from weber_mi.stimuli.comparisons import Comparisons
+from weber_mi.stimuli.comparisons import WORD, Comparisons
 from weber_mi.stimuli.maps import Values, map_operands, map_pairs, on_pairs
 
 _CHEAP_STEMS = 16
@@ -46,7 +46,19 @@ def comparison_map(
     # A likelihood task has no reply.
     unknown = dict.fromkeys(["option_mass", "entropy", "valid"], np.nan)
     scores = {"logp_a": logp_a, "logp_b": logp_b, **unknown, "chance": 0.5, "ending": ending}
-    return Trials(table.assign(model=name, chat=False, **scores))
+    return Trials(table.assign(model=name, chat=False, **scores, **_inputs(asker, table)))
+
+
+def _inputs(asker: Asker, table: pd.DataFrame) -> dict[str, pd.Series]:
+    """The two sentences as the model reads them. All rows begin as the first does."""
+    first = next(table.itertuples())
+    columns = {}
+    for (name, (read,)), word in zip(
+        asker.inputs(asker.ask_all([first])).items(), asker.words(first), strict=True
+    ):
+        sentences = table["prompt"].str.replace(WORD, word)
+        columns[name] = read.removesuffix(sentences.iloc[0]) + sentences
+    return columns
 
 
 def _needs_ending(encoder: Encoder, texts: Sequence[str]) -> bool:

@@ -92,8 +92,8 @@ def read_numerals(
     intervention: Intervention | None = None,
 ) -> list[Distribution]:
     """What follows each of the `numeral_query`s. A prompt gets the same draws under any edit."""
-    if not _FINEST <= resolution <= 1:
-        raise InputError(f"`resolution` must be between {_FINEST:g} and 1, such as {RESOLUTION}.")
+    if not _FINEST <= resolution <= 0.5:
+        raise InputError(f"`resolution` must be between {_FINEST:g} and 0.5, such as {RESOLUTION}.")
     vocabulary, at_once = _vocabulary(encoder), max(int(_BRANCHES_AT_ONCE * resolution), 1)
     distributions = []
     for first in range(0, len(queries), at_once):
@@ -128,9 +128,9 @@ class _Tree:
             tokens, unfinished = vocabulary.after(parent.text)
             weights = parent.weight * after[tokens]
             self.ended[_numeral(parent.text)] += max(parent.weight - weights.sum(), 0)
-            if not parent.tokens:
-                # The step is a share of the probability that a numeral begins at all.
-                self.step = max(self.resolution * weights.sum(), 1e-30)
+            if not _numeral(parent.text):
+                # The step is a share of the probability that a numeral comes at all.
+                self.step = max(self.resolution * (1 - self.ended[""]), 1e-30)
             # A lone space is always followed, which makes the probability of a numeral exact.
             sure = (weights >= self.step) | vocabulary.is_space[tokens]
             # Laid end to end, the unlikely ones are kept where they cover a whole number of steps.
@@ -148,7 +148,7 @@ class _Tree:
 
     def distribution(self) -> Distribution:
         """The drawn weights are scaled to the probability of any numeral, which is known better."""
-        mass, by_value = max(1 - self.ended.pop("", 0), 0), defaultdict(float)
+        mass, by_value = max(1 - self.ended.pop("", 0), 0), defaultdict[float, float](float)
         for numeral, weight in self.ended.items():
             by_value[float(numeral.replace(",", ""))] += weight
         total = sum(by_value.values())

@@ -19,7 +19,7 @@ from weber_mi.experiments.paper.precision import h3_layers
 from weber_mi.experiments.paper.reproduce import importer
 from weber_mi.experiments.paper.reproduce.claims import check_claims
 from weber_mi.experiments.paper.statistics.precision import gradient
-from weber_mi.figures.page import Block, page
+from weber_mi.figures.page import Block, pages
 from weber_mi.files.counts import read_counts
 from weber_mi.hooks.loading.sources import ALIASES
 from weber_mi.report.compare import joint_sections, side_by_side
@@ -68,7 +68,7 @@ def reproduce(repo: Path, out: Path, step: Step = nullcontext, **resampling: int
         facts |= {name: f"its own report is {name}/report.html" for name in analysed}
         sections = [*_claim_sections(claims, ["differs"]), *sections]
         sections += _claim_sections(claims, ["agrees", "not_checked"])
-        files["report.html"] = page("The paper's results, recomputed", facts, sections, files)
+        files |= pages("The paper's results, recomputed", facts, sections, files)
         folder.publish(files)
     return claims
 
