@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from weber_mi.runs.folder import Run
 
 _LOG_INTERVAL = 30.0
-_MOST_COLUMNS = 6
 # Markup is off, since brackets in a model's name or an interval are text.
 out = Console(markup=False, highlight=False, emoji=False)
 log = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -82,10 +81,8 @@ def step(name: str) -> Iterator[None]:
 
 
 def analyse_and_summarise(run: "Run") -> None:
-    import pandas as pd
-
     from weber_mi.experiments.catalogue import EXPERIMENTS
-    from weber_mi.report.first_screen import first_screen
+    from weber_mi.report.first_screen import first_screen, narrow_grid
     from weber_mi.report.outputs import analyse
     from weber_mi.report.run import design_warnings, warnings
 
@@ -95,10 +92,7 @@ def analyse_and_summarise(run: "Run") -> None:
     heading(run.manifest.model.label)
     say(*design_warnings(run), *first.summary)
     if len(first.grid):
-        grid = first.grid
-        if len(grid.columns) > _MOST_COLUMNS:
-            grid = pd.DataFrame(first.tallies).T.fillna(0).astype(int)
-        table(grid.rename_axis("verdict").reset_index())
+        table(narrow_grid(first))
     said = list(design_warnings(run))
     for text in warnings(run, EXPERIMENTS, tables):
         if text not in said:

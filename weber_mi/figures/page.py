@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from weber_mi.figures import cells
 
-_MARKDOWN = re.compile(r"[\\`*<|&$]|\](?=[(:])|(?<!\w)_|^[#>+-]")
+_MARKDOWN = re.compile(r"[\\`*<|&$]|\](?=[(:])|(?<!\w)_|^[#>]|^[+-](?= )")
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ import pandas as pd
 
 from weber_mi.core.questions import Question
 from weber_mi.core.tables import Tables, rows
-from weber_mi.figures.cells import domains_in_words
+from weber_mi.figures.cells import MOST_NAMED, domains_in_words, listed
 from weber_mi.runs.experiment import Experiment, Finding, questions_of, visible_tables
 
 DASH = "\N{EN DASH}"
+MOST_DOMAINS = 6
 _REASONS = {
     "not_applicable": DASH,
     "not_measured": DASH,
@@ -54,6 +55,36 @@ def first_screen(experiments: Sequence[Experiment], tables: Tables) -> FirstScre
     return FirstScreen(
         paragraphs, pd.DataFrame(grid, list(verdicts)).fillna(DASH), verdicts, tallies
     )
+
+
+def evidence(cells: Sequence[Finding]) -> list[Finding]:
+    """One question's cells that need more than the grid says: all but dashes and repeated yeses."""
+    yeses = [cell for cell in cells if cell.answer == "yes"]
+    shown = [cell for cell in cells if cell.short != DASH and cell not in yeses[1:]]
+    if others := [cell.subject for cell in yeses[1:]]:
+        detail = "By the same rule. verdicts.csv has the evidence."
+        names = listed(others) if len(others) <= MOST_NAMED else f"{len(others)} others"
+        shown.append(yeses[1]._replace(subject=names, detail=detail))
+    return [
+        cell._replace(
+            short=cell.answer if cell.answer in ("yes", "no") else cell.short.split(":")[0]
+        )
+        for cell in shown
+    ]
+
+
+def narrow_grid(first: FirstScreen) -> pd.DataFrame:
+    """The grid for a terminal: a row for each cell or, with many domains, counts of the answers."""
+    if len(first.grid.columns) > MOST_DOMAINS:
+        return (
+            pd.DataFrame(first.tallies).T.fillna(0).astype(int).rename_axis("verdict").reset_index()
+        )
+    cells = [
+        (name if index == 0 else "", cell.subject, cell.short)
+        for name, own in first.verdicts.items()
+        for index, cell in enumerate(cell for cell in own if cell.short != DASH)
+    ]
+    return pd.DataFrame(cells, columns=["verdict", "domain", "estimate"])
 
 
 def findings(experiments: Sequence[Experiment], tables: Tables) -> Iterator[Finding]:

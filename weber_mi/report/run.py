@@ -10,7 +10,13 @@ from weber_mi.core.parallel import in_processes
 from weber_mi.core.tables import Tables, by_model
 from weber_mi.figures.cells import merge_intervals
 from weber_mi.figures.page import Block, pages
-from weber_mi.report.first_screen import DASH, findings, first_screen
+from weber_mi.report.first_screen import (
+    MOST_DOMAINS,
+    evidence,
+    findings,
+    first_screen,
+    narrow_grid,
+)
 from weber_mi.report.verdicts import effects
 from weber_mi.runs.experiment import (
     Experiment,
@@ -55,7 +61,9 @@ def report_files(run: Run, experiments: Sequence[Experiment], tables: Tables) ->
         answers=answers,
         cautions=cautions,
         methods=_methods(run, experiments, tables),
-        dash=DASH,
+        evidence={name: evidence(cells) for name, cells in first.verdicts.items()},
+        narrow_grid=narrow_grid(first),
+        is_wide=len(first.grid.columns) > MOST_DOMAINS,
         **first._asdict(),
     )
 
@@ -95,9 +103,9 @@ def sections(
     files: dict[str, bytes] = {}
     for (section, given, part), drawn in zip(present, drawings, strict=True):
         block = _block(section, given, has_figure=bool(drawn))
-        if block.figure or block.table is not None or block.html:
+        files |= drawn
+        if (block.figure or block.table is not None or block.html) and section.is_shown(given):
             blocks.append(replace(block, part=part))
-            files |= drawn
     return blocks, files
 
 

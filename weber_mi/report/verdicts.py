@@ -47,5 +47,7 @@ def effects(experiments: Sequence[Experiment]) -> Experiment:
         table="verdicts",
         show=None,
         draw=partial(verdicts_figure, questions_of(experiments)),
+        # The grid has the same estimates.
+        is_shown=lambda tables: False,
     )
     return Experiment(name="effects", sections=(section,))

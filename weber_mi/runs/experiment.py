@@ -50,6 +50,10 @@ def _whole(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
+def _always(tables: Tables) -> bool:
+    return True
+
+
 def _nothing(*given: Any) -> Any:
     return {}
 
@@ -69,6 +73,8 @@ class Section:
         html: From the tables to markup of its own, for a part that is interactive.
         by_model: The tables get a first column `model`, and `compare` shows the section too.
         evidence_for: The ids of the questions that it is shown under, as part of their evidence.
+        is_shown: From the tables to whether the report has it. Its figure's files are written
+            either way.
 
     Example:
         >>> section = wm.Section("Round numbers", "How much likelier a ten is.", "roundness")
@@ -83,6 +89,7 @@ class Section:
     html: Callable[[Tables], str] | None = None
     by_model: bool = False
     evidence_for: Sequence[str] = ()
+    is_shown: Callable[[Tables], bool] = _always
 
 
 class Compared(NamedTuple):

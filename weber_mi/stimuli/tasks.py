@@ -161,6 +161,12 @@ class Task(Spec):
         return "\n".join([self.system or "", *(text for turn in self.turns for text in turn)])
 
     @property
+    def template(self) -> str:
+        """The first of the `questions`, with both words of a likelihood task: "rose/fell"."""
+        words = f"{self.options.b_larger}/{self.options.a_larger}" if self.options else ""
+        return self.questions[0].replace("{word}", words)
+
+    @property
     def continuation(self) -> bool:
         """Whether the prompts are sentences rather than questions, and so get no chat template."""
         return self.answer in ("later_year", "continuation", "likelihood")

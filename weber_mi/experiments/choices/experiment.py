@@ -23,10 +23,9 @@ from weber_mi.experiments.choices.ratio import ratio_tables
 from weber_mi.experiments.choices.summary import QUESTIONS
 from weber_mi.experiments.choices.webers_law import scope
 from weber_mi.experiments.shared import listed_tasks, pilot
-from weber_mi.figures.cells import domains_in_words, picked
+from weber_mi.figures.cells import MOST_NAMED, cell, domains_in_words, picked
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
-from weber_mi.stimuli.comparisons import WORD
 
 
 def analyse(run: Run, tables: Tables) -> Results:
@@ -54,8 +53,11 @@ def _after_a_pilot(run: Run, domain: str, listed: list[Trials]) -> tuple[Judgeme
     key = design.frequency_key(domain)
     answers, support = judge_choices(wordings, listed, run[key].table if key in run else None)
     answers, support = dict(answers), dict(support)
-    if failed := ", ".join(tried["task"][~tried["can_compare"]]):
-        evidence = f"{answers['can_compare'].evidence} It failed the pilot of {failed}."
+    if failed := (~tried["can_compare"]).sum():
+        evidence = (
+            f"{answers['can_compare'].evidence} It failed {failed} of the {len(tried)} tasks in "
+            "the pilot."
+        )
         answers["can_compare"] = answers["can_compare"]._replace(evidence=evidence)
     support["ability"] = ability_row(answers["can_compare"], support["psychophysics"], domain)
     if longer := design.asked(run, domain, "longer"):
@@ -152,29 +154,28 @@ def _beside_the_verdict(trials: Trials) -> Tables:
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
     measured = rows(tables, "errors", stimuli="core")
-    for _, row in measured.iterrows():
-        tasks = rows(tables, "psychophysics", domain=row.domain)["task"].iloc[: row.wordings]
+    for _, row in measured.head(MOST_NAMED).iterrows():
+        tasks = rows(tables, "psychophysics", domain=row.domain).iloc[: row.wordings]
         spec = run.settings.specs.get(row.domain)
-        known = [spec.tasks[name] for name in tasks if spec and name in spec.tasks]
         templates = [
-            task.questions[0].replace(WORD, f"{task.options.b_larger}/{task.options.a_larger}")
-            if task.options
-            else task.questions[0]
-            for task in known
+            f"“{spec.tasks[n].template}”" for n in tasks["task"] if spec and n in spec.tasks
         ]
-        # The manual has every built-in domain's wordings, so only the first domain lists them all.
-        shown = templates if row.domain == measured["domain"].iloc[0] else templates[:1]
-        such_as = ", such as " if len(shown) < len(templates) else ": "
-        listed = such_as + "; ".join(f"“{text}”" for text in shown) if shown else "."
+        # The domains' files have the other wordings.
+        is_first = row.domain == measured["domain"].iloc[0]
+        words = "; ".join(templates) if is_first else f"such as {templates[0]}" if templates else ""
         yield (
-            f"For {domains_in_words([row.domain])}, the verdicts on choices rest on {row.pairs:,} "
-            f"near pairs of {scope(row)}{listed}"
+            f"For {domains_in_words([row.domain])}, we judged {tasks['pairs'].sum():,} pairs in "
+            f"{row.wordings} wording{'s' * (row.wordings > 1)}{f' ({words})' if words else ''}, "
+            f"of which {row.pairs:,} near ones, from {cell(row.smallest)} to {cell(row.largest)}, "
+            "were "
+            "fitted."
         )
     if any(design.asked(run, name) for name in run.settings.specs):
         yield (
             "Where a sentence has two verbs, the model is asked no question. Its choice is the "
             "verb after which the second value is likelier. Each wording has its own pairs, from "
-            "neighbours to a ratio of 50, and those above a ratio of 3 are left out of the fits."
+            "neighbours to a ratio of 50, and those above a ratio of 3, with decimals or with "
+            "two units are left out of the fits."
         )
     if len(measured):
         yield (
@@ -232,9 +233,8 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "The cues",
-            "A cue, such as the first digit, can mislead. It decides if the model is then worse "
-            "than a guess. Only cues that clearly matter are listed, and a cue can also matter "
-            "because it misleads on the closest pairs.",
+            "A cue decides if the model is worse than a guess where it misleads. A smaller gap may "
+            "only mean that it misleads on the closest pairs.",
             table="cues",
             show=_shown_cues,
             evidence_for=("can_compare",),

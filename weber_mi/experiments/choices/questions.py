@@ -10,7 +10,7 @@ from weber_mi.core.tables import rows, stack
 from weber_mi.core.tabular import Trials
 from weber_mi.experiments.choices.ability import judge_ability, mean_auc
 from weber_mi.experiments.choices.accounts import MAGNITUDE, unbeaten_shortcut
-from weber_mi.experiments.choices.cues import cue_in_words, deciding_cue
+from weber_mi.experiments.choices.cues import deciding_cue
 from weber_mi.experiments.choices.psychophysics import GUESSES, Psychophysics, psychophysics
 from weber_mi.experiments.choices.webers_law import judge_weber
 from weber_mi.experiments.shared.sensitivity import LEAST_AUC, sensitivity
@@ -53,7 +53,7 @@ def _doubt(found: Psychophysics, ability: Answer) -> Answer | None:
             "asks for the smaller value.",
         )
     if (cue := deciding_cue(rows(found.support, "cues"))) is not None:
-        evidence = f"There is no k, because it goes by {cue.cue}: {cue_in_words(cue)}."
+        evidence = f"There is no k, because it goes by {cue.cue}."
         return cannot_tell("rival", evidence)._replace(in_words="a cue decides")
     if ability.answer == "no":
         return cannot_tell(

@@ -35,7 +35,7 @@ def _ability(tables: Tables) -> Iterator[str]:
         )
     if len(rival := verdicts[verdicts["reason"] == "rival"]):
         yield (
-            f"It orders {domains_in_words(rival['domain'])} where the numerals alone settle it, "
+            f"It can compare {domains_in_words(rival['domain'])} where the numerals settle it, "
             "but is not shown to otherwise."
         )
     if len(weak := verdicts[verdicts["reason"] == "in_between"]):

@@ -82,6 +82,13 @@ def _some_tasks(names: pd.Series, flagged: pd.Series) -> str:
     return "every task" if flagged.all() else f"every task but {', '.join(names[~flagged])}"
 
 
+def _has_a_curve(tables: Tables) -> bool:
+    """Whether it can do any task that has ratios. If not, a line of the findings says all."""
+    able = tables["behaviour"][~tables["behaviour"]["status"].isin(UNINFORMATIVE)]
+    curves = rows(tables, "accuracy_by_ratio")
+    return len(curves) > 0 and len(able.merge(curves[["domain", "task"]])) > 0
+
+
 def _shown(behaviour: pd.DataFrame) -> pd.DataFrame:
     headings = {name: name for name in ("task", "n", "status", "accuracy", "ties", "invalid")}
     headings |= {
@@ -163,6 +170,7 @@ EXPERIMENT = Experiment(
             table="behaviour",
             show=_shown,
             draw=figure,
+            is_shown=_has_a_curve,
         ),
     ),
 )

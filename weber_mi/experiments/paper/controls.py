@@ -212,10 +212,10 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "Controls and checks",
-            "The paper's six controls, then three checks that it planned. A flag says that "
-            "something other than magnitude shapes the geometry, or that H1's rule fails in that "
-            "form.",
+            "The paper's six controls, and three checks that it planned. Only those that raised a "
+            "flag are listed: something other than magnitude shapes the geometry, or H1 fails.",
             table="controls",
+            show=lambda table: table[table["status"] == "flagged"].drop(columns="status"),
             draw=figure,
         ),
     ),

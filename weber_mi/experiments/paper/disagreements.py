@@ -28,7 +28,7 @@ _PAIRINGS = {
     ),
     "H2": _Pairing(
         "ratio_dependent",
-        "H2 reads right and wrong answers on one A/B task. Our verdict reads log odds, on the "
+        "H2 reads right and wrong answers on one A/B task. This verdict reads log odds, on the "
         "tasks that the model can do, and must beat shortcuts such as the first digit.",
     ),
     "H3": _Pairing(
@@ -79,7 +79,9 @@ def _word(holds: bool) -> str:
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    for rule, table in tables["disagreements"].groupby("rule", sort=False):
+    """Where the paper's rule gives no answer, there is nothing to explain."""
+    answered = tables["disagreements"].query("papers_answer != 'cannot_tell'")
+    for rule, table in answered.groupby("rule", sort=False):
         answers = table.groupby(["papers_answer", "our_answer"], sort=False)["domain"]
         each = [
             f"For {', '.join(domains)}, the paper's rule says {papers.replace('_', ' ')} and we "

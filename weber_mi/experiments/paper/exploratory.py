@@ -220,9 +220,7 @@ EXPERIMENT = Experiment(
         ),
         Section(
             "Is anything periodic left over? (E4)",
-            "The whole-number period that best explains what smooth functions of magnitude leave "
-            "of the representations, at each primary layer. Its p allows for the search over "
-            "periods.",
+            "The period that best explains what smooth functions of magnitude leave of the states.",
             table="periodicity_summary",
             show=_periods_shown,
         ),

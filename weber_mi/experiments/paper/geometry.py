@@ -1,6 +1,5 @@
 """The paper's Paradigm A: which scale do the distances between magnitudes follow?"""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from weber_mi.experiments.paper import ALPHA
 from weber_mi.experiments.paper.statistics.geometry import geometry
 from weber_mi.experiments.shared import listed_probes
 from weber_mi.figures import style
-from weber_mi.runs.experiment import Experiment, Finding, Section
+from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
 
 ACCOUNTS: dict[str, dict[str, Any]] = {
@@ -70,22 +69,13 @@ def _summary(tables: Tables) -> pd.DataFrame:
     return table.astype({"passing": "Int64", "layers_at_bound": "Int64"})
 
 
-def findings(tables: Tables) -> Iterator[Finding]:
-    question = "By the paper's rule, is the geometry closer to log than to linear?"
-    for row in (
-        rows(tables, "geometry_summary", metric="cosine").dropna(subset="passing").itertuples()
-    ):
-        detail = f"Log beats linear at {row.passing} of {row.layers} primary layers."
-        if row.closer_to_log == "cannot_tell":
-            detail = "Over so narrow a range, log and linear are alike."
-        detail += f" Mean rho is {row.rho_log:z.2f} for log and {row.rho_linear:z.2f} for linear."
-        yield Finding(question, row.domain, row.closer_to_log.replace("_", " "), detail)
-
-
 def _shown(summary: pd.DataFrame) -> pd.DataFrame:
-    table = summary.drop(columns="closer_to_log").dropna(axis=1, how="all")
-    table = table.rename(columns={"passing": "layers passing H1", "layers": "of"})
-    return table.rename(columns=lambda name: name.replace("r2", "R²").replace("icc", "ICC"))
+    cosine = summary[summary["metric"] == "cosine"].dropna(axis=1, how="all").round(2)
+    table = cosine.filter(["domain", "passing", "layers", "rho_log", "rho_linear", "exponent"])
+    table = table.assign(
+        closer_to_log=cosine.get("closer_to_log", pd.Series(dtype=str)).str.replace("_", " ")
+    )
+    return table.rename(columns={"passing": "layers passing H1", "layers": "of"})
 
 
 def rsa_by_layer(ax: Axes, geometry: pd.DataFrame) -> Axes:
@@ -150,15 +140,11 @@ EXPERIMENT = Experiment(
     needs=(listed_probes.EXPERIMENT,),
     analyse=analyse,
     tables=("geometry", "rdm", "geometry_summary"),
-    findings=findings,
     sections=(
         Section(
             "A. Geometry",
-            "Each magnitude is read at its last token in several sentences. Distances between the "
-            "mean states are compared with differences on a linear, a log and a power scale. "
-            "Bands are 95% intervals over stimuli, and the table averages the primary layers. An "
-            "exponent at its lower bound of 0.01 says only that the fit is as close to log as it "
-            "may go.",
+            "Cosine distances between the listed magnitudes, against a linear, a log and a power "
+            "scale, over the primary layers. The exponent can't go below 0.01.",
             table="geometry_summary",
             show=_shown,
             draw=figure,

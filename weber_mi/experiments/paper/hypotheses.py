@@ -182,9 +182,17 @@ def compare(compared: Compared) -> Tables:
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    for row in tables["hypotheses"].itertuples():
-        verdict, detail = row.verdict.replace("_", " "), f"It claims: “{row.claim}.” {row.evidence}"
-        yield Finding("The paper's hypotheses", row.hypothesis, verdict, detail)
+    question, table = "The paper's hypotheses", tables["hypotheses"]
+    unjudged = table["verdict"] == VERDICTS[None]
+    for row in table[~unjudged].itertuples():
+        verdict, detail = row.verdict.replace("_", " "), f"“{row.claim}.” {row.evidence}"
+        yield Finding(question, row.hypothesis, verdict, detail)
+    if unjudged.any():
+        detail = (
+            "They need a task that the model can't do, or that was not run. hypotheses.csv says "
+            "which."
+        )
+        yield Finding(question, ", ".join(table["hypothesis"][unjudged]), "not evaluable", detail)
 
 
 def cautions(run: Run, tables: Tables) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """The paper's Paradigm C: how close together are neighbouring magnitudes?"""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from weber_mi.experiments.paper import ALPHA
 from weber_mi.experiments.paper.statistics.precision import precision
 from weber_mi.experiments.shared import listed_probes
 from weber_mi.figures import style
-from weber_mi.runs.experiment import Experiment, Finding, Section
+from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
 
 MEASURES = {"raw": "raw", "normalised": "per log step", "per_unit": "per unit"}
@@ -42,17 +41,9 @@ def _summary(tables: Tables) -> pd.DataFrame:
     return counts.assign(falls=counts["passing"] > counts["layers"] / 2, **columns).reset_index()
 
 
-def findings(tables: Tables) -> Iterator[Finding]:
-    """The paper's H3 for each domain, in words."""
-    question = "By the paper's rule, does raw precision fall with magnitude?"
-    for row in tables["precision_summary"].itertuples():
-        detail = f"Raw precision falls at {row.passing} of {row.layers} layers."
-        yield Finding(question, row.domain, "yes" if row.falls else "no", detail)
-
-
 def _shown(summary: pd.DataFrame) -> pd.DataFrame:
     headings = {"passing": "layers passing H3", "layers": "of"}
-    return summary.drop(columns="falls").rename(columns=headings)
+    return summary.drop(columns="falls").round(2).rename(columns=headings)
 
 
 def precision_curve(ax: Axes, steps: pd.DataFrame, **look: Any) -> Axes:
@@ -94,14 +85,12 @@ EXPERIMENT = Experiment(
     needs=(listed_probes.EXPERIMENT,),
     analyse=analyse,
     tables=("precision", "precision_steps", "precision_summary"),
-    findings=findings,
     sections=(
         Section(
             "C. Precision",
             "Raw precision is one over the distance between neighbouring probes, so it depends on "
-            "how the probes are spaced. Per log step, its exponent is 1 under a linear code. It "
-            "is 0 under a log code, but also if all neighbours are equally far apart. The upper "
-            "panels show the median and range of the primary layers; the table averages them.",
+            "their spacing. Per log step, its exponent is 1 under a linear code and 0 under a "
+            "log one.",
             table="precision_summary",
             show=_shown,
             draw=figure,

@@ -143,6 +143,12 @@ def findings(tables: Tables) -> Iterator[Finding]:
         yield Finding(question, task_name(row.domain, row.task), _OUTCOMES[row.outcome], detail)
 
 
+def _is_more_than_a_check(tables: Tables) -> bool:
+    """Whether it can do a steered task beside the years, which only show that steering can work."""
+    steered = tables["steering"]
+    return bool(((steered["domain"] != "years") & ~steered["one_option"]).any())
+
+
 def _shown(summary: pd.DataFrame) -> pd.DataFrame:
     headings = {name: name for name in ("task", "layer", "direction", "n")} | {
         "held_out_r2": "held-out R²",
@@ -224,6 +230,7 @@ EXPERIMENT = Experiment(
             show=_shown,
             draw=figure,
             figure="causal",
+            is_shown=_is_more_than_a_check,
         ),
     ),
 )

@@ -11,12 +11,11 @@ from scipy.special import log_ndtr, ndtri
 from weber_mi.core.tables import Tables
 from weber_mi.experiments.shared.sensitivity import LEAST_AUC, centred, sensitivity
 from weber_mi.experiments.shared.trials import scored
-from weber_mi.figures.cells import picked, with_task_names
-from weber_mi.runs.experiment import Experiment, Section
+from weber_mi.runs.experiment import Experiment
 from weber_mi.runs.folder import Run, Stored
 from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement, choose
-from weber_mi.stimuli.comparisons import WORD, Comparisons, comparisons
+from weber_mi.stimuli.comparisons import Comparisons, comparisons
 from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.tasks import Task
 
@@ -164,21 +163,16 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
     pilot = tables["pilot"]
     yield (
         f"Each of {len(pilot)} comparison tasks was piloted on up to {pilot['pairs'].max()} pairs, "
-        "in both orders, and scored by the log odds of its two options. Tasks with an AUC of at "
-        f"least {LEAST_AUC} counted as ones that the model can do, and the best were then measured "
-        "on other pairs."
+        "in both orders, and scored by the log odds of its two options. The AUC is the chance "
+        "that an option is favoured more when it is right than when it is wrong. Tasks with one "
+        f"of at least {LEAST_AUC} counted as ones that the model can do."
     )
-    for best in pilot[pilot["rank"] == 1].itertuples():
-        prompt = str(best.prompt)
-        if options := run.settings.specs[str(best.domain)].tasks[str(best.task)].options:
-            prompt = prompt.replace(WORD, f"{options.a_larger}/{options.b_larger}")
-        yield f"The best task ({best.domain}) had prompts such as “{prompt.rstrip('.')}”."
-
-
-def _shown(pilot: pd.DataFrame) -> pd.DataFrame:
-    headings = {"task": "task", "prompt": "such as", "auc": "AUC", "accuracy": "accuracy"}
-    headings |= {"unbiased_accuracy": "without the bias", "rank": "chosen"}
-    return picked(with_task_names(pilot[pilot["can_compare"]]), headings)
+    best = []
+    for row in pilot[pilot["rank"] == 1].itertuples():
+        task = run.settings.specs[str(row.domain)].tasks[str(row.task)]
+        best.append(f"“{task.template}” ({row.domain})")
+    if best and "causal" in run.settings.stages:
+        yield f"The states were edited and decoded in each domain's best: {'; '.join(best)}."
 
 
 EXPERIMENT = Experiment(
@@ -188,16 +182,4 @@ EXPERIMENT = Experiment(
     analyse=analyse,
     tables=("pilot",),
     methods=methods,
-    sections=(
-        Section(
-            "The tasks that the model can do",
-            "Every task was tried on a few pairs. The AUC is the chance that the model favours an "
-            "option more when it is right than when it is wrong, so a constant bias doesn't lower "
-            f"it. A task passes with an AUC of {LEAST_AUC} that is clearly above 0.5. The chosen "
-            "ones were then measured on other pairs.",
-            table="pilot",
-            show=_shown,
-            evidence_for=("can_compare",),
-        ),
-    ),
 )
