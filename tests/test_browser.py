@@ -13,7 +13,7 @@ from conftest import unavailable
 from weber_mi.experiments.scale.fits import FittedCode
 from weber_mi.experiments.scale.rivals import fitted_gaps
 from weber_mi.figures.explorer import explorer_html, packed_distances
-from weber_mi.figures.page import Block, page
+from weber_mi.figures.page import Block, pages
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!--"
 
@@ -98,7 +98,9 @@ def test_the_explorer_shows_the_right_distance_and_text_as_text(visit):
     acts = replace(acts, items=acts.items.assign(text=acts.items.text + HOSTILE), domain=HOSTILE)
     tables = wm.rivals(acts).tables()
     tables["explorer"] = packed_distances(acts.distances(), fitted_gaps(FittedCode(acts)))
-    tab = visit(page(HOSTILE, {}, [Block("", "", html=explorer_html(tables))], {}).decode())
+    tab = visit(
+        pages(HOSTILE, {}, [Block("", "", html=explorer_html(tables))], {})["report.html"].decode()
+    )
     assert tab.inner_text("h1") == tab.inner_text("#domain") == HOSTILE
     scale = tab.locator("#rdm").bounding_box()["width"] / 440
     tab.hover("#rdm", position={"x": 419 * scale, "y": 357 * scale})

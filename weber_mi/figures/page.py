@@ -1,5 +1,6 @@
 """The report: report.html, one file that needs no network, and report.md for a terminal."""
 
+import io
 import re
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,9 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
+from rich import box
+from rich.console import Console
+from rich.table import Table
 
 from weber_mi.figures import cells
 
@@ -51,9 +55,13 @@ def _markdown_text(value: object) -> str:
 
 
 def _markdown_table(table: pd.DataFrame) -> Markup:
-    shown = cells.spoken(table).map(cells.cell).map(_markdown_text)
-    shown = shown.rename(columns=_markdown_text)
-    return Markup(shown.to_markdown(index=False, tablefmt="github", disable_numparse=True))
+    """Its columns are padded, so that it can be read as it is."""
+    shown = Table(*map(_markdown_text, table.columns), box=box.MARKDOWN)
+    for row in cells.spoken(table).itertuples(index=False):
+        shown.add_row(*(_markdown_text(cells.cell(value)) for value in row))
+    text = io.StringIO()
+    Console(file=text, width=10**5, markup=False, emoji=False, color_system=None).print(shown)
+    return Markup(text.getvalue().strip())
 
 
 def pages(
