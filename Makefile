@@ -7,7 +7,7 @@ WITH_TL3 := PYTHONPATH=$(abspath $(VENV))/transformer-lens-3
 # Modules are compiled as they are first used. Without that cache, every start takes thrice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-quick test-hooked lint
+.PHONY: run test test-quick test-hooked lint docs
 
 run: $(VENV)/.package
 	$(BIN)/python run_all.py --model gpt2 --quick
@@ -31,6 +31,10 @@ lint: $(VENV)/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The manual as a site: open site/index.html.
+docs: $(VENV)/.tools
+	$(BIN)/mkdocs build --strict
+
 $(VENV)/.package: pyproject.toml constraints.txt
 	$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'weber_mi needs Python 3.11 or newer: make PYTHON=python3.11')"
 	$(PYTHON) -m venv $(VENV)
@@ -40,7 +44,7 @@ $(VENV)/.package: pyproject.toml constraints.txt
 
 # The tests read the makers' tokenizers out of these wheels, which are not installed.
 $(VENV)/.tools: $(VENV)/.package
-	$(INSTALL) --editable ".[test,lint]"
+	$(INSTALL) --editable ".[test,lint,docs]"
 	$(BIN)/python -m pip download --quiet --no-deps --dest $(VENV)/tokenizer-wheels \
 		llama-models==0.3.0 mistral-common==1.13.1 qwen-agent==0.0.34
 	touch $@

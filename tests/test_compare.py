@@ -99,7 +99,7 @@ def test_the_figure_names_the_models_and_joins_only_a_family():
     models = trends.models_table(runs)
     effects = models[["model"]].assign(domain="numerical", question="q", measure="AUC", in_words="")
     effects = effects.assign(effect=[0.6, 0.7, 0.8, 0.9], effect_low=0.5, effect_high=1.0)
-    figure = trends.figure({"models": models, "effects": effects}, {})
+    figure = trends.figure({"models": models, "model_effects": effects}, {})
     (ax,) = figure.axes
     assert {"82M", "355M", "1.7B"} <= {label.get_text() for label in ax.get_xticklabels()}
     assert [text.get_text() for text in figure.legends[0].get_texts()] == list(sizes)

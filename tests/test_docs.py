@@ -21,7 +21,7 @@ from weber_mi.runs import pipeline
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 # These are slow, or need the network. They are only parsed here, and have tests of their own.
-ELSEWHERE = re.compile(r"sweep|reproduce|priors|--dataset|check.*numerical")
+ELSEWHERE = re.compile(r"sweep|reproduce|atlas|priors|--dataset|check.*numerical")
 
 
 SMALL = (
@@ -34,7 +34,7 @@ SMALL = (
     precision.EXPERIMENT,
     *(
         wm.Experiment(name=stage, stage=stage)
-        for stage in ("geometry", "behaviour", "causal", "heads")
+        for stage in ("geometry", "behaviour", "thresholds", "causal", "heads")
     ),
 )
 
@@ -109,7 +109,8 @@ def test_every_link_leads_somewhere_and_every_page_is_in_the_readme():
             assert target.exists(), (page.name, link)
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
             assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
-    assert all(page.name in PAGES[0].read_text("utf-8") for page in PAGES[1:])
+    listed = [page for page in PAGES[1:] if page.stem not in ("index", "reference")]
+    assert [page.name for page in listed if page.name not in PAGES[0].read_text("utf-8")] == []
 
 
 def test_the_api_page_names_the_whole_interface():

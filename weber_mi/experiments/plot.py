@@ -19,7 +19,7 @@ from weber_mi.report import trends, verdicts
 
 def _effects_by_model(tables: Tables) -> Figure:
     bands = {question.id: question.band for question in QUESTIONS}
-    if "effects" not in tables or not (figure := trends.figure(tables, bands)):
+    if "model_effects" not in tables or not (figure := trends.figure(tables, bands)):
         raise InputError("These runs have no effect to draw. Measure a stage that gives verdicts.")
     return figure
 

@@ -46,7 +46,7 @@ class Differences(Result):
             `question`. `difference` is the model's effect less the other's, with a paired interval
             from `difference_low` to `difference_high`. `differs` says whether that leaves out zero,
             with no correction for the number of rows. `stimuli` says what the two share.
-        joint: All the runs' tables, each with a column `model`, and `models` and `effects`.
+        joint: All the runs' tables, each with a column `model`, `models` and `model_effects`.
         summary: A paragraph for each pair of models.
         cautions: Warnings about the comparison itself.
 
@@ -105,7 +105,7 @@ def side_by_side(
     runs = {name: run for name, (run, _) in analysed.items()}
     tables = by_model(
         {
-            name: {**own, "effects": effects_of(experiments, own)}
+            name: {**own, "model_effects": effects_of(experiments, own)}
             for name, (_, own) in analysed.items()
         }
     )
@@ -137,7 +137,7 @@ def joint_sections(
             "The effects",
             "A line joins the models of one family. Each bar is one model's own interval, so bars "
             "can overlap where the paired test below shows a difference.",
-            table="effects",
+            table="model_effects",
             show=None,
             draw=partial(trends.figure, bands=bands),
             figure="trends",
@@ -153,7 +153,7 @@ def joint_sections(
         ),
     )
     opening = Experiment(
-        name="comparison", tables=("models", "effects", "differences"), sections=own
+        name="comparison", tables=("models", "model_effects", "differences"), sections=own
     )
     blocks, files = sections([opening, *experiments], {}, tables)
     typeset = [name for experiment in experiments for name in experiment.typeset]

@@ -45,7 +45,7 @@ def effects_of(experiments: Sequence[Experiment], tables: Tables) -> pd.DataFram
     for experiment in experiments:
         if experiment.effects and any(name in tables for name in experiment.tables):
             parts.append(experiment.effects(visible_tables(experiment, tables)))
-    table = stack({"effects": part} for part in parts).get("effects", pd.DataFrame())
+    table = stack({"model_effects": part} for part in parts).get("model_effects", pd.DataFrame())
     return table.reindex(columns=[*_ABOUT, *_EFFECT, "in_words"])
 
 

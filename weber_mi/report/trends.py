@@ -70,7 +70,7 @@ def figure(tables: Tables, bands: Mapping[str, tuple[float, float] | None]) -> s
     models = models.assign(x=models[axis] if axis else models.index, series=models.index)
     if axis == "step" or len(models) > _MOST_NAMED:
         models = models.assign(series=models["family"].factorize()[0])
-    effects = rows(tables, "effects").merge(models, on="model")
+    effects = rows(tables, "model_effects").merge(models, on="model")
     measured = effects.groupby(["domain", "question"], sort=False).filter(
         lambda p: p["effect"].notna().any()
     )

@@ -57,7 +57,7 @@ def is_whole(path: Path) -> bool:
 
 
 def _contents(path: Path) -> pd.DataFrame | dict[str, Any]:
-    """A table, or arrays and their labels. Release 0.1 wrote no checksums."""
+    """A table, or arrays and their labels. The first release wrote no checksums."""
     if (kept := _checksum_file(path)).exists() and kept.read_text("ascii") != _checksum(path):
         raise ValueError("The file has changed since it was written.")
     if path.suffix == ".parquet":

@@ -65,7 +65,7 @@ class Manifest(BaseModel):
     measurements: dict[str, str] = {}
     """Each measurement's name and its file in cache/."""
     owners: dict[str, str] = {}
-    """The experiment that took each measurement. Imports and runs by release 0.1 have none."""
+    """The experiment that took each measurement. Imports and runs by the first release have none."""
     failed: dict[str, str] = {}
     """Why a measurement could not be taken, or doesn't apply to this model."""
     imported_from: str | None = None
@@ -297,7 +297,7 @@ def earlier_run(path: Path, model_id: str, revision: str, untrained: bool = Fals
                 "Nothing was changed. Choose another --out."
             )
         return run
-    # Release 0.1 kept no spare. Its measurements are still good: their names say what they hold.
+    # The first release kept no spare. Its measurements are still good: their names say what they hold.
     if not any(any(path.glob(f"cache/{kind}.*.{'[0-9a-f]' * 12}.*")) for kind in cache.KINDS):
         refuse_if_taken(path)
     return None

@@ -24,14 +24,14 @@ _ADOPTED = ("activations", "distances", "scores", "trials", "steering", "shifts"
 
 
 def has_first_quick_design(run: Run) -> bool:
-    """Whether a folder holds a quick run that release 0.1 began, which recorded no owners."""
+    """Whether a folder holds a quick run that the first release began, which recorded no owners."""
     manifest = run.manifest
     begun = bool(manifest.measurements) or "owners" not in manifest.model_fields_set
     return manifest.first_quick_design or (run.settings.quick and begun and not manifest.owners)
 
 
 def former_description(measurement: Measurement) -> list[str] | None:
-    """What release 0.1 hashed of a measurement, if its file can be trusted."""
+    """What the first release hashed of a measurement, if its file can be trusted."""
     ours = getattr(measurement.function, "__module__", "").startswith("weber_mi.")
     if not ours or measurement.key.kind not in _ADOPTED:
         return None
@@ -42,7 +42,7 @@ def former_description(measurement: Measurement) -> list[str] | None:
 
 
 def still_fits(measurement: Measurement, file: Path) -> bool:
-    """Whether a file by release 0.1 can serve. Its digest of shifts left out their layer."""
+    """Whether a file by the first release can serve. Its digest of shifts left out their layer."""
     if not cache.is_whole(file):
         return False
     if measurement.key.kind != "shifts":

@@ -1,0 +1,97 @@
+"""Make docs/atlas.md and its figures: python atlas/make.py [RUN...]
+
+Each RUN is a run of atlas/sweep.toml, or one that `weber-mi reproduce` wrote. Its small tables are
+first copied to atlas/runs or atlas/paper. The page is drawn from those alone.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pandas as pd
+from jinja2 import Template
+
+import weber_mi as wm
+from weber_mi.core.tables import Tables, rows
+from weber_mi.experiments.choices.figures import errors_figure
+from weber_mi.experiments.overview import overlaid
+from weber_mi.figures import style
+from weber_mi.report.first_screen import in_words
+from weber_mi.report.trends import count_in_words
+from weber_mi.runs.outputs import table_files, write
+
+HERE = Path(__file__).parent
+DOMAIN, REFERENCE = "numerical", "gpt2"
+KEPT = ("verdicts", "errors", "thresholds", "error_map", "scale_line", "scale_ranges", "influences")
+COLUMNS = {
+    "logarithmic": "Is its scale the log?",
+    "can_compare": "Can it compare?",
+    "ratio_dependent": "Does confidence follow the ratio?",
+    "webers_law": "Do errors follow Weber's law?",
+}
+
+
+def keep(run: wm.Run, atlas: Path) -> None:
+    """Copy a run without its cache. Of the paper's models, only our verdicts are kept."""
+    published, label = bool(run.manifest.imported_from), run.manifest.model.label
+    names = [
+        n for n in (KEPT[:2] if published else KEPT) if f"tables/{n}.csv" in run.manifest.outputs
+    ]
+    tables = {name: run.table(name).query("domain == @DOMAIN").round(6) for name in names}
+    folder, files = atlas / ("paper" if published else "runs") / label, table_files(tables)
+    shutil.rmtree(folder, ignore_errors=True)
+    bare = {"measurements": {}, "owners": {}, "analysis": None, "outputs": write(folder, files)}
+    manifest = run.manifest.model_copy(update=bare).model_dump_json(indent=2)
+    (folder / "manifest.json").write_text(manifest + "\n", "utf-8")
+
+
+def table_rows(tables: Tables, mark: str = "") -> list[list[str]]:
+    """For each model, its name, revision and size, and the cells of its grid."""
+    verdicts = tables["verdicts"].assign(cell=in_words(tables["verdicts"]))
+    cells = verdicts.set_index(["model", "question"])["cell"]
+    lines = []
+    for model in tables["models"].itertuples():
+        size = count_in_words(model.parameters) if pd.notna(model.parameters) else "7-8B"
+        revision = mark or f"`{model.revision[:8]}`"
+        lines.append(
+            [Path(model.id).name, size, revision, *(cells[model.model, q] for q in COLUMNS)]
+        )
+    return lines
+
+
+def draw(atlas: Path, docs: Path) -> None:
+    runs = [wm.open_run(folder) for folder in sorted((atlas / "runs").iterdir())]
+    runs.sort(
+        key=lambda run: (run.manifest.model.architecture.split()[0], run.manifest.model.parameters)
+    )
+    ours, paper = (
+        wm.compare(runs, reference=REFERENCE),
+        wm.compare(sorted((atlas / "paper").iterdir())),
+    )
+    tables = ours.tables()
+    shown = tables["model_effects"]["question"].isin(["logarithmic", "can_compare", "webers_law"])
+    few = wm.Differences(
+        ours.table, {**tables, "model_effects": tables["model_effects"][shown]}, [], []
+    )
+    one = {name: rows(tables, name, model=REFERENCE) for name in ("error_map", "thresholds")}
+    figures = {"errors": errors_figure(one), "overlaid": overlaid(tables), "effects": wm.plot(few)}
+    write(docs, {f"atlas/{name}.png": style.encoded(f, "png") for name, f in figures.items()})
+    tests = ours.table[ours.table["question"].isin(["compressive", "can_compare", "webers_law"])]
+    tests = tests.assign(
+        cell=[f"{wm.Estimate.of(row, 'difference'):+z.2f}" for _, row in tests.iterrows()]
+    )
+    tests = tests.pivot_table("cell", "model", "question", "first", sort=False).fillna(
+        "\N{EN DASH}"
+    )
+    page = Template((atlas / "page.md").read_text("utf-8"), trim_blocks=True).render(
+        headings=COLUMNS.values(),
+        lines=[*table_rows(tables), *table_rows(paper.tables(), "the paper's data")],
+        tests=tests.iterrows(),
+    )
+    (docs / "atlas.md").write_text(page + "\n", "utf-8")
+
+
+if __name__ == "__main__":
+    for folder in sys.argv[1:]:
+        keep(wm.open_run(folder), HERE)
+    draw(HERE, HERE.parent / "docs")
