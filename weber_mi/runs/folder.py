@@ -65,7 +65,7 @@ class Manifest(BaseModel):
     measurements: dict[str, str] = {}
     """Each measurement's name and its file in cache/."""
     owners: dict[str, str] = {}
-    """The experiment that took each measurement. Imports and runs by the first release have none."""
+    """The experiment that took each measurement. Imports and the first release have none."""
     failed: dict[str, str] = {}
     """Why a measurement could not be taken, or doesn't apply to this model."""
     imported_from: str | None = None
@@ -297,7 +297,7 @@ def earlier_run(path: Path, model_id: str, revision: str, untrained: bool = Fals
                 "Nothing was changed. Choose another --out."
             )
         return run
-    # The first release kept no spare. Its measurements are still good: their names say what they hold.
+    # The first release kept no spare. Its files are still good: their names say what they hold.
     if not any(any(path.glob(f"cache/{kind}.*.{'[0-9a-f]' * 12}.*")) for kind in cache.KINDS):
         refuse_if_taken(path)
     return None

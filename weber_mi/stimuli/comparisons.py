@@ -320,5 +320,5 @@ def conversation_of(row: Any, *, question: bool) -> tuple[str | None, Turns, str
 
 
 def later_columns(table: pd.DataFrame) -> list[str]:
-    """The columns of a task that the first release lacked. They go last in any table made from it."""
+    """The columns of a task that the first release lacked. They go last in its tables."""
     return [name for name in table if name.startswith(_LATER_COLUMNS)]
