@@ -8,6 +8,7 @@ import pandas as pd
 
 from weber_mi.core.estimate import Estimate
 from weber_mi.experiments.choices.margins import (
+    has_units,
     pooled,
     with_sizes,
     within_units,
@@ -28,12 +29,13 @@ _LEAST_SPREAD = 0.1
 
 @dataclass(frozen=True, eq=False)
 class ErrorExponent:
-    """k from errors. `influence` is each pair's part in its error."""
+    """k from errors with each pair's `influence`, or else a `bound` on the Weber fraction."""
 
     k: Estimate
     influence: Vector = field(default_factory=lambda: np.zeros(0))
     lapse: float = np.nan
     steepness: float = np.nan
+    bound: float = np.nan
 
 
 def near_pairs(pairs: pd.DataFrame) -> pd.DataFrame:
@@ -45,11 +47,20 @@ def near_pairs(pairs: pd.DataFrame) -> pd.DataFrame:
 def error_exponent(pairs: pd.DataFrame) -> ErrorExponent:
     """There is a k only if there are errors, and they grow rarer with distance."""
     if why := _why_no_exponent(pairs):
-        return ErrorExponent(Estimate.refused(why))
+        return ErrorExponent(Estimate.refused(why), bound=_bound(pairs))
     fit = fitted(pairs, np.c_[_centred_size(pairs), _offsets(pairs)])
     first = np.eye(len(fit.parameters))[0]
     k = interval(fit.parameters[0], first, fit, pairs)
     return ErrorExponent(k, fit.influence[:, 0], fit.lapse, fit.steepness)
+
+
+def _bound(pairs: pd.DataFrame) -> float:
+    """The largest Weber fraction that the answers allow, if it is within the tested ratios."""
+    if len(pairs) < _FEWEST_REPEATED_PAIRS:
+        return np.nan
+    ratios = pairs["ratio"].to_numpy()
+    bound = largest_fraction(pairs["correct"].to_numpy(), _judgements(pairs), np.log(ratios))
+    return bound if 1 + bound < ratios.max() or is_faultless(pairs) else np.nan
 
 
 def _why_no_exponent(pairs: pd.DataFrame) -> str:
@@ -113,6 +124,7 @@ def error_row(pairs: pd.DataFrame, exponent: ErrorExponent) -> dict[str, Any]:
         "pairs": len(pairs),
         "smallest": pairs["low"].min(),
         "largest": pairs["high"].max(),
+        "of_numerals": has_units(pairs),
         "both_orders": pairs["both_orders"].all(),
         "judgements": int(judgements.sum()),
         "errors": round(judgements @ (1 - correct)),
@@ -120,10 +132,7 @@ def error_row(pairs: pd.DataFrame, exponent: ErrorExponent) -> dict[str, Any]:
         "faultless": len(pairs) >= _FEWEST_REPEATED_PAIRS and is_faultless(pairs),
     }
     row["exact"] = row["faultless"] and row["finest_accuracy"] >= NEARLY_ALL and len(finest) >= 5
-    row["largest_fraction"] = np.nan
-    if row["faultless"]:
-        ratios = np.log(pairs["ratio"].to_numpy())
-        row["largest_fraction"] = largest_fraction(correct, judgements, ratios)
+    row["largest_fraction"] = exponent.bound
     row |= exponent.k.columns("k_errors") | {"note": exponent.k.reason}
     row |= {"lapse": exponent.lapse, "steepness": exponent.steepness}
     names = ("k_small", "k_large", "bend", "distance_effect", "size_effect")

@@ -94,7 +94,8 @@ def psychophysics(
         `Psychophysics`. Its `table` has the columns `domain`, `task`, `pairs`, `auc`,
         `unbiased_accuracy`, `can_compare`, `trend` ("rises", "flat", "falls" or "unclear"), `slope`
         (of the margin on ln |a - b|), `k`, `note` (why there is no k), `within_units`,
-        `weber_fraction`, `weber_note`, `k_errors` and `errors_note`. An estimate `x` comes with
+        `weber_fraction`, `weber_note`, `k_errors`, `errors_note` and, where there is no
+        `k_errors`, `largest_fraction`: a bound on the Weber fraction. An estimate `x` comes with
         `x_low` and `x_high`.
 
     Example:
@@ -137,15 +138,15 @@ def _fitted(trials: pd.DataFrame) -> _Wording:
     pairs = fitted = pd.DataFrame()
     if "part" in trials:
         trials = trials[trials["part"] != "rest"]
-    skill, k_errors = sensitivity(trials), _NO_RATIOS
+    skill, of_errors = sensitivity(trials), ErrorExponent(_NO_RATIOS)
     exponent = Exponent(_NO_RATIOS, "unclear", _NO_RATIOS, np.zeros(0))
     if len(usable):
         pairs = margins(usable)
         fitted = within_units(pairs[pairs["part"] == "band"])
-        exponent, k_errors = exponent._replace(k=GUESSES, slope=GUESSES), GUESSES
+        exponent, of_errors = exponent._replace(k=GUESSES, slope=GUESSES), ErrorExponent(GUESSES)
     if len(fitted) and skill["auc_low"] > 0.5:
-        exponent, k_errors = fit_exponent(as_arrays(fitted)), error_exponent(near_pairs(pairs)).k
-    k = k_errors if has_choices_only(trials) else exponent.k
+        exponent, of_errors = fit_exponent(as_arrays(fitted)), error_exponent(near_pairs(pairs))
+    k = of_errors.k if has_choices_only(trials) else exponent.k
     fraction = unbiased_fraction(_trials_of(fitted, trials) if len(fitted) else trials)
     row = (
         {**index, "pairs": len(pairs) or trials["pair"].nunique(), **skill, "trend": exponent.trend}
@@ -154,8 +155,8 @@ def _fitted(trials: pd.DataFrame) -> _Wording:
         | {"note": k.reason, "within_units": len(fitted) > 0 and has_units(fitted)}
         | fraction.columns("weber_fraction")
         | {"weber_note": fraction.reason}
-        | k_errors.columns("k_errors")
-        | {"errors_note": k_errors.reason}
+        | of_errors.k.columns("k_errors")
+        | {"errors_note": of_errors.k.reason, "largest_fraction": of_errors.bound}
     )
     points = curve_points(fitted) if exponent.slope.status == "ok" else []
     curves = [index | point | {"choices_only": has_choices_only(trials)} for point in points]

@@ -78,12 +78,15 @@ def better_shortcut(accounts: pd.DataFrame) -> str:
 def scope(row: pd.Series) -> str:
     """The range and the wordings of a row of `errors`."""
     wordings = "one wording" if row.wordings == 1 else f"{row.wordings} wordings"
-    return f"{cell(row.smallest)} to {cell(row.largest)} in {wordings}"
+    return (
+        f"{'numerals ' * bool(row.of_numerals)}{cell(row.smallest)} to {cell(row.largest)} in "
+        f"{wordings}"
+    )
 
 
 def _without_an_exponent(row: pd.Series) -> Answer:
-    if not row.faultless:
-        more = "More trials, on closer pairs and at more sizes, would settle it."
+    more = "More trials, on closer pairs and at more sizes, would settle it."
+    if pd.isna(row.largest_fraction):
         return cannot_tell("too_few_data", f"There is no k, because {row.note}. {more}")
     bound = f"{100 * row.largest_fraction:.2g}%"
     evidence = (
@@ -96,7 +99,7 @@ def _without_an_exponent(row: pd.Series) -> Answer:
             "values, where Weber's law would have it guess."
         )
         return Answer("no", evidence, in_words=f"exact to {cell(row.largest)}")
-    answer = cannot_tell("too_few_data", f"{evidence} Closer pairs would settle it.")
+    answer = cannot_tell("too_few_data", f"{evidence} There is no k, because {row.note}. {more}")
     return answer._replace(in_words=f"cannot tell: its fraction is below {bound}")
 
 
