@@ -108,7 +108,8 @@ def tiny_folder(tmp_path_factory):
 def full_run(tiny_folder, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "full"
     call = [sys.executable, ROOT / "run_all.py", "--model", tiny_folder, "--out", out]
-    done = subprocess.run([*call, "--device", "cpu"], capture_output=True, text=True)
+    few = ["--permutations", "999", "--resamples", "999"]
+    done = subprocess.run([*call, "--device", "cpu", *few], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert str(out / "report.html") in done.stdout
     return out

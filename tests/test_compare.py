@@ -61,25 +61,25 @@ def test_runs_are_compared_on_what_they_share_from_their_own_tables(
 ):
     whole = imported(command, tmp_path / "whole", 0.5)
     small = imported(command, tmp_path / "small", 0.5, largest=99)
-    steep = imported(command, tmp_path / "steep", 1.5)
+    flat = imported(command, tmp_path / "flat", -0.5)
     own = [wm.open_run(run).table("errors").k_errors.item() for run in (whole, small)]
     assert own[0] - own[1] > 0.5
     with monkeypatch.context() as patched:
         patched.setattr("weber_mi.runs.current.tabulate", None)
-        result = wm.compare([whole, small, steep], reference="whole", out=tmp_path / "out")
+        result = wm.compare([whole, small, flat], reference="whole", out=tmp_path / "out")
     table = result.table.query("question == 'webers_law'").set_index("model")
     assert table.difference["small"] == pytest.approx(0) and not table.differs["small"]
-    assert table.differs["steep"] and table.stimuli["steep"] == "the same"
+    assert table.differs["flat"] and table.stimuli["flat"] == "the same"
     (caution,) = result.cautions
     assert caution.startswith("small and whole did not get the same stimuli")
-    assert "steep differs from whole in" in (tmp_path / "out/report.html").read_text("utf-8")
+    assert "flat differs from whole in" in (tmp_path / "out/report.html").read_text("utf-8")
 
     # An edited table is not trusted, and a fresh analysis gives what the saved one did.
-    (steep / "tables/verdicts.csv").write_text("domain,question\n")
-    again = wm.compare([whole, small, steep], reference="whole")
+    (flat / "tables/verdicts.csv").write_text("domain,question\n")
+    again = wm.compare([whole, small, flat], reference="whole")
     pd.testing.assert_frame_equal(again.table, result.table)
     with pytest.raises(wm.InputError, match="Did you mean 'whole'"):
-        wm.compare([whole, steep], reference="hole")
+        wm.compare([whole, flat], reference="hole")
 
 
 def test_many_checkpoints_are_set_against_the_one_before_and_models_against_the_first():

@@ -124,7 +124,7 @@ def test_one_standard_gives_no_exponent():
     (trials,) = wm.read_trials(
         pd.DataFrame({"value_a": 100, "value_b": b, "choice": choices})
     ).values()
-    assert "more sizes" in wm.psychophysics(trials).k_errors.reason
+    assert "several baselines" in wm.psychophysics(trials).k_errors.reason
 
 
 def test_an_interval_over_wordings_covers_their_mean():

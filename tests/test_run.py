@@ -1,19 +1,24 @@
 """The command, end to end, on a tiny random Llama."""
 
 import json
+import re
 import runpy
 import shutil
+from html import escape
 
 import numpy as np
 import pandas as pd
 import pytest
+from markdown_it import MarkdownIt
 
 import planted
 import tiny
 import weber_mi as wm
 from conftest import ROOT
+from weber_mi.figures.page import Block, pages
 from weber_mi.hooks.loading import load as loading
 from weber_mi.runs import cache
+from weber_mi.runs.outputs import sparing
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 FAST = ["--permutations", "99", "--resamples", "99"]
@@ -162,7 +167,7 @@ def test_the_manifest_says_how_the_run_was_made(full_run):
 
 def test_the_report_is_one_offline_file_that_leads_with_answers(full_run):
     html = (full_run / "report.html").read_text("utf-8")
-    parts = ("failed every task", "Has it learned", 'id="verdicts"', 'id="paper"', "We ran ")
+    parts = ("compare numbers", "Has it learned", 'id="verdicts"', 'id="paper"', "We ran ")
     assert sorted(parts, key=html.index) == list(parts)
     assert html.count('src="data:image/png') == html.count("src=") >= 4
     assert "http" not in html.split("<body>")[0] and ">nan" not in html
@@ -199,7 +204,11 @@ def test_only_what_changes_a_measurement_repeats_it(command, small, tmp_path, mo
     monkeypatch.delattr(loading, "load")
     assert command(*small, "--only", "behaviour", "--permutations", 199)[0] == 0
     run = wm.open_run(tmp_path / "run")
-    assert run.manifest.measurements == first.measurements and run.manifest.model == first.model
+    assert run.manifest.measurements == first.measurements
+    # What the self-checks found in FP32 is forgotten once the folder has gone to FP16.
+    assert run.manifest.model == first.model.model_copy(
+        update={"speedups": None, "tolerance": None}
+    )
     assert run.table("geometry").p.min() >= 1 / 200
 
 
@@ -236,3 +245,22 @@ def test_the_gallery_script(paper, full_run, tmp_path):
     runpy.run_path(ROOT / "figures/redraw.py")["redraw"](full_run, tmp_path / "repo", tmp_path)
     drawn = {path.name for path in tmp_path.glob("*.png")}
     assert {"gpt2_geometry.png", "paper_figure_6_corpus.png"} < drawn
+
+
+def test_the_markdown_report_has_the_answers_and_never_replaces_a_users_own(full_run, tmp_path):
+    text, run = (full_run / "report.md").read_text("utf-8"), wm.open_run(full_run)
+    assert all(paragraph in text for paragraph in run.table("summary").text)
+    assert "likelier" in text and "The crowd grew/shrank from {a} to {b}." in text
+    figures = re.findall(r"\]\((figures/.*?)\)", text)
+    assert figures and all((full_run / name).exists() for name in figures)
+    (tmp_path / "report.md").write_text("mine")
+    with pytest.warns(wm.WeberWarning, match="of your own"):
+        assert sparing(tmp_path, {"report.md": b"", "report.html": b""}, []) == {"report.html": b""}
+
+
+def test_a_users_text_stays_text_in_markdown():
+    hostile = "<b>a|b</b> *c* [d](e) `f`"
+    block = Block(hostile, "", table=pd.DataFrame({hostile: [hostile]}))
+    text = pages(hostile, {}, [block], {})["report.md"].decode()
+    html = MarkdownIt().enable("table").render(text)
+    assert html.count(escape(hostile)) == 4 and html.count("<td>") == 1

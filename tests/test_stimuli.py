@@ -67,12 +67,24 @@ def test_every_key_follows_from_the_displayed_expressions(domain, task, seed):
         assert (row.option_a[0], row.option_b[0]) == expected
 
 
+DOWNWARDS = (
+    "fell",
+    "decreased",
+    "down",
+    "a decrease",
+    "dropped",
+    "shrank",
+    "declined",
+    "shortened",
+)
+
+
 @pytest.mark.parametrize(("domain", "task"), SENTENCES)
 def test_a_sentences_key_follows_from_what_it_shows(domain, task):
     for row in wm.comparisons(domain, task).table.itertuples():
         a, b = map(evaluate, re.search(r"from \$?(.+) to \$?(.+?)(?:,|\.$)", row.prompt).groups())
         assert a != b and row.key == ("A" if a > b else "B")
-        assert row.option_a[0].strip() in ("fell", "decreased", "down", "a decrease")
+        assert row.option_a[0].strip() in DOWNWARDS
 
 
 @pytest.mark.parametrize(("domain", "task"), TASKS)

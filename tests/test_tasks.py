@@ -1,17 +1,16 @@
 """Tasks with their own options, tasks of two sentences, their pairs, and the pilot."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from scipy.special import log_expit
 
 import weber_mi as wm
 from weber_mi.experiments import check
-from weber_mi.experiments.choices import ability
-from weber_mi.experiments.choices import experiment as choices
+from weber_mi.experiments.choices import design
 from weber_mi.experiments.shared import pilot
 from weber_mi.hooks.model import LanguageModel
+from weber_mi.stimuli import maps
 from weber_mi.stimuli.cues import first_difference, solving_cues
 
 OPTIONS = {"a_larger": "went down", "b_larger": "rose"}
@@ -124,38 +123,63 @@ def test_words_as_items_get_carriers_and_tasks_that_read_properly():
     assert (table.value_a != table.value_b).all() and len(table) == 2 * 14
 
 
-@pytest.mark.usefixtures("without_sections")
-def test_a_run_rests_its_verdicts_on_what_the_pilot_found(tiny_folder, tmp_path, monkeypatch):
-    asked = {}
+def planted_run(folder, out, monkeypatch, gain, noise=0.3, **options):
+    """A run in which each task is answered by the ratio, with `gain(task)` and a heavy bias."""
 
     def observer(self, task, chat=None):
-        """It reads two wordings by the ratio, with a heavy bias, and nothing else."""
         table = task.table
-        asked.setdefault(task.task, []).append(table)
-        noise = np.random.default_rng(len(table)).standard_normal(len(table))
-        gain = 8 if task.task in ("up_down", "so_it_has") else 0
-        odds = 9 + gain * np.log(table.value_a / table.value_b) + 0.3 * noise
+        errors = noise * np.random.default_rng(len(table)).standard_normal(len(table))
+        odds = 9 + gain(task) * np.log(table.value_a / table.value_b) + errors
         scores = {"logp_a": log_expit(odds), "logp_b": log_expit(-odds), "chance": 0.5}
         return wm.Trials(table.assign(**scores, option_mass=1.0, entropy=0.1, valid=True))
 
+    def mapped(self, task, values, pairs, seed, rest):
+        operands = maps.map_operands(task, values)
+        sample = maps.map_pairs(operands.value.to_numpy(), pairs, seed).query("part != 'rest'")
+        return observer(self, maps.on_pairs(task, operands, sample))
+
     monkeypatch.setattr(LanguageModel, "choose", observer)
-    options = {"domains": ["numerical"], "only": ["behaviour"], "quick": True}
-    run = wm.run(str(tiny_folder), out=tmp_path / "run", device="cpu", **options)
-    assert set(pilot.able_tasks(run, "numerical")) == {"up_down", "so_it_has"}
-    assert {name for name, calls in asked.items() if len(calls) > 1} == {"up_down", "so_it_has"}
-    tried, tested = (set(map(frozenset, t[["text_a", "text_b"]].values)) for t in asked["up_down"])
-    assert len(tested) == choices.QUICK_PAIRS and not tried & tested
-    said = run.table("verdicts").set_index("question")
-    assert said.answer["ratio_dependent"] == said.answer["webers_law"] == "yes"
-    assert said.effect["webers_law"] == pytest.approx(1, abs=0.1)
-    least, greatest = pilot.ratio_range(run, "numerical")
-    assert least < np.exp(0.6745 * 0.3 / 8) < greatest
-    assert run.table("ability").answer.item() == "yes"
+    monkeypatch.setattr(LanguageModel, "comparison_map", mapped)
+    return wm.run(str(folder), out=out, domains=["numerical"], only=["thresholds"], **options)
 
 
-def test_a_pilot_passed_by_luck_is_no_yes():
-    skill = {"domain": "d", "task": "t", "auc_low": 0.55, "auc_high": 0.9, "unbiased_accuracy": 0.6}
-    tried = pd.DataFrame([skill | {"pairs": 12, "auc": 0.76, "can_compare": True, "rank": 1}])
-    again = pd.DataFrame([skill | {"pairs": 43, "auc": 0.6, "can_compare": False}])
-    (row,) = ability.analyse(None, {"pilot": tried, "psychophysics": again})["ability"].itertuples()
-    assert row.answer == "cannot_tell" and "60% right on 43 other pairs" in row.evidence
+@pytest.mark.usefixtures("without_sections")
+def test_the_core_wordings_decide_or_else_the_pilots_choice(tiny_folder, tmp_path, monkeypatch):
+    gains = {"core": lambda t: 4 * t.likelihood, "other": lambda t: 4 * (t.task == "so_it_has")}
+    core, other = (
+        planted_run(tiny_folder, tmp_path / name, monkeypatch, gain, quick=True)
+        for name, gain in gains.items()
+    )
+    said = core.table("verdicts").set_index("question")
+    assert set(said.answer[["can_compare", "ratio_dependent", "webers_law"]]) == {"yes"}
+    assert len(core.table("psychophysics")) == 10 and core.table("ability").answer.item() == "yes"
+    for key in core.keys("choices"):
+        assert core[key].table.prompt.equals(other[key].table.prompt), "whatever the model"
+
+    assert list(other.table("psychophysics").task) == ["so_it_has"]
+    names = ("pilots/numerical/so_it_has", "choices/numerical/so_it_has")
+    tried, further = (set(pilot.pair_names(other[name].table)) for name in names)
+    least, greatest = pilot.ratio_range(other, "numerical")
+    assert not tried & further and least < np.exp(0.6745 * 0.3 / 4) < greatest
+    ratios = other["choices/numerical/so_it_has/core"].table.eval("value_a / value_b")
+    assert ratios.max() > 20 and abs(ratios - 1).min() < 0.01
+
+
+@pytest.mark.usefixtures("without_sections")
+def test_a_full_run_asks_an_exact_model_about_longer_numbers(tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(design, "FULL", design.Counts(40, 80, 2, 20, 20, 1))
+    run = planted_run(tiny_folder, tmp_path, monkeypatch, lambda t: 1.0 * t.likelihood, noise=0)
+    row = run.table("verdicts").set_index("question").loc["webers_law"]
+    longer = run.table("errors").set_index("stimuli").loc["longer"]
+    assert row.answer == "no" and row.in_words == f"exact to {longer.largest:,.0f}"
+    assert longer.smallest >= 1000 and longer.largest > 10**7
+
+
+@pytest.mark.usefixtures("without_sections")
+def test_a_pilot_passed_by_luck_is_no_yes(tiny_folder, tmp_path, monkeypatch):
+    def lucky(task):
+        return 9 * (task.task == "so_it_has" and len(task) == 2 * pilot.QUICK_PAIRS)
+
+    run = planted_run(tiny_folder, tmp_path, monkeypatch, lucky, quick=True)
+    assert pilot.able_tasks(run, "numerical") == ["so_it_has"]
+    assert run.table("ability").answer.item() == "no"

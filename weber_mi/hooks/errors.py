@@ -39,7 +39,7 @@ def too_noisy(tolerance: float, dtype: str) -> list[str]:
     remedy = "" if dtype == "float32" else " Confirm the results with --dtype float32."
     return [
         f"Rounding in {dtype} is too noisy for this model's self-check to show a fault: it would "
-        f"pass logits that are off by {tolerance:.0%} of their spread.{remedy}"
+        f"pass logits that are off by {min(tolerance, 1):.0%} or more of their spread.{remedy}"
     ]
 
 

@@ -12,7 +12,7 @@ from scipy.special import entr
 
 from weber_mi.core.errors import InputError
 from weber_mi.stimuli.domain import Domain, Item
-from weber_mi.stimuli.tasks import PairDesign, Task
+from weber_mi.stimuli.tasks import Options, PairDesign, Task
 
 NUMBERS = np.arange(100, 1000)
 """All have three digits, and even 1/n² shows the rarest of them over ten times in training."""
@@ -24,6 +24,7 @@ BATCH = 128
 TrainingTask = Literal["compare", "nearby", "identity"]
 Tokenisation = Literal["number", "digit"]
 Weights = Float[np.ndarray, " number"]
+_LETTERS = Options(a_larger="A", b_larger="B")
 _PAIR = "{a} or {b}"
 _BASELINES, _GAPS = (120, 180, 280, 380, 500, 720), 2 ** np.arange(8)
 
@@ -122,6 +123,8 @@ def domain(task: TrainingTask) -> Domain:
         pairs = PairDesign(
             baselines=(baseline,), ratios=ratios, per_cell=20, jittered=20, whole_numbers=True
         )
-        tasks[f"near_{baseline}"] = Task(questions=(_PAIR,), pairs=pairs, asks="larger")
+        tasks[f"near_{baseline}"] = Task(
+            questions=(_PAIR,), pairs=pairs, answer="option", options=_LETTERS
+        )
     items = tuple(Item(text=str(n), value=n) for n in PROBED)
     return Domain(name=task, items=items, carriers=("{x}",), tasks=tasks)

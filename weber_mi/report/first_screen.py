@@ -96,7 +96,9 @@ def findings(experiments: Sequence[Experiment], tables: Tables) -> Iterator[Find
 def in_words(verdicts: pd.DataFrame) -> pd.Series:
     """What the grid says of each row of `verdicts`."""
     plain = verdicts["reason"].map(_REASONS).fillna(verdicts["answer"])
-    return verdicts["in_words"].where(verdicts["in_words"].fillna("") != "", plain)
+    return plain.mask(
+        verdicts["in_words"].notna() & (verdicts["in_words"] != ""), verdicts["in_words"]
+    )
 
 
 def _cells(question: Question, tables: Tables) -> Iterator[Finding]:

@@ -105,7 +105,9 @@ def _panel(ax: Axes, effects: pd.DataFrame, *, by_family: bool) -> None:
         ax.errorbar(
             part["x"], part["effect"], bars, linestyle="", elinewidth=1, label=label, **look
         )
-    worded = effects[effects["effect"].isna() & (effects["in_words"].fillna("") != "")]
+    worded = effects[
+        effects["effect"].isna() & effects["in_words"].notna() & (effects["in_words"] != "")
+    ]
     for row in worded.drop_duplicates("x").itertuples():
         place: dict[str, Any] = {
             "transform": ax.get_xaxis_transform(),

@@ -77,7 +77,7 @@ def _why_no_exponent(pairs: pd.DataFrame) -> str:
     operands = pd.concat([pairs["low"], pairs["high"]])
     one_standard = operands.value_counts().max() >= NEARLY_ALL * len(pairs)
     if one_standard or np.std(size - others @ np.linalg.lstsq(others, size)[0]) < _LEAST_SPREAD:
-        return "size hardly varies apart from difference, so it takes pairs of more sizes"
+        return "size hardly varies apart from difference: it takes several baselines"
     if not effect_of_doubling(pairs, "difference", "size").low > 0:
         return "its errors are not shown to grow rarer with distance"
     return ""

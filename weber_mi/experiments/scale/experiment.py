@@ -240,7 +240,7 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
     first = next(iter(judged.values()))
     twins = max(len(run.names(f"distances/{name}/twins")) for name in judged)
     carriers = "carrier sentences"
-    if isinstance(first, Activations):
+    if isinstance(first, Activations) and "sentence" in first.probes:
         example = first.probes["sentence"].iloc[0]
         carriers = f'{first.states.shape[2]} {carriers} such as "{example}"'
     frequency = "token frequency where known"
