@@ -93,7 +93,10 @@ def _ruling(row: pd.Series) -> str:
         return "its errors grow faster with size than Weber's law allows"
     if row.effect_high < BAND[0]:
         return "its errors grow more slowly with size than Weber's law has it"
-    return "Weber's law holds for its errors on average, but not across the range"
+    return (
+        "its errors don't follow Weber's law across the range, though that is not ruled out on "
+        "average"
+    )
 
 
 CAN_COMPARE = Question(

@@ -51,7 +51,10 @@ def judge_weber(found: Psychophysics) -> Answer:
         way = "steeper" if k.value > 1 else "shallower"
         return because(halves if bends else "", f"{way}: {words}")._replace(answer="no")
     if bends and (_is_outside(small) or _is_outside(large)):
-        words = f"no: k goes from {small.value:z.1f} to {large.value:z.1f}"
+        words = (
+            f"uneven: {words}, from {small.value:z.1f} for small sizes to {large.value:z.1f} for "
+            "large"
+        )
         return because(halves, words)._replace(answer="no")
     if not BAND[0] <= k.low <= k.high <= BAND[1]:
         why = f"The interval is neither within {TOLERANCE} of 1 nor wholly outside that."

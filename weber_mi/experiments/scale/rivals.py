@@ -85,8 +85,8 @@ def rivals(data: Activations | Distances, accounts: Mapping[str, Account] | None
         - `joint_r2`: that of a mixture of all the accounts. `unique`: what that loses without it.
         - `noise_ceiling`: the most that can be expected of an R². It needs two carrier sentences.
         - `partial_r2`: a scale's share of what the other accounts leave, within units.
-          `shortfall`: the share that it misses of what the best scale explains, in its worst
-          metric. Both are empty for other accounts, and if the code shows no order.
+        - `shortfall`: the share that it misses of what the best scale explains, in its worst
+            metric. Both are empty for other accounts, and if the code shows no order.
         - `tied`: no other account clearly beats it.
         - `winner`: the tied one with the fewest parameters. There may be none.
 
