@@ -62,7 +62,7 @@ def evidence(cells: Sequence[Finding]) -> list[Finding]:
     yeses = [cell for cell in cells if cell.answer == "yes"]
     shown = [cell for cell in cells if cell.short != DASH and cell not in yeses[1:]]
     if others := [cell.subject for cell in yeses[1:]]:
-        detail = "By the same rule. verdicts.csv has the evidence."
+        detail = "See verdicts.csv."
         names = listed(others) if len(others) <= MOST_NAMED else f"{len(others)} others"
         shown.append(yeses[1]._replace(subject=names, detail=detail))
     return [

@@ -102,7 +102,7 @@ def _knows_more(row: pd.Series) -> Answer:
     evidence = (
         f"A linear read-out of its states orders {Estimate.of(row, 'decoded'):.0%} of new "
         f"pairs, against {row.spelling:.0%} from their spelling{twins}. Its own answers order "
-        f"{row.answers:.0%} without their bias, and {row.raw_answers:.0%} as given."
+        f"{row.answers:.0%} of those pairs without their bias."
     )
     reason = unsettled(gain, LEAST_GAP)
     if gain.high < 0 and row.knows_more == "cannot_tell":

@@ -89,8 +89,16 @@ def analyse(run: Run, tables: Tables) -> Tables:
 def findings(tables: Tables) -> Iterator[Finding]:
     if "used_accounts" not in tables:
         return
-    for domain, table in rows(tables, "used_accounts", decides=True).groupby("domain", sort=False):
-        yield Finding("Which code does the model use?", str(domain), *_in_words(table))
+    deciding = rows(tables, "used_accounts", decides=True).groupby("domain", sort=False)
+    for index, (domain, table) in enumerate(deciding):
+        short, detail = _in_words(table)
+        # The figure has the later domains' matches.
+        detail = (
+            detail
+            if index == 0 or short == "cannot tell"
+            else f"At layer {table['layer'].iloc[0]}."
+        )
+        yield Finding("Which code does the model use?", str(domain), short, detail)
 
 
 def best_accounts(table: pd.DataFrame) -> list[str]:
@@ -108,8 +116,10 @@ def _in_words(table: pd.DataFrame) -> tuple[str, str]:
     detail = (
         f"On {best['range']}, at layer {best['layer']}, the best reproduces "
         f"{Estimate.of(best, 'match'):z.0%} of what editing the text does to each of {best['n']} "
-        "prompts."
+        "prompts"
     )
+    log = accounts["match"][(accounts["account"] == "log") & ~accounts["tied"]]
+    detail += f", and a single log axis {log.iloc[0]:z.0%}." if len(log) else "."
     if not (names := best_accounts(table)):
         return "cannot tell", f"{detail} No account is clearly above {LEAST_SHARE:.0%} and chance."
     return names[0] if len(names) == 1 else f"a tie between {listed(names)}", detail
@@ -192,7 +202,10 @@ EXPERIMENT = Experiment(
         Section(
             "Which code the model uses",
             "Each account writes another value into the first operand's states. Its match is 1 if "
-            "every prompt is then answered as if its text had been edited, and 0 if nothing moves.",
+            "every prompt is then answered as if its text had been edited, and 0 if nothing moves. "
+            "That is stricter than the verdict's mean share. A look-up averages the nearest "
+            "fitted values' states. Principal components are given the true change, so they are "
+            "no rival.",
             table="used_accounts",
             show=None,
             draw=used_figure,

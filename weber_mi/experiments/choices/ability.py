@@ -11,10 +11,12 @@ from weber_mi.core.questions import Answer, cannot_tell, unsettled
 from weber_mi.core.tables import rows
 from weber_mi.core.tabular import Trials
 from weber_mi.experiments.choices.cues import AMONG_DECIMALS, ONE_UNIT, cue_in_words, deciding_cue
+from weber_mi.experiments.choices.errors import FARTHER
 from weber_mi.experiments.choices.margins import influence_rows, pooled
 from weber_mi.experiments.choices.psychophysics import Psychophysics
 from weber_mi.experiments.shared.sensitivity import LEAST_AUC
 from weber_mi.experiments.shared.trials import scored
+from weber_mi.stats import intervals
 from weber_mi.stats.choices import auc_parts
 from weber_mi.stats.exponent import FEWEST_PAIRS
 from weber_mi.stimuli.cues import NUMERALS
@@ -49,7 +51,10 @@ def judge_ability(found: Psychophysics, area: Estimate) -> Answer:
     table, cues = found.table, rows(found.support, "cues")
     where = table["task"].iloc[0] if len(table) == 1 else f"{len(table)} wordings"
     right = table["unbiased_accuracy"].mean()
-    evidence = f"In {where}, {right:.0%} of its single answers are right once its bias is removed"
+    evidence = (
+        f"In {where}, {right:.0%} of its single answers are right once its lean towards one "
+        "option is removed"
+    )
     if area.status != "ok":
         return Answer("yes" if table["can_compare"].all() else "no", f"{evidence}.")
     evidence += f", and the AUC is {area:.2f}."
@@ -86,7 +91,21 @@ def judge_ability(found: Psychophysics, area: Estimate) -> Answer:
         evidence += (
             f" That is of whole numbers. Among decimals it goes by length: {cue_in_words(cue)}."
         )
+    for _, row in rows(found.support, "errors").iterrows():
+        if fails_far_pairs(row):
+            evidence += (
+                f" But it is right on only {row.far_accuracy:.0%} of the {row.far_pairs} "
+                f"pairs beyond a ratio of {FARTHER}."
+            )
     return result._replace(evidence=evidence)
+
+
+def fails_far_pairs(errors: pd.Series) -> bool:
+    """Whether a row of `errors` is clearly worse on the farthest pairs than on the near ones."""
+    near = 1 - errors.errors / errors.judgements
+    return (
+        errors.far_pairs > 0 and intervals.wilson(errors.far_accuracy, errors.far_pairs).high < near
+    )
 
 
 def _is_unproven(cue: pd.Series | None) -> bool:

@@ -45,18 +45,16 @@ def cue_table(pairs: pd.DataFrame) -> pd.DataFrame:
             sides.sort(key=len, reverse=True)
         if min(side["judgements"].sum() for side in sides) < _FEWEST_JUDGEMENTS:
             continue
-        scored = [(_accuracy(side), len(side)) for side in sides]
-        if cue != ONE_UNIT and scored[0][0].high < 0.5:
-            scored.reverse()
-        (agrees, agreeing_pairs), (misleads, misleading_pairs) = scored
+        agrees, misleads = map(_accuracy, sides)
+        if cue != ONE_UNIT and agrees.high < 0.5:
+            agrees, misleads, sides = misleads, agrees, sides[::-1]
+        example = sides[1].sort_values("correct", kind="stable").iloc[0]
+        decides = misleads.high < min(0.5, agrees.low) and agrees.value > 0.5
         rows.append(
-            {"cue": cue, "agreeing_pairs": agreeing_pairs, **agrees.columns("agrees")}
-            | {"misleading_pairs": misleading_pairs, **misleads.columns("misleads")}
-            | {
-                "decides": cue != ONE_UNIT
-                and misleads.high < min(0.5, agrees.low)
-                and agrees.value > 0.5
-            }
+            {"cue": cue, "agreeing_pairs": len(sides[0]), **agrees.columns("agrees")}
+            | {"misleading_pairs": len(sides[1]), **misleads.columns("misleads")}
+            | {"decides": decides and cue != ONE_UNIT}
+            | {"example": f"{example.text_larger} against {example.text_smaller}"}
         )
     return pd.DataFrame(rows)
 
@@ -98,5 +96,5 @@ def cue_in_words(row: pd.Series) -> str:
         f"it is right on {row.agrees:.0%} of the {row.agreeing_pairs:,} pairs where that cue "
         f"agrees with the magnitude, and on {row.misleads:.0%} of the {row.misleading_pairs:,} "
         "where it "
-        "misleads"
+        f"misleads, such as {row.example}"
     )

@@ -20,7 +20,8 @@ from weber_mi.stats.intervals import Z
 from weber_mi.stats.single_index import Predictors, Vector, influence
 from weber_mi.stats.thresholds import ErrorFit, Parameters, fit_errors, largest_fraction
 
-FINE_RATIO = 1.005
+FINE_RATIO, FARTHER = 1.005, 20
+"""The ratios of the finest pairs, and of those whose accuracy is `far_accuracy`."""
 _FEWEST_REPEATED_PAIRS = 6
 """The curve has four parameters."""
 _LEAST_SPREAD = 0.1

@@ -17,6 +17,7 @@ from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import Trials
 from weber_mi.experiments.choices import design, figures
 from weber_mi.experiments.choices.ability import ability_row
+from weber_mi.experiments.choices.cues import ONE_UNIT
 from weber_mi.experiments.choices.psychophysics import psychophysics
 from weber_mi.experiments.choices.questions import judge_choices
 from weber_mi.experiments.choices.ratio import ratio_tables
@@ -202,7 +203,7 @@ def _shown_errors(errors: pd.DataFrame) -> pd.DataFrame:
 
 def _shown_cues(cues: pd.DataFrame) -> pd.DataFrame:
     """The cues that clearly matter."""
-    cues = cues[cues["misleads_high"] < cues["agrees_low"]].round(2)
+    cues = cues[(cues["misleads_high"] < cues["agrees_low"]) & (cues["cue"] != ONE_UNIT)].round(2)
     headings = {"agrees": "right where it agrees", "misleads": "where it misleads"}
     return picked(cues, {"domain": "domain", "cue": "cue", **headings, "decides": "decides"})
 
@@ -233,8 +234,8 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "The cues",
-            "A cue decides if the model is worse than a guess where it misleads. A smaller gap may "
-            "only mean that it misleads on the closest pairs.",
+            "A cue decides if the model is clearly worse than a guess where it misleads. A smaller "
+            "gap may only mean that it misleads on the closest pairs.",
             table="cues",
             show=_shown_cues,
             evidence_for=("can_compare",),

@@ -77,6 +77,15 @@ def judged_on_errors(tables: Tables) -> list[str]:
     return [domain for domain in measured if domain not in unable]
 
 
+def _with_accounts(tables: Tables) -> list[str]:
+    """The first of those, and any other that had enough data for a verdict on its confidence."""
+    able = judged_on_errors(tables)
+    few = rows(tables, "verdicts", question="ratio_dependent", reason="too_few_data").get(
+        "domain", ()
+    )
+    return [name for name in able if name == able[0] or name not in set(few)][:_MOST_DRAWN]
+
+
 @style.applied()
 def errors_figure(tables: Tables) -> style.Figure | None:
     able = judged_on_errors(tables)
@@ -138,8 +147,7 @@ def best_curves(tables: Tables, domain: str) -> pd.DataFrame:
 
 @style.applied()
 def confidence_figure(tables: Tables) -> style.Figure | None:
-    able = judged_on_errors(tables)
-    if not (domains := [d for d in able if len(best_curves(tables, d))][:_MOST_DRAWN]):
+    if not (domains := [d for d in _with_accounts(tables) if len(best_curves(tables, d))]):
         return None
     figure, axes = style.grid("How sure is the choice?", len(domains), 2)
     for domain, (left, right) in zip(domains, axes, strict=True):
@@ -195,7 +203,7 @@ def rival_accounts(ax: Axes, accounts: pd.DataFrame) -> Axes:
 def accounts_figure(tables: Tables) -> style.Figure | None:
     panels = [
         (f"{domains_in_words([domain])}: {about}", accounts)
-        for domain in judged_on_errors(tables)
+        for domain in _with_accounts(tables)
         for about, name in (("errors", "error_accounts"), ("confidence", "choice_accounts"))
         if len(accounts := rows(tables, name, domain=domain))
     ][:_MOST_DRAWN]

@@ -15,6 +15,7 @@ from weber_mi.experiments.choices.accounts import ACCOUNT_COLUMNS, compare_accou
 from weber_mi.experiments.choices.cues import FREQUENCY, cue_table, with_roundness
 from weber_mi.experiments.choices.curves import curve_points
 from weber_mi.experiments.choices.errors import (
+    FARTHER,
     ErrorExponent,
     accuracy,
     error_exponent,
@@ -178,7 +179,8 @@ def _errors(pairs: pd.DataFrame, above_chance: bool) -> tuple[Estimate, Tables]:
     if pairs.empty or (near := near_pairs(pairs)).empty:
         return _NO_RATIOS, {}
     exponent = error_exponent(near) if above_chance else ErrorExponent(GUESSES)
-    row = error_row(near, exponent) | {"far_accuracy": accuracy(pairs[pairs["part"] == "far"])}
+    far = pairs[(pairs["value_larger"] > FARTHER * pairs["value_smaller"]) & ~pairs["crossed"]]
+    row = error_row(near, exponent) | {"far_pairs": len(far), "far_accuracy": accuracy(far)}
     tables = {
         "errors": pd.DataFrame([{"stimuli": "core"} | row]),
         "cues": cue_table(with_roundness(pairs[pairs["part"] != "rest"])),

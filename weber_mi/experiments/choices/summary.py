@@ -7,7 +7,9 @@ import pandas as pd
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.questions import Question
 from weber_mi.core.tables import Tables, rows
+from weber_mi.experiments.choices.ability import fails_far_pairs
 from weber_mi.experiments.choices.cues import AMONG_DECIMALS, deciding_cue
+from weber_mi.experiments.choices.errors import FARTHER
 from weber_mi.experiments.choices.webers_law import BAND, better_shortcut
 from weber_mi.figures.cells import MOST_NAMED, cell, domains_in_words, sentences
 
@@ -19,6 +21,12 @@ def _ability(tables: Tables) -> Iterator[str]:
         traps = rows(tables, "cues", cue=AMONG_DECIMALS, decides=True)
         if len(traps) and traps["domain"].isin(able["domain"]).any():
             yield "That is of whole numbers: among decimals it goes by length."
+        for _, row in rows(tables, "errors", stimuli="core").head(1).iterrows():
+            if row.domain in set(able["domain"]) and fails_far_pairs(row):
+                yield (
+                    f"But of {domains_in_words([row.domain])} beyond a ratio of {FARTHER}, it "
+                    f"gets only {row.far_accuracy:.0%} right."
+                )
     by_cue: dict[str, list[tuple[str, float]]] = {}
     unable = []
     for domain in verdicts["domain"][verdicts["answer"] == "no"]:

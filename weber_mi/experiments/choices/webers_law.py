@@ -94,7 +94,7 @@ def _without_an_exponent(row: pd.Series) -> Answer:
     bound = f"{100 * row.largest_fraction:.2g}%"
     evidence = (
         f"On {scope(row)}, it errs in {row.errors:,} of {row.judgements:,} judgements, so any "
-        f"Weber fraction is below {bound}."
+        f"Weber fraction is below {bound}, at 75% right."
     )
     if row.exact:
         evidence += (

@@ -13,7 +13,6 @@ from weber_mi.experiments.causes.effects import effects
 from weber_mi.experiments.estimates import experiment as estimates
 from weber_mi.experiments.shared.directions import fit_curve
 from weber_mi.figures import style
-from weber_mi.figures.cells import picked
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
@@ -139,11 +138,6 @@ def dose_figure(tables: Tables) -> style.Figure:
     return style.legend_below(figure)
 
 
-def _shown(table: pd.DataFrame) -> pd.DataFrame:
-    headings = {"layer": "layer", "dose": "dose", "factor": "factor", "text_factor": "the text's"}
-    return picked(table.round(2), headings | {"random_factor": "a random step's"})
-
-
 EXPERIMENT = Experiment(
     name="doses",
     stage="estimation",
@@ -156,12 +150,11 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "Steering the number that it writes",
-            "A curve through the states of other values gives the step for each factor, which is "
-            "added at the operand's last token. If the model reads that code, its median answer "
-            "changes as it does when the text is edited. A random step is as long. Where each "
-            "digit is a token, the last may carry little of the number.",
+            "A curve through other values' states gives the step for each factor. It is added at "
+            "the operand's last token, which may carry little of the number if each digit is a "
+            "token.",
             table="doses",
-            show=_shown,
+            show=None,
             draw=dose_figure,
         ),
     ),

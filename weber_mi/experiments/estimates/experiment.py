@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from weber_mi.core.estimate import Estimate
@@ -169,7 +170,11 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
 def _shown(table: pd.DataFrame) -> pd.DataFrame:
     several = table["domain"].nunique() > 1
     names = [task_label(row, with_domain=several) for _, row in table.iterrows()]
-    table = table.assign(task=names).round(2)[table["can_estimate"]]
+    names = [
+        name + ", pilot only" * only for name, only in zip(names, table["pilot_only"], strict=True)
+    ]
+    table = table.assign(task=names).round(2)
+    table.loc[~table["can_estimate"], table.filter(regex="spread|crossed_").columns] = np.nan
     headings = {"task": "task", "stevens": "Stevens", "spread": "spread"}
     if table["crossed"].any():
         crossed = {"stevens_crossed": "Stevens on that", "spread_crossed": "spread on that"}

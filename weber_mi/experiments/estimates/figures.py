@@ -34,7 +34,14 @@ def estimates_figure(tables: Tables) -> style.Figure:
         _panel(below, points, points["q75"] - points["q25"])
         below.set(title=f"spread {_in_words(row, 'spread')}", xlabel="stimulus")
         if row.crossed:
-            below.legend(title=row.crossed, fontsize=7.5, title_fontsize=7.5)
+            beside: dict[str, Any] = {
+                "loc": "upper left",
+                "bbox_to_anchor": (1, 1),
+                "handletextpad": 0,
+            }
+            below.legend(
+                title=row.crossed.replace(" ", "\n"), fontsize=7.5, title_fontsize=7.5, **beside
+            )
     axes[0, 0].set_ylabel("median answer")
     axes[1, 0].set_ylabel("interquartile range")
     return figure

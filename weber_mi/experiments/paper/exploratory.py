@@ -194,7 +194,6 @@ def _periods_shown(summary: pd.DataFrame) -> pd.DataFrame:
         "period": "strongest period",
         "layer": "at layer",
         "share": "share of what is left",
-        "triggered": "the paper's trigger is met",
     }
     return picked(summary, headings)
 

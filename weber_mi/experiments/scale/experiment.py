@@ -231,7 +231,7 @@ def facts(run: Run) -> dict[str, str]:
 def _extent(items: pd.DataFrame) -> str:
     """How many magnitudes there are, with the least and the greatest as they were written."""
     texts = items.drop_duplicates("value").sort_values("value")["text"]
-    return f"{len(texts)}, from {texts.iloc[0]} to {texts.iloc[-1]}"
+    return f"a draw of {len(texts)}, from {texts.iloc[0]} to {texts.iloc[-1]}"
 
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
@@ -254,7 +254,7 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
         f"magnitudes. The controls were length, digits, spelling and {frequency}."
     )
     if twins:
-        yield f"{twins} untrained copies of the model served as controls."
+        yield f"{twins} untrained copies of the model served as controls. Layer 0 is the embedding."
 
 
 def _ranges_shown(ranges: pd.DataFrame) -> pd.DataFrame:
