@@ -1,7 +1,7 @@
 """Each piece of work beside the usual way of doing it: python benchmarks/speed.py [NAME...]
 
-The names are choices, steering, heads, mantel, weber and help. A slow baseline is timed on a sample
-and scaled. Long pairs take turns, since a shared CPU's speed drifts.
+The names are choices, map, steering, heads, mantel, weber and help. A slow baseline is timed on a
+sample and scaled. Long pairs take turns, since a shared CPU's speed drifts.
 Every pair of results must agree, or the benchmark stops. With --cpu-time it counts CPU seconds,
 which other programs on the machine disturb less.
 """
@@ -224,8 +224,21 @@ def start_up() -> Iterator[Line]:
     yield "`weber-mi --help`", "its limit", float(np.median(seconds)), 0.5
 
 
+def comparison_map() -> Iterator[Line]:
+    """`choose` also scores the full stop, so the two are checked against each other with it."""
+    lm, task = wm.load("gpt2", device="cpu"), wm.comparisons("numerical", "rose_fell")
+    whole, ours = timed(lm.comparison_map, task, range(10, 521))
+    few = lm.comparison_map(task, range(10, 521), pairs=100, ending=True, rest=False).table
+    asked = replace(task, table=few[task.table.columns])
+    chosen, theirs = timed(lm.choose, asked)
+    np.testing.assert_allclose(few["logp_a"], chosen.table["logp_a"], atol=1e-3)
+    work = f"GPT-2's {len(whole) // 2:,} pairs of 10-520"
+    yield work, "`choose`", ours, theirs * len(whole) / len(chosen)
+
+
 BENCHMARKS = {
     "choices": choices,
+    "map": comparison_map,
     "steering": steering,
     "heads": heads,
     "mantel": mantels,

@@ -43,7 +43,7 @@ def test_the_fit_has_a_probits_threshold_where_nothing_lapses():
     right = rng.binomial(trials, ndtr(difference / 2))
     probit = sm.families.Binomial(sm.families.links.Probit())
     (slope,) = sm.GLM(np.c_[right, trials - right], difference, probit).fit().params
-    fit = fit_errors(right / trials, trials, np.log(difference), np.ones((40, 1)))
+    fit = fit_errors(right / trials, trials, np.log(difference), np.ones((40, 1)), np.zeros(40))
     threshold, _ = fit.log_threshold(np.ones(1), 0.75)
     assert np.exp(threshold) == pytest.approx(ndtri(0.75) / slope, rel=0.01)
     assert fit.steepness == pytest.approx(1, abs=0.03) and fit.lapse < 0.003
@@ -170,3 +170,31 @@ def test_a_model_that_calls_the_rarer_number_larger_does_not_pass_for_webers_law
     assert 0.75 < wm.psychophysics(trials).k_errors.value < 1.25
     table, tables = judged(trials, frequency=known)
     assert table.answer["webers_law"] != "yes" and "goes by frequency" in said(CAN_COMPARE, tables)
+
+
+def session(pairs, repeats, noise, bias=0.0):
+    """A Weber observer's choices, with the pairs in the order given."""
+    a, b = np.array(list(pairs) * repeats, float).T
+    first = np.random.default_rng(0).random(len(a)) < ndtr(np.log(a / b) / noise + bias)
+    table = pd.DataFrame({"value_a": a, "value_b": b, "choice": np.where(first, "A", "B")})
+    return next(iter(wm.read_trials(table).values()))
+
+
+def test_a_bias_for_a_standard_that_always_comes_first_is_no_threshold_and_no_cue():
+    ratios = (0.7, 0.8, 0.9, 0.95, 1.05, 1.1, 1.2, 1.3)
+    pairs = [(s, round(s * r)) for s in (20, 40, 80, 160) for r in ratios]
+    table, tables = judged(session(pairs, 150, 0.15, bias=0.8))
+    bands = tables["thresholds"]
+    assert set(table.answer[["can_compare", "webers_law"]]) == {"yes"} and len(bands) == 4
+    np.testing.assert_allclose(bands.fraction, ndtri(bands.criterion) * 0.15, rtol=0.2)
+
+
+def test_every_trial_of_an_accurate_person_counts():
+    digits = [(a, b) for a in range(1, 10) for b in range(1, 10) if a != b]
+    row = wm.psychophysics(session(digits, 30, 0.1)).tables()["errors"].iloc[0]
+    assert row.judgements == 2160 and row.errors > 5
+
+
+def test_with_the_larger_always_second_nothing_is_claimed():
+    table, _ = judged(session([(s, s * r) for s in (10, 40, 160) for r in (1.1, 1.3)], 99, 0.15))
+    assert table.evidence[["can_compare", "webers_law"]].str.contains("both orders").all()

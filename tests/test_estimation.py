@@ -74,7 +74,10 @@ def test_spread_within_a_prompt_is_kept_apart_from_that_between_prompts():
     found = wm.estimation(answering(task, lambda r: r.value * rng.lognormal(0, 0.2), lambda r: 2))
     row = found.table.iloc[0]
     assert row.spread == pytest.approx(0, abs=0.01) and row.spread_between_low > 0.7
-    assert "scalar is 1" in " ".join(summary(found.tables())) and wm.plot(found).axes
+    assert (
+        "scalar is 1" in " ".join(summary({"estimates": found.table.assign(pilot_only=False)}))
+        and wm.plot(found).axes
+    )
 
 
 def test_a_step_for_each_decade_has_no_exponent_within_decades():
@@ -110,3 +113,11 @@ def test_a_task_reads_back_from_toml(tmp_path):
 def test_a_task_that_cannot_be_asked_is_refused(given, said):
     with pytest.raises(wm.InputError, match=said.replace("{", r"\{")):
         wm.EstimationTask(**{"questions": "About {x} or"} | given)
+
+
+def test_peoples_estimates_of_a_compressive_sense_are_reported_from_one_answer_each():
+    values = np.geomspace(1, 1000, 200)
+    answers = 10 * values**0.33 * np.random.default_rng(0).lognormal(0, 0.15, 200)
+    found = wm.estimation(wm.read_estimates(pd.DataFrame({"value": values, "estimate": answers})))
+    said = " ".join(summary({"estimates": found.table.assign(pilot_only=False)}))
+    assert "power 0.33" in said and "between stimuli" in said

@@ -110,5 +110,5 @@ def test_checkpoints_with_the_same_weights_are_flagged(tmp_path):
         settings = Settings.of(model=str(tmp_path / name), domains=["years"])
         measure(settings, probes, runs[-1]).save_manifest()
     runs.append(shutil.copytree(runs[2], tmp_path / "the-same-checkpoint-again"))
-    (caution,) = compare(runs, [], probes, tmp_path / "compared").cautions
+    caution, _ = compare(runs, [], probes, tmp_path / "compared").cautions
     assert caution.startswith("first and resaved are different checkpoints, but have the same")

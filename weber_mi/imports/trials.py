@@ -37,7 +37,7 @@ COLUMNS = (*_VALUES, *_OPTIONAL)
 _OWN_NUMBERS = (*_VALUES, *LOGP, "baseline", "ratio", "chance", "favours")
 _FAVOURS = {"larger": 1, "smaller": -1, "1": 1, "-1": -1}
 _SMALLER = re.compile(r"(?i)small(er|est)|\b(less|fewer|shorter|lower|lighter)\b")
-_OFTEN = 1 / 3
+_OFTEN, _FEWEST_CLOSEST = 1 / 3, 6
 
 
 def read_trials(
@@ -164,8 +164,13 @@ def _trials(table: pd.DataFrame, ratios: bool, choices_only: pd.Series) -> Trial
         else {"baseline": np.nan, "ratio": np.nan}
     )
     # A repeat is new evidence only from an observer who often answers it differently.
-    prompts = says_a.groupby([table["text_a"], table["text_b"]])
-    noisy = (prompts.nunique() > 1)[prompts.size() > 1].mean() >= _OFTEN
+    # An accurate observer does so only on the closest pairs.
+    prompts = table.assign(says_a=says_a, gap=abs(a - b) / (abs(a) + abs(b))).groupby(
+        ["text_a", "text_b"]
+    )
+    repeated = prompts.agg(answers=("says_a", "nunique"), gap=("gap", "first"))[prompts.size() > 1]
+    closest = repeated.nsmallest(max(len(repeated) // 10, _FEWEST_CLOSEST), "gap")
+    noisy = max((some["answers"] > 1).mean() for some in (repeated, closest)) >= _OFTEN
     pair = np.arange(len(table)) if noisy else clusters(table)
     unknown = {
         "option_mass": np.nan,

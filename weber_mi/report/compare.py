@@ -14,7 +14,14 @@ from weber_mi.core.tabular import Result
 from weber_mi.figures.cells import listed, spoken
 from weber_mi.figures.page import Block, pages
 from weber_mi.report import trends
-from weber_mi.report.differences import differences, effects_of, not_shared, pairs_of, what_differs
+from weber_mi.report.differences import (
+    SAME,
+    differences,
+    effects_of,
+    not_shared,
+    pairs_of,
+    what_differs,
+)
 from weber_mi.report.first_screen import DASH, in_words
 from weber_mi.report.run import sections, warnings
 from weber_mi.runs.current import tables_of
@@ -83,6 +90,10 @@ def compare(
     tables = side_by_side(analysed, list(runs)[: len(primary)], experiments, reference)
     table = tables.pop("differences")
     cautions = [*_same_weights(runs), *not_shared(table)]
+    if table.empty and len(runs) > 1:
+        cautions.append(
+            "No two runs have the same effect in a domain of the same name, so none is tested."
+        )
     result = Differences(table, tables, list(what_differs(table)), cautions)
     if folder:
         blocks, files = joint_sections(result.tables(), experiments)
@@ -145,7 +156,7 @@ def joint_sections(
         ),
         Section(
             "The differences",
-            "The model's effect less the other's, paired by the items and wordings that they "
+            "The model's effect less the other's, paired by any items and wordings that they "
             "share. The intervals are not corrected for their number.",
             table="differences",
             show=_shown_differences,
@@ -171,7 +182,8 @@ def _grid(verdicts: pd.DataFrame) -> pd.DataFrame:
 
 
 def _shown_differences(table: pd.DataFrame) -> pd.DataFrame:
-    return table.drop(columns=["stimuli", "differs"]).round(3)
+    alike = ["stimuli"] if table["stimuli"].eq(SAME).all() else []
+    return table.drop(columns=["differs", *alike]).round(3)
 
 
 def _warnings_once(analysed: Analysed, experiments: Sequence[Experiment]) -> list[str]:

@@ -21,7 +21,7 @@ _COLUMNS = [
     "model", "other", "domain", "question", "difference", "difference_low", "difference_high",
     "measure", "differs", "stimuli",
 ]  # fmt: skip
-_SAME, _SHARED_PART = "the same", "those that they share"
+SAME, _SHARED_PART = "the same", "those that they share"
 
 
 def pairs_of(models: pd.DataFrame, reference: str | None) -> list[tuple[str, str]]:
@@ -117,7 +117,7 @@ def _overlap(first: pd.Series, second: pd.Series) -> str:
     lacking = [
         f"{some:,} of {all_:,} {kind}s" for kind, (some, all_) in counts.iterrows() if some < all_
     ]
-    return f"only {listed(lacking)} are shared" if lacking else _SAME
+    return f"only {listed(lacking)} are shared" if lacking else SAME
 
 
 def what_differs(table: pd.DataFrame) -> Iterator[str]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from weber_mi.core.questions import Question
 from weber_mi.core.tables import Tables, rows
-from weber_mi.figures.cells import MOST_NAMED, domains_in_words, listed
+from weber_mi.figures.cells import domains_in_words
 from weber_mi.runs.experiment import Experiment, Finding, questions_of, visible_tables
 
 DASH = "\N{EN DASH}"
@@ -61,10 +61,6 @@ def evidence(cells: Sequence[Finding]) -> list[Finding]:
     """One question's cells that need more than the grid says: all but dashes and repeated yeses."""
     yeses = [cell for cell in cells if cell.answer == "yes"]
     shown = [cell for cell in cells if cell.short != DASH and cell not in yeses[1:]]
-    if others := [cell.subject for cell in yeses[1:]]:
-        detail = "See verdicts.csv."
-        names = listed(others) if len(others) <= MOST_NAMED else f"{len(others)} others"
-        shown.append(yeses[1]._replace(subject=names, detail=detail))
     return [
         cell._replace(
             short=cell.answer if cell.answer in ("yes", "no") else cell.short.split(":")[0]

@@ -1,11 +1,12 @@
 """A psychometric function of right and wrong answers, whose threshold depends on the pair.
 
-    P(right) = 1/2 + (1 - lapse) (Phi((difference / scale) ^ steepness) - 1/2)
+    P(right) = 1/2 + (1 - lapse) (Phi((difference / scale) ^ steepness + side * bias) - 1/2)
     ln scale = predictors @ coefficients
 
 With ln sqrt(ab) as a predictor, its coefficient is the exponent k with which the threshold grows
 with size. A steepness of 1 is Gaussian noise. It is free, since a mixture of easy and hard operands
-flattens the curve. The fit is by maximum likelihood.
+flattens the curve. `side` is 1 if the right answer is the first option, -1 if it is the second,
+and 0 if both orders were judged together. The fit is by maximum likelihood.
 """
 
 from dataclasses import dataclass
@@ -19,18 +20,22 @@ from scipy.stats import chi2
 from weber_mi.stats.single_index import Predictors, Vector
 
 Parameters = Float[np.ndarray, " parameter"]
-"""The coefficients, then ln steepness, and last the lapse rate."""
+"""The coefficients, then the bias, ln steepness, and last the lapse rate."""
 _STEEPNESS, _LAPSE = (np.log(0.1), np.log(5)), (1e-4, 0.8)
 _FRACTIONS = np.geomspace(1e-9, 10, 600)
 
 
 @dataclass(frozen=True, eq=False)
 class ErrorFit:
-    """`influence` is each pair's part in each parameter's error. `covariance` trusts the model."""
+    """`influence` is each row's part in each parameter's error. `covariance` trusts the model.
+
+    `lean` is what the bias adds to each row's share of right answers.
+    """
 
     parameters: Parameters
     influence: Float[np.ndarray, "n parameter"]
     covariance: Float[np.ndarray, "parameter parameter"]
+    lean: Vector
 
     @property
     def steepness(self) -> float:
@@ -41,27 +46,28 @@ class ErrorFit:
         return float(self.parameters[-1])
 
     def log_threshold(self, predictors: Parameters, criterion: float) -> tuple[float, Parameters]:
-        """ln of the difference at which that share is right, and its gradient in the parameters."""
+        """ln of the difference at which that share is right without a bias, and its gradient."""
         steepness, reach = self.steepness, (criterion - 0.5) / (1 - self.lapse)
         z = ndtri(0.5 + reach)
         by_lapse = reach / (1 - self.lapse) / _density(z) / z / steepness
         beyond_scale = np.log(z) / steepness
-        value = predictors @ self.parameters[:-2] + beyond_scale
-        return float(value), np.r_[predictors, -beyond_scale, by_lapse]
+        value = predictors @ self.parameters[:-3] + beyond_scale
+        return float(value), np.r_[predictors, 0, -beyond_scale, by_lapse]
 
 
 def fit_errors(
-    right: Vector, trials: Vector, log_difference: Vector, predictors: Predictors
+    right: Vector, trials: Vector, log_difference: Vector, predictors: Predictors, side: Vector
 ) -> ErrorFit:
-    """From each pair's share of right answers in its number of `trials`."""
+    """From each row's share of right answers in its number of `trials`."""
 
     def curve(parameters: Parameters) -> tuple[Vector, Float[np.ndarray, "n parameter"]]:
-        steepness, lapse = np.exp(parameters[-2]), parameters[-1]
-        log_z = np.clip(steepness * (log_difference - predictors @ parameters[:-2]), -30, 3)
-        rise = ndtr(np.exp(log_z)) - 0.5
-        slope = (1 - lapse) * _density(np.exp(log_z)) * np.exp(log_z)
+        bias, steepness, lapse = parameters[-3], np.exp(parameters[-2]), parameters[-1]
+        log_z = np.clip(steepness * (log_difference - predictors @ parameters[:-3]), -30, 3)
+        z = np.exp(log_z) + side * bias
+        rise, by_z = ndtr(z) - 0.5, (1 - lapse) * _density(z)
+        slope = by_z * np.exp(log_z)
         by_coefficients = -steepness * slope[:, None] * predictors
-        return 0.5 + (1 - lapse) * rise, np.c_[by_coefficients, slope * log_z, -rise]
+        return 0.5 + (1 - lapse) * rise, np.c_[by_coefficients, by_z * side, slope * log_z, -rise]
 
     def loss(parameters: Parameters) -> tuple[float, Parameters]:
         p, jacobian = curve(parameters)
@@ -71,8 +77,8 @@ def fit_errors(
     # The errors lie at about the threshold, so a regression on them is a good start.
     root = np.sqrt(trials * (1.001 - right))
     start = np.linalg.lstsq(predictors * root[:, None], log_difference * root)[0]
-    bounds = [*[(None, None)] * len(start), _STEEPNESS, _LAPSE]
-    starts = (np.r_[start, 0, 0.1], np.r_[start, -0.7, 0.02])
+    bounds = [*[(None, None)] * (len(start) + 1), _STEEPNESS, _LAPSE]
+    starts = (np.r_[start, 0, 0, 0.1], np.r_[start, 0, -0.7, 0.02])
     fits = [minimize(loss, at, jac=True, method="L-BFGS-B", bounds=bounds) for at in starts]
     best = min(fits, key=lambda fit: fit.fun).x
     p, jacobian = curve(best)
@@ -86,7 +92,8 @@ def fit_errors(
     # Pearson's dispersion says how much more the pairs scatter than binomial noise would.
     dispersion = weights @ (right - p) ** 2 / max(len(p) - len(best), 1)
     scatter = max(dispersion, 1) if trials.mean() > 2 else 1
-    return ErrorFit(best, influence, scatter * covariance)
+    unbiased, _ = curve(np.r_[best[:-3], 0, best[-2:]])
+    return ErrorFit(best, influence, scatter * covariance, p - unbiased)
 
 
 def largest_fraction(right: Vector, trials: Vector, log_ratio: Vector) -> float:

@@ -95,9 +95,17 @@ def _summary(tables: Tables) -> Iterator[str]:
     for domain in answered(tables, "causal", "yes")["domain"][:1]:
         table = rows(tables, "used_accounts", domain=domain, decides=True)
         if len(table) and (names := used.best_accounts(table)):
-            verb = "does that best" if len(names) == 1 else "do that equally well"
+            verb = (
+                "matches the text's edit best"
+                if len(names) == 1
+                else "tie as the best match to editing the text"
+            )
             layer, noun = table["layer"].iloc[0], domains_in_words([domain])
-            yield f"For {noun}, at layer {layer}, {listed(names)} {verb}."
+            log = table[(table["account"] == "log") & (table["kind"] == "fitted") & ~table["tied"]]
+            worse = (
+                f"; a single log axis matches only {log['match'].iloc[0]:z.0%}" if len(log) else ""
+            )
+            yield f"For {noun}, at layer {layer}, {listed(names)} {verb}{worse}."
 
 
 def _scope(tables: Tables, verdict: Any) -> str:

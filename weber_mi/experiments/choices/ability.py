@@ -21,6 +21,9 @@ from weber_mi.stats.choices import auc_parts
 from weber_mi.stats.exponent import FEWEST_PAIRS
 from weber_mi.stimuli.cues import NUMERALS
 
+ONE_PLACE = (
+    "The right answer is always in one place, so a bias would pass for skill. Ask both orders."
+)
 _SKILL = ["task", "pairs", "auc", "auc_low", "auc_high", "unbiased_accuracy"]
 
 
@@ -46,17 +49,18 @@ def mean_auc(wordings: Sequence[Trials], table: pd.DataFrame) -> tuple[Estimate,
     return area, influence_rows("can_compare", influence, pairs)
 
 
-def judge_ability(found: Psychophysics, area: Estimate) -> Answer:
+def judge_ability(found: Psychophysics, area: Estimate, *, choices_only: bool) -> Answer:
     """From the wordings' `psychophysics` and their mean AUC."""
     table, cues = found.table, rows(found.support, "cues")
     where = table["task"].iloc[0] if len(table) == 1 else f"{len(table)} wordings"
     right = table["unbiased_accuracy"].mean()
-    evidence = (
-        f"In {where}, {right:.0%} of its single answers are right once its lean towards one "
-        "option is removed"
-    )
+    evidence = f"In {where}, {right:.0%} of its single answers are right"
     if area.status != "ok":
+        if "errors" in found.support:
+            return cannot_tell("too_few_data", f"{evidence}. {ONE_PLACE}")
         return Answer("yes" if table["can_compare"].all() else "no", f"{evidence}.")
+    if not choices_only:
+        evidence += " once its lean towards one option is removed"
     evidence += f", and the AUC is {area:.2f}."
     result = Answer("yes", evidence, area, in_words=f"yes: AUC {area.value:.2f}")
     if (cue := deciding_cue(cues)) is not None:

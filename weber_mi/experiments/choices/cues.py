@@ -14,7 +14,7 @@ FREQUENCY, ROUNDNESS = f"{COVARIATE}frequency", f"{COVARIATE}roundness"
 AMONG_DECIMALS = "length, among decimals"
 ONE_UNIT = "a shared unit"
 """Stands for no cue, but sets pairs in one unit against those in two."""
-_FEWEST_JUDGEMENTS = 5
+_FEWEST_PAIRS = 5
 
 
 def with_roundness(pairs: pd.DataFrame) -> pd.DataFrame:
@@ -43,7 +43,7 @@ def cue_table(pairs: pd.DataFrame) -> pd.DataFrame:
         sides = [pairs[sign > 0], pairs[sign < 0]]
         if cue != ONE_UNIT:
             sides.sort(key=len, reverse=True)
-        if min(side["judgements"].sum() for side in sides) < _FEWEST_JUDGEMENTS:
+        if not all(map(_can_be_judged, sides)):
             continue
         agrees, misleads = map(_accuracy, sides)
         if cue != ONE_UNIT and agrees.high < 0.5:
@@ -57,6 +57,12 @@ def cue_table(pairs: pd.DataFrame) -> pd.DataFrame:
             | {"example": f"{example.text_larger} against {example.text_smaller}"}
         )
     return pd.DataFrame(rows)
+
+
+def _can_be_judged(pairs: pd.DataFrame) -> bool:
+    """Whether they are several, and in both orders: a bias for one place would pass for a cue."""
+    first = pairs["first_judgements"].sum() / max(pairs["weight"].sum(), 1)
+    return len(pairs) >= _FEWEST_PAIRS and 0.2 < first < 0.8
 
 
 def _signs(pairs: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Weber's law in the errors: how the difference that can be told apart grows with size."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from weber_mi.stats.thresholds import ErrorFit, Parameters, fit_errors, largest_
 FINE_RATIO, FARTHER = 1.005, 20
 """The ratios of the finest pairs, and of those whose accuracy is `far_accuracy`."""
 _FEWEST_REPEATED_PAIRS = 6
-"""The curve has four parameters."""
+"""One more than the curve has parameters."""
 _LEAST_SPREAD = 0.1
 """Of ln size, among pairs of the same difference."""
 
@@ -37,12 +37,14 @@ class ErrorExponent:
     lapse: float = np.nan
     steepness: float = np.nan
     bound: float = np.nan
+    lean: Vector | float = 0
+    """What a bias for one place adds to each pair's share of right answers."""
 
 
 def near_pairs(pairs: pd.DataFrame) -> pd.DataFrame:
     """The `margins` that a threshold is fitted to: no far pairs, traps or crossed units."""
     near = without_traps(pairs[pairs["part"] == "band"])
-    return with_sizes(within_units(near)).reset_index(drop=True)
+    return with_sizes(within_units(near))
 
 
 def error_exponent(pairs: pd.DataFrame) -> ErrorExponent:
@@ -52,7 +54,7 @@ def error_exponent(pairs: pd.DataFrame) -> ErrorExponent:
     fit = fitted(pairs, np.c_[_centred_size(pairs), _offsets(pairs)])
     first = np.eye(len(fit.parameters))[0]
     k = interval(fit.parameters[0], first, fit, pairs)
-    return ErrorExponent(k, fit.influence[:, 0], fit.lapse, fit.steepness)
+    return ErrorExponent(k, fit.influence[:, 0], fit.lapse, fit.steepness, lean=fit.lean)
 
 
 def _bound(pairs: pd.DataFrame) -> float:
@@ -107,7 +109,10 @@ def accuracy(pairs: pd.DataFrame) -> float:
 def effect_of_doubling(pairs: pd.DataFrame, varied: str, held: str) -> Estimate:
     """The change in accuracy when the difference doubles at one size, or the other way round."""
     correct, root = pairs["correct"].to_numpy(), np.sqrt(_judgements(pairs))
-    design = np.c_[np.log2(pairs[[varied, held]]), _offsets(pairs)] * root[:, None]
+    side = np.where(
+        pairs["both_orders"], 0, 2 * pairs["first_judgements"] / pairs["judgements"] - 1
+    )
+    design = np.c_[np.log2(pairs[[varied, held]]), side, _offsets(pairs)] * root[:, None]
     inverse = np.linalg.pinv(design)
     slopes = inverse @ (correct * root)
     if len(pairs) < FEWEST_PAIRS:
@@ -163,9 +168,28 @@ def _middle(pairs: pd.DataFrame) -> float:
     return float(np.sqrt(wrong.quantile(0.05) * wrong.quantile(0.95)))
 
 
-def fitted(pairs: pd.DataFrame, predictors: Predictors) -> ErrorFit:
-    difference = np.log(pairs["difference"].to_numpy())
-    return fit_errors(pairs["correct"].to_numpy(), _judgements(pairs), difference, predictors)
+def fitted(pairs: pd.DataFrame, predictors: Predictors, offset: Vector | float = 0) -> ErrorFit:
+    """`offset` is a known part of ln scale. Single trials are fitted by order, to find the bias."""
+    difference, judgements = np.log(pairs["difference"].to_numpy()) - offset, _judgements(pairs)
+    correct = pairs["correct"].to_numpy()
+    if pairs["both_orders"].all():
+        return fit_errors(correct, judgements, difference, predictors, np.zeros(len(pairs)))
+    single = ~pairs["both_orders"].to_numpy(bool)
+    first, first_right = (
+        single * pairs[name].to_numpy() for name in ("first_judgements", "first_right")
+    )
+    trials, right = (
+        np.r_[first, judgements - first],
+        np.r_[first_right, judgements * correct - first_right],
+    )
+    (rows,) = trials.nonzero()
+    pair, side = rows % len(pairs), np.r_[single, -1.0 * single][rows]
+    share = (right[rows] / trials[rows]).clip(0, 1)
+    fit = fit_errors(share, trials[rows], difference[pair], predictors[pair], side)
+    of_pairs = pd.DataFrame(fit.influence).groupby(pair).sum().to_numpy()
+    return replace(
+        fit, influence=of_pairs, lean=np.bincount(pair, fit.lean * trials[rows]) / judgements
+    )
 
 
 def interval(value: float, gradient: Parameters, fit: ErrorFit, pairs: pd.DataFrame) -> Estimate:

@@ -28,6 +28,7 @@ def margins(trials: pd.DataFrame) -> pd.DataFrame:
     right answers less that of wrong ones. `right` is the share of the pair's trials that are right
     once the bias is removed. `correct` is the share of its `judgements` that are right. A judgement
     is the sign of a margin over both orders or, without log odds or both orders, one trial.
+    `first_judgements` counts the trials with the larger first, and `first_right` the right ones.
     """
     logit = trials["logit"].clip(-_SUREST, _SUREST)
     trials = trials.assign(logit=np.sign(logit) if has_choices_only(trials) else logit)
@@ -45,8 +46,12 @@ def margins(trials: pd.DataFrame) -> pd.DataFrame:
     of_pairs = orders.groupby("pair").mean()
     # A cluster is one piece of evidence: a model's repeats of a prompt share one, a person's don't.
     answers = answers.groupby(["pair", "order", clusters(trials)])["margin"].mean()
+    larger_first = _is_positive(answers[answers.index.get_level_values("order")]).groupby("pair")
+    of_pairs["first_right"], of_pairs["first_judgements"] = larger_first.sum(), larger_first.size()
+    of_pairs = of_pairs.fillna(0)
     of_pairs["weight"] = answers.groupby("pair").size()
-    of_pairs["correct"], of_pairs["judgements"] = of_pairs["right"], of_pairs["weight"]
+    of_pairs["correct"] = _is_positive(answers).groupby("pair").mean()
+    of_pairs["judgements"] = of_pairs["weight"]
     both_orders = len(orders) >= 2 * NEARLY_ALL * len(of_pairs) and not has_choices_only(trials)
     of_pairs["both_orders"] = both_orders
     if both_orders:

@@ -117,6 +117,8 @@ def psychophysics(
     k_errors, support = _errors(pairs, (table["auc_low"] > 0.5).mean() >= 0.5)
     if all(map(has_choices_only, tables)):
         k = k_errors
+        if len(accounts) and "error_accounts" in support:
+            accounts = support["error_accounts"].copy()
     support = stack([support, {"influences": influences}])
     for part in (accounts, *support.values()):
         part.insert(0, "domain", domains[0])
@@ -187,10 +189,11 @@ def _errors(pairs: pd.DataFrame, above_chance: bool) -> tuple[Estimate, Tables]:
         "error_map": error_map(with_sizes(within_units(without_traps(pairs)))),
     }
     if exponent.k.status == "ok" or row["faultless"]:
-        tables["thresholds"] = thresholds(near)
+        tables["thresholds"] = thresholds(near, np.nan_to_num(exponent.k.value, nan=1))
     if exponent.k.status == "ok":
         band = with_roundness(without_traps(pairs[pairs["part"] == "band"]))
-        as_margins = band.assign(margin=2 * band["correct"] - 1, weight=band["judgements"])
+        lean = pd.Series(exponent.lean, near.index).reindex(band.index, fill_value=0)
+        as_margins = band.assign(margin=2 * (band["correct"] - lean) - 1, weight=band["judgements"])
         tables["error_accounts"], _ = compare_accounts([as_margins])
         if len(near) >= FEWEST_PAIRS:
             tables["influences"] = influence_rows("webers_law", exponent.influence, near)

@@ -8,9 +8,10 @@ from weber_mi.core.estimate import Estimate
 from weber_mi.core.questions import Answer, Judgement, cannot_tell, unsettled
 from weber_mi.core.tables import rows, stack
 from weber_mi.core.tabular import Trials
-from weber_mi.experiments.choices.ability import judge_ability, mean_auc
+from weber_mi.experiments.choices.ability import ONE_PLACE, judge_ability, mean_auc
 from weber_mi.experiments.choices.accounts import MAGNITUDE, unbeaten_shortcut
 from weber_mi.experiments.choices.cues import deciding_cue
+from weber_mi.experiments.choices.margins import has_choices_only
 from weber_mi.experiments.choices.psychophysics import GUESSES, Psychophysics, psychophysics
 from weber_mi.experiments.choices.webers_law import judge_weber
 from weber_mi.experiments.shared.sensitivity import LEAST_AUC, sensitivity
@@ -29,7 +30,8 @@ def judge_choices(
     """From wordings of one comparison. One of the `others` that asks for the smaller is a check."""
     found = psychophysics(wordings, frequency=frequency)
     area, influences = mean_auc(wordings, found.table)
-    answers = {"can_compare": judge_ability(found, area)}
+    choices_only = all(has_choices_only(scored(trials.table)) for trials in wordings)
+    answers = {"can_compare": judge_ability(found, area, choices_only=choices_only)}
     if bias := _prefers_the_larger(wordings[0], others):
         answers["can_compare"] = Answer("no", bias, area, in_words="no: it prefers the larger")
     if doubt := _doubt(found, answers["can_compare"]):
@@ -59,6 +61,8 @@ def _doubt(found: Psychophysics, ability: Answer) -> Answer | None:
         return cannot_tell(
             "not_applicable", f"There is no k, as it can't compare. {ability.evidence}"
         )
+    if pd.isna(area.value) and "errors" in found.support:
+        return cannot_tell("too_few_data", ONE_PLACE)
     if found.k_errors == GUESSES:
         return cannot_tell("too_few_data", f"So far {GUESSES.reason}. More would settle it.")
     if "errors" not in found.support:

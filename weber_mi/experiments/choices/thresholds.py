@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 
 from weber_mi.core.estimate import Estimate
 from weber_mi.experiments.choices.errors import accuracy, fitted, interval, is_faultless, step
 from weber_mi.experiments.choices.weber_fraction import WIDEST_INTERVAL
+from weber_mi.stats.single_index import Vector
 
 CRITERIA = (0.75, 0.85, 0.9, 0.95)
 _MOST_BANDS, _JUDGEMENTS_PER_BAND = 6, 150
@@ -14,16 +16,17 @@ _BELOW_ONE_STEP = "below one step"
 _TOO_WIDE = f"its interval spans more than a factor of {WIDEST_INTERVAL}"
 
 
-def thresholds(pairs: pd.DataFrame) -> pd.DataFrame:
+def thresholds(pairs: pd.DataFrame, k: float) -> pd.DataFrame:
     """A row for each band of sizes among some `near_pairs`.
 
     The bands share the psychometric function's steepness and lapses, and each has a scale of its
-    own. The `criterion` is the lowest that the most bands cross among their tested differences.
+    own, which grows within it by the power `k`. The `criterion` is the lowest that the most bands
+    cross among their tested differences.
     """
-    # A lab's few pairs must be shared out too, and one pair gives a band no curve.
-    count = min(pairs["judgements"].sum() // _JUDGEMENTS_PER_BAND, len(pairs) // 2)
-    size = np.log(pairs["size"])
-    band = np.unique(pd.cut(size, np.clip(count, 2, _MOST_BANDS), labels=False), False, True)[1]
+    size = np.log(pairs["size"].to_numpy())
+    band = _bands(
+        size, min(int(pairs["judgements"].sum()) // _JUDGEMENTS_PER_BAND, len(pairs) // 2)
+    )
     bands = [part for _, part in pairs.groupby(band)]
     table = pd.DataFrame(
         {"size": np.exp(np.log(part["size"]).mean())}
@@ -32,8 +35,8 @@ def thresholds(pairs: pd.DataFrame) -> pd.DataFrame:
         for part in bands
     )
     within = size - np.log(table["size"].to_numpy())[band]
-    fit = fitted(pairs, np.c_[np.eye(len(bands))[band], within])
-    centres = np.eye(len(bands), len(bands) + 1)
+    centres = np.eye(len(bands))
+    fit = fitted(pairs, centres[band], k * within)
     least, most = (pairs.groupby(band)["difference"].agg(end).to_numpy() for end in ("min", "max"))
 
     def crossings(criterion: float) -> int:
@@ -59,6 +62,15 @@ def thresholds(pairs: pd.DataFrame) -> pd.DataFrame:
             | {"below_one_step": note == _BELOW_ONE_STEP, "note": note}
         )
     return table.assign(criterion=criterion).join(pd.DataFrame(rows))
+
+
+def _bands(size: Vector, count: int) -> Int[np.ndarray, " n"]:
+    """Each pair's band: its cluster, as about a lab's standard, or else an even share."""
+    rising = np.unique(size)
+    starts = rising[1:][np.diff(rising) > np.ptp(size) / (2 * _MOST_BANDS)]
+    if not 2 <= len(starts) < _MOST_BANDS:
+        starts = np.linspace(*rising[[0, -1]], np.clip(count, 2, _MOST_BANDS) + 1)[1:-1]
+    return np.unique(np.searchsorted(starts, size, "right"), return_inverse=True)[1]
 
 
 def _within_the_data(logs: Estimate, pairs: pd.DataFrame) -> tuple[Estimate, str]:

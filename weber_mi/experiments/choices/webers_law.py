@@ -21,7 +21,7 @@ def judge_weber(found: Psychophysics) -> Answer:
     if k.status != "ok":
         return _without_an_exponent(row)
     evidence = (
-        f"On {scope(row)}, it errs in {row.errors:,} of {row.judgements:,} judgements. The "
+        f"On {scope(row)}, it errs in {row.errors:,} of {row.judgements:,} {_judged(row)}. The "
         f"difference that it needs grows as size to the power k = {k:z.2f}, where Weber's law is 1 "
         "and a fixed difference 0."
     )
@@ -78,6 +78,10 @@ def better_shortcut(accounts: pd.DataFrame) -> str:
     return SHORTCUTS_IN_WORDS[better["account"].iloc[-1]] if len(better) else ""
 
 
+def _judged(row: pd.Series) -> str:
+    return "pairs, each judged over both orders" if row.both_orders else "trials"
+
+
 def scope(row: pd.Series) -> str:
     """The range and the wordings of a row of `errors`."""
     wordings = "one wording" if row.wordings == 1 else f"{row.wordings} wordings"
@@ -93,13 +97,13 @@ def _without_an_exponent(row: pd.Series) -> Answer:
         return cannot_tell("too_few_data", f"There is no k, because {row.note}. {more}")
     bound = f"{100 * row.largest_fraction:.2g}%"
     evidence = (
-        f"On {scope(row)}, it errs in {row.errors:,} of {row.judgements:,} judgements, so any "
+        f"On {scope(row)}, it errs in {row.errors:,} of {row.judgements:,} {_judged(row)}, so any "
         f"Weber fraction is below {bound}, at 75% right."
     )
     if row.exact:
         evidence += (
-            f" It is exact: it is right on {row.finest_accuracy:.0%} of the closest pairs of large "
-            "values, where Weber's law would have it guess."
+            f" It is exact: it is right on {row.finest_accuracy:.0%} of the closest pairs of "
+            "large values, so no threshold shows."
         )
         return Answer("no", evidence, in_words=f"exact to {cell(row.largest)}")
     answer = cannot_tell("too_few_data", f"{evidence} There is no k, because {row.note}. {more}")

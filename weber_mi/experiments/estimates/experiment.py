@@ -124,9 +124,16 @@ def summary(tables: Tables) -> Iterator[str]:
             "In the controls, where it should not be scalar, the spread's power is "
             f"{listed(spreads)}."
         )
+    for _, row in (
+        unable[unable["stevens"].isna() & ~unable["pilot_only"]].head(MOST_NAMED).iterrows()
+    ):
+        yield f"There is no exponent for {row['name']} ({row.note.split(';')[0]})."
+    unable = unable[unable["stevens"].notna() | unable["pilot_only"]]
     lists = unable["task"].str.startswith("counting")
     if lists.any() and not able["task"].str.startswith("counting").any():
-        yield "It does not count the items of a list."
+        yield (
+            "It does not count the items of a list: its answers don't clearly follow their number."
+        )
         unable = unable[~lists]
     if len(unable := unable[~unable["control"]]):
         names = listed(unable["name"]) if len(unable) <= MOST_NAMED else f"{len(unable)} tasks"
@@ -141,6 +148,11 @@ def _sentence(row: pd.Series) -> str:
     if spread.status == "ok":
         kind = "scalar" if 0.5 < spread.low <= 1 <= spread.high < 1.5 else "scalar is 1"
         text += f", and its spread to the power {spread:z.2f} ({kind})"
+    elif pd.notna(row.spread_between):
+        text += (
+            ", and their scatter between stimuli to the power "
+            f"{Estimate.of(row, 'spread_between'):z.2f}"
+        )
     return text + (", in these wordings." if row.wordings < FEWEST_WORDINGS else ".")
 
 
@@ -176,6 +188,8 @@ def _shown(table: pd.DataFrame) -> pd.DataFrame:
     table = table.assign(task=names).round(2)
     table.loc[~table["can_estimate"], table.filter(regex="spread|crossed_").columns] = np.nan
     headings = {"task": "task", "stevens": "Stevens", "spread": "spread"}
+    if table["spread"].isna().all():
+        headings["spread_between"] = "spread between stimuli"
     if table["crossed"].any():
         crossed = {"stevens_crossed": "Stevens on that", "spread_crossed": "spread on that"}
         headings |= {"crossed": "crossed with", **crossed}

@@ -26,7 +26,7 @@ from weber_mi.stats.quantiles import smooth_quantiles
 from weber_mi.stats.single_index import influence
 
 LEAST_STEVENS = 0.5
-"""Below this, a model is not taken to be doing the task."""
+"""Below this, a model is not taken to be doing its task. Imported answers may be of any sense."""
 FEWEST_VALUES = 4
 _FEWEST_REPEATS, _PROMPTS_PER_BAND = 4, 8
 _REQUIRED = ("domain", "task", "wording", "prompt", "value", "estimate", "weight")
@@ -69,13 +69,13 @@ def estimation(estimates: Estimates | Sequence[Estimates] | Mapping[str, Estimat
 
     Returns:
         `Estimation`. Its `table` has a row for each `domain` and `task`. `stevens` is the slope of
-        ln median on ln value, and `can_estimate` says whether that is 0.5 or more and clearly above
-        zero. `spread` is the slope of ln interquartile range within a prompt: 1 is scalar
-        variability, and 0 constant noise. `spread_between` is the same for the scatter of the
-        prompts' medians. `stevens_within_decades` and `spread_within_decades` compare only values
-        with the same number of digits, and `stevens_crossed` and `spread_crossed` are the slopes
-        on whatever is `crossed` with the value. `relative_spread` is the interquartile range over
-        the median, and `gain` the median over the right answer. `mass` is the share of replies
+        ln median on ln value, and `can_estimate` says whether that is clearly above zero and, from
+        `lm.estimate`, 0.5 or more. `spread` is the slope of ln interquartile range within a prompt:
+        1 is scalar variability, and 0 constant noise. `spread_between` is the same for the scatter
+        of the prompts' medians. `stevens_within_decades` and `spread_within_decades` compare only
+        values with the same number of digits, and `stevens_crossed` and `spread_crossed` are the
+        slopes on whatever is `crossed` with the value. `relative_spread` is the interquartile range
+        over the median, and `gain` the median over the right answer. `mass` is the share of replies
         that are numbers, and `not_numbers` counts the others in a sample. `note` says why an
         exponent is missing. An estimate `x` comes with `x_low` and `x_high`.
 
@@ -135,13 +135,13 @@ def _row(answers: pd.DataFrame, points: pd.DataFrame) -> tuple[dict[str, Any], p
     """A task's row of the table, and its influences."""
     measures = {"stevens": points["median"], "spread": points["q75"] - points["q25"]}
     slopes = {name: _slope(points, y) for name, y in measures.items()}
-    stevens = slopes["stevens"]
+    stevens, least = slopes["stevens"], 0 if answers["sampled"].all() else LEAST_STEVENS
     row = points[["domain", "task", "control", "crossed"]].iloc[0].to_dict() | {
         "wordings": points["wording"].nunique(),
         "prompts": len(points),
         "smallest": points["value"].min(),
         "largest": points["value"].max(),
-        "can_estimate": bool(stevens.value >= LEAST_STEVENS and stevens.low > 0),
+        "can_estimate": bool(stevens.value >= least and stevens.low > 0),
     }
     slopes["spread_between"] = _spread_between(points, stevens)
     for name, y in measures.items():

@@ -41,11 +41,6 @@ def _summary(tables: Tables) -> pd.DataFrame:
     return counts.assign(falls=counts["passing"] > counts["layers"] / 2, **columns).reset_index()
 
 
-def _shown(summary: pd.DataFrame) -> pd.DataFrame:
-    headings = {"passing": "layers passing H3", "layers": "of"}
-    return summary.drop(columns="falls").round(2).rename(columns=headings)
-
-
 def precision_curve(ax: Axes, steps: pd.DataFrame, **look: Any) -> Axes:
     """One measure's median and range over the primary layers, each scaled to a mean of one."""
     steps = steps[steps["primary"] & np.isfinite(steps["precision"])]
@@ -92,7 +87,7 @@ EXPERIMENT = Experiment(
             "their spacing. Per log step, its exponent is 1 under a linear code and 0 under a "
             "log one.",
             table="precision_summary",
-            show=_shown,
+            show=None,
             draw=figure,
             figure="precision",
         ),
