@@ -227,12 +227,13 @@ def start_up() -> Iterator[Line]:
 def comparison_map() -> Iterator[Line]:
     """`choose` also scores the full stop, so the two are checked against each other with it."""
     lm, task = wm.load("gpt2", device="cpu"), wm.comparisons("numerical", "rose_fell")
-    whole, ours = timed(lm.comparison_map, task, range(10, 521))
-    few = lm.comparison_map(task, range(10, 521), pairs=100, ending=True, rest=False).table
+    values = [n for n in range(10, 521) if len(lm.tokenizer.tokenize(f" {n}")) == 1]
+    whole, ours = timed(lm.comparison_map, task, values)
+    few = lm.comparison_map(task, values, pairs=100, ending=True, rest=False).table
     asked = replace(task, table=few[task.table.columns])
     chosen, theirs = timed(lm.choose, asked)
     np.testing.assert_allclose(few["logp_a"], chosen.table["logp_a"], atol=1e-3)
-    work = f"GPT-2's {len(whole) // 2:,} pairs of 10-520"
+    work = f"GPT-2's {len(whole) // 2:,} pairs of one-token numbers from 10 to 520"
     yield work, "`choose`", ours, theirs * len(whole) / len(chosen)
 
 
