@@ -4,9 +4,10 @@
     ln scale = predictors @ coefficients
 
 With ln sqrt(ab) as a predictor, its coefficient is the exponent k with which the threshold grows
-with size. A steepness of 1 is Gaussian noise. It is free, since a mixture of easy and hard operands
-flattens the curve. `side` is 1 if the right answer is the first option, -1 if it is the second,
-and 0 if both orders were judged together. The fit is by maximum likelihood.
+with size. A steepness of 1 is Gaussian noise. It may be less, since a mixture of easy and hard
+operands flattens the curve. It may not be more: a few errors would then be fitted by a step, with
+far too narrow an interval. `side` is 1 if the right answer is the first option, -1 if it is the
+second, and 0 if both orders were judged together. The fit is by maximum likelihood.
 """
 
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from weber_mi.stats.single_index import Predictors, Vector
 
 Parameters = Float[np.ndarray, " parameter"]
 """The coefficients, then the bias, ln steepness, and last the lapse rate."""
-_STEEPNESS, _LAPSE = (np.log(0.1), np.log(5)), (1e-4, 0.8)
+_STEEPNESS, _LAPSE = (np.log(0.1), 0.0), (1e-4, 0.8)
 _FRACTIONS = np.geomspace(1e-9, 10, 600)
 
 
