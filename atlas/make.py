@@ -38,6 +38,7 @@ def keep(run: wm.Run, atlas: Path) -> None:
         n for n in (KEPT[:2] if published else KEPT) if f"tables/{n}.csv" in run.manifest.outputs
     ]
     tables = {name: run.table(name).query("domain == @DOMAIN").round(6) for name in names}
+    tables["hypotheses"] = run.table("hypotheses")
     folder, files = atlas / ("paper" if published else "runs") / label, table_files(tables)
     shutil.rmtree(folder, ignore_errors=True)
     bare = {"measurements": {}, "owners": {}, "analysis": None, "outputs": write(folder, files)}
@@ -56,6 +57,22 @@ def table_rows(tables: Tables, mark: str = "") -> list[list[str]]:
         lines.append(
             [Path(model.id).name, size, revision, *(cells[model.model, q] for q in COLUMNS)]
         )
+    return lines
+
+
+def published_errors(tables: Tables) -> list[list[str]]:
+    """For each of the paper's models and tasks, the exponent from errors, or else the bound."""
+    names = tables["models"].set_index("model")["id"].map(lambda name: Path(name).name)
+    lines = []
+    for _, row in tables["errors"].iterrows():
+        found = f"k = {wm.Estimate.of(row, 'k_errors'):z.1f}"
+        if pd.isna(row.k_errors):
+            found = f"a Weber fraction below {row.largest_fraction:.1%}"
+        if pd.notna(row.k_errors) or pd.notna(row.largest_fraction):
+            task = "cross_format" if row.stimuli == "core" else row.stimuli
+            lines.append(
+                [names[row.model], f"`{task}`", f"{row.errors:,} of {row.judgements:,}", found]
+            )
     return lines
 
 
@@ -87,6 +104,7 @@ def draw(atlas: Path, docs: Path) -> None:
         headings=COLUMNS.values(),
         lines=[*table_rows(tables), *table_rows(paper.tables(), "the paper's data")],
         tests=tests.iterrows(),
+        published=published_errors(paper.tables()),
     )
     (docs / "atlas.md").write_text(page + "\n", "utf-8")
 

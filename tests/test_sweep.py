@@ -1,5 +1,6 @@
 """`weber-mi sweep` with submitit's real local executor."""
 
+import runpy
 import shutil
 
 import pandas as pd
@@ -8,6 +9,7 @@ import submitit
 
 import tiny
 import weber_mi as wm
+from conftest import ROOT
 from weber_mi.experiments.catalogue import EXPERIMENTS
 from weber_mi.experiments.shared import listed_probes
 from weber_mi.experiments.sweep import _is_done, _submitted, read_sweep
@@ -112,3 +114,16 @@ def test_checkpoints_with_the_same_weights_are_flagged(tmp_path):
     runs.append(shutil.copytree(runs[2], tmp_path / "the-same-checkpoint-again"))
     caution, _ = compare(runs, [], probes, tmp_path / "compared").cautions
     assert caution.startswith("first and resaved are different checkpoints, but have the same")
+
+
+def test_the_atlas_is_what_its_sweep_and_its_kept_tables_give(tmp_path, undrawn):
+    settings = read_sweep(ROOT / "atlas/sweep.toml").runs(EXPERIMENTS).values()
+    kept = [wm.open_run(folder) for folder in (ROOT / "atlas/runs").iterdir()]
+    assert len(kept) == len(settings) and all(run.settings in settings for run in kept)
+    runpy.run_path(ROOT / "atlas/make.py")["draw"](ROOT / "atlas", tmp_path)
+    assert (tmp_path / "atlas.md").read_bytes() == (ROOT / "docs/atlas.md").read_bytes()
+    result = wm.compare(
+        [ROOT / "tests/runs/version_1", *kept], reference="gpt2", out=tmp_path / "o"
+    )
+    row = result.table.query("model == 'distilgpt2' and question == 'webers_law'").iloc[0]
+    assert row.stimuli == "the same" and row.difference_low < row.difference < row.difference_high

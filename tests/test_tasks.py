@@ -171,7 +171,7 @@ def test_a_full_run_asks_an_exact_model_about_longer_numbers(tiny_folder, tmp_pa
     run = planted_run(tiny_folder, tmp_path, monkeypatch, lambda t: 1.0 * t.likelihood, noise=0)
     row = run.table("verdicts").set_index("question").loc["webers_law"]
     longer = run.table("errors").set_index("stimuli").loc["longer"]
-    assert row.answer == "no" and row.in_words == f"exact to {longer.largest:,.0f}"
+    assert row.answer == "no" and row.in_words == "exact to 8 digits"
     assert longer.smallest >= 1000 and longer.largest > 10**7
 
 

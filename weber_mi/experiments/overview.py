@@ -96,6 +96,10 @@ def _thresholds(ax: Axes, thresholds: pd.DataFrame, models: list[str]) -> None:
     for model, bands in thresholds.groupby("model", sort=False):
         if figures.has_thresholds(bands):
             own = bands["criterion"].iloc[0]
+            # A little aside, so that one model's marks don't hide another's.
+            bands = bands.assign(
+                size=bands["size"] * 1.05 ** (models.index(model) - len(models) / 2)
+            )
             differs = own != criterion and bands["threshold"].notna().any()
             look = style.series(models.index(model)) | {"linestyle": ":" if differs else "-"}
             figures.threshold_line(

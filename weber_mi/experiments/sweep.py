@@ -20,7 +20,7 @@ from weber_mi.hooks.loading.sources import resolve
 from weber_mi.report.compare import compare
 from weber_mi.report.outputs import analyse
 from weber_mi.runs.cache import is_whole
-from weber_mi.runs.experiment import Experiment
+from weber_mi.runs.experiment import Experiment, complete
 from weber_mi.runs.folder import open_run
 from weber_mi.runs.outputs import OutputFolder
 from weber_mi.runs.pipeline import measure, with_stages
@@ -73,7 +73,7 @@ class Sweep(Spec):
                     f"Split it at {name}."
                 )
             own = {"model": model, "revision": revision or None, "seed": seed, "stages": self.only}
-            found[name] = with_stages(Settings.of(**own, **shared), experiments)
+            found[name] = with_stages(Settings.of(**own, **shared), complete(experiments))
             found[name].check()
         return found
 

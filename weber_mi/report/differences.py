@@ -151,7 +151,7 @@ def not_shared(table: pd.DataFrame) -> Iterator[str]:
         first = part.iloc[0]
         how = "they are compared on " if first.stimuli == _SHARED_PART else ""
         yield (
-            f"{model} and {other} did not get the same stimuli for "
+            f"{model} and {other} don't rest on the same stimuli for "
             f"{listed(part['question'].str.replace('_', ' ').unique())}. In "
             f"{first.question.replace('_', ' ')}, {how}{first.stimuli}. The column stimuli of "
             "differences.csv has each."

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from textwrap import fill
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -93,7 +92,7 @@ def figure(tables: Tables, bands: Mapping[str, tuple[float, float] | None]) -> s
 
 
 def _panel(ax: Axes, effects: pd.DataFrame, *, by_family: bool) -> None:
-    """A model that has an answer but no effect, as an exact one has, gets its words instead."""
+    """Models that have an answer but no effect, as exact ones have, are counted in a note."""
     known = effects.dropna(subset="effect")
     measure = known["measure"].mode()[0]
     known = known[known["measure"] == measure]
@@ -108,13 +107,8 @@ def _panel(ax: Axes, effects: pd.DataFrame, *, by_family: bool) -> None:
     worded = effects[
         effects["effect"].isna() & effects["in_words"].notna() & (effects["in_words"] != "")
     ]
-    for row in worded.drop_duplicates("x").itertuples():
-        place: dict[str, Any] = {
-            "transform": ax.get_xaxis_transform(),
-            "ha": "center",
-            "va": "bottom",
-        }
-        ax.text(row.x, 0.03, row.in_words[:24], rotation=90, fontsize=7, color=style.GREY, **place)
+    notes = [f"{len(part)} more: {words[:30]}" for words, part in worded.groupby("in_words")]
+    ax.text(1, 1, "\n".join(notes[:2]), transform=ax.transAxes, ha="right", va="top", fontsize=7.5)
     ax.set_ylabel(fill(measure, 30))
 
 

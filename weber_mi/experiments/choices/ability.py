@@ -15,7 +15,7 @@ from weber_mi.experiments.choices.errors import FARTHER
 from weber_mi.experiments.choices.margins import influence_rows, pooled
 from weber_mi.experiments.choices.psychophysics import Psychophysics
 from weber_mi.experiments.shared.sensitivity import LEAST_AUC
-from weber_mi.experiments.shared.trials import scored
+from weber_mi.experiments.shared.trials import NEARLY_ALL, scored
 from weber_mi.stats import intervals
 from weber_mi.stats.choices import auc_parts
 from weber_mi.stats.exponent import FEWEST_PAIRS
@@ -106,7 +106,7 @@ def judge_ability(found: Psychophysics, area: Estimate, *, choices_only: bool) -
 
 def fails_far_pairs(errors: pd.Series) -> bool:
     """Whether a row of `errors` is clearly worse on the farthest pairs than on the near ones."""
-    near = 1 - errors.errors / errors.judgements
+    near = min(1 - errors.errors / errors.judgements, NEARLY_ALL)
     return (
         errors.far_pairs > 0 and intervals.wilson(errors.far_accuracy, errors.far_pairs).high < near
     )

@@ -142,7 +142,7 @@ def _with_longer(answer: Answer, row: pd.Series) -> Answer:
         f"{answer.evidence} On {scope(row)}, it errs in {row.errors:,} of {row.judgements:,}, and "
         f"is right on {row.finest_accuracy:.0%} of the closest pairs of large values."
     )
-    in_words = f"exact to {row.largest:,.0f}" if row.exact else answer.in_words
+    in_words = f"exact to {len(f'{row.largest:.0f}')} digits" if row.exact else answer.in_words
     return answer._replace(evidence=evidence, in_words=in_words)
 
 

@@ -95,6 +95,9 @@ def _errors(tables: Tables) -> Iterator[str]:
 def _ruling(row: pd.Series) -> str:
     if row.answer == "yes":
         return "its errors follow Weber's law"
+    if row.answer == "cannot_tell" and not row.effect_low <= 1 <= row.effect_high:
+        way = "faster" if row.effect > 1 else "more slowly"
+        return f"its errors grow {way} with size than Weber's law has it, if perhaps only a little"
     if row.answer == "cannot_tell":
         return "Weber's law is neither shown nor ruled out for its errors"
     if row.effect_low > BAND[1]:

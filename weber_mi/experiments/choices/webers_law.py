@@ -48,8 +48,7 @@ def judge_weber(found: Psychophysics) -> Answer:
         why = f"The wordings disagree: it is {listed}. More wordings would settle it."
         return because(why, "")._replace(reason="too_few_data")
     if _is_outside(k):
-        way = "steeper" if k.value > 1 else "shallower"
-        return because(halves if bends else "", f"{way}: {words}")._replace(answer="no")
+        return because(halves if bends else "", f"{_way(k)}: {words}")._replace(answer="no")
     if bends and (_is_outside(small) or _is_outside(large)):
         words = (
             f"uneven: {words}, from {small.value:z.1f} for small sizes to {large.value:z.1f} for "
@@ -58,10 +57,12 @@ def judge_weber(found: Psychophysics) -> Answer:
         return because(halves, words)._replace(answer="no")
     if not BAND[0] <= k.low <= k.high <= BAND[1]:
         why = f"The interval is neither within {TOLERANCE} of 1 nor wholly outside that."
+        # An interval that leaves out 1 says which way it departs, though not by how much.
+        way = "" if k.low <= 1 <= k.high else _way(k)
         if answer.reason == "in_between":
-            return because(why, f"in between: {words}")
+            return because(why, f"{way or 'in between'}: {words}")
         more = "wordings or pairs" if row.wordings >= FEWEST_WORDINGS else "trials"
-        return because(f"{why} More {more} would settle it.", f"cannot tell: {words}")
+        return because(f"{why} More {more} would settle it.", f"{way or 'cannot tell'}: {words}")
     if bends and not all(BAND[0] <= half.value <= BAND[1] for half in (small, large)):
         why = f"But it may not hold across the range. {halves} More pairs would settle it."
         return because(why, f"cannot tell: {words}")._replace(reason="too_few_data")
@@ -108,6 +109,10 @@ def _without_an_exponent(row: pd.Series) -> Answer:
         return Answer("no", evidence, in_words=f"exact to {cell(row.largest)}")
     answer = cannot_tell("too_few_data", f"{evidence} There is no k, because {row.note}. {more}")
     return answer._replace(in_words=f"cannot tell: its fraction is below {bound}")
+
+
+def _way(k: Estimate) -> str:
+    return "steeper" if k.value > 1 else "shallower"
 
 
 def _is_outside(k: Estimate) -> bool:
