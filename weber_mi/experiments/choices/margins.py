@@ -45,18 +45,17 @@ def margins(trials: pd.DataFrame) -> pd.DataFrame:
     orders = answers.groupby(["pair", "order"]).mean()
     of_pairs = orders.groupby("pair").mean()
     # A cluster is one piece of evidence: a model's repeats of a prompt share one, a person's don't.
-    answers = answers.groupby(["pair", "order", clusters(trials)])["margin"].mean()
-    larger_first = _is_positive(answers[answers.index.get_level_values("order")]).groupby("pair")
+    answers = answers.groupby(["pair", "order", clusters(trials)]).mean()
+    larger_first = answers.query("order").groupby("pair")["right"]
     of_pairs["first_right"], of_pairs["first_judgements"] = larger_first.sum(), larger_first.size()
     of_pairs = of_pairs.fillna(0)
-    of_pairs["weight"] = answers.groupby("pair").size()
-    of_pairs["correct"] = _is_positive(answers).groupby("pair").mean()
-    of_pairs["judgements"] = of_pairs["weight"]
+    of_pairs["weight"] = of_pairs["judgements"] = answers.groupby("pair").size()
+    of_pairs["correct"] = answers.groupby("pair")["right"].mean()
     both_orders = len(orders) >= 2 * NEARLY_ALL * len(of_pairs) and not has_choices_only(trials)
     of_pairs["both_orders"] = both_orders
     if both_orders:
         turn = answers.groupby(["pair", "order"]).cumcount()
-        judged = _is_positive(answers.groupby(["pair", turn]).mean()).groupby("pair")
+        judged = _is_positive(answers.groupby(["pair", turn])["margin"].mean()).groupby("pair")
         of_pairs["correct"], of_pairs["judgements"] = judged.mean(), judged.size()
     return _with_groups(table[~pair.duplicated()].reset_index(drop=True).join(of_pairs))
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from weber_mi.core.activations import Activations
+from weber_mi.core.estimate import Estimate
 from weber_mi.core.questions import Answer
 from weber_mi.experiments.scale.fits import FittedCode
 from weber_mi.experiments.scale.questions import code_answers
@@ -16,10 +17,12 @@ from weber_mi.experiments.shared.wording import span_text
 
 def range_row(code: FittedCode, answers: Mapping[str, Answer], part: str) -> dict[str, object]:
     """A row of `scale_ranges`. The `part` that the verdicts are about is "judged"."""
+    # An exponent without an interval is only the end of its search.
+    exponent = answers["logarithmic"].effect
     return (
         {"domain": code.data.domain, "part": part, "range": code.extent, "layers": code.layers}
         | {"items": len(code.design.items), "ordered": code.ordered}
-        | answers["logarithmic"].effect.columns("exponent")
+        | (exponent if np.isfinite(exponent.low) else Estimate(np.nan)).columns("exponent")
         | {name: answers[name].answer for name in ("compressive", "logarithmic")}
     )
 
