@@ -1,6 +1,6 @@
 """Do the paired intervals of `compare` cover a planted difference, and spare a model's twin?
 
-    python benchmarks/calibration_differences.py [simulations]
+    python benchmarks/calibration_differences.py [simulations [part of a case's name]]
 
 Models that are compared share their stimuli, and half of what is peculiar to each number and
 wording. A line gives how often the interval holds a known difference, how wide it is beside an
@@ -93,6 +93,8 @@ def simulate(case: Case, seed: int) -> dict[str, float]:
 
 if __name__ == "__main__":
     for name, case in CASES.items():
+        if sys.argv[2:] and sys.argv[2] not in name:
+            continue
         seeds = range(int(sys.argv[1]) if sys.argv[1:] else 100)
         shares = pd.DataFrame(simulate(case, seed) for seed in seeds).mean()
         print(f"{name:32}", ", ".join(f"{what} {share:.0%}" for what, share in shares.items()))

@@ -52,7 +52,6 @@ def test_every_measurement_is_read_and_every_figure_is_shown(full_run, monkeypat
     hidden = {p.stem for p in pictures if b64encode(p.read_bytes()) not in html}
     # Those repeat other sections, or are of tasks that this model can't do.
     assert {name for name in hidden if not name.startswith("figure_")} <= {
-        "verdicts",
         "behaviour",
         "causal",
     }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from weber_mi.core import notes
+from weber_mi.core.garbage import seldom_collecting
 from weber_mi.core.tables import Tables
 from weber_mi.report.first_screen import summary
 from weber_mi.report.run import report_files
@@ -15,6 +16,7 @@ from weber_mi.runs.journal import journal
 from weber_mi.runs.outputs import sparing, write
 
 
+@seldom_collecting()
 def analyse(run: Run, experiments: Sequence[Experiment]) -> Tables:
     """Analyse every measurement that the run lists, and replace its earlier outputs."""
     experiments, manifest = complete(experiments), run.manifest

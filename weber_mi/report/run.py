@@ -17,7 +17,6 @@ from weber_mi.report.first_screen import (
     first_screen,
     narrow_grid,
 )
-from weber_mi.report.verdicts import effects
 from weber_mi.runs.experiment import (
     Experiment,
     Finding,
@@ -35,9 +34,7 @@ from weber_mi.runs.outputs import figure_files, table_files
 def report_files(run: Run, experiments: Sequence[Experiment], tables: Tables) -> dict[str, bytes]:
     """Each file's path in the run folder, and its content."""
     title, first = run.manifest.model.label, first_screen(experiments, tables)
-    blocks, files = sections(
-        [effects(experiments), *experiments], tables, by_model({title: tables})
-    )
+    blocks, files = sections(experiments, tables, by_model({title: tables}))
     files |= table_files(tables, typeset=[name for each in experiments for name in each.typeset])
     # Evidence for a verdict that this run doesn't give stands by itself.
     blocks = [

@@ -1,7 +1,6 @@
 """The figures of the verdicts' effects."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -9,7 +8,6 @@ from matplotlib.axes import Axes
 from weber_mi.core.questions import Question
 from weber_mi.core.tables import Tables
 from weber_mi.figures import style
-from weber_mi.runs.experiment import Experiment, Section, questions_of
 
 
 def effect_beside_control(ax: Axes, question: Question, part: pd.DataFrame) -> Axes:
@@ -37,17 +35,3 @@ def verdicts_figure(questions: Sequence[Question], tables: Tables) -> style.Figu
         against = part["compared_with"].iloc[0]
         ax.set_title(name.replace("_", " ") + (f"\nagainst {against}" if against else ""))
     return style.legend_below(figure)
-
-
-def effects(experiments: Sequence[Experiment]) -> Experiment:
-    """The part of a report that draws the effects of these experiments' questions."""
-    section = Section(
-        "All the verdicts' effects",
-        "Each with its 95% interval. A black tick marks what it was compared with.",
-        table="verdicts",
-        show=None,
-        draw=partial(verdicts_figure, questions_of(experiments)),
-        # The grid has the same estimates.
-        is_shown=lambda tables: False,
-    )
-    return Experiment(name="effects", sections=(section,))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from weber_mi.core import notes
 from weber_mi.core.errors import InputError, NotApplicable, WeberError, unknown
+from weber_mi.core.garbage import seldom_collecting
 from weber_mi.core.journal import keeping
 from weber_mi.core.progress import Step
 from weber_mi.hooks.errors import NotFinite, UnsupportedDtype, too_noisy
@@ -30,7 +31,7 @@ from weber_mi.runs.keys import parse_key
 from weber_mi.runs.measurement import Measurement
 from weber_mi.runs.migrations import former_description, has_first_quick_design, still_fits
 from weber_mi.runs.settings import Settings
-from weber_mi.runs.subject import Subject, seldom_collecting, slower
+from weber_mi.runs.subject import Subject, slower
 
 _MOST_NAMED = 8
 

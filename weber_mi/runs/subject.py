@@ -17,8 +17,6 @@ from weber_mi.runs.settings import Settings
 if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
 
-_OBJECTS_BETWEEN_COLLECTIONS = 500_000
-
 
 class _Weights(NamedTuple):
     dtype: str
@@ -37,22 +35,6 @@ def _without_bars() -> Iterator[None]:
         yield
     finally:
         set_tqdm_hook(earlier)
-
-
-@contextmanager
-def seldom_collecting() -> Iterator[None]:
-    """A run makes millions of tuples. The collector would keep visiting them, and all of torch."""
-    usual, frozen_already = gc.get_threshold(), gc.get_freeze_count() > 0
-    gc.set_threshold(max(usual[0], _OBJECTS_BETWEEN_COLLECTIONS))
-    if not frozen_already:
-        gc.collect()
-        gc.freeze()
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
-        if not frozen_already:
-            gc.unfreeze()
 
 
 def slower(record: ModelRecord) -> list[str]:

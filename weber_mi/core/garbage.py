@@ -1,0 +1,23 @@
+"""Less time in the garbage collector."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """A run makes millions of tuples. The collector would keep visiting them, and all of torch."""
+    usual, frozen_already = gc.get_threshold(), gc.get_freeze_count() > 0
+    gc.set_threshold(max(usual[0], _OBJECTS_BETWEEN_COLLECTIONS))
+    if not frozen_already:
+        gc.collect()
+        gc.freeze()
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+        if not frozen_already:
+            gc.unfreeze()
