@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 TOKENS = {
     "domain": {"geometry": 45_000, "controls": 4_000},
-    "task": {"behaviour": 673_000, "thresholds": 95_000, "causal": 969_000},
-    "estimation": {"estimation": 374_000},
+    "task": {"behaviour": 650_000, "thresholds": 95_000, "causal": 920_000},
+    "estimation": {"estimation": 451_000},
 }
 """What each stage reads in the default run of a model that can do every task, by what it grows
 with. The unit is one token through all the blocks. benchmarks/whole_run.py prints these."""

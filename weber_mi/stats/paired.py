@@ -3,7 +3,8 @@
 Each estimate comes with the influence u of every unit (an item, a swap, a wording) on its error.
 For one kind of unit, the variance of the difference is the sum of (u - u')², where a unit that only
 one estimate had counts as 0 in the other. Whatever of an interval its units don't account for is
-added as independent. The kind that gives the widest interval decides.
+added as independent. The kind that gives the widest interval decides. If most units are not
+shared, the few that are would only add noise, and the two estimates count as independent.
 """
 
 import numpy as np
@@ -20,8 +21,9 @@ def paired_difference(
     parts = pd.DataFrame({0: first_parts, 1: second_parts}).fillna(0)
     halves = np.array([(estimate.high - estimate.low) / 2 for estimate in (first, second)])
     kinds = [units.to_numpy() for _, units in parts.groupby(kind_of_unit) if len(units) > 1]
+    shared = first_parts.index.intersection(second_parts.index)
     half = np.hypot(*halves)
-    if kinds:
+    if kinds and 2 * len(shared) > len(parts):
         quantiles = [t.ppf(0.975, max(np.count_nonzero(u, axis=0).max() - 1, 1)) for u in kinds]
         explained = np.max(
             [q**2 * (u**2).sum(axis=0) for q, u in zip(quantiles, kinds, strict=True)], axis=0

@@ -153,7 +153,7 @@ def _advice(name: str, revision: str | None) -> list[tuple[tuple[type[Exception]
         ),
         (
             (errors.HfHubHTTPError,),
-            f"The hub did not serve {name!r}. If it is busy, try again later. {choices} If the "
+            f"The hub did not serve {name!r}{at}. If it is busy, try again later. {choices} If the "
             f"model is gated, {access}.",
         ),
         (
