@@ -23,14 +23,14 @@ plugins:
             docstring_options: { warn_unknown_params: false, warn_missing_types: false }
             docstring_section_style: list
             filters: ["!^_"]
-            heading_level: 1
+            heading_level: 2
             separate_signature: true
             show_bases: false
             show_docstring_modules: false
             show_root_toc_entry: false
             show_source: false
 nav:
-  - index.md
+  - Home: index.md
   - atlas.md
   - Guide:
       - Tutorial: tutorial.md

@@ -55,7 +55,10 @@ def table_rows(tables: Tables, mark: str = "") -> list[list[str]]:
         size = count_in_words(model.parameters) if pd.notna(model.parameters) else "7-8B"
         revision = mark or f"`{model.revision[:8]}`"
         lines.append(
-            [Path(model.id).name, size, revision, *(cells[model.model, q] for q in COLUMNS)]
+            [
+                f"**{Path(model.id).name}** ({size}, {revision})",
+                *(cells[model.model, q] for q in COLUMNS),
+            ]
         )
     return lines
 

@@ -124,7 +124,7 @@ def what_differs(table: pd.DataFrame) -> Iterator[str]:
     """A paragraph for each pair of models: the effects that differ, and those that may not."""
     for (model, other), part in table.groupby(["model", "other"], sort=False):
         several = part["domain"].nunique() > 1
-        names = part["question"].str.replace("_", " ")
+        names = "“" + part["question"].str.replace("_", " ") + "”"
         if several:
             names += " (" + part["domain"].map(lambda name: domains_in_words([name])) + ")"
         sizes = [

@@ -80,13 +80,13 @@ def judge_ability(found: Psychophysics, area: Estimate, *, choices_only: bool) -
         evidence += f" More pairs would show whether it reaches {LEAST_AUC}."
         return cannot_tell(unsettled(area, 0.1), evidence, area)
     by_name = {cue.cue: cue for _, cue in cues.iterrows()}
-    if _is_unproven(cue := by_name.get(ONE_UNIT)):
+    if (cue := by_name.get(ONE_UNIT)) is not None and _is_unproven(cue):
         evidence += (
             f" But that is shown only within a unit, where it is {cue.agrees:.0%} right. It is "
             f"right on {cue.misleads:.0%} of the {cue.misleading_pairs} pairs whose units differ."
         )
         return cannot_tell("rival", evidence, area)._replace(in_words="only within a unit")
-    if _is_unproven(cue := by_name.get(NUMERALS)):
+    if (cue := by_name.get(NUMERALS)) is not None and _is_unproven(cue):
         evidence += f" But it may go by {cue.cue}: {cue_in_words(cue)}."
         return cannot_tell("rival", evidence, area)._replace(
             in_words="only where the numerals agree"
@@ -112,9 +112,9 @@ def fails_far_pairs(errors: pd.Series) -> bool:
     )
 
 
-def _is_unproven(cue: pd.Series | None) -> bool:
+def _is_unproven(cue: pd.Series) -> bool:
     """Whether it does worse where a cue misleads, and is not shown to beat a guess there."""
-    return cue is not None and cue.misleads_low <= 0.5 and cue.misleads < cue.agrees_low
+    return cue.misleads_low <= 0.5 and cue.misleads < cue.agrees_low
 
 
 def ability_row(answer: Answer, measured: pd.DataFrame, domain: str) -> pd.DataFrame:

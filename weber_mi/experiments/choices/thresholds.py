@@ -69,7 +69,7 @@ def _bands(size: Vector, count: int) -> Int[np.ndarray, " n"]:
     rising = np.unique(size)
     starts = rising[1:][np.diff(rising) > np.ptp(size) / (2 * _MOST_BANDS)]
     if not 2 <= len(starts) < _MOST_BANDS:
-        starts = np.linspace(*rising[[0, -1]], np.clip(count, 2, _MOST_BANDS) + 1)[1:-1]
+        starts = np.linspace(rising[0], rising[-1], min(max(count, 2), _MOST_BANDS) + 1)[1:-1]
     return np.unique(np.searchsorted(starts, size, "right"), return_inverse=True)[1]
 
 

@@ -84,21 +84,17 @@ def measure(run: Run) -> Iterator[Measurement]:
 
 def analyse(run: Run, tables: Tables) -> Tables:
     """A task that was left out has its pilot's row."""
-    keys = run.keys("estimates")
-    measured = [key for key in keys if key.details[-1:] != ("pilot",) or len(key.details) == 1]
-    left_out = [
-        key
-        for key in keys
-        if key not in measured and Key(key.kind, key.domain, key.details[0]) not in run
-    ]
-    if not keys:
+    measured = [run[key] for key in run.keys("estimates") if len(key.details) == 1]
+    left_out = []
+    for domain, spec in run.settings.specs.items():
+        able = able_tasks(run, domain)
+        failed = (_pilot_key(domain, name) for name in spec.estimation if name not in able)
+        left_out += [run[key] for key in failed if key in run]
+    if not measured and not left_out:
         return {}
-    found = estimation([run[key] for key in (*measured, *left_out)])
+    found = estimation([*measured, *left_out])
     pilot_only = found.table.index >= len(found.table) - len(left_out)
-    able = found.table["can_estimate"] & ~pilot_only
-    return found.tables() | {
-        "estimates": found.table.assign(can_estimate=able, pilot_only=pilot_only)
-    }
+    return found.tables() | {"estimates": found.table.assign(pilot_only=pilot_only)}
 
 
 def summary(tables: Tables) -> Iterator[str]:
