@@ -37,8 +37,8 @@ def test_a_planted_difference_is_covered_by_a_narrower_interval(name):
     assert found["covered"] and found["width"] < 1 and not found["two seeds differ"]
 
 
-def imported(command, folder, k, largest=999):
-    """A run of an observer whose k is that below 100, and 2 above."""
+def imported(command, folder, below, above, largest=999):
+    """A run of an observer with one k below 100, and another above."""
     rng = np.random.default_rng(0)
     small = np.geomspace(10, 700, 3000).round()
     pairs = np.unique(
@@ -46,7 +46,7 @@ def imported(command, folder, k, largest=999):
     )
     a, b = np.r_[pairs, pairs[:, ::-1]].T
     size = np.sqrt(a * b) / 100
-    odds = (a - b) / 20 / size ** np.where(size < 1, k, 2) + rng.normal(size=len(a))
+    odds = (a - b) / 20 / size ** np.where(size < 1, below, above) + rng.normal(size=len(a))
     table = pd.DataFrame(
         {"value_a": a, "value_b": b, "logp_a": log_expit(odds), "logp_b": log_expit(-odds)}
     )
@@ -59,9 +59,9 @@ def imported(command, folder, k, largest=999):
 def test_runs_are_compared_on_what_they_share_from_their_own_tables(
     command, undrawn, tmp_path, monkeypatch
 ):
-    whole = imported(command, tmp_path / "whole", 0.5)
-    small = imported(command, tmp_path / "small", 0.5, largest=99)
-    flat = imported(command, tmp_path / "flat", -0.5)
+    whole = imported(command, tmp_path / "whole", 0.5, 2)
+    small = imported(command, tmp_path / "small", 0.5, 2, largest=99)
+    flat = imported(command, tmp_path / "flat", 0, 0)
     own = [wm.open_run(run).table("errors").k_errors.item() for run in (whole, small)]
     assert own[0] - own[1] > 0.5
     with monkeypatch.context() as patched:

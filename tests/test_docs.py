@@ -33,7 +33,7 @@ SMALL = (
     ),
     precision.EXPERIMENT,
     *(
-        wm.Experiment(name=stage, stage=stage)
+        wm.Experiment(name=stage, stage=stage, needs=(precision.EXPERIMENT,))
         for stage in ("geometry", "behaviour", "thresholds", "causal", "heads")
     ),
 )

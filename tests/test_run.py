@@ -53,7 +53,7 @@ def test_the_full_design_runs_to_its_end(full_run):
     steering = run.table("steering").query("dose < 1")
     assert set(steering.task) == {"cross_format", "symbolic", "years"} and set(steering.n) == {200}
     assert list(run.table("hypotheses").hypothesis) == [f"H{i}" for i in range(1, 8)]
-    assert run.table("geometry").p.min() == pytest.approx(1 / 10_001)
+    assert run.table("geometry").p.min() == pytest.approx(1 / (run.settings.permutations + 1))
     for figure in ("geometry", "behaviour", "precision", "causal"):
         assert (full_run / "figures" / f"{figure}.pdf").read_bytes().startswith(b"%PDF")
 
