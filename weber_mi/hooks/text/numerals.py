@@ -8,18 +8,18 @@ systematic sampling. A numeral ends with one less the probability of whatever co
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float
 
 from weber_mi.core.errors import InputError
 from weber_mi.hooks.engine.executor import Executor, Intervention
 from weber_mi.hooks.engine.half_precision import Hook
+from weber_mi.hooks.engine.packing import Job
 from weber_mi.hooks.text.encoding import Encoder, Tokens
-from weber_mi.hooks.text.scoring import Options, Query, score
+from weber_mi.hooks.text.scoring import Options, Query, token_probabilities
 
 RESOLUTION, _FINEST = 0.002, 1e-5
 _LONGEST = 32
@@ -29,6 +29,7 @@ _WHOLE = r"(?:[0-9]{1,3}(?:,[0-9]{3}(?![0-9]))+|[0-9]+)"
 _NUMERAL = re.compile(rf" ?({_WHOLE}(?:\.[0-9]+)?)")
 _UNFINISHED = re.compile(rf" ?(?:{_WHOLE}(?:\.[0-9]*)?|[0-9]{{1,3}}(?:,[0-9]{{3}})*,[0-9]{{0,2}})?")
 """A text whose value the next token could still change."""
+_ZEROS = str.maketrans("123456789", "0" * 9)
 
 Distribution = dict[float, float]
 """Each value's probability. The rest of one is the probability that no numeral comes."""
@@ -54,17 +55,16 @@ class _Vocabulary:
         self.texts = [texts[i] for i in self.ids]
         self.is_space = np.array(self.texts) == " "
         self.options = Options(tuple(((i,),) for i in self.ids))
-        self._after: dict[str, tuple[Int[np.ndarray, " next"], Bool[np.ndarray, " next"]]] = {}
+        self._after: dict[str, Bool[np.ndarray, "2 token"]] = {}
 
-    def after(self, text: str) -> tuple[Int[np.ndarray, " next"], Bool[np.ndarray, " next"]]:
-        """The tokens that could change a text's value, and whether each leaves it unfinished."""
-        shape = re.sub("[0-9]", "0", text)
+    def after(self, text: str) -> Bool[np.ndarray, "2 token"]:
+        """Which tokens could change a text's value, and which leave it unfinished."""
+        shape = text.translate(_ZEROS)
         if shape not in self._after:
             longer = [shape + token for token in self.texts]
             unfinished = np.array([bool(_UNFINISHED.fullmatch(whole)) for whole in longer])
             changed = np.array([_numeral(whole) != _numeral(shape) for whole in longer])
-            matter = np.flatnonzero(unfinished | changed)
-            self._after[shape] = matter, unfinished[matter]
+            self._after[shape] = np.array([unfinished | changed, unfinished])
         return self._after[shape]
 
 
@@ -98,8 +98,8 @@ def read_numerals(
     distributions = []
     for first in range(0, len(queries), at_once):
         trees = [_Tree(query, resolution, seed) for query in queries[first : first + at_once]]
-        while asked := [replace(t.query, begun=b.tokens) for t in trees for b in t.branches]:
-            probabilities = np.exp(score(executor, asked, hooks, intervention).logp)
+        while jobs := [job for tree in trees for job in tree.jobs()]:
+            probabilities = token_probabilities(executor, jobs, vocabulary.ids, hooks, intervention)
             ends = np.cumsum([len(tree.branches) for tree in trees])
             for tree, own in zip(trees, np.split(probabilities, ends[:-1]), strict=True):
                 tree.grow(vocabulary, own)
@@ -116,35 +116,43 @@ class _Tree:
     """One prompt's unfinished numerals, which are its `branches`, and those that have `ended`."""
 
     def __init__(self, query: Query, resolution: float, seed: int) -> None:
-        self.query, self.resolution, self.step = query, resolution, 0.0
+        self.query, self.resolution = query, resolution
         self.rng = np.random.default_rng([seed, *query.prompt])
         self.branches = [_Branch((), "", 1.0)]
         self.ended: dict[str, float] = defaultdict(float)
 
-    def grow(self, vocabulary: _Vocabulary, probabilities: np.ndarray) -> None:
+    def jobs(self) -> list[Job]:
+        """The prompt and each branch."""
+        prompt, position, edit = self.query.prompt, self.query.position, self.query.edit
+        return [Job(prompt + branch.tokens, position, edit, prompt) for branch in self.branches]
+
+    def grow(
+        self, vocabulary: _Vocabulary, probabilities: Float[np.ndarray, "branch token"]
+    ) -> None:
         """Go one token on, given each branch's probabilities of the vocabulary's tokens."""
-        parents, self.branches, reach = self.branches, [], self.rng.random()
-        for parent, after in zip(parents, probabilities, strict=True):
-            tokens, unfinished = vocabulary.after(parent.text)
-            weights = parent.weight * after[tokens]
-            self.ended[_numeral(parent.text)] += max(parent.weight - weights.sum(), 0)
-            if not _numeral(parent.text):
-                # The step is a share of the probability that a numeral comes at all.
-                self.step = max(self.resolution * (1 - self.ended[""]), 1e-30)
-            # A lone space is always followed, which makes the probability of a numeral exact.
-            sure = (weights >= self.step) | vocabulary.is_space[tokens]
-            # Laid end to end, the unlikely ones are kept where they cover a whole number of steps.
-            ends = reach + np.cumsum(np.where(sure, 0, weights / self.step))
-            drawn = np.diff(np.floor(ends), prepend=np.floor(reach)) > 0
-            reach = ends[-1] if len(ends) else reach
-            for kept in np.flatnonzero(drawn | sure):
-                token, weight = tokens[kept], weights[kept] if sure[kept] else self.step
-                text = parent.text + vocabulary.texts[token]
-                if unfinished[kept] and len(text) < _LONGEST:
-                    longer = (*parent.tokens, vocabulary.ids[token])
-                    self.branches.append(_Branch(longer, text, weight))
-                else:
-                    self.ended[_numeral(text)] += weight
+        if not self.branches:
+            return
+        parents, self.branches = self.branches, []
+        matters, unfinished = np.stack([vocabulary.after(p.text) for p in parents], axis=1)
+        weights = probabilities * matters * np.array([[parent.weight] for parent in parents])
+        for parent, goes_on in zip(parents, weights.sum(axis=1).tolist(), strict=True):
+            self.ended[_numeral(parent.text)] += max(parent.weight - goes_on, 0)
+        # The step is a share of the probability that a numeral comes at all.
+        step = max(self.resolution * (1 - self.ended[""]), 1e-30)
+        # A lone space is always followed, which makes the probability of a numeral exact.
+        sure = (weights >= step) | (vocabulary.is_space & matters)
+        # Laid end to end, the unlikely ones are kept where they cover points a step apart.
+        ends = np.where(sure, 0, weights).cumsum()
+        points = np.arange(step * (1 - self.rng.random()), ends[-1], step)
+        for kept in np.union1d(ends.searchsorted(points), np.flatnonzero(sure)).tolist():
+            row, token = place = divmod(kept, len(vocabulary.ids))
+            text = parents[row].text + vocabulary.texts[token]
+            weight = float(weights[place]) if sure[place] else step
+            if unfinished[place] and len(text) < _LONGEST:
+                longer = (*parents[row].tokens, vocabulary.ids[token])
+                self.branches.append(_Branch(longer, text, weight))
+            else:
+                self.ended[_numeral(text)] += weight
 
     def distribution(self) -> Distribution:
         """The drawn weights are scaled to the probability of any numeral, which is known better."""

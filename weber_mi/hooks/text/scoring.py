@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import NamedTuple, Self
 
 import numpy as np
+import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
@@ -76,8 +77,6 @@ class Query:
     options: Options
     position: int = 0
     edit: int = NO_EDIT
-    begun: Tokens = ()
-    """The answer so far, which the options go on from."""
 
     @classmethod
     def encode(cls, encoder: Encoder, prompt: Encoded, options: Sequence[Sequence[str]]) -> Self:
@@ -127,8 +126,8 @@ class Query:
 
     def jobs(self) -> list[Job]:
         """A job for each stem of the options. The first is the bare prompt."""
-        text, so_far = self.prompt, self.prompt + self.begun
-        return [Job(so_far + stem, self.position, self.edit, text) for stem in self.options.stems]
+        text = self.prompt
+        return [Job(text + stem, self.position, self.edit, text) for stem in self.options.stems]
 
 
 class Scores(NamedTuple):
@@ -205,3 +204,24 @@ def score(
         if details:
             valid[members] = (options.by_spelling(strays[steps]) == 0).any(axis=1)
     return Scores(scored, [logp[span] for span in asked.spans], entropy[firsts], valid)
+
+
+def token_probabilities(
+    executor: Executor,
+    jobs: Sequence[Job],
+    tokens: Sequence[int],
+    hooks: Sequence[Hook] = (),
+    intervention: Intervention | None = None,
+) -> Float[np.ndarray, "job token"]:
+    """The probability that each of some tokens comes next after each job."""
+    logp, columns = np.empty((len(jobs), len(tokens)), np.float32), torch.tensor(tokens)
+    about = (hash(tuple(jobs)), hash(tuple(tokens)), intervention and intervention.layer)
+    kept = journal.entry(about, logp[None], np.concatenate)
+
+    def keep(groups: list[list[int]], table: Float[Tensor, "read vocab"]) -> None:
+        reads = np.arange(len(groups)).repeat(list(map(len, groups)))
+        found = table.index_select(1, columns.to(table.device)).cpu().numpy()
+        logp[list(chain.from_iterable(groups))] = found[reads]
+
+    executor.next_tokens(jobs, keep, hooks, intervention, kept=kept)
+    return np.exp(logp, dtype=float)
