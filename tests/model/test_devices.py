@@ -14,8 +14,9 @@ import tiny
 import weber_mi as wm
 from weber_mi.core import notes
 from weber_mi.experiments.shared import listed_probes
-from weber_mi.hooks.engine import attention, devices
+from weber_mi.hooks.engine import attention, cpu_kernels, devices
 from weber_mi.hooks.engine.executor import Executor
+from weber_mi.hooks.engine.packing import Job
 from weber_mi.hooks.loading.quantisation import weight_bytes
 from weber_mi.report.run import warnings
 from weber_mi.runs import duration
@@ -190,6 +191,30 @@ def test_a_run_records_its_speedups_and_warns_of_a_lost_one(tiny_folder, tmp_pat
     with pytest.warns(wm.WeberWarning, match="without the speed-ups tree, prefix_cache,"):
         lost = measured_years(windowed, tmp_path / "run")
     assert not lost.model.speedups["tree"] and "speed-ups tree" in lost.notes[0]
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch lacks oneDNN here")
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_a_cpus_quicker_kernels_give_the_models_own_states_or_are_left_out(kind, monkeypatch):
+    monkeypatch.setattr(cpu_kernels, "_onednn_is_quicker", lambda: True)
+    monkeypatch.setattr(cpu_kernels, "_FEWEST_WEIGHTS", 0)
+    real, used = cpu_kernels._linear_in_onednn, set()
+
+    def noted(layer, x):
+        used.add(layer)
+        return real(layer, x)
+
+    for kernel, passes in ((noted, True), (lambda layer, x: real(layer, x) * 1.01, False)):
+        monkeypatch.setattr(cpu_kernels, "_linear_in_onednn", kernel)
+        executor = wm.wrap(tiny.network(kind), tiny.tokenizer()).executor
+        assert executor.speedups.passed.tree and executor.speedups.used["cpu_kernels"] == passes
+        used.clear()
+        ids = (0, 40, 50, 60)
+        states = executor.states([Job(ids)], [tiny.BLOCKS - 1])
+        expected = tiny.hidden_states(tiny.network(kind), list(ids))[tiny.BLOCKS - 1][-1]
+        np.testing.assert_allclose(states[0, 0], expected, atol=1e-4)
+        assert bool(used) == passes
+        assert not any("forward" in vars(layer) for layer in executor.runner.stand_ins)
 
 
 def test_a_dtype_in_which_all_zero_logits_would_pass_the_check_is_pointed_out(tmp_path):

@@ -15,7 +15,7 @@ from torch import Tensor
 from weber_mi.core import nodes
 from weber_mi.core.errors import InputError
 from weber_mi.core.layers import site
-from weber_mi.hooks.engine import half_precision
+from weber_mi.hooks.engine import cpu_kernels, half_precision
 from weber_mi.hooks.engine.attention import FusableAttention, fusable
 from weber_mi.hooks.engine.batch import Batch, Cells, PrefixCache
 from weber_mi.hooks.engine.devices import (
@@ -46,6 +46,8 @@ class Speedups:
     """Attention is one kernel, in each block where no hook needs its insides."""
     last_mlp: bool = False
     """The last MLP runs only at the tokens that are read."""
+    cpu_kernels: bool = False
+    """On a CPU in FP32, linear layers and GELU use the quickest kernels that it has."""
 
 
 class _Captured(Exception):
@@ -71,6 +73,10 @@ class Runner:
     @property
     def device(self) -> torch.device:
         return input_device(self.model)
+
+    @property
+    def on_cpu_in_fp32(self) -> bool:
+        return self.device.type == "cpu" and self.dtype == torch.float32
 
     @property
     def has_user_hooks(self) -> bool:
@@ -193,6 +199,9 @@ class Runner:
                 _override(stack, attention.own, "config", attention.config)
             elif half and self.fp32_attention:
                 guards += half_precision.attention_in_fp32(block, self.points, self.model.cfg)
+        if speedups.cpu_kernels and self.on_cpu_in_fp32 and not torch.is_grad_enabled():
+            for layer, quicker in self.stand_ins.items():
+                _override(stack, layer, "forward", quicker)
         unembed = self.model.unembed
         if half and self.kind != "encoder" and half_precision.is_plain(unembed):
             _override(stack, unembed, "forward", partial(half_precision.unembed_in_fp32, unembed))
@@ -242,6 +251,11 @@ class Runner:
     def fusable(self) -> list[FusableAttention | None]:
         """Each block's attention, if a fused kernel can stand in for it."""
         return [fusable(block) for block in self.model.blocks]
+
+    @cached_property
+    def stand_ins(self) -> dict[torch.nn.Module, Callable[[Tensor], Tensor]]:
+        """The layers for which a CPU has a quicker kernel."""
+        return cpu_kernels.stand_ins(self.model)
 
     @cached_property
     def _within_last_mlp(self) -> set[Any]:

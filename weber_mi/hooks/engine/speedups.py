@@ -144,9 +144,12 @@ def _candidates(runner: Runner) -> list[str]:
     if runner.config is None:
         # A HookedTransformer takes neither a tree's mask nor a transformers cache.
         return ["padding"]
-    # On other devices, fused attention is not known to compute its scores in FP32.
-    fuses = runner.device.type in ("cpu", "cuda") and any(runner.fusable)
-    return [field.name for field in fields(Speedups) if fuses or field.name != "fused"]
+    possible = {
+        # On other devices, fused attention is not known to compute its scores in FP32.
+        "fused": runner.device.type in ("cpu", "cuda") and any(runner.fusable),
+        "cpu_kernels": runner.on_cpu_in_fp32 and bool(runner.stand_ins),
+    }
+    return [field.name for field in fields(Speedups) if possible.get(field.name, True)]
 
 
 def _settings(config: Any) -> dict[str, Any]:
