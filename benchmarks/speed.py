@@ -27,6 +27,7 @@ from transformers import AutoModelForCausalLM
 import weber_mi as wm
 from weber_mi.core import progress
 from weber_mi.hooks.edits.steering import random_bases
+from weber_mi.hooks.engine.cpu_kernels import stand_ins
 from weber_mi.hooks.loading.sources import ALIASES
 from weber_mi.hooks.text.asking import Asker
 from weber_mi.stats.mantel import mantel
@@ -71,7 +72,9 @@ def choices() -> Iterator[Line]:
     ids = [each.sentences[0].tokens for each in Asker(lm.encoder, task, None).ask_all()]
     batches = np.array_split(np.argsort([len(each) for each in ids]), len(ids) // 32)
     alone, batched = "one at a time in transformers", "length-sorted batches of 32"
-    x, out, products, samples = torch.randn(2048, 2048), torch.empty(2048, 2048), [], []
+    x, products, samples = torch.randn(2048, 2048), [], []
+    layer = torch.nn.Linear(2048, 2048, bias=False).requires_grad_(False)
+    quickest = stand_ins(layer).get(layer, layer)
 
     def batch(members: np.ndarray) -> np.ndarray:
         inputs = lm.tokenizer.pad(
@@ -84,7 +87,7 @@ def choices() -> Iterator[Line]:
 
     def take_turns(done: int, total: int) -> None:
         """After each of our batches. Over the run, the sorted batches go from short to long."""
-        products.append(timed(lambda: torch.mm(x, x, out=out))[1])
+        products.append(timed(quickest, x)[1])
         some = RNG.choice(len(ids), 4, replace=False)
         samples.append((alone, some, *timed(singly, some)))
         if len(products) % 3 == 0:

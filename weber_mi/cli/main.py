@@ -1,5 +1,6 @@
 """The entry point. Each command imports what it needs itself, so that --help answers at once."""
 
+import atexit
 import errno
 import gc
 import io
@@ -14,6 +15,7 @@ import typer
 from weber_mi.cli import check, corpus, imports, priors, single, studies, terminal
 from weber_mi.core import notes
 from weber_mi.core.errors import InputError, WeberError
+from weber_mi.core.garbage import OBJECTS_BETWEEN_COLLECTIONS
 
 app = typer.Typer(
     help="Psychophysics of magnitude in language models.",
@@ -54,8 +56,10 @@ def main(arguments: Sequence[str] | None = None, prog_name: str | None = None) -
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Outside a UTF-8 locale, a stimulus may have letters that the terminal lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Torch's imports make a million objects, which the collector would otherwise keep visiting.
-    gc.set_threshold(100_000)
+    # Torch's imports make a million objects, which the collector would otherwise keep visiting,
+    # and once more as Python exits.
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         with _printing_notes():
             app(arguments, prog_name=prog_name)

@@ -4,14 +4,14 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_OBJECTS_BETWEEN_COLLECTIONS = 500_000
+OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 
 
 @contextmanager
 def seldom_collecting() -> Iterator[None]:
     """A run makes millions of tuples. The collector would keep visiting them, and all of torch."""
     usual, frozen_already = gc.get_threshold(), gc.get_freeze_count() > 0
-    gc.set_threshold(max(usual[0], _OBJECTS_BETWEEN_COLLECTIONS))
+    gc.set_threshold(max(usual[0], OBJECTS_BETWEEN_COLLECTIONS))
     if not frozen_already:
         gc.collect()
         gc.freeze()

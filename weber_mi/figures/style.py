@@ -28,6 +28,8 @@ _ANSWERS: dict[str, dict[str, Any]] = {
 _RC: Any = {
     "font.size": 9,
     "axes.titlesize": 9.5,
+    # A fixed height spares measuring every tick label again, each time that a title is drawn.
+    "axes.titley": 1.0,
     "figure.titlesize": 12,
     # A bold font and a true minus sign would each be embedded apart, which doubles a PDF's cost.
     "axes.unicode_minus": False,
@@ -39,6 +41,10 @@ _RC: Any = {
     "pdf.fonttype": 42,
     # A stimulus such as "$5 to $10" is no formula.
     "text.parse_math": False,
+}
+_SAVING: dict[str, dict[str, Any]] = {
+    "pdf": {"metadata": {"CreationDate": None}},
+    "png": {"pil_kwargs": {"compress_level": 3}},
 }
 
 
@@ -56,8 +62,7 @@ def encoded(figure: matplotlib.figure.Figure, kind: str) -> bytes:
     """A figure as the content of a "png" or "pdf" file."""
     buffer = io.BytesIO()
     with applied():
-        undated = {"CreationDate": None} if kind == "pdf" else None
-        figure.savefig(buffer, format=kind, dpi=150, metadata=undated)
+        figure.savefig(buffer, format=kind, dpi=150, **_SAVING.get(kind, {}))
     return buffer.getvalue()
 
 

@@ -9,7 +9,8 @@ from scipy.stats import rankdata
 
 from weber_mi.stats.jackknife import Kept, fisher_z, half_width, pairs_among
 
-_CELLS_PER_CHUNK = 2_000_000
+_CELLS_PER_CHUNK = 200_000
+"""Few enough that a chunk stays in the CPU's cache."""
 
 
 def unit_ranks(x: Float[np.ndarray, "*batch n"]) -> Float[np.ndarray, "*batch n"]:

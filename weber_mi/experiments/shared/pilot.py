@@ -60,10 +60,16 @@ def results(run: Run, domain: str) -> pd.DataFrame:
     return table.assign(rank=rank[rank <= most].astype("Int64"))
 
 
+@lru_cache(maxsize=128)
+def _trials(pilot: Stored) -> pd.DataFrame:
+    """One pilot's scored trials. Every experiment that plans reads them, some many times."""
+    return scored(pilot.load().table)
+
+
 @lru_cache(maxsize=1024)
 def _skill(pilot: Stored) -> Mapping[str, Any]:
-    """What one pilot shows. Every experiment that plans asks for it, some of them many times."""
-    trials = scored(pilot.load().table)
+    """What one pilot shows."""
+    trials = _trials(pilot)
     counts = {"pairs": trials["pair"].nunique(), "accuracy": trials["correct"].mean()}
     return {"prompt": trials["prompt"].iloc[0]} | counts | sensitivity(trials)
 
@@ -126,7 +132,7 @@ def ratio_range(run: Run, domain: str) -> tuple[float, float]:
     """The least and the greatest ratio, on either side of the chosen tasks' 75% threshold."""
     design = run.settings.specs[domain].graded
     assert design
-    trials = [scored(run[pilot_key(domain, task)].table) for task in able_tasks(run, domain)]
+    trials = [_trials(run.stored(pilot_key(domain, task))) for task in able_tasks(run, domain)]
     if not trials:
         return design.ratios
     signed = np.concatenate(
@@ -144,8 +150,8 @@ def ratio_range(run: Run, domain: str) -> tuple[float, float]:
 
 
 def _tried_pairs(run: Run, domain: Domain) -> set[frozenset[str]]:
-    pilots = (run[pilot_key(domain.name, task)] for task in able_tasks(run, domain.name))
-    return {pair for each in pilots for pair in pair_names(each.table)}
+    pilots = (run.stored(pilot_key(domain.name, task)) for task in able_tasks(run, domain.name))
+    return {pair for each in pilots for pair in pair_names(_trials(each))}
 
 
 def pair_names(table: pd.DataFrame) -> pd.Series:

@@ -1,5 +1,6 @@
 """Packed rows as the model's inputs, and the way from its tensors back to single tokens."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -62,15 +63,18 @@ class Batch:
         self.ids, self.edits, self.positions, self.owners = cells[:4, :, cached:].copy()
         read_rows = np.arange(len(rows)).repeat([len(row.reads) for row in rows])
         read_columns = np.array([column for row in rows for column in row.reads]) - cached
-        self.reads = Cells(self, read_rows, read_columns)
+        # A cycle would keep the jobs, and tensors on the device, until the next garbage collection.
+        layout = copy.copy(self)
+        self.reads = Cells(layout, read_rows, read_columns)
         self.jobs = [jobs for row in rows for jobs in row.reads.values()]
-        self.every = Cells(self, *real[:, cached:].nonzero())
-        self.edited = Cells(self, *(self.edits != NO_EDIT).nonzero())
+        self.every = Cells(layout, *real[:, cached:].nonzero())
+        self.edited = Cells(layout, *(self.edits != NO_EDIT).nonzero())
 
     @cached_property
     def answers(self) -> "Cells":
         """The reads among the logits. An encoder-decoder's begin where its text ends."""
-        return Cells(self, self.reads.rows, self.reads.columns - max(self.text_length - 1, 0))
+        reads = self.reads
+        return Cells(reads.batch, reads.rows, reads.columns - max(self.text_length - 1, 0))
 
     def input_ids(self, device: torch.device) -> Int[Tensor, "row column"]:
         return to_device(self.ids[:, : self.text_length or None], device)

@@ -153,11 +153,14 @@ class Executor:
             for name, edit in edits.items():
                 every.append(_editing(name, edit, batch.edited, passes.longest, waiting))
             with torch.set_grad_enabled(gradients):
-                logp = passes.forward(batch, every, layer)[0].float().log_softmax(dim=-1)
+                logits = passes.forward(batch, every, layer)[0].float()
+                # A CPU takes longer to find fresh memory for this table than to compute it.
+                reuse = logits.is_cpu and not (gradients or passes.hooked)
+                logp = torch.log_softmax(logits, dim=-1, out=logits if reuse else None)
                 if waiting:
                     raise never_computed(min(waiting))
-                # A NaN or an infinite logit spoils its whole row, the row's maximum included.
-                if not logp.amax(dim=-1).isfinite().all():
+                # A NaN or an infinite logit spoils its whole row, so one column shows it.
+                if logp[:, 0].isnan().any():
                     # If the plain stream is at fault, this raises the error that names the layer.
                     self.states([jobs[group[0]] for group in batch.jobs], range(self.n_blocks + 1))
                     raise not_finite("A logit", self.dtype)

@@ -224,4 +224,4 @@ def token_probabilities(
         logp[list(chain.from_iterable(groups))] = found[reads]
 
     executor.next_tokens(jobs, keep, hooks, intervention, kept=kept)
-    return np.exp(logp, dtype=float)
+    return np.exp(logp, out=logp)
