@@ -1,3 +1,4 @@
+import weakref
 from contextlib import ExitStack
 from functools import partial
 
@@ -271,3 +272,11 @@ def test_a_write_to_resid_mid_does_not_reach_the_stream_as_the_docs_say(lm):
         return seen[0]
 
     assert abs(stream_after("hook_resid_mid")) < 10 < 90 < stream_after("hook_attn_out")
+
+
+def test_a_batch_is_freed_without_a_garbage_collection():
+    jobs = [Job((4, 5, 6))]
+    batch = Batch(pack(jobs, "tree", 8), jobs)
+    kept = [weakref.ref(each) for each in (batch, batch.reads, batch.answers, batch.edited)]
+    del batch
+    assert [each() for each in kept] == [None] * 4
