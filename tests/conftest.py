@@ -14,8 +14,9 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parents[1]
 SLOW_FIXTURES = {"full_run", "real_model"}
 SLOW_FILES = {
-    f"test_{name}" for name in ["browser", "package", "reproduce", "resuming", "run", "sweep"]
-}
+    "test_browser", "test_docs", "test_help", "test_package", "test_priors", "test_releases",
+    "test_reproduce", "test_resuming", "test_run", "test_sweep", "test_tasks",
+}  # fmt: skip
 # Torch's imports make a million objects, which the collector would otherwise keep visiting.
 gc.set_threshold(100_000)
 # What a test patches would not reach worker processes.
