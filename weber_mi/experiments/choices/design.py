@@ -114,7 +114,7 @@ def can_do_core(run: Run, domain: str) -> bool:
 
 
 def _has_ratios(run: Run, domain: str, name: str) -> bool:
-    return bool(run[pilot.pilot_key(domain, name)].table["ratio"].notna().all())
+    return bool(pilot.trials_of(run, domain, name)["ratio"].notna().all())
 
 
 def _is_mapped(domain: Domain, name: str) -> bool:

@@ -60,9 +60,14 @@ def results(run: Run, domain: str) -> pd.DataFrame:
     return table.assign(rank=rank[rank <= most].astype("Int64"))
 
 
+def trials_of(run: Run, domain: str, task: str) -> pd.DataFrame:
+    """A task's scored pilot trials. The table is shared between callers, so don't change it."""
+    return _trials(run.stored(pilot_key(domain, task)))
+
+
 @lru_cache(maxsize=128)
 def _trials(pilot: Stored) -> pd.DataFrame:
-    """One pilot's scored trials. Every experiment that plans reads them, some many times."""
+    """Read once, since every experiment that plans asks for them, some many times."""
     return scored(pilot.load().table)
 
 
@@ -106,7 +111,7 @@ def held_out(run: Run, domain: str, name: str, pairs: int | None = None) -> Comp
     fresh = every.where(~pair_names(every.table).isin(tried))
     if fresh.table.empty:
         # The tasks' pilots have used up a small domain between them. This task's own has not.
-        own = pair_names(run[pilot_key(domain, name)].table)
+        own = pair_names(trials_of(run, domain, name))
         fresh = every.where(~pair_names(every.table).isin(own))
     return fresh.sample(pairs or len(fresh), seed=seed)
 
@@ -132,7 +137,7 @@ def ratio_range(run: Run, domain: str) -> tuple[float, float]:
     """The least and the greatest ratio, on either side of the chosen tasks' 75% threshold."""
     design = run.settings.specs[domain].graded
     assert design
-    trials = [_trials(run.stored(pilot_key(domain, task))) for task in able_tasks(run, domain)]
+    trials = [trials_of(run, domain, task) for task in able_tasks(run, domain)]
     if not trials:
         return design.ratios
     signed = np.concatenate(
@@ -150,8 +155,8 @@ def ratio_range(run: Run, domain: str) -> tuple[float, float]:
 
 
 def _tried_pairs(run: Run, domain: Domain) -> set[frozenset[str]]:
-    pilots = (run.stored(pilot_key(domain.name, task)) for task in able_tasks(run, domain.name))
-    return {pair for each in pilots for pair in pair_names(_trials(each))}
+    pilots = (trials_of(run, domain.name, task) for task in able_tasks(run, domain.name))
+    return {pair for each in pilots for pair in pair_names(each)}
 
 
 def pair_names(table: pd.DataFrame) -> pd.Series:

@@ -63,7 +63,8 @@ class Batch:
         self.ids, self.edits, self.positions, self.owners = cells[:4, :, cached:].copy()
         read_rows = np.arange(len(rows)).repeat([len(row.reads) for row in rows])
         read_columns = np.array([column for row in rows for column in row.reads]) - cached
-        # A cycle would keep the jobs, and tensors on the device, until the next garbage collection.
+        # The cells get a copy that has only the arrays above. Pointing back at the batch would keep
+        # its jobs, and tensors on the device, until the next garbage collection.
         layout = copy.copy(self)
         self.reads = Cells(layout, read_rows, read_columns)
         self.jobs = [jobs for row in rows for jobs in row.reads.values()]

@@ -16,7 +16,7 @@ from weber_mi.hooks.engine.devices import to_device
 from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.engine.hook_points import HookChecks
 from weber_mi.hooks.engine.interventions import Edit, Intervention, Recording
-from weber_mi.hooks.engine.packing import Job
+from weber_mi.hooks.engine.packing import Job, jobs_and_reads
 from weber_mi.hooks.engine.passes import Passes
 from weber_mi.hooks.engine.reference import Reference
 from weber_mi.hooks.engine.runner import Runner, never_computed
@@ -208,8 +208,7 @@ class Executor:
                 if not is_finite:
                     what = f"The stream at layer {layers[name]}" if name in layers else name
                     raise not_finite(what, self.dtype)
-            reads = np.repeat(np.arange(len(batch.jobs)), list(map(len, batch.jobs)))
-            owners = torch.tensor([job for group in batch.jobs for job in group])
+            owners, reads = map(torch.from_numpy, jobs_and_reads(batch.jobs))
             for name, values in taken.items():
                 if name not in found:
                     found[name] = torch.empty(len(jobs), *values.shape[1:], dtype=values.dtype)

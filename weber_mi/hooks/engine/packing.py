@@ -136,6 +136,14 @@ def numbered(sequences: Iterable[Tokens]) -> tuple[list[Tokens], Int[np.ndarray,
     return list(numbers), np.array(number_of, np.int64)
 
 
+def jobs_and_reads(
+    groups: Sequence[Sequence[int]],
+) -> tuple[Int[np.ndarray, " job"], Int[np.ndarray, " job"]]:
+    """From the jobs that end at each read of a batch: every job, and the read that answers it."""
+    jobs = np.fromiter(chain.from_iterable(groups), np.int64)
+    return jobs, np.arange(len(groups)).repeat(list(map(len, groups)))
+
+
 def _as_arrays(
     jobs: Sequence[Job], sequences: Sequence[Tokens], stops: Int[np.ndarray, " job"]
 ) -> tuple[Int[np.ndarray, "job position"], Int[np.ndarray, "job position"]]:

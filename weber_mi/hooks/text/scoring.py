@@ -5,19 +5,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
-import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from weber_mi.core import journal
 from weber_mi.core.errors import InputError
+from weber_mi.hooks.engine.devices import to_device
 from weber_mi.hooks.engine.executor import Executor, Intervention
 from weber_mi.hooks.engine.half_precision import Hook
-from weber_mi.hooks.engine.packing import NO_EDIT, Job
+from weber_mi.hooks.engine.packing import NO_EDIT, Job, jobs_and_reads
 from weber_mi.hooks.text.encoding import Encoded, Encoder, Tokens
 
 Steps = Float[np.ndarray, " step"]
@@ -159,8 +159,7 @@ class Reads:
         self, groups: list[list[int]]
     ) -> tuple[Int[np.ndarray, " step"], Int[np.ndarray, " step"]]:
         """The steps that a batch answers, and the read that answers each."""
-        jobs = np.fromiter(chain.from_iterable(groups), int)
-        reads = np.arange(len(groups)).repeat(list(map(len, groups)))
+        jobs, reads = jobs_and_reads(groups)
         counts = self.bounds[jobs + 1] - self.bounds[jobs]
         # Each job's steps run on from its first, wherever in the batch they come.
         shifts = self.bounds[jobs] - (np.cumsum(counts) - counts)
@@ -214,14 +213,14 @@ def token_probabilities(
     intervention: Intervention | None = None,
 ) -> Float[np.ndarray, "job token"]:
     """The probability that each of some tokens comes next after each job."""
-    logp, columns = np.empty((len(jobs), len(tokens)), np.float32), torch.tensor(tokens)
+    logp, columns = np.empty((len(jobs), len(tokens)), np.float32), np.array(tokens, np.int64)
     about = (hash(tuple(jobs)), hash(tuple(tokens)), intervention and intervention.layer)
     kept = journal.entry(about, logp[None], np.concatenate)
 
     def keep(groups: list[list[int]], table: Float[Tensor, "read vocab"]) -> None:
-        reads = np.arange(len(groups)).repeat(list(map(len, groups)))
-        found = table.index_select(1, columns.to(table.device)).cpu().numpy()
-        logp[list(chain.from_iterable(groups))] = found[reads]
+        answered, reads = jobs_and_reads(groups)
+        found = table.index_select(1, to_device(columns, table.device)).cpu().numpy()
+        logp[answered] = found[reads]
 
     executor.next_tokens(jobs, keep, hooks, intervention, kept=kept)
     return np.exp(logp, out=logp)
