@@ -22,6 +22,7 @@ from weber_mi.cli.options import (
     table_options,
 )
 from weber_mi.core.errors import WeberError
+from weber_mi.core.garbage import seldom_collecting
 
 
 def run(
@@ -102,12 +103,14 @@ def analyse(
     resamples: Resamples = None,
 ) -> None:
     """Redo a run's statistics, figures and report, without the model."""
-    from weber_mi.runs.folder import open_run
+    # It begins with a collection, which costs little before the imports.
+    with seldom_collecting():
+        from weber_mi.runs.folder import open_run
 
-    saved = open_run(folder)
-    changes = given(permutations=permutations, resamples=resamples)
-    saved.manifest.settings = saved.manifest.settings.model_copy(update=changes)
-    terminal.analyse_and_summarise(saved)
+        saved = open_run(folder)
+        changes = given(permutations=permutations, resamples=resamples)
+        saved.manifest.settings = saved.manifest.settings.model_copy(update=changes)
+        terminal.analyse_and_summarise(saved)
 
 
 def selftest(

@@ -62,12 +62,15 @@ def explaining(public: Public) -> Public:
 def _wrapped(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def explained(*unnamed: Any, **named: Any) -> Any:
-        call = _bound(function, unnamed, named)
+        if any(isinstance(value, dict) for value in (*unnamed, *named.values())):
+            call = _bound(function, unnamed, named)
+            unnamed, named = call.args, call.kwargs
         try:
-            return function(*call.args, **call.kwargs)
+            return function(*unnamed, **named)
         except (WeberError, OSError, MemoryError):
             raise
         except Exception as error:
+            call = _bound(function, unnamed, named)
             for name, value in call.arguments.items():
                 if not _fits(value, call.signature.parameters[name]):
                     raise _mistake(function, call.signature.parameters[name], value) from error

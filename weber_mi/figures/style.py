@@ -12,6 +12,7 @@ import matplotlib.figure
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
@@ -42,6 +43,7 @@ _RC: Any = {
     # A stimulus such as "$5 to $10" is no formula.
     "text.parse_math": False,
 }
+_DPI = 150
 _SAVING: dict[str, dict[str, Any]] = {
     "pdf": {"metadata": {"CreationDate": None}},
     "png": {"pil_kwargs": {"compress_level": 3}},
@@ -62,14 +64,24 @@ def encoded(figure: matplotlib.figure.Figure, kind: str) -> bytes:
     """A figure as the content of a "png" or "pdf" file."""
     buffer = io.BytesIO()
     with applied():
-        figure.savefig(buffer, format=kind, dpi=150, **_SAVING.get(kind, {}))
+        figure.savefig(buffer, format=kind, dpi=_DPI, **_SAVING.get(kind, {}))
     return buffer.getvalue()
 
 
 def settle(figure: matplotlib.figure.Figure) -> None:
     """Lay a figure out for good, which saving would otherwise do again each time."""
     if engine := figure.get_layout_engine():
+        # With the PNG's own canvas and resolution, each text is measured once for both.
+        FigureCanvasAgg(figure)
+        figure.set_dpi(_DPI)
         with applied():
+            for axis in (each for ax in figure.axes for each in (ax.xaxis, ax.yaxis)):
+                if not axis.get_label_text():
+                    # Otherwise every drawing measures the ticks, to place an empty label.
+                    axis.set_label_coords(0, 0)
+            for text in figure.findobj(lambda artist: hasattr(artist, "set_fontfeatures")):
+                # From matplotlib 3.11, a ligature would have the PDF embed its font twice.
+                text.set_fontfeatures(["-liga"])  # type: ignore[attr-defined]
             engine.execute(figure)
             figure.set_layout_engine(None)
 

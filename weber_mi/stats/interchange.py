@@ -73,8 +73,14 @@ def beats(rows: pd.DataFrame, other: pd.DataFrame) -> bool:
 def unbeaten(layer: pd.DataFrame) -> list[str]:
     """The accounts that none beats at one layer: the lowest rank first, and then the best match."""
     parts = {str(name): part for name, part in layer.groupby("account", sort=False)}
-    names = [a for a in parts if not any(beats(other, parts[a]) for other in parts.values())]
-    return sorted(names, key=lambda a: (parts[a]["rank"].iloc[0], _misses(parts[a]).mean()))
+    miss = {name: _misses(part).mean() for name, part in parts.items()}
+    closest_first = sorted(parts, key=miss.__getitem__)
+    names = [
+        a
+        for a in parts
+        if not any(beats(parts[b], parts[a]) for b in closest_first if miss[b] < miss[a])
+    ]
+    return sorted(names, key=lambda a: (parts[a]["rank"].iloc[0], miss[a]))
 
 
 def tied(layer: pd.DataFrame) -> list[str]:

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.special import ndtr, ndtri
-from scipy.stats import t
+from scipy.special import ndtr, ndtri, stdtrit
 
 from weber_mi.core.estimate import Estimate
 
@@ -23,6 +22,11 @@ def clusters_of_pairs(first: Iterable[str], second: Iterable[str]) -> Clusters:
     return np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs])
 
 
+def _t_quantile(p: float, freedom: float) -> float:
+    """Student's `t.ppf`, without the checks that take nearly all of its time."""
+    return float(stdtrit(freedom, p))
+
+
 def _influence(x: Float[np.ndarray, " n"], clusters: Clusters) -> Float[np.ndarray, " cluster"]:
     """Each cluster's part in the error of the mean."""
     sums = np.bincount(clusters, x - x.mean())
@@ -36,7 +40,7 @@ def standard_error(x: Float[np.ndarray, " n"], clusters: Clusters) -> float:
 
 def mean(x: Float[np.ndarray, " n"], clusters: Clusters) -> Estimate:
     centre, parts = float(x.mean()), _influence(x, clusters)
-    half = float(t.ppf(0.975, clusters.max()) * np.linalg.norm(parts))
+    half = float(_t_quantile(0.975, clusters.max()) * np.linalg.norm(parts))
     return Estimate(centre, centre - half, centre + half, influence=parts.tolist())
 
 
@@ -79,7 +83,8 @@ def null_bound(nulls: Float[np.ndarray, " control"]) -> float:
     count = len(nulls)
     if count < 2:
         return np.nan
-    return float(nulls.mean() + t.ppf(0.95, count - 1) * nulls.std(ddof=1) * np.sqrt(1 + 1 / count))
+    reach = _t_quantile(0.95, count - 1) * nulls.std(ddof=1) * np.sqrt(1 + 1 / count)
+    return float(nulls.mean() + reach)
 
 
 def bca(
@@ -122,7 +127,7 @@ def dyadic(
         apart = items + (items.max() + 1) * wordings[:, None]
         variance += max(among - dyadic_variance(influence, apart)[0], 0)
         freedom = min(freedom, wordings.max() * (variance / max(among, 1e-300)) ** 2)
-    half = t.ppf(0.975, max(freedom, 1)) * np.sqrt(variance)
+    half = _t_quantile(0.975, max(freedom, 1)) * np.sqrt(variance)
     return Estimate(float(value), float(value - half), float(value + half))
 
 

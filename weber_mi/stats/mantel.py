@@ -70,4 +70,4 @@ def permuted_rdms(
     chunk = max(1, _CELLS_PER_CHUNK // len(rdm))
     for done in range(0, permutations, chunk):
         orders = rng.permuted(np.tile(np.arange(n), (min(chunk, permutations - done), 1)), axis=1)
-        yield square.take(orders[:, first] * n + orders[:, second])
+        yield square.take((orders * n).take(first, axis=1) + orders.take(second, axis=1))

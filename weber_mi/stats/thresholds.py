@@ -108,7 +108,8 @@ def largest_fraction(right: Vector, trials: Vector, log_ratio: Vector) -> float:
     right, log_ratio = (np.bincount(cell, trials * x) / counts for x in (right, log_ratio))
     lapses = np.geomspace(_LAPSE[0], 0.45, 25)[:, None, None]
     z = ndtri(0.5 + 0.25 / (1 - lapses)) * log_ratio / np.log1p(_FRACTIONS[:, None])
-    profile = (_log_likelihood(right, 0.5 + (1 - lapses) * (ndtr(z) - 0.5)) @ counts).max(axis=0)
+    p = 0.5 + (1 - lapses) * (ndtr(z) - 0.5)
+    profile = (np.log(p) @ (right * counts) + np.log(1 - p) @ ((1 - right) * counts)).max(axis=0)
     return float(_FRACTIONS[profile >= profile.max() - chi2.ppf(0.95, 1) / 2].max())
 
 

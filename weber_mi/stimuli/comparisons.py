@@ -26,6 +26,7 @@ from weber_mi.stimuli.wording import Expression
 Row = dict[str, Any]
 WORD = "{word}"
 """Stays in a likelihood task's prompt, at `word_at`. Each option fills it in turn."""
+_SLOT = re.compile(r"\{(a|b|word)\}")
 _LATER_COLUMNS = ("start_b", "end_b", "word_at", COVARIATE)
 
 
@@ -257,7 +258,7 @@ def _filled(template: str, texts: Mapping[str, str]) -> tuple[str, dict[str, int
     """The template with its slots filled, and where each slot's text begins."""
     filled, places = "", {}
     # Splitting at a group leaves the slots' names at the odd places.
-    for index, part in enumerate(re.split(r"\{(a|b|word)\}", template)):
+    for index, part in enumerate(_SLOT.split(template)):
         if index % 2:
             places[part] = len(filled)
         filled += texts[part] if index % 2 else part

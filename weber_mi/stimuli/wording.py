@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from random import Random
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ _LISTED = {*range(1, 31), *range(40, 101, 10), 200, 300, 500, 1000}
 _FACTORS = (12, 10, 8, 7, 6, 5, 4, 3, 2)
 
 
+@lru_cache(maxsize=1024)
 def spell(n: int) -> str:
     """A whole number in British English."""
     return num2words(n, lang="en_GB").replace(",", "")

@@ -27,19 +27,18 @@ _READOUT = ["place", "layer"]
 
 def read_out(found: TaskStates) -> pd.DataFrame:
     """A row for each layer and prompt, with the `order` and the `gap` as read from the states."""
-    parts = []
+    parts, targets, items = [], _targets(found.table), _items(found.table)
     for layer in found.layers:
-        order, gap = _predicted(found.layer(layer), found.table).T
+        order, gap = held_out_predictions(found.layer(layer), targets, items).T
         columns = {"prompt": np.arange(len(order)), "order": order, "gap": gap}
         parts.append(pd.DataFrame({"place": found.at, "layer": layer, **columns}))
     return pd.concat(parts, ignore_index=True)
 
 
-def _predicted(
-    features: Float[np.ndarray, "prompt width"], task: pd.DataFrame
-) -> Float[np.ndarray, "prompt 2"]:
+def _targets(task: pd.DataFrame) -> Float[np.ndarray, "prompt 2"]:
+    """What is read out: which operand is larger, and by how much."""
     gap = _gaps(task)
-    return held_out_predictions(features, np.column_stack([np.sign(gap), gap]), _items(task))
+    return np.column_stack([np.sign(gap), gap])
 
 
 def _gaps(task: pd.DataFrame) -> Float[np.ndarray, " prompt"]:
@@ -139,7 +138,7 @@ def knowledge(
         best = [table[:, half].mean(axis=1).argmax() for half in (~even, even)]
         return np.where(even, table[best[0]], table[best[1]])
 
-    spelt = _predicted(_spelt(trials), trials)
+    spelt = held_out_predictions(_spelt(trials), _targets(trials), _items(trials))
     by_layer = [
         quality(source, part["order"].to_numpy(), part["gap"].to_numpy())
         | dict(zip(_READOUT, where, strict=True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from weber_mi.experiments.shared import pilot
 from weber_mi.experiments.shared.sensitivity import sensitivity
 from weber_mi.experiments.shared.trials import scored
 from weber_mi.runs.experiment import Experiment
-from weber_mi.runs.folder import Run
+from weber_mi.runs.folder import Run, Stored
 from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement, choose
 from weber_mi.stimuli.comparisons import Comparisons, comparisons
@@ -103,14 +104,23 @@ def core_wordings(run: Run, domain: Domain) -> list[str]:
 
 def asked(run: Run, domain: str, design: str = "core") -> list[Trials]:
     """The trials of the core wordings in one design."""
+    return [trials.load() for trials in _stored(run, domain, design)]
+
+
+def _stored(run: Run, domain: str, design: str) -> list[Stored]:
     keys = [key(domain, name, design) for name in core_wordings(run, run.settings.specs[domain])]
-    return [run[name] for name in keys if name in run]
+    return [run.stored(name) for name in keys if name in run]
 
 
 def can_do_core(run: Run, domain: str) -> bool:
     """Whether it can do half of the core wordings. Then all count, as they do for other models."""
-    able = [sensitivity(scored(trials.table))["can_compare"] for trials in asked(run, domain)]
+    able = list(map(_can_compare, _stored(run, domain, "core")))
     return bool(able) and 2 * sum(able) >= len(able)
+
+
+@lru_cache(maxsize=1024)
+def _can_compare(trials: Stored) -> bool:
+    return sensitivity(scored(trials.load().table))["can_compare"]
 
 
 def _has_ratios(run: Run, domain: str, name: str) -> bool:

@@ -17,6 +17,9 @@ from weber_mi.hooks.engine.devices import to_device
 from weber_mi.hooks.engine.packing import NO_EDIT, Job, Row, numbered
 from weber_mi.hooks.text.encoding import Tokens
 
+_HUGE = 2.0**100
+"""It outweighs any attention score, and its product with a column's number is exact in FP32."""
+
 
 class PrefixCache(DynamicCache):
     """The keys and values of the tokens that every row begins with, such as a system prompt.
@@ -91,10 +94,10 @@ class Batch:
         queries = keys[self.cached :, None]
         # FP16's lowest finite number would not outweigh scores that are computed in FP32.
         causal = keys.new_full((len(queries), len(keys)), -np.inf).triu_(self.cached + 1)
-        # This is positive where the query comes before the end of the key's branch. A CPU does such
-        # arithmetic three times as fast as it compares and fills.
-        room = to_device(self.ends, device).float()[:, None] - (queries + 0.5)
-        mask = room.mul_(np.inf).clamp_(max=causal).to(dtype)
+        # This is huge where the query comes before the end of the key's branch, and hugely negative
+        # elsewhere. A CPU does such arithmetic far faster than it compares and fills.
+        room = to_device(self.ends, device).float()[:, None] * _HUGE - (queries + 0.5) * _HUGE
+        mask = room.clamp_(max=causal).to(dtype)
         return {"attention_mask": mask[:, None], "position_ids": to_device(self.positions, device)}
 
 

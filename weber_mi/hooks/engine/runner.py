@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -80,7 +81,7 @@ class Runner:
 
     @property
     def has_user_hooks(self) -> bool:
-        return any(_user_hooks(point) for point in self._distinct_points if point._forward_hooks)
+        return any(map(_user_hooks, filter(attrgetter("_forward_hooks"), self._distinct_points)))
 
     def site(self, layer: int) -> str:
         """The hook of a layer. An encoder-decoder's layers are those of its encoder."""

@@ -30,7 +30,7 @@ class Encoded:
     def tokens_of(self, start: int, end: int) -> range:
         """The positions of the tokens that overlap characters `start:end` of the caller's text."""
         start, end = start + self.shift, end + self.shift
-        found = [i for i, (a, b) in enumerate(self.offsets) if a < end and start < b and a < b]
+        found = [i for i, (a, b) in enumerate(self.offsets) if start < b and a < end and a < b]
         # An earlier token of the span would overlap it too, so the last must reach its end.
         if start >= end or not found or self.offsets[found[-1]][1] < end:
             raise InputError(
@@ -97,7 +97,7 @@ class Encoder:
 
     def decode(self, tokens: Tokens) -> str:
         """The tokens as text, the special ones included."""
-        return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
+        return self.tokenizer.backend_tokenizer.decode(tokens, skip_special_tokens=False)
 
     def continuations(self, prompt: Encoded, texts: Sequence[str]) -> list[Tokens]:
         """The tokens of each text as it follows the prompt, since tokens depend on context."""
