@@ -35,9 +35,7 @@ def test_packing_keeps_every_sequence_once(tokens, sharing, width):
         )
     ]
     assert [tuple(each) for each in own] == batch.reads.prefixes
-    read = [
-        (j, ids) for ids, group in zip(batch.reads.prefixes, batch.jobs, strict=True) for j in group
-    ]
+    read = [(job, batch.reads.prefixes[at]) for job, at in zip(*batch.endings, strict=True)]
     assert sorted(read) == list(enumerate(tokens))
 
 
@@ -74,9 +72,8 @@ def test_shared_work_equals_plain_batches(executor, tails, trunk, layer, rng):
     def run(hooks):
         found = torch.empty(len(jobs), executor.model.cfg.d_vocab)
 
-        def use(groups, logp):
-            for group, row in zip(groups, logp, strict=True):
-                found[group] = row
+        def use(endings, logp):
+            found[endings.jobs] = logp[endings.reads]
 
         executor.next_tokens(jobs, use, hooks, Intervention(layer, {site(layer, 3): edit}))
         return found
@@ -110,7 +107,7 @@ def test_the_blocks_below_an_edit_do_not_run_again_for_each_condition(lm):
     def counts(conditions):
         jobs = [Job((*range(20, 30), 5, 6), 10, edit) for edit in range(conditions)]
         edit = Intervention(1, {site(1, 3): lambda stream, cells: stream + 1})
-        work = partial(lm.executor.next_tokens, jobs, lambda groups, logp: None, (), edit)
+        work = partial(lm.executor.next_tokens, jobs, lambda endings, logp: None, (), edit)
         return tokens_through_each_block(lm, work)
 
     counts(1)  # The first call also tries whether blocks can be skipped.

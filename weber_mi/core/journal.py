@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Int, Shaped
 
 Store = MutableMapping[str, np.ndarray]
-Columns = Callable[[list[list[int]]], Int[np.ndarray, " column"]]
-"""From a batch's jobs, grouped by the token that they read, to the results that it fills."""
+Columns = Callable[[Int[np.ndarray, " job"]], Int[np.ndarray, " column"]]
+"""From the numbers of a batch's jobs to the results that it fills."""
 _open: ContextVar[tuple[Store, Iterator[int]] | None] = ContextVar("journal", default=None)
 
 
@@ -39,9 +39,9 @@ class Entry:
     results: Shaped[np.ndarray, "kind column *rest"]
     columns: Columns
 
-    def once(self, jobs: list[list[int]], run: Callable[[], None]) -> None:
+    def once(self, jobs: Int[np.ndarray, " job"], run: Callable[[], None]) -> None:
         """Fill a batch's results from the store or, failing that, by running it."""
-        key, columns = f"{self.call}-{_digest(jobs)}", self.columns(jobs)
+        key, columns = f"{self.call}-{_digest(jobs.tobytes())}", self.columns(jobs)
         if key in self.store:
             self.results[:, columns] = self.store[key]
         else:
@@ -50,17 +50,18 @@ class Entry:
 
 
 def entry(
-    about: object, results: Shaped[np.ndarray, "kind column *rest"], columns: Columns
+    about: object, results: Shaped[np.ndarray, "kind column *rest"], columns: Columns = np.asarray
 ) -> Entry | None:
     """The next call's entry, if a journal is kept. `about`, by its repr, is what the call asks.
 
     For many tokens give their `hash`, which is quicker and, for integers, the same in any process.
+    By default each job fills the column of its own number.
     """
     if (journal := _open.get()) is None:
         return None
     store, calls = journal
-    return Entry(store, f"{next(calls)}-{_digest(about)}", results, columns)
+    return Entry(store, f"{next(calls)}-{_digest(repr(about).encode())}", results, columns)
 
 
-def _digest(plain: object) -> str:
-    return hashlib.sha256(repr(plain).encode()).hexdigest()[:16]
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -16,6 +16,7 @@ from weber_mi.hooks.engine.batch import Cells
 from weber_mi.hooks.engine.devices import to_device
 from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.engine.interventions import Edit, Intervention
+from weber_mi.hooks.engine.packing import Endings
 from weber_mi.hooks.text.asking import Sentence
 from weber_mi.hooks.text.encoding import Tokens
 from weber_mi.hooks.text.places import Place
@@ -146,9 +147,8 @@ class Patcher:
         ]
         before = score(self.executor, [pair.base.question for pair in self.pairs])
         asked, in_source = Reads(questions), self._in_source(np.arange(len(questions)))
-        weights = np.concatenate(
-            [q.options.sensitivity(steps) for q, steps in zip(questions, before.steps, strict=True)]
-        )
+        both = zip(questions, np.split(before.steps, asked.firsts[1:]), strict=True)
+        weights = np.concatenate([question.options.sensitivity(steps) for question, steps in both])
         chosen = self._chosen(patches)
         # How far each node is moved to its source. Only these get a gradient: no weight does.
         device = self.executor.device
@@ -165,8 +165,8 @@ class Patcher:
 
         slopes = {name: np.zeros(share.shape) for name, share in shares.items()}
 
-        def accumulate(groups: list[list[int]], table: Float[Tensor, "read vocab"]) -> None:
-            steps, reads = asked.within(groups)
+        def accumulate(endings: Endings, table: Float[Tensor, "read vocab"]) -> None:
+            steps, reads = asked.within(endings)
             total = table[reads, asked.tokens[steps]] @ torch.from_numpy(weights[steps]).to(table)
             # Nothing is added until the pass is over: one that runs out of memory is run again.
             gradients = torch.autograd.grad(total, list(shares.values()), materialize_grads=True)

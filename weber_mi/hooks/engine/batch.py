@@ -14,7 +14,7 @@ from transformers import DynamicCache
 
 from weber_mi.core.nodes import is_pattern
 from weber_mi.hooks.engine.devices import to_device
-from weber_mi.hooks.engine.packing import NO_EDIT, Job, Row, numbered
+from weber_mi.hooks.engine.packing import NO_EDIT, Endings, Job, Row, numbered
 from weber_mi.hooks.text.encoding import Tokens
 
 _HUGE = 2.0**100
@@ -43,9 +43,9 @@ class PrefixCache(DynamicCache):
 class Batch:
     """Rows of packed jobs that run in one forward pass, padded to the same width.
 
-    `reads` are the cells at which jobs end, and `jobs` lists the jobs that end at each. `edited`
-    are the cells that an edit can reach. The cells that `cache` holds are attended to, but are not
-    among the inputs.
+    `reads` are the cells at which jobs end, and `endings` says which end where. `edited` are the
+    cells that an edit can reach. The cells that `cache` holds are attended to, but are not among
+    the inputs.
     """
 
     def __init__(
@@ -64,13 +64,16 @@ class Batch:
         cells[:, real] = np.concatenate([row.cells for row in rows], axis=1)
         self.key_positions, self.ends = cells[2], cells[4]
         self.ids, self.edits, self.positions, self.owners = cells[:4, :, cached:].copy()
-        read_rows = np.arange(len(rows)).repeat([len(row.reads) for row in rows])
-        read_columns = np.array([column for row in rows for column in row.reads]) - cached
+        counts = np.array([len(row.reads) for row in rows])
+        read_rows = np.arange(len(rows)).repeat(counts)
+        read_columns = np.concatenate([row.reads for row in rows]) - cached
         # The cells get a copy that has only the arrays above. Pointing back at the batch would keep
         # its jobs, and tensors on the device, until the next garbage collection.
         layout = copy.copy(self)
         self.reads = Cells(layout, read_rows, read_columns)
-        self.jobs = [jobs for row in rows for jobs in row.reads.values()]
+        ending, reads = zip(*(row.endings for row in rows), strict=True)
+        earlier = (counts.cumsum() - counts).repeat(list(map(len, ending)))
+        self.endings = Endings(np.concatenate(ending), np.concatenate(reads) + earlier)
         self.every = Cells(layout, *real[:, cached:].nonzero())
         self.edited = Cells(layout, *(self.edits != NO_EDIT).nonzero())
 

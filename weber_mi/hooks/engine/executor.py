@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -16,7 +15,7 @@ from weber_mi.hooks.engine.devices import to_device
 from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.engine.hook_points import HookChecks
 from weber_mi.hooks.engine.interventions import Edit, Intervention, Recording
-from weber_mi.hooks.engine.packing import Job, jobs_and_reads
+from weber_mi.hooks.engine.packing import Endings, Job
 from weber_mi.hooks.engine.passes import Passes
 from weber_mi.hooks.engine.reference import Reference
 from weber_mi.hooks.engine.runner import Runner, never_computed
@@ -85,9 +84,7 @@ class Executor:
         states = torch.empty(len(layers), len(jobs), self.model.cfg.d_model, dtype=self.dtype)
         sites = [self.site(layer) for layer in layers]
         # As bytes, since NumPy has no BF16.
-        kept = journal.entry(
-            (hash(tuple(jobs)), sites), states.view(torch.uint8).numpy(), np.concatenate
-        )
+        kept = journal.entry((hash(tuple(jobs)), sites), states.view(torch.uint8).numpy())
         self._read(jobs, sites, dict(zip(sites, states, strict=True)), kept)
         return states
 
@@ -120,14 +117,14 @@ class Executor:
     def next_tokens(
         self,
         jobs: Sequence[Job],
-        use: Callable[[list[list[int]], Float[Tensor, "read vocab"]], None],
+        use: Callable[[Endings, Float[Tensor, "read vocab"]], None],
         hooks: Sequence[Hook] = (),
         intervention: Intervention | None = None,
         *,
         gradients: bool = False,
         kept: journal.Entry | None = None,
     ) -> None:
-        """Give `use`, batch by batch, the jobs that end at each read and its log-probabilities.
+        """Give `use`, batch by batch, the read at which each job ends, and its log-probabilities.
 
         `hooks` are the user's. `kept` stores each batch's results, so that a killed run can resume.
         """
@@ -162,9 +159,9 @@ class Executor:
                 # A NaN or an infinite logit spoils its whole row, so one column shows it.
                 if logp[:, 0].isnan().any():
                     # If the plain stream is at fault, this raises the error that names the layer.
-                    self.states([jobs[group[0]] for group in batch.jobs], range(self.n_blocks + 1))
+                    self.states([jobs[i] for i in batch.endings.jobs], range(self.n_blocks + 1))
                     raise not_finite("A logit", self.dtype)
-                use(batch.jobs, logp)
+                use(batch.endings, logp)
 
         passes.each(run, kept, held=self.n_blocks if gradients else 1)
 
@@ -208,7 +205,7 @@ class Executor:
                 if not is_finite:
                     what = f"The stream at layer {layers[name]}" if name in layers else name
                     raise not_finite(what, self.dtype)
-            owners, reads = map(torch.from_numpy, jobs_and_reads(batch.jobs))
+            owners, reads = map(torch.from_numpy, batch.endings)
             for name, values in taken.items():
                 if name not in found:
                     found[name] = torch.empty(len(jobs), *values.shape[1:], dtype=values.dtype)

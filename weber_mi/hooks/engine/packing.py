@@ -33,14 +33,22 @@ class Job(NamedTuple):
         return self.text if len(self.text) > len(self.tokens) else self.tokens
 
 
+class Endings(NamedTuple):
+    """Some jobs by their numbers, and the read at which each ends. Equal jobs share one."""
+
+    jobs: Int[np.ndarray, " job"]
+    reads: Int[np.ndarray, " job"]
+
+
 class Row(NamedTuple):
     """A prefix tree of tokens, in depth-first order. Each token takes up one column, a cell."""
 
     cells: Int[np.ndarray, "field=5 column"]
     """For each cell: its token, the edit that reaches it, its position, a job that it is part of,
     and the column after its last descendant."""
-    reads: dict[int, list[int]]
-    """The jobs that end at each column."""
+    reads: Int[np.ndarray, " read"]
+    """The columns at which jobs end."""
+    endings: Endings
     text_length: int
     """How many of the cells go to an encoder."""
 
@@ -67,11 +75,7 @@ def pack(
     members = range(len(jobs)) if members is None else members
     if not members:
         return []
-    chosen = [jobs[i] for i in members]
-    last = np.array([len(job.tokens) for job in chosen]) - 1
-    text_lengths = 0 * last if causal else np.array([len(job.text) for job in chosen])
-    sequences = [job.tokens if causal else job.sequence for job in chosen]
-    tokens, edits = _as_arrays(chosen, sequences, np.where(text_lengths, text_lengths, last + 1))
+    tokens, edits, last, text_lengths = _as_arrays([jobs[i] for i in members], causal)
 
     # An edited token differs from the plain one, so it is shared only within its edit. In sorted
     # order, each sequence shares the most with the one before it.
@@ -95,12 +99,17 @@ def pack(
     ends -= starts[row_of[sequence]]
     cells = np.stack([tokens[new], edits[new], position, owners[sequence], ends])
 
-    parts = zip(np.split(cells, starts[1:], axis=1), text_lengths[opens].tolist(), strict=True)
-    rows = [Row(part, {}, text_length) for part, text_length in parts]
-    columns = cell[np.arange(len(cell)), last[order]] - starts[row_of]
-    for row, column, job in zip(row_of.tolist(), columns.tolist(), owners.tolist(), strict=True):
-        rows[row].reads.setdefault(column, []).append(job)
-    return rows
+    read, read_of = np.unique(cell[np.arange(len(cell)), last[order]], return_inverse=True)
+    first_reads = read.searchsorted(starts)
+    columns, read_of = read - starts[row_of[sequence[read]]], read_of - first_reads[row_of]
+    first_jobs = np.flatnonzero(opens)
+    in_rows = zip(_slices(starts), _slices(first_reads), _slices(first_jobs), strict=True)
+    return [
+        Row(cells[:, own], columns[reads], Endings(owners[ending], read_of[ending]), text_length)
+        for (own, reads, ending), text_length in zip(
+            in_rows, text_lengths[opens].tolist(), strict=True
+        )
+    ]
 
 
 def common_prefix(jobs: Sequence[Job]) -> int:
@@ -136,27 +145,37 @@ def numbered(sequences: Iterable[Tokens]) -> tuple[list[Tokens], Int[np.ndarray,
     return list(numbers), np.array(number_of, np.int64)
 
 
-def jobs_and_reads(
-    groups: Sequence[Sequence[int]],
-) -> tuple[Int[np.ndarray, " job"], Int[np.ndarray, " job"]]:
-    """From the jobs that end at each read of a batch: every job, and the read that answers it."""
-    jobs = np.fromiter(chain.from_iterable(groups), np.int64)
-    return jobs, np.arange(len(groups)).repeat(list(map(len, groups)))
+def _slices(starts: Int[np.ndarray, " part"]) -> list[slice]:
+    """Parts that follow each other, the last of which goes on to the end."""
+    return list(map(slice, starts.tolist(), [*starts[1:].tolist(), None]))
 
 
-def _as_arrays(
-    jobs: Sequence[Job], sequences: Sequence[Tokens], stops: Int[np.ndarray, " job"]
-) -> tuple[Int[np.ndarray, "job position"], Int[np.ndarray, "job position"]]:
-    """The jobs' tokens, padded with -1, and the edit that reaches each before `stops`."""
-    sequences, sequence_of = numbered(sequences)
-    lengths = np.array(list(map(len, sequences)))
+class _Arrays(NamedTuple):
+    """Jobs' tokens, padded with -1, the edit that reaches each, and where each job is read."""
+
+    tokens: Int[np.ndarray, "job position"]
+    edits: Int[np.ndarray, "job position"]
+    last: Int[np.ndarray, " job"]
+    text_lengths: Int[np.ndarray, " job"]
+
+
+def _as_arrays(jobs: Sequence[Job], causal: bool) -> _Arrays:
+    read, first, edit, texts = zip(*jobs, strict=True)
+    sequences, sequence_of = numbered(read if causal else [job.sequence for job in jobs])
+    lengths = _lengths(sequences)
     positions = np.arange(lengths.max())
     tokens = np.full((len(sequences), len(positions)), -1, np.int64)
     tokens[positions < lengths[:, None]] = np.fromiter(chain.from_iterable(sequences), np.int64)
-    first = np.array([job.position for job in jobs], np.int64)[:, None]
-    edit = np.array([job.edit for job in jobs], np.int64)[:, None]
-    reached = (first <= positions) & (positions < stops[:, None])
-    return tokens[sequence_of], np.where(reached, edit, NO_EDIT)
+    last = (lengths[sequence_of] if causal else _lengths(read)) - 1
+    text_lengths = 0 * last if causal else _lengths(texts)
+    stops = np.where(text_lengths, text_lengths, last + 1)
+    reached = (np.array(first)[:, None] <= positions) & (positions < stops[:, None])
+    edits = np.where(reached, np.array(edit, np.int64)[:, None], NO_EDIT)
+    return _Arrays(tokens[sequence_of], edits, last, text_lengths)
+
+
+def _lengths(sequences: Sequence[Tokens]) -> Int[np.ndarray, " sequence"]:
+    return np.fromiter(map(len, sequences), np.int64, len(sequences))
 
 
 def _row_openers(

@@ -98,7 +98,7 @@ class Passes:
                         batch = Batch(chosen, self.jobs, cache)
                         # A user's hook may do anything, such as collect values, so it always runs.
                         if kept and not self.hooked:
-                            kept.once(batch.jobs, partial(run, batch, group))
+                            kept.once(batch.endings.jobs, partial(run, batch, group))
                         else:
                             run(batch, group)
                 except (RuntimeError, MemoryError) as error:

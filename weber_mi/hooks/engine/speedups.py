@@ -122,7 +122,7 @@ class SpeedupChecks:
             cache = runner.prefix_cache(tokens[:_PREFIX], (), forward)
         batch = Batch(rows * 2, jobs, cache)
         logits = forward(batch, runner.reading(batch, speedups))[0]
-        read_of = {job: read for read, group in enumerate(batch.jobs) for job in group}
+        read_of = dict(zip(*batch.endings, strict=True))
         return torch.stack([logits[read_of[job]] for job in range(len(stops))])
 
     def _skipping(self, blocks: int) -> Logits:

@@ -17,7 +17,7 @@ from weber_mi.core.errors import InputError
 from weber_mi.hooks.engine.devices import to_device
 from weber_mi.hooks.engine.executor import Executor, Intervention
 from weber_mi.hooks.engine.half_precision import Hook
-from weber_mi.hooks.engine.packing import NO_EDIT, Job, jobs_and_reads
+from weber_mi.hooks.engine.packing import NO_EDIT, Endings, Job
 from weber_mi.hooks.text.encoding import Encoded, Encoder, Tokens
 
 Steps = Float[np.ndarray, " step"]
@@ -132,7 +132,8 @@ class Query:
 
 class Scores(NamedTuple):
     logp: Float[np.ndarray, "question option"]
-    steps: list[Steps]
+    steps: Steps
+    """The log-probabilities of one question's steps after another's."""
     entropy: Float[np.ndarray, " question"]
     """Of the answer's first token, over the whole vocabulary, in nats."""
     valid: Bool[np.ndarray, " question"]
@@ -153,17 +154,20 @@ class Reads:
         self.tokens = np.concatenate([np.zeros(0, int), *wanted])
         self.bounds = np.cumsum([0, *map(len, wanted)])
         first_jobs = np.cumsum([0, *(len(question.options.stems) for question in questions)])
-        self.spans = list(map(slice, self.bounds[first_jobs[:-1]], self.bounds[first_jobs[1:]]))
+        self.firsts = self.bounds[first_jobs[:-1]]
+        """Each question's first step."""
 
-    def within(
-        self, groups: list[list[int]]
-    ) -> tuple[Int[np.ndarray, " step"], Int[np.ndarray, " step"]]:
+    def within(self, endings: Endings) -> tuple[Int[np.ndarray, " step"], Int[np.ndarray, " step"]]:
         """The steps that a batch answers, and the read that answers each."""
-        jobs, reads = jobs_and_reads(groups)
+        counts = self.bounds[endings.jobs + 1] - self.bounds[endings.jobs]
+        return self.steps(endings.jobs), endings.reads.repeat(counts)
+
+    def steps(self, jobs: Int[np.ndarray, " job"]) -> Int[np.ndarray, " step"]:
+        """The steps of one job after another."""
         counts = self.bounds[jobs + 1] - self.bounds[jobs]
         # Each job's steps run on from its first, wherever in the batch they come.
         shifts = self.bounds[jobs] - (np.cumsum(counts) - counts)
-        return np.arange(counts.sum()) + shifts.repeat(counts), reads.repeat(counts)
+        return np.arange(counts.sum()) + shifts.repeat(counts)
 
 
 def score(
@@ -179,30 +183,29 @@ def score(
     logp, entropy, greedy = results = np.full((3, len(asked.tokens)), np.nan)
     tokens = hash(tuple(asked.jobs)), zlib.crc32(asked.tokens.data)
     about = (tokens, details, intervention and intervention.layer)
-    kept = journal.entry(about, results, lambda groups: asked.within(groups)[0])
+    kept = journal.entry(about, results, asked.steps)
 
-    def keep(groups: list[list[int]], table: Float[Tensor, "read vocab"]) -> None:
-        steps, reads = asked.within(groups)
+    def keep(endings: Endings, table: Float[Tensor, "read vocab"]) -> None:
+        steps, reads = asked.within(endings)
         logp[steps] = table[reads, asked.tokens[steps]].cpu().numpy()
         if details:
             entropy[steps] = -table.exp().mul_(table).nansum(dim=-1).cpu().numpy()[reads]
             greedy[steps] = table.argmax(dim=-1).cpu().numpy()[reads]
 
     executor.next_tokens(asked.jobs, keep, hooks, intervention, kept=kept)
-    firsts = np.array([span.start for span in asked.spans], int)
-    widest = max((len(question.options.sizes) for question in questions), default=0)
-    scored = np.full((len(questions), widest), np.nan)
-    valid, strays = np.zeros(len(questions), bool), greedy != asked.tokens
     # Questions with the same options are summed together: steering asks them by the thousand.
     alike: dict[Options, list[int]] = defaultdict(list)
     for index, question in enumerate(questions):
         alike[question.options].append(index)
+    widest = max((len(options.sizes) for options in alike), default=0)
+    scored = np.full((len(questions), widest), np.nan)
+    valid, strays = np.zeros(len(questions), bool), greedy != asked.tokens
     for options, members in alike.items():
-        steps = firsts[members, None] + np.arange(options.n_steps)
+        steps = asked.firsts[members, None] + np.arange(options.n_steps)
         scored[members, : len(options.sizes)] = options.logp(logp[steps])
         if details:
             valid[members] = (options.by_spelling(strays[steps]) == 0).any(axis=1)
-    return Scores(scored, [logp[span] for span in asked.spans], entropy[firsts], valid)
+    return Scores(scored, logp, entropy[asked.firsts], valid)
 
 
 def token_probabilities(
@@ -215,12 +218,11 @@ def token_probabilities(
     """The probability that each of some tokens comes next after each job."""
     logp, columns = np.empty((len(jobs), len(tokens)), np.float32), np.array(tokens, np.int64)
     about = (hash(tuple(jobs)), hash(tuple(tokens)), intervention and intervention.layer)
-    kept = journal.entry(about, logp[None], np.concatenate)
+    kept = journal.entry(about, logp[None])
 
-    def keep(groups: list[list[int]], table: Float[Tensor, "read vocab"]) -> None:
-        answered, reads = jobs_and_reads(groups)
+    def keep(endings: Endings, table: Float[Tensor, "read vocab"]) -> None:
         found = table.index_select(1, to_device(columns, table.device)).cpu().numpy()
-        logp[answered] = found[reads]
+        logp[endings.jobs] = found[endings.reads]
 
     executor.next_tokens(jobs, keep, hooks, intervention, kept=kept)
     return np.exp(logp, out=logp)
