@@ -201,3 +201,19 @@ def test_unknown_names_get_a_suggestion():
 def test_the_accounts_and_the_cues_read_the_same_numeral(text, numeral):
     items = pd.DataFrame({"text": [text], "value": [1.0], "unit": [""]})
     assert described(items).numeral.item() == spelling(text, 1).numeral == numeral
+
+
+def test_editing_a_tasks_table_leaves_the_next_one_as_it_was():
+    first = wm.comparisons("numerical")
+    table, operands = first.table.copy(), first.operands.copy()
+    first.table.loc[0, "key"], first.operands["value"] = "C", 0.0
+    again = wm.comparisons("numerical")
+    pd.testing.assert_frame_equal(again.table, table)
+    pd.testing.assert_frame_equal(again.operands, operands)
+
+
+def test_a_domain_that_is_only_named_like_ours_gets_its_own_prompts():
+    ours = get_domain("temporal")
+    usual = wm.comparisons(ours).table
+    fewer = ours.model_copy(update={"pairs": ours.pairs.model_copy(update={"per_cell": 2})})
+    assert len(wm.comparisons(fewer).table) < len(usual)

@@ -195,15 +195,29 @@ def test_weights_that_the_hub_withholds_are_not_called_missing(
         assert wm.load("me/m", device="cpu").name == "m@111111111111"
 
 
+@pytest.mark.parametrize("before", [None, 1])
 @pytest.mark.parametrize(("kind", "reused"), [("llama", True), ("mixtral", True), ("gpt2", False)])
-def test_a_redrawn_twin_is_the_one_that_load_gives(tmp_path, kind, reused):
+def test_a_redrawn_twin_is_the_one_that_load_gives(tmp_path, kind, reused, before):
     source = resolve(tiny.save(tmp_path, kind, tie_word_embeddings=kind == "llama"))
-    first, second = (wm.load(source, device="cpu", untrained=seed) for seed in (1, 2))
+    first, second = (wm.load(source, device="cpu", untrained=seed) for seed in (before, 2))
     redrawn = loading.redraw(first, source, 2, False)
     assert (redrawn is not None) == reused
     if reused:
         assert redrawn.name == second.name
         assert redrawn.score("It was 5", ["A"]) == second.score("It was 5", ["A"])
+
+
+@pytest.mark.filterwarnings("ignore:MatMul8bitLt")
+def test_a_twin_is_not_drawn_into_a_quantised_model(tmp_path):
+    source = resolve(tiny.save(tmp_path, hidden_size=64, intermediate_size=128))
+    assert loading.redraw(wm.load(source, device="cpu", quantise=8), source, 2, False) is None
+
+
+def test_a_twin_is_not_drawn_into_a_model_that_has_learnt_more_than_its_weights(tmp_path):
+    """This router keeps a bias for each expert in a buffer."""
+    experts = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+    source = resolve(tiny.save(tmp_path, "glm4_moe", num_key_value_heads=2, **experts))
+    assert loading.redraw(wm.load(source, device="cpu"), source, 2, False) is None
 
 
 def with_lora(kind, target):

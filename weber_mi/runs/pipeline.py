@@ -153,7 +153,7 @@ def _planned(
 ) -> Iterator[tuple[Experiment, Measurement]]:
     """Every measurement. An experiment plans once its needs have been measured.
 
-    Those of other dtypes and of twins come last, so that each set of weights is loaded once.
+    Those of twins and then of other dtypes come last, so that each set of weights is loaded once.
     """
     owners: dict[str, str] = {}
     postponed = []
@@ -169,7 +169,7 @@ def _planned(
                 yield experiment, measurement
             else:
                 postponed.append((experiment, measurement))
-    yield from sorted(postponed, key=lambda each: (each[1].twin or -1, each[1].dtype or ""))
+    yield from sorted(postponed, key=lambda each: (each[1].dtype or "", each[1].twin or 0))
 
 
 def _borrow_twin(run: Run, subject: Subject, measurement: Measurement, file: Path) -> bool:

@@ -141,11 +141,11 @@ class Subject:
         return self._held[weights]
 
     def _redrawn(self, weights: _Weights) -> "LanguageModel | None":
-        """The next twin, if the one that is held differs only in its seed and can be reused."""
+        """A twin in the bridge of the model that is held, if that can be reused."""
         from weber_mi.hooks.loading.load import redraw
 
         held, seed = next(iter(self._held), None), weights.untrained
-        if held is None or held.untrained is None or seed is None or held.dtype != weights.dtype:
+        if held is None or seed is None or held.dtype != weights.dtype:
             return None
         return redraw(self._held.pop(held), self.source, seed, weights.trust_remote_code)
 

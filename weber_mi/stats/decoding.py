@@ -2,6 +2,7 @@
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.linalg import cholesky
 from scipy.linalg.lapack import dpotri
 
 _RIDGE = 0.1
@@ -21,7 +22,8 @@ def held_out_predictions(
     x = (features - features.mean(axis=0, dtype=float)) / np.where(spread > 0, spread, 1)
     gram = x @ x.T / max((spread > 0).sum(), 1)
     # By Cholesky's factor, in a third of the time of a general inverse. It fills one triangle.
-    lower = dpotri(np.linalg.cholesky(gram + _RIDGE * np.eye(len(x))), lower=True)[0]
+    gram[np.diag_indices(len(x))] += _RIDGE
+    lower = dpotri(cholesky(gram.T, lower=True, overwrite_a=True), lower=True, overwrite_c=True)[0]
     inverse = lower + np.tril(lower, -1).T
     dual, predictions = inverse @ targets, np.empty(targets.shape)
     # Both orders of a pair leave out the same rows.

@@ -4,6 +4,7 @@ import random
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import product
 from numbers import Integral
 from pathlib import Path
@@ -17,7 +18,7 @@ from weber_mi.core.errors import InputError
 from weber_mi.core.scales import COVARIATE
 from weber_mi.core.tabular import Tabular
 from weber_mi.stimuli.conversation import ANSWER_CUE, Turns
-from weber_mi.stimuli.domain import PAPER_DOMAINS, PAPER_SEED, Domain, get_domain
+from weber_mi.stimuli.domain import PAPER_DOMAINS, PAPER_SEED, Domain, get_domain, is_built_in
 from weber_mi.stimuli.letters import with_a_labelled_a
 from weber_mi.stimuli.pairs import cells, worded_pairs
 from weber_mi.stimuli.tasks import SteeringDesign, Task
@@ -137,7 +138,7 @@ def comparisons(
     spec = get_domain(domain)
     if isinstance(task, Task):
         return _build(spec, "own", task, seed)
-    return _build(spec, *spec.task(task), seed)
+    return _named(spec, *spec.task(task), seed)
 
 
 def steering_prompts(
@@ -156,12 +157,26 @@ def steering_prompts(
     if design.steering and design.steering.question:
         labelled = {"questions": (design.steering.question,), "answer": "letter", "options": None}
         design = design.model_copy(update=labelled)
-    full = _build(spec, name, design, seed)
+    full = _named(spec, name, design, seed)
     rng = random.Random(seed)
     groups = full.table[full.table["order"] == 0].groupby("baseline", dropna=False)
     each = max(1, prompts // groups.ngroups)
     kept = [i for _, group in groups for i in rng.sample(list(group.index), min(each, len(group)))]
     return replace(full, table=full.table.loc[kept].reset_index(drop=True))
+
+
+def _named(domain: Domain, name: str, task: Task, seed: int) -> Comparisons:
+    """One of a domain's own tasks. Ours are built once, since a run asks for each many times."""
+    if not is_built_in(domain):
+        return _build(domain, name, task, seed)
+    kept = _build_ours(domain.name, name, task, seed)
+    table, operands = kept.table.copy(), kept.operands.copy()
+    return replace(kept, table=table, operands=operands, units=dict(kept.units))
+
+
+@lru_cache(maxsize=64)
+def _build_ours(domain: str, name: str, task: Task, seed: int) -> Comparisons:
+    return _build(get_domain(domain), name, task, seed)
 
 
 def _build(domain: Domain, name: str, task: Task, seed: int) -> Comparisons:

@@ -294,6 +294,11 @@ def get_domain(domain: str | Path | Domain, options: TableOptions = UNSTATED) ->
     return _read(path, options)
 
 
+def is_built_in(domain: Domain) -> bool:
+    """Whether it is one of ours, and not just named or extended like one."""
+    return domain.name in BUILT_IN_DOMAINS and domain is _built_in(domain.name)
+
+
 @cache
 def _built_in(name: str) -> Domain:
     return _read(_BUILT_IN / f"{name}.toml")

@@ -143,5 +143,5 @@ def _of_items(domain: Domain, seed: int) -> Iterator[Worded]:
 def _in_cells(shown: list[Operands], domain: Domain) -> Iterator[Worded]:
     values = pd.DataFrame([(a.value, b.value) for a, b in shown])
     nominal = cells(values[0], values[1]) if "log" in domain.tested else values * np.nan
-    for (a, b), (baseline, ratio) in zip(shown, nominal.to_numpy(), strict=True):
+    for (a, b), (baseline, ratio) in zip(shown, nominal.to_numpy().tolist(), strict=True):
         yield Pair(baseline, ratio, a.value, b.value), a, b

@@ -119,16 +119,24 @@ def load(
     return load_in("bfloat16")
 
 
-def redraw(twin: LanguageModel, source: Source, seed: int, trust: bool) -> LanguageModel | None:
-    """What `load` gives for another seed, in the bridge of a twin that is then spent.
+def redraw(spent: LanguageModel, source: Source, seed: int, trust: bool) -> LanguageModel | None:
+    """The twin that `load` gives for a seed, in the bridge of a model that is then spent.
 
     Building a bridge takes longer than all that a twin is asked. But there is no way round it, and
-    so this gives None, if TransformerLens has split a weight or the model is on several devices.
+    so this gives None, if TransformerLens has split a weight, if the model is quantised or on
+    several devices, or if it has learnt something that is no weight.
     """
-    pinned, place, dtype = checkpoints.pin(source, trust), twin.executor.device, twin.executor.dtype
+    pinned, place, dtype = (
+        checkpoints.pin(source, trust),
+        spent.executor.device,
+        spent.executor.dtype,
+    )
     config = quantisation.in_full_precision(checkpoints.read_config(source, pinned))
     empty = checkpoints.without_weights(config, pinned)
-    weights = bridging.own_weights(twin.model, [name for name, _ in empty.named_parameters()])
+    learnt_buffers = dict(empty.named_buffers()).keys() & empty.state_dict().keys()
+    if learnt_buffers or getattr(spent.model.original_model, "is_quantized", False):
+        return None
+    weights = bridging.own_weights(spent.model, [name for name, _ in empty.named_parameters()])
     if not weights or any(weight.device != place for weight in weights.values()):
         return None
     for weight in weights.values():
@@ -139,7 +147,7 @@ def redraw(twin: LanguageModel, source: Source, seed: int, trust: bool) -> Langu
     for name, weight in weights.items():
         weight.data = network.get_parameter(name).data
     name = source.name + _as_twin(seed, place, str(dtype).removeprefix("torch."))
-    lm = LanguageModel(twin.model, twin.tokenizer, name, twin.parameters)
+    lm = LanguageModel(spent.model, spent.tokenizer, name, spent.parameters)
     bridging.require_same_logits(lm.executor, bridging.own_logits(network))
     return lm
 

@@ -19,12 +19,12 @@ _QUESTION, _REPLY = "a-question-goes-here", "a-reply-goes-here"
 
 
 def as_turns(
-    tokenizer: Any, texts: Sequence[str], system: str | None, turns: Sequence[Turns], reply: str
+    tokenizer: Any, asked: Sequence[tuple[str, Turns]], system: str | None, reply: str
 ) -> list[tuple[str, int]]:
     """For each text and its earlier turns, all that the model reads, and where the text begins."""
     template = tokenizer.get_chat_template()
     template = _CLOCK.sub(lambda call: repr(_TODAY.strftime(call[2])), template)
-    conversations = [_messages(text, system, own) for text, own in zip(texts, turns, strict=True)]
+    conversations = [_messages(text, system, own) for text, own in asked]
     try:
         every = [_messages(_QUESTION, system, ()), *conversations]
         probe, *rendered = _render(tokenizer, template, every, prompting=True)
@@ -34,7 +34,7 @@ def as_turns(
     given = probe.rpartition(_QUESTION)[2]
     opening = _reply_opening(tokenizer, template, given)
     located = []
-    for text, messages, full in zip(texts, conversations, rendered, strict=True):
+    for (text, _), messages, full in zip(asked, conversations, rendered, strict=True):
         if full.endswith(given):
             body, ending = full.removesuffix(given), opening
         else:

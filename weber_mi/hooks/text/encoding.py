@@ -82,18 +82,21 @@ class Encoder:
         if chat and not self.has_chat_template:
             raise InputError("This model has no chat template. Pass chat=False.")
         turns = [()] * len(texts) if turns is None else turns
+        earlier = [tuple((question, answer) for question, answer in own) for own in turns]
+        asked = list(zip(texts, earlier, strict=True))
+        # The paper's designs repeat many of their prompts.
+        distinct = list(dict.fromkeys(asked))
         if chat:
-            whole = as_turns(self.tokenizer, texts, system, turns, reply)
+            whole = as_turns(self.tokenizer, distinct, system, reply)
         else:
-            both = zip(texts, turns, strict=True)
-            whole = [as_plain_text(text, system, own, cue, reply) for text, own in both]
+            whole = [as_plain_text(text, system, own, cue, reply) for text, own in distinct]
         located = self._located([full for full, _ in whole], special=self.bos is None)
-        encoded = []
-        for (full, shift), (ids, offsets) in zip(whole, located, strict=True):
+        encoded = {}
+        for key, (full, shift), (ids, offsets) in zip(distinct, whole, located, strict=True):
             if self.bos is not None and not chat and ids[:1] != (self.bos,):
                 ids, offsets = (self.bos, *ids), ((0, 0), *offsets)
-            encoded.append(Encoded(full, shift, ids, offsets))
-        return encoded
+            encoded[key] = Encoded(full, shift, ids, offsets)
+        return [encoded[key] for key in asked]
 
     def decode(self, tokens: Tokens) -> str:
         """The tokens as text, the special ones included."""
