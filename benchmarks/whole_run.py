@@ -25,7 +25,6 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 import weber_mi as wm
 from weber_mi.experiments.catalogue import EXPERIMENTS
-from weber_mi.experiments.choices import design
 from weber_mi.experiments.estimates import experiment as estimates
 from weber_mi.experiments.shared import pilot
 from weber_mi.experiments.shared.sensitivity import sensitivity
@@ -98,7 +97,6 @@ def every_pilot_passed() -> Iterator[None]:
 
     with (
         patch.object(pilot, "sensitivity", passed),
-        patch.object(design, "sensitivity", passed),
         patch.object(estimates, "able_tasks", every_task),
     ):
         yield

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,7 +11,6 @@ from weber_mi.core.tabular import Trials
 from weber_mi.experiments.choices.errors import is_faultless, near_pairs
 from weber_mi.experiments.choices.margins import margins
 from weber_mi.experiments.shared import pilot
-from weber_mi.experiments.shared.sensitivity import sensitivity
 from weber_mi.experiments.shared.trials import scored
 from weber_mi.runs.experiment import Experiment
 from weber_mi.runs.folder import Run, Stored
@@ -114,13 +112,8 @@ def _stored(run: Run, domain: str, design: str) -> list[Stored]:
 
 def can_do_core(run: Run, domain: str) -> bool:
     """Whether it can do half of the core wordings. Then all count, as they do for other models."""
-    able = list(map(_can_compare, _stored(run, domain, "core")))
+    able = [pilot.can_compare(trials) for trials in _stored(run, domain, "core")]
     return bool(able) and 2 * sum(able) >= len(able)
-
-
-@lru_cache(maxsize=1024)
-def _can_compare(trials: Stored) -> bool:
-    return sensitivity(scored(trials.load().table))["can_compare"]
 
 
 def _has_ratios(run: Run, domain: str, name: str) -> bool:
@@ -156,10 +149,9 @@ def _core(run: Run, domain: Domain, name: str) -> Measurement:
         task = replace(task, table=task.table.assign(part=np.where(ratio > FAR, "far", "band")))
     else:
         task = comparisons(domain, name, seed=run.settings.seed)
-        if (tried := pilot.pilot_key(domain.name, name)) in run:
-            task = task.where(
-                ~pilot.pair_names(task.table).isin(pilot.pair_names(run[tried].table))
-            )
+        if pilot.pilot_key(domain.name, name) in run:
+            tried = pilot.pair_names(pilot.trials_of(run, domain.name, name))
+            task = task.where(~pilot.pair_names(task.table).isin(tried))
         task = task.sample(counts.listed, seed=seed)
     return Measurement(named, choose, {"task": task, "chat": None})
 

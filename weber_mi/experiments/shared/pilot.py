@@ -66,17 +66,22 @@ def trials_of(run: Run, domain: str, task: str) -> pd.DataFrame:
 
 
 @lru_cache(maxsize=128)
-def _trials(pilot: Stored) -> pd.DataFrame:
+def _trials(stored: Stored) -> pd.DataFrame:
     """Read once, since every experiment that plans asks for them, some many times."""
-    return scored(pilot.load().table)
+    return scored(stored.load().table)
 
 
 @lru_cache(maxsize=1024)
-def _skill(pilot: Stored) -> Mapping[str, Any]:
-    """What one pilot shows."""
-    trials = _trials(pilot)
+def _skill(stored: Stored) -> Mapping[str, Any]:
+    """What one task's trials show."""
+    trials = _trials(stored)
     counts = {"pairs": trials["pair"].nunique(), "accuracy": trials["correct"].mean()}
     return {"prompt": trials["prompt"].iloc[0]} | counts | sensitivity(trials)
+
+
+def can_compare(trials: Stored) -> bool:
+    """Whether some stored trials, a pilot's or later ones, show that the model can compare."""
+    return _skill(trials)["can_compare"]
 
 
 def _is_eligible(domain: Domain, task: Task) -> bool:
@@ -93,7 +98,7 @@ def able_tasks(run: Run, domain: str) -> list[str]:
 def is_unable(run: Run, domain: str, task: str) -> bool:
     """Whether the pilot tried the task, and the model could not do it."""
     key = pilot_key(domain, task)
-    return key in run and not _skill(run.stored(key))["can_compare"]
+    return key in run and not can_compare(run.stored(key))
 
 
 def held_out(run: Run, domain: str, name: str, pairs: int | None = None) -> Comparisons:

@@ -124,13 +124,10 @@ def redraw(spent: LanguageModel, source: Source, seed: int, trust: bool) -> Lang
 
     Building a bridge takes longer than all that a twin is asked. But there is no way round it, and
     so this gives None, if TransformerLens has split a weight, if the model is quantised or on
-    several devices, or if it has learnt something that is no weight.
+    several devices, or if its checkpoint holds buffers, whose trained values the twin would keep.
     """
-    pinned, place, dtype = (
-        checkpoints.pin(source, trust),
-        spent.executor.device,
-        spent.executor.dtype,
-    )
+    place, dtype = spent.executor.device, spent.executor.dtype
+    pinned = checkpoints.pin(source, trust)
     config = quantisation.in_full_precision(checkpoints.read_config(source, pinned))
     empty = checkpoints.without_weights(config, pinned)
     learnt_buffers = dict(empty.named_buffers()).keys() & empty.state_dict().keys()
