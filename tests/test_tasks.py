@@ -16,6 +16,10 @@ from weber_mi.stimuli.cues import first_difference, solving_cues
 OPTIONS = {"a_larger": "went down", "b_larger": "rose"}
 
 
+def can_compare(run):
+    return run.table("verdicts").query("question == 'can_compare'").answer.item()
+
+
 @pytest.fixture(scope="module")
 def lm(tiny_folder):
     return wm.load(tiny_folder, device="cpu")
@@ -152,7 +156,7 @@ def test_the_core_wordings_decide_or_else_the_pilots_choice(tiny_folder, tmp_pat
     )
     said = core.table("verdicts").set_index("question")
     assert set(said.answer[["can_compare", "ratio_dependent", "webers_law"]]) == {"yes"}
-    assert len(core.table("psychophysics")) == 10 and core.table("ability").answer.item() == "yes"
+    assert len(core.table("psychophysics")) == 10 and can_compare(core) == "yes"
     for key in core.keys("choices"):
         assert core[key].table.prompt.equals(other[key].table.prompt), "whatever the model"
 
@@ -182,4 +186,4 @@ def test_a_pilot_passed_by_luck_is_no_yes(tiny_folder, tmp_path, monkeypatch):
 
     run = planted_run(tiny_folder, tmp_path, monkeypatch, lucky, quick=True)
     assert pilot.able_tasks(run, "numerical") == ["so_it_has"]
-    assert run.table("ability").answer.item() == "no"
+    assert can_compare(run) == "no"

@@ -1,9 +1,9 @@
 """A question about a model, and an answer to it. Each answer is a row of verdicts.csv."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from math import nan
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
@@ -23,7 +23,8 @@ class Question:
         measure: What its effect is. Figures put this on their axes.
         band: The effects that are close enough for a yes, which figures shade.
         summary: From the experiment's tables, and `verdicts`, to its sentences on the first screen.
-            By default they are the question and each domain's answer.
+            By default they are its answers' headlines or, without any, the question and each
+            domain's answer.
         topic: Questions with the same topic share a paragraph there. By default, each has its own.
 
     Example:
@@ -55,6 +56,7 @@ class Answer(NamedTuple):
         layers: Those that the answer is about, such as "6-11".
         control_effect: The effect that `compared_with` has, which is drawn beside this one.
         compared_with: A control or a rival.
+        headline: A full sentence for the report's first screen, which names its domain.
 
     Example:
         >>> lead = wm.Estimate(1.2, 0.9, 1.5)
@@ -72,6 +74,44 @@ class Answer(NamedTuple):
     layers: str = ""
     control_effect: float = nan
     compared_with: str = ""
+    headline: str = ""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One step of a verdict: a condition, and the answer and sentences that follow if it holds.
+
+    `says` ends the answer's evidence. The other fields are those of `Answer`.
+    """
+
+    holds: bool
+    answer: Literal["yes", "no", "cannot_tell"]
+    says: str
+    _: KW_ONLY
+    reason: Reason | None = None
+    in_words: str = ""
+    headline: str = ""
+
+
+def first_that_holds(rules: Iterable[Rule], measured: str = "", **details: Any) -> Answer:
+    """Give the answer of the first rule that holds. The last rule must always hold.
+
+    Args:
+        rules: In order. From a generator, a rule may assume that the earlier ones did not hold.
+        measured: The estimate and its scope, with which the evidence begins.
+        details: Fields of `Answer` that no rule decides, such as `effect` and `layers`.
+    """
+    for rule in rules:
+        if rule.holds:
+            return Answer(
+                rule.answer,
+                f"{measured} {rule.says}".strip(),
+                reason=rule.reason,
+                in_words=rule.in_words,
+                headline=rule.headline,
+                **details,
+            )
+    raise AssertionError("A verdict's last rule must always hold.")
 
 
 Results = Mapping[str, pd.DataFrame | Sequence[Answer]]
@@ -115,31 +155,36 @@ def influences(domain: str, question: str, effect: Estimate, units: Iterable[str
 def answer_table(answers: Iterable[Answer], questions: Iterable[Question]) -> pd.DataFrame:
     """The rows that `verdicts.csv` has for these answers."""
     measures = {question.id: question.measure for question in questions}
-    found = []
+    table = []
     for answer in answers:
-        row: dict[str, object] = {
-            "domain": answer.domain,
-            "question": answer.question,
-            "answer": answer.answer,
-        }
-        has_effect = pd.notna(answer.effect.value)
-        row["measure"] = answer.measure or (measures[answer.question] if has_effect else "")
-        reason = answer.reason if answer.answer == "cannot_tell" else ""
-        found.append(
-            row
-            | answer.effect.columns("effect")
-            | {"evidence": answer.evidence, "layers": answer.layers}
-            | {"control_effect": answer.control_effect, "compared_with": answer.compared_with}
-            | {"reason": reason, "in_words": answer.in_words}
+        measure = answer.measure
+        if not measure and pd.notna(answer.effect.value):
+            measure = measures[answer.question]
+        table.append(
+            {
+                "domain": answer.domain,
+                "question": answer.question,
+                "answer": answer.answer,
+                "reason": answer.reason if answer.answer == "cannot_tell" else "",
+                "in_words": answer.in_words,
+                "measure": measure,
+                **answer.effect.columns("effect"),
+                "layers": answer.layers,
+                "control_effect": answer.control_effect,
+                "compared_with": answer.compared_with,
+                "evidence": answer.evidence,
+                "headline": answer.headline,
+            }
         )
-    return pd.DataFrame(found)
+    return pd.DataFrame(table)
 
 
-def results(judged: Mapping[str, Judgement], questions: Iterable[Question], copy: str) -> Results:
-    """Each domain's judgement as `analyse` returns it, with the answers in the table `copy` too."""
-    answers = [answer for name, each in judged.items() for answer in about(name, each.answers)]
-    tables = stack(each.tables for each in judged.values())
-    return {"verdicts": answers, copy: answer_table(answers, questions), **tables}
+def results(judged: Mapping[str, Judgement]) -> Results:
+    """Gather each domain's judgement into what `analyse` returns."""
+    answers = []
+    for domain, judgement in judged.items():
+        answers += about(domain, judgement.answers)
+    return {"verdicts": answers, **stack(judgement.tables for judgement in judged.values())}
 
 
 def answered(tables: Tables, question: str, answer: str) -> pd.DataFrame:

@@ -12,7 +12,6 @@ from weber_mi.core.activations import Activations
 from weber_mi.core.arguments import explaining
 from weber_mi.core.codes import CONTROLS, DOSES, Code, Direction
 from weber_mi.core.errors import InputError, unknown
-from weber_mi.core.estimates import Estimates, NextNumber
 from weber_mi.core.notes import WeberWarning
 from weber_mi.core.tabular import Ablations, Interchanges, Patching, Shifts, Steering, Trials
 from weber_mi.core.task_states import TaskStates
@@ -27,33 +26,30 @@ from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.kinds import require_answers, require_decoder
 from weber_mi.hooks.loading.sources import same_weights
+from weber_mi.hooks.reading_numbers import ReadingNumbers
 from weber_mi.hooks.text import generating, scoring
 from weber_mi.hooks.text.asking import Asker
 from weber_mi.hooks.text.attending import Attention, attention
 from weber_mi.hooks.text.capturing import capture_probes, capture_task
-from weber_mi.hooks.text.comparison_map import comparison_map
 from weber_mi.hooks.text.encoding import Encoded, Encoder
-from weber_mi.hooks.text.estimating import as_estimates, as_next_number, encode_prompts
 from weber_mi.hooks.text.frequency import frequency
-from weber_mi.hooks.text.inspection import Inspection, inspect, magnitude_in
 from weber_mi.hooks.text.medians import EDIT_RESOLUTION, NumberAsker
-from weber_mi.hooks.text.numerals import RESOLUTION, Distribution, numeral_query, read_numerals
 from weber_mi.hooks.text.places import Place
 from weber_mi.hooks.text.scoring import Query
+from weber_mi.hooks.viewing import Viewing
 from weber_mi.stimuli.comparisons import Comparisons
 from weber_mi.stimuli.contrasts import contrasts, spellings
 from weber_mi.stimuli.conversation import Conversation, Turns
-from weber_mi.stimuli.domain import PAPER_SEED, Domain
+from weber_mi.stimuli.domain import PAPER_SEED
 from weber_mi.stimuli.estimation_prompts import EstimationPrompts
 from weber_mi.stimuli.features import Features
-from weber_mi.stimuli.maps import Values
-from weber_mi.stimuli.probes import Probes, probes
+from weber_mi.stimuli.probes import Probes
 
 AnyCode = TypeVar("AnyCode", bound=Code)
 
 
 @explaining
-class LanguageModel:
+class LanguageModel(ReadingNumbers, Viewing):
     """A language model to measure, steer and patch, from `wm.load` or `wm.wrap`.
 
     `model` is the TransformerLens object, `tokenizer` its tokenizer, and `name` what results record
@@ -229,118 +225,6 @@ class LanguageModel:
             >>> trials = lm.choose(wm.comparisons("numerical", "rose_fell").sample(10))
         """
         return Trials(Asker(self.encoder, task, chat).trials(self.executor, self.name, hooks))
-
-    def comparison_map(
-        self,
-        task: Comparisons,
-        values: Values | None = None,
-        *,
-        pairs: int = 2000,
-        ending: bool | None = None,
-        seed: int = PAPER_SEED,
-        rest: bool = True,
-    ) -> Trials:
-        """Ask a likelihood task about every pair of some values, or about a band and a sample.
-
-        One pass over "The number rose from 40 to" scores every second operand at once. So every
-        pair is asked where the tokenizer makes that cheap, as GPT-2's does.
-
-        Args:
-            task: A likelihood task of one template, from `wm.comparisons`.
-            values: Up to 1,500 numbers, or a mapping of texts to values. By default, the task's
-                operands or, if those are whole numbers, every one in their range.
-            pairs: The size of the sample that is always asked. It depends on the values and the
-                seed alone, and `wm.psychophysics` rests its estimates on it.
-            ending: Whether what follows operand B is scored too, as in `choose`. By default it is,
-                unless a longer numeral would be written in other tokens.
-            seed: Decides the sample.
-            rest: False asks only the sample, even where the other pairs are cheap.
-
-        Returns:
-            `Trials`, with the columns of `choose`, and `ending`. A pair's `part` is "band" or,
-            above a ratio of 3, "far" if it is in the sample, and otherwise "rest".
-
-        Example:
-            >>> task = wm.comparisons("numerical", "rose_fell")
-            >>> found = wm.psychophysics(lm.comparison_map(task, range(10, 40), pairs=50))
-        """
-        model = self.executor, self.encoder, self.name
-        return comparison_map(*model, task, values, pairs, ending, seed, rest=rest)
-
-    def next_number(
-        self,
-        prompts: str | Sequence[str],
-        *,
-        chat: bool = False,
-        reply: str = "",
-        system: str | None = None,
-        turns: Turns = (),
-        resolution: float = RESOLUTION,
-        seed: int = PAPER_SEED,
-        hooks: Sequence[Hook] = (),
-    ) -> NextNumber:
-        """Give the distribution of the numeral that comes next, however many tokens it takes.
-
-        A numeral is digits after at most one space, as English writes them: "1,200" is 1200, "2.5"
-        is 2.5, and "12, and" is 12. A sign or a word before the digits makes it no numeral.
-
-        Args:
-            prompts: One text or several. A space at the end belongs to the numeral.
-            chat: Whether each prompt is a user's turn in the chat template.
-            reply: The beginning of the model's reply, such as "The number is".
-            system: A system prompt. Without `chat`, it is the text's first paragraph.
-            turns: Earlier turns, as pairs of what the user said and what the model replied.
-            resolution: Branches with at least this share of the probability are exact, and the
-                others are sampled without bias. A prompt costs about 1 / resolution tokens for
-                each token of its numerals.
-            seed: Decides that sample.
-            hooks: TransformerLens `(name, function)` pairs to run with.
-
-        Returns:
-            `NextNumber`, with each prompt's `mass`, `median`, `q25` and `q75` in `table`.
-
-        Example:
-            >>> written = lm.next_number(["It had 40 members, and now has"], resolution=0.05)
-            >>> table = written.table[["mass", "median", "q25", "q75"]]
-        """
-        require_answers(self.kind)
-        texts = [prompts] if isinstance(prompts, str) else list(prompts)
-        if not texts:
-            raise InputError("There are no prompts. Give a text, or a list of texts.")
-        cut = texts if reply else [self._cut_space(text, chat)[0] for text in texts]
-        encoded = self._encode(cut, chat, system, turns, reply.rstrip(" "))
-        return as_next_number(texts, encoded, self._numerals(encoded, resolution, seed, hooks))
-
-    def estimate(
-        self,
-        task: EstimationPrompts,
-        *,
-        chat: bool | None = None,
-        resolution: float = RESOLUTION,
-        seed: int = PAPER_SEED,
-        hooks: Sequence[Hook] = (),
-    ) -> Estimates:
-        """Ask every prompt of an estimation task, and read the distribution of each answer.
-
-        Args:
-            task: From `wm.estimation_prompts`.
-            chat: Whether to ask in the chat template. By default a question is, if the model has
-                one, and a sentence is not.
-            resolution: As in `next_number`.
-            seed: As in `next_number`.
-            hooks: TransformerLens `(name, function)` pairs to run with.
-
-        Returns:
-            `Estimates`, for `wm.estimation`.
-
-        Example:
-            >>> task = wm.estimation_prompts("numerical", "carried_over", count=2)
-            >>> estimates = lm.estimate(task, resolution=0.1)
-        """
-        require_answers(self.kind)
-        encoded = encode_prompts(self.encoder, task, chat)
-        distributions = self._numerals(encoded, resolution, seed, hooks)
-        return as_estimates(task, encoded, distributions, self.name)
 
     def frequency(self, probes: Probes) -> pd.DataFrame:
         """Estimate how often the model expects each magnitude, from many neutral sentences.
@@ -787,41 +671,6 @@ class LanguageModel:
             self.executor, self.encoder, text.ids, tokens, push, at, max_new_tokens, space
         )
 
-    def inspect(
-        self,
-        text: str,
-        along: str | Domain | Activations = "numerical",
-        *,
-        read: str | None = None,
-        blocks: Sequence[int] | None = None,
-        chat: bool = False,
-    ) -> Inspection:
-        """Show each token's projection on the magnitude direction by layer, and the attention.
-
-        The directions are fitted to a domain's probes, or to activations that you have captured.
-
-        Args:
-            text: What the model reads.
-            along: A domain, or activations of this model.
-            read: The magnitude whose token is marked. By default, the first numeral and its unit.
-            blocks: Those whose attention is drawn. By default, as many as a page can hold.
-            chat: Whether the text is a user's turn in the chat template.
-
-        Returns:
-            An `Inspection`, which a notebook displays. `table` has the projections.
-
-        Example:
-            >>> seen = lm.inspect("It happened in 1750.", "years")
-        """
-        require_decoder(self.kind, "Inspection")
-        probed = along if isinstance(along, Activations) else self.capture(probes(along))
-        if not same_weights(probed.model, self.name):
-            raise InputError(
-                f"Those activations are of {probed.model}. Capture them in {self.name}."
-            )
-        span = magnitude_in(text, read, probed)
-        return inspect(self.executor, self.encoder, text, probed, span, blocks, chat)
-
     def _cut_space(self, prompt: str, chat: bool) -> tuple[str, str]:
         """A prompt that is to be continued, and its last space, which begins the next token."""
         if prompt.endswith(" ") and self.kind == "decoder" and not chat:
@@ -836,12 +685,6 @@ class LanguageModel:
         return self.encoder.encode_all(
             texts, chat=chat, system=told.system, turns=every, reply=reply
         )
-
-    def _numerals(
-        self, prompts: Sequence[Encoded], resolution: float, seed: int, hooks: Sequence[Hook]
-    ) -> list[Distribution]:
-        queries = [numeral_query(self.encoder, prompt.ids) for prompt in prompts]
-        return read_numerals(self.executor, self.encoder, queries, resolution, seed, hooks)
 
     def _patcher(
         self,

@@ -22,29 +22,35 @@ _REASONS = {
 }
 
 
+class Cell(NamedTuple):
+    """One domain's answer to a question: `short` is what the grid shows, `detail` the evidence."""
+
+    question: str
+    subject: str
+    short: str
+    detail: str
+    answer: str
+
+
 class FirstScreen(NamedTuple):
     """`grid` has a row for each question and a column for each domain. `verdicts` has the cells."""
 
     summary: list[str]
     grid: pd.DataFrame
-    verdicts: dict[str, list[Finding]]
+    verdicts: dict[str, list[Cell]]
     tallies: dict[str, Counter[str]]
     """How many domains got each answer, for a grid that would be too wide."""
 
 
 def first_screen(experiments: Sequence[Experiment], tables: Tables) -> FirstScreen:
-    verdicts: dict[str, list[Finding]] = {}
+    verdicts: dict[str, list[Cell]] = {}
     for question in questions_of(experiments):
         cells = list(_cells(question, tables))
         if any(cell.short != DASH for cell in cells):
             verdicts[question.id] = cells
     paragraphs = list(tables["summary"]["text"]) if "summary" in tables else []
-    for experiment in experiments:
-        for finding in findings([experiment], tables):
-            if finding.verdict:
-                verdicts.setdefault(finding.verdict, []).append(finding)
-            elif experiment.part == "opening":
-                paragraphs.append(finding.detail)
+    opening = [experiment for experiment in experiments if experiment.part == "opening"]
+    paragraphs += [finding.detail for finding in findings(opening, tables)]
     grid = [{cell.subject: cell.short for cell in cells} for cells in verdicts.values()]
     tallies = {
         name: Counter(
@@ -57,7 +63,7 @@ def first_screen(experiments: Sequence[Experiment], tables: Tables) -> FirstScre
     )
 
 
-def evidence(cells: Sequence[Finding]) -> list[Finding]:
+def evidence(cells: Sequence[Cell]) -> list[Cell]:
     """One question's cells that need more than the grid says: all but dashes and repeated yeses."""
     yeses = [cell for cell in cells if cell.answer == "yes"]
     shown = [cell for cell in cells if cell.short != DASH and cell not in yeses[1:]]
@@ -97,14 +103,12 @@ def in_words(verdicts: pd.DataFrame) -> pd.Series:
     )
 
 
-def _cells(question: Question, tables: Tables) -> Iterator[Finding]:
-    """A finding for each domain of which anything was measured."""
+def _cells(question: Question, tables: Tables) -> Iterator[Cell]:
+    """A cell for each domain of which anything was measured."""
     found = rows(tables, "verdicts", question=question.id)
     for row in found.assign(short=in_words(found)).itertuples() if len(found) else ():
         if row.reason != "not_measured" or pd.notna(row.effect):
-            yield Finding(
-                question.text, row.domain, row.short, row.evidence, question.id, row.answer
-            )
+            yield Cell(question.text, row.domain, row.short, row.evidence, row.answer)
 
 
 def summary(experiments: Sequence[Experiment], tables: Tables) -> Tables:
@@ -125,6 +129,10 @@ def summary(experiments: Sequence[Experiment], tables: Tables) -> Tables:
 
 def _plainly(question: Question, tables: Tables) -> Iterator[str]:
     """The sentences of a question that brings none of its own."""
+    answers = rows(tables, "verdicts", question=question.id)
+    if headlines := [text for text in answers["headline"].dropna() if text]:
+        yield from dict.fromkeys(headlines)
+        return
     domains: dict[str, list[str]] = {}
     for cell in _cells(question, tables):
         if cell.short != DASH:

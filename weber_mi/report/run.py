@@ -46,7 +46,7 @@ def report_files(run: Run, experiments: Sequence[Experiment], tables: Tables) ->
     answers, cautions = {}, {}
     for part in ("ours", "paper"):
         chosen = _in_part(experiments, part)
-        answers[part] = _grouped((f for f in findings(chosen, tables) if not f.verdict), "question")
+        answers[part] = _grouped(findings(chosen, tables), "question")
         cautions[part] = _cautions(run, chosen, tables)
     return files | pages(
         title,

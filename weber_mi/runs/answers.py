@@ -9,7 +9,6 @@ from weber_mi.core.errors import InputError, unknown
 from weber_mi.core.questions import UNMEASURED, Answer, Question, Reason, answer_table
 from weber_mi.core.tables import Tables
 from weber_mi.runs.experiment import Experiment
-from weber_mi.runs.migrations import RELEASED_ROWS
 
 _ANSWERS = ("yes", "no", "cannot_tell")
 
@@ -47,15 +46,10 @@ def gathered(
         return {}
     named = list(pd.concat(answered)["domain"])
     domains = list(dict.fromkeys([*(name for name in domains if name in named), *named]))
-    ids = [question.id for question in questions]
-    blocks = [[name for name in block if name in ids] for block in RELEASED_ROWS]
-    # Each later question has a block to itself, so that adding one moves no other's rows.
-    blocks += [[name] for name in ids if not any(name in block for block in RELEASED_ROWS)]
-    blanks = (
-        UNMEASURED._replace(question=name, domain=domain)
-        for block in blocks
+    blanks = [
+        UNMEASURED._replace(question=question.id, domain=domain)
         for domain in domains
-        for name in block
-    )
+        for question in questions
+    ]
     blank, which = answer_table(blanks, questions), ["domain", "question"]
     return {"verdicts": blank[which].merge(pd.concat([*answered, blank]).drop_duplicates(which))}

@@ -13,7 +13,9 @@ from weber_mi.core.tables import DeclaredTables, Tables, with_index_kept
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import matches, parse_key
 from weber_mi.runs.measurement import Measurement
-from weber_mi.runs.migrations import RENAMED_OWNERS
+
+RENAMED_OWNERS = {"paper_behaviour": "listed_tasks"}
+"""An experiment in an older manifest, and the one that takes its measurements now."""
 
 
 class Finding(NamedTuple):
@@ -24,8 +26,6 @@ class Finding(NamedTuple):
         subject: The domain or task that the answer is about.
         short: The answer, in a few words.
         detail: A sentence or two of evidence.
-        verdict: A name for the question. With one, the answer is in the grid that opens the report,
-            but in no table. Declare a `Question` to get it into `verdicts.csv` and `compare` too.
         answer: "yes" or "no", which colours it, where `short` says more than that.
 
     Example:
@@ -36,7 +36,6 @@ class Finding(NamedTuple):
     subject: str
     short: str
     detail: str = ""
-    verdict: str = ""
     answer: str = ""
 
 

@@ -79,13 +79,6 @@ class Manifest(BaseModel):
     """A digest of the tables and of all that they were made from: are they still current?"""
     finished: bool = True
     """False while the outputs are being replaced, when some may be old and some new."""
-    first_quick_design: bool = False
-    """A quick run that the first release began. It also measured tasks that a model can't do."""
-
-    @property
-    def skips_unable_tasks(self) -> bool:
-        """Whether a task that fails its pilot is measured no further."""
-        return self.settings.quick and not self.first_quick_design
 
 
 @dataclass(frozen=True)

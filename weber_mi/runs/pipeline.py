@@ -29,7 +29,6 @@ from weber_mi.runs.hashing import METHOD_VERSION, described, digest
 from weber_mi.runs.journal import journal
 from weber_mi.runs.keys import parse_key
 from weber_mi.runs.measurement import Measurement
-from weber_mi.runs.migrations import former_description, has_first_quick_design, still_fits
 from weber_mi.runs.settings import Settings
 from weber_mi.runs.subject import Subject, slower
 
@@ -78,7 +77,6 @@ def _measure_in(
     subject.add_checks(record)
     if earlier:
         run.manifest.outputs = earlier.manifest.outputs
-        run.manifest.first_quick_design = settings.quick and has_first_quick_design(earlier)
     else:
         run.save_manifest()
     wanted = needs_first(each for each in experiments if _is_chosen(each, settings.stages))
@@ -198,16 +196,8 @@ def _cache_file(
     ]
     if measurement.version:
         common.append(f"version {measurement.version}")
-
-    def named_after(description: Sequence[str]) -> Path:
-        return run.path / "cache" / cache.file_name(name, digest([*common, *description]))
-
-    file = named_after(list(described((measurement.function, measurement.arguments))))
-    any_earlier = not file.exists() and any(file.parent.glob(cache.file_name(name, "*")))
-    former = former_description(measurement) if any_earlier else None
-    if former is not None and still_fits(measurement, named_after(former)):
-        return named_after(former)
-    return file
+    description = described((measurement.function, measurement.arguments))
+    return run.path / "cache" / cache.file_name(name, digest([*common, *description]))
 
 
 def _take(run: Run, subject: Subject, measurement: Measurement, file: Path) -> None:

@@ -28,7 +28,6 @@ Row = dict[str, Any]
 WORD = "{word}"
 """Stays in a likelihood task's prompt, at `word_at`. Each option fills it in turn."""
 _SLOT = re.compile(r"\{(a|b|word)\}")
-_LATER_COLUMNS = ("start_b", "end_b", "word_at", COVARIATE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -333,8 +332,3 @@ def conversation_of(row: Any, *, question: bool) -> tuple[str | None, Turns, str
     # A space at the end belongs to the option.
     cue = getattr(row, "cue", ANSWER_CUE).rstrip(" ") if question else ""
     return getattr(row, "system", None), getattr(row, "turns", ()), cue
-
-
-def later_columns(table: pd.DataFrame) -> list[str]:
-    """The columns of a task that the first release lacked. They go last in its tables."""
-    return [name for name in table if name.startswith(_LATER_COLUMNS)]

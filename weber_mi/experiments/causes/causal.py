@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from weber_mi.core.codes import CONTROLS
-from weber_mi.core.questions import Question, Results, answer_table, answered, cannot_tell
+from weber_mi.core.questions import Question, Results, answered, cannot_tell
 from weber_mi.core.tables import Tables, rows, stack, task_name
 from weber_mi.core.tabular import CONDITION, Shifts
 from weber_mi.experiments.causes import used
@@ -46,7 +46,7 @@ def measure(run: Run) -> Iterator[Measurement]:
     seed = run.settings.seed
     specs = run.settings.specs
     names = [name for name in specs if specs[name].tasks and Key("activations", name) in run]
-    if run.manifest.skips_unable_tasks:
+    if run.settings.quick:
         # Of the tasks that the model can't do, one is shifted only if it can do none at all.
         names = [n for n in names if not pilot.is_unable(run, n, specs[n].task(None)[0])] or names[
             :1
@@ -76,8 +76,7 @@ def analyse(run: Run, tables: Tables) -> Results:
         elif len(pilot.results(run, domain)) and not pilot.able_tasks(run, domain):
             answers[domain] = _UNABLE
     verdicts = [each._replace(question="causal", domain=name) for name, each in answers.items()]
-    own = {"verdicts": verdicts, "causal_verdicts": answer_table(verdicts, [CAUSAL])}
-    return {**own, **stack(each.tables for each in shifted.values())}
+    return {"verdicts": verdicts, **stack(each.tables for each in shifted.values())}
 
 
 def _summary(tables: Tables) -> Iterator[str]:
@@ -161,5 +160,5 @@ EXPERIMENT = Experiment(
     adopts=("shifts/*/*",),
     analyse=analyse,
     questions=(CAUSAL,),
-    tables=("causal_verdicts", "shifts"),
+    tables=("shifts",),
 )

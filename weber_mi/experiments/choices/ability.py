@@ -1,9 +1,7 @@
 """Can the model compare at all? It must be sensitive to the magnitude, and not only to a cue."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from weber_mi.core.estimate import Estimate
@@ -24,7 +22,6 @@ from weber_mi.stimuli.cues import NUMERALS
 ONE_PLACE = (
     "The right answer is always in one place, so a bias would pass for skill. Ask both orders."
 )
-_SKILL = ["task", "pairs", "auc", "auc_low", "auc_high", "unbiased_accuracy"]
 
 
 def mean_auc(wordings: Sequence[Trials], table: pd.DataFrame) -> tuple[Estimate, pd.DataFrame]:
@@ -115,12 +112,3 @@ def fails_far_pairs(errors: pd.Series) -> bool:
 def _is_unproven(cue: pd.Series) -> bool:
     """Whether it does worse where a cue misleads, and is not shown to beat a guess there."""
     return cue.misleads_low <= 0.5 and cue.misleads < cue.agrees_low
-
-
-def ability_row(answer: Answer, measured: pd.DataFrame, domain: str) -> pd.DataFrame:
-    """The row of `ability.csv`: the answer, beside the skill in the best of the wordings."""
-    skill: dict[str, Any] = dict.fromkeys(_SKILL, np.nan)
-    if len(able := measured[measured["can_compare"]]):
-        skill = able.sort_values("auc", ascending=False).iloc[0][_SKILL].to_dict()
-    row = {"domain": domain, "answer": answer.answer, **skill, "evidence": answer.evidence}
-    return pd.DataFrame([row])

@@ -16,7 +16,6 @@ from weber_mi.core.questions import (
 from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import Trials
 from weber_mi.experiments.choices import design, figures
-from weber_mi.experiments.choices.ability import ability_row
 from weber_mi.experiments.choices.cues import ONE_UNIT
 from weber_mi.experiments.choices.psychophysics import psychophysics
 from weber_mi.experiments.choices.questions import judge_choices
@@ -31,7 +30,7 @@ from weber_mi.runs.folder import Run
 
 def analyse(run: Run, tables: Tables) -> Results:
     judged = {domain: _of_domain(run, domain) for domain in run.domains}
-    return results(judged, QUESTIONS, "choice_verdicts")
+    return results(judged)
 
 
 def _of_domain(run: Run, domain: str) -> Judgement:
@@ -50,7 +49,7 @@ def _after_a_pilot(run: Run, domain: str, listed: list[Trials]) -> tuple[Judgeme
     """The judgement, and the trials of the other tasks that the pilot chose."""
     tried, wordings = pilot.results(run, domain), _deciding(run, domain)
     if not wordings:
-        return _by_the_pilot_alone(tried, domain), []
+        return _by_the_pilot_alone(tried), []
     key = design.frequency_key(domain)
     answers, support = judge_choices(wordings, listed, run[key].table if key in run else None)
     answers, support = dict(answers), dict(support)
@@ -60,7 +59,6 @@ def _after_a_pilot(run: Run, domain: str, listed: list[Trials]) -> tuple[Judgeme
             "the pilot."
         )
         answers["can_compare"] = answers["can_compare"]._replace(evidence=evidence)
-    support["ability"] = ability_row(answers["can_compare"], support["psychophysics"], domain)
     if longer := design.asked(run, domain, "longer"):
         errors = psychophysics(longer).support["errors"].assign(stimuli="longer")
         support["errors"] = pd.concat([support["errors"], errors])
@@ -121,7 +119,7 @@ def _asked(trials: pd.DataFrame) -> pd.Series:
     return pd.Series(zip(trials["task"], pilot.pair_names(trials), strict=True), trials.index)
 
 
-def _by_the_pilot_alone(tried: pd.DataFrame, domain: str) -> Judgement:
+def _by_the_pilot_alone(tried: pd.DataFrame) -> Judgement:
     """For a task without ratios, such as the years, and for a model that failed every pilot."""
     chosen = tried.dropna(subset="rank").sort_values("rank")
     ability = Answer("no", f"It failed the pilot of {', '.join(tried['task'])}.")
@@ -132,9 +130,7 @@ def _by_the_pilot_alone(tried: pd.DataFrame, domain: str) -> Judgement:
         ability = Answer("yes", f"The pilot chose {best.task}: {skill}.")
         why = "The task has no ratios."
     answers = {question.id: cannot_tell("not_applicable", why) for question in QUESTIONS}
-    return Judgement(
-        answers | {"can_compare": ability}, {"ability": ability_row(ability, chosen, domain)}
-    )
+    return Judgement(answers | {"can_compare": ability}, {})
 
 
 def _with_longer(answer: Answer, row: pd.Series) -> Answer:
@@ -218,8 +214,6 @@ EXPERIMENT = Experiment(
     methods=methods,
     on_shared=on_shared,
     tables=(
-        "ability",
-        "choice_verdicts",
         "ratio",
         "formats",
         "psychophysics",

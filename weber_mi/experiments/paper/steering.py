@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 STEERED_PROMPTS = 200
 SWEPT_PROMPTS = 50
 QUICK_PROMPTS = 10
-_FIRST_QUICK_SENTENCES = 24
 QUICK_SWEPT_DEPTHS = (0.25, 0.5)
 _OUTCOMES = {
     "not_comparing": "cannot tell, the model isn't comparing",
@@ -60,7 +59,7 @@ def measure(run: Run) -> Iterator[Measurement]:
         if Key("activations", name) in run
     }
     steered = [(name, task) for name, tasks in designs.items() for task in tasks]
-    if run.manifest.skips_unable_tasks:
+    if run.settings.quick:
         # Of the tasks that the model can't do, one is steered only if it can do none at all.
         steered = [each for each in steered if not pilot.is_unable(run, *each)] or steered[:1]
     for name in designs:
@@ -79,8 +78,7 @@ def _of_domain(run: Run, domain: Domain, tasks: Sequence[str]) -> Iterator[Measu
     counts = STEERED_PROMPTS, SWEPT_PROMPTS
     if run.settings.quick:
         swept &= {int(depth * distances.n_blocks) for depth in QUICK_SWEPT_DEPTHS}
-        first = run.manifest.first_quick_design and domain.task(None)[1].continuation
-        counts = (_FIRST_QUICK_SENTENCES if first else QUICK_PROMPTS,) * 2
+        counts = QUICK_PROMPTS, QUICK_PROMPTS
 
     def steered(task: Comparisons, method: str, layer: int, doses: Sequence[float]) -> Measurement:
         arguments = {"task": task, "probes": probes, "method": method, "layer": layer}

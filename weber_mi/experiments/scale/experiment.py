@@ -113,7 +113,7 @@ def _larger_numbers(domain: Domain, settings: Settings) -> Iterator[Measurement]
 def analyse(run: Run, tables: Tables) -> Results:
     """Each domain's verdicts on the code, and the tables behind them."""
     judged = {domain: _of_domain(run, domain) for domain in run.settings.specs}
-    return results(judged, QUESTIONS, "code_verdicts")
+    return results(judged)
 
 
 def _of_domain(run: Run, domain: str) -> Judgement:
@@ -274,7 +274,6 @@ EXPERIMENT = Experiment(
     analyse=analyse,
     questions=QUESTIONS,
     tables=(
-        "code_verdicts",
         "accounts",
         "readouts",
         "number_line",

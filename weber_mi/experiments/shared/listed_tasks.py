@@ -23,7 +23,7 @@ def measure(run: Run) -> Iterator[Measurement]:
     for domain in settings.specs.values():
         for name in [name for name, task in domain.tasks.items() if not task.optional]:
             task = comparisons(domain, name, seed=settings.seed)
-            if run.manifest.skips_unable_tasks and pilot.is_unable(run, domain.name, name):
+            if run.settings.quick and pilot.is_unable(run, domain.name, name):
                 tried = run.stored(pilot.pilot_key(domain.name, name))
                 yield Measurement(Key("trials", domain.name, name), _copy, {"trials": tried})
                 continue

@@ -17,7 +17,7 @@ from weber_mi.hooks.kinds import require_answers, require_decoder
 from weber_mi.hooks.text.encoding import Encoded, Encoder, Tokens
 from weber_mi.hooks.text.places import Place, Text
 from weber_mi.hooks.text.scoring import Query, score
-from weber_mi.stimuli.comparisons import WORD, Comparisons, conversation_of, later_columns
+from weber_mi.stimuli.comparisons import WORD, Comparisons, conversation_of
 
 Readings = Mapping[str, Float[np.ndarray, " question"]]
 Readout = Callable[[Executor, Sequence[Query], Intervention | None], Readings]
@@ -163,8 +163,7 @@ class Asker:
         """The table of `Trials`, from the answers to the prompts of `with_foils`."""
         task, n = self.task.table, len(self.task)
         foil_says_a = answers.logp[n:, 0] > answers.logp[n:, 1]
-        later = later_columns(task)
-        table = task.drop(columns=later).assign(
+        table = task.assign(
             model=model,
             chat=self.chat,
             logp_a=answers.logp[:n, 0],
@@ -174,7 +173,7 @@ class Asker:
             valid=answers.valid[:n],
             chance=1.0 * (foil_says_a == (task["key"] == "A")) if "foil" in task else 0.5,
         )
-        return table.assign(**task[later], **self.inputs(asked[:n]))
+        return table.assign(**self.inputs(asked[:n]))
 
     def answers(
         self,
