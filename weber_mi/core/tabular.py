@@ -1,7 +1,7 @@
 """Measurements and results that are, above all, one tidy table."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -74,6 +74,31 @@ class Trials(Tabular):
         >>> trials = lm.choose(wm.comparisons("years").sample(4))
         >>> log_odds = trials.table["logp_a"] - trials.table["logp_b"]
     """
+
+    def summary(
+        self, by: str | Sequence[str] | None = None, *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Tabulate accuracy and the logit difference for each condition.
+
+        Args:
+            by: A column of `table`, or several to cross. By default, all trials are one condition.
+            level: The coverage of the intervals, which count a repeated pair or prompt once, and
+                three or more prompt templates as a sample.
+
+        Returns:
+            A row for each level, with its `n` prompts, their distinct `stimuli`, the `accuracy`,
+            the `logit_difference` of the right answer over the wrong one, and the mean
+            `option_mass`. Where pairs were asked in both orders, `accuracy_both_orders` scores
+            each of the `n_both_orders` by its mean logit difference, in which a position bias
+            cancels. An estimate `x` comes with `x_low` and `x_high`.
+
+        Example:
+            >>> trials = lm.choose(wm.comparisons("numerical", "rose_fell").sample(10))
+            >>> table = trials.summary(by="key")
+        """
+        from weber_mi.stats.conditions import accuracy_by
+
+        return accuracy_by(self.table, by, level=level)
 
 
 @dataclass(frozen=True, eq=False)
