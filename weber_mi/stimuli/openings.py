@@ -9,6 +9,8 @@ OPENINGS = (
     "Up to", "The total was", "They have", "More than", "That makes",
 )  # fmt: skip
 """Each favours some magnitudes for reasons of its own, so one alone is a poor estimate."""
+FEW_OPENINGS = OPENINGS[:4]
+"""Those of a quick run, and of the estimate that comes with captured activations."""
 BY_SENTENCE = "frequency_in_"
 """Begins the name of each column that holds one sentence's log-probabilities."""
 
@@ -29,4 +31,4 @@ def with_frequencies(items: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
 def frequency_table(items: pd.DataFrame, logp: Float[np.ndarray, "sentence item"]) -> pd.DataFrame:
     """Each item's `text`, `value` and mean `frequency`, and then its frequency in each sentence."""
     by_sentence = {f"{BY_SENTENCE}{number}": row for number, row in enumerate(logp, 1)}
-    return items[["text", "value"]].assign(frequency=logp.mean(axis=0), **by_sentence)
+    return items.filter(["text", "value"]).assign(frequency=logp.mean(axis=0), **by_sentence)
