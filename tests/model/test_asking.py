@@ -68,8 +68,12 @@ def test_letters_are_scored_only_if_the_question_has_them():
 def test_an_option_that_begins_the_other_is_refused_or_warned_of(lm):
     with pytest.raises(wm.NotApplicable, match="begins with the other"):
         lm.choose(graded("{a} to {b} is", options={"a_larger": "1", "b_larger": "10"}))
-    with pytest.warns(wm.WeberWarning, match="begins another"):
+    with pytest.raises(wm.InputError, match="begins another"):
         lm.score("It is", ["1", "10"])
+    short, long = lm.score("It is", [" 1", " 10"], overlap=True)[0]
+    assert short == pytest.approx(plain(lm, "<s>It is", " 1"), abs=1e-4) and short > long
+    # The longer spelling's probability is within the shorter's, and must not be added again.
+    assert lm.score("It is", [[" 1", " 10"]]).item() == pytest.approx(short)
 
 
 @pytest.mark.parametrize(

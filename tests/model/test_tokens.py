@@ -51,7 +51,7 @@ def test_numbers_split_as_the_paper_reports(maker):
 
 def test_probes_get_one_bos(maker):
     _, lm, bos = maker
-    rows = received(lm, lambda: lm.capture(wm.probes("spatial")))
+    rows = received(lm, lambda: lm.capture(wm.probes("spatial"), frequency=False))
     assert len(rows) == 70 and all(row[0] == bos and row.count(bos) == 1 for row in rows)
     assert lm.encoder.encode(lm.tokenizer.decode([bos]) + "It").ids.count(bos) == 1
 

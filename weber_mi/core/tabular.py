@@ -64,6 +64,7 @@ class Trials(Tabular):
     gives an option; and `chance`, the expected score of a model that doesn't read the magnitudes.
     `model_input` is the exact text that the model read, with its special tokens. In a likelihood
     task that is the sentence with option A's word, and `model_input_b` is the other.
+    `n_tokens_a` and `n_tokens_b` count the operands' tokens.
     Imported trials may have missing values for mass, entropy and validity. A row's `choices_only`
     is true if only the choice is known, which `logp_a` and `logp_b` then code as 0 and -30.
 

@@ -1,7 +1,7 @@
 """`LanguageModel`: everything that can be asked of a loaded model."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
@@ -12,7 +12,6 @@ from weber_mi.core.activations import Activations
 from weber_mi.core.arguments import explaining
 from weber_mi.core.codes import CONTROLS, DOSES, Code, Direction
 from weber_mi.core.errors import InputError, unknown
-from weber_mi.core.notes import WeberWarning
 from weber_mi.core.tabular import Ablations, Interchanges, Patching, Shifts, Steering, Trials
 from weber_mi.core.task_states import TaskStates
 from weber_mi.hooks.edits import steering
@@ -32,7 +31,7 @@ from weber_mi.hooks.text.asking import Asker
 from weber_mi.hooks.text.attending import Attention, attention
 from weber_mi.hooks.text.capturing import capture_probes, capture_task
 from weber_mi.hooks.text.encoding import Encoded, Encoder
-from weber_mi.hooks.text.frequency import frequency
+from weber_mi.hooks.text.frequency import frequency, with_own_frequencies
 from weber_mi.hooks.text.medians import EDIT_RESOLUTION, NumberAsker
 from weber_mi.hooks.text.places import Place
 from weber_mi.hooks.text.scoring import Query
@@ -43,6 +42,7 @@ from weber_mi.stimuli.conversation import Conversation, Turns
 from weber_mi.stimuli.domain import PAPER_SEED
 from weber_mi.stimuli.estimation_prompts import EstimationPrompts
 from weber_mi.stimuli.features import Features
+from weber_mi.stimuli.openings import OPENINGS
 from weber_mi.stimuli.probes import Probes
 
 AnyCode = TypeVar("AnyCode", bound=Code)
@@ -77,7 +77,7 @@ class LanguageModel(ReadingNumbers, Viewing):
         self.model, self.tokenizer, self.name, self.parameters = model, tokenizer, name, parameters
         self.executor = Executor(model)
         self.kind = self.executor.kind
-        self.encoder = Encoder(tokenizer, self.executor.config)
+        self.encoder = Encoder(tokenizer, self.executor.config, model.cfg.n_ctx)
 
     def __repr__(self) -> str:
         run = self.executor
@@ -91,6 +91,7 @@ class LanguageModel(ReadingNumbers, Viewing):
         at: Place = ...,
         site: str = ...,
         layers: int | Iterable[int] | None = ...,
+        frequency: bool = ...,
     ) -> Activations: ...
 
     @overload
@@ -114,6 +115,7 @@ class LanguageModel(ReadingNumbers, Viewing):
         layers: int | Iterable[int] | None = None,
         sentence: Literal["A", "B"] = "A",
         chat: bool | None = None,
+        frequency: bool = True,
     ) -> Activations | TaskStates:
         """Read the model's states at one place in each probe, or in each prompt of a task.
 
@@ -128,6 +130,8 @@ class LanguageModel(ReadingNumbers, Viewing):
             sentence: A likelihood task's prompt stands for two sentences. Every prompt is read in
                 the one with this option's word, so that the word gives no answer away.
             chat: For a task, as in `choose`.
+            frequency: For probes, also estimate how often the model expects each magnitude, which
+                `wm.verdicts` and `wm.rivals` control for. False saves up to half the time.
 
         Returns:
             For probes, `Activations` by layer, item and carrier. For a task, `TaskStates` by layer
@@ -153,6 +157,9 @@ class LanguageModel(ReadingNumbers, Viewing):
             )
         if chat:
             raise InputError("Probes are read as plain text. Leave `chat` out, or capture a task.")
+        if frequency:
+            items = with_own_frequencies(self.executor, self.encoder, probes.items)
+            probes = replace(probes, items=items)
         return capture_probes(self.executor, self.encoder, probes, self.name, at, site, layers)
 
     def score(
@@ -164,6 +171,7 @@ class LanguageModel(ReadingNumbers, Viewing):
         hooks: Sequence[Hook] = (),
         system: str | None = None,
         turns: Turns = (),
+        overlap: bool = False,
     ) -> Float[np.ndarray, "prompt option"]:
         """Give the log-probability that each whole option follows each prompt.
 
@@ -180,6 +188,8 @@ class LanguageModel(ReadingNumbers, Viewing):
             hooks: TransformerLens `(name, function)` pairs to run with.
             system: A system prompt. Without `chat`, it is the text's first paragraph.
             turns: Earlier turns, as pairs of what the user said and what the model replied.
+            overlap: Allow options of which one begins another, as "1" may begin "10". The shorter
+                then includes the longer, so the two are no alternatives.
 
         Returns:
             An array with a row for each prompt and a column for each option.
@@ -196,12 +206,11 @@ class LanguageModel(ReadingNumbers, Viewing):
         encoded = self._encode([text for text, _ in cut], chat, system, turns)
         spelt = [[_after(space, spellings(option)) for option in options] for _, space in cut]
         questions = Query.encode_all(self.encoder, encoded, spelt)
-        if any(question.options.nested for question in questions):
-            warnings.warn(
-                "In this model's tokens one option begins another, and so includes it. To score "
-                "it alone, end each option with a full stop or whatever should follow.",
-                WeberWarning,
-                stacklevel=3,
+        if not overlap and any(question.options.nested for question in questions):
+            raise InputError(
+                "In this model's tokens one option begins another, so its probability would "
+                "include the other's. End each option with a full stop or whatever should follow, "
+                "or pass overlap=True if that is what you want."
             )
         return scoring.score(self.executor, questions, hooks).logp.reshape(-1, len(options))
 
@@ -226,11 +235,19 @@ class LanguageModel(ReadingNumbers, Viewing):
         """
         return Trials(Asker(self.encoder, task, chat).trials(self.executor, self.name, hooks))
 
-    def frequency(self, probes: Probes) -> pd.DataFrame:
+    def frequency(
+        self,
+        probes: Probes | pd.DataFrame,
+        openings: Sequence[str] = OPENINGS,
+        *,
+        ending: str = ".",
+    ) -> pd.DataFrame:
         """Estimate how often the model expects each magnitude, from many neutral sentences.
 
         Args:
-            probes: From `wm.probes`.
+            probes: From `wm.probes`, or a table with a column `text`.
+            openings: The beginnings of sentences after which each magnitude is scored.
+            ending: What follows the magnitude. It keeps "1" from counting all that begin with it.
 
         Returns:
             A row for each item, with its `text`, `value` and `frequency`: its mean log-probability.
@@ -240,7 +257,9 @@ class LanguageModel(ReadingNumbers, Viewing):
             >>> table = lm.frequency(wm.probes("numerical"))
         """
         require_decoder(self.kind, "A frequency estimate")
-        return frequency(self.executor, self.encoder, probes.items)
+        items = probes if isinstance(probes, pd.DataFrame) else probes.items
+        openings = [openings] if isinstance(openings, str) else openings
+        return frequency(self.executor, self.encoder, items, openings, ending)
 
     def steer(
         self,
@@ -425,8 +444,9 @@ class LanguageModel(ReadingNumbers, Viewing):
 
         Args:
             task: As in `shift`. Give all of it: its prompts are sampled here.
-            accounts: Your own as well, by name. Each is a function from a table of operands, with
-                the columns text, value, numeral and digits, to a row of features for each.
+            accounts: Your own hypotheses as well, by name. Each is a function from a table of
+                operands, with the columns text, value, numeral, digits and axis, to a row of
+                features for each. `wm.rivals` takes the same function.
             layers: Where to write. By default, eight that are spread evenly from the embedding up.
             swaps: How many prompts get another operand A. It changes their right answer.
             chat: As in `choose`.

@@ -1,6 +1,5 @@
 """The model that a run measures, in whichever weights a measurement asks for."""
 
-import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -83,6 +82,8 @@ class Subject:
         """What the report must say of the device and the dtype."""
         self.was_loaded = False
         self._held: dict[_Weights, LanguageModel] = {}
+        self._lent = False
+        """Whether a user's function has had the held model, and so may have kept it."""
         self._tokenizer: Any = None
         notes.tell(f"{source.label} in {self.dtype} on {devices.described(device, spread)}")
         if in_bfloat16(source.label) in earlier_notes:
@@ -123,7 +124,10 @@ class Subject:
         return *weights, drawn_on
 
     def model(self, measurement: Measurement) -> "LanguageModel":
-        return self._loaded(self._weights(measurement.dtype, measurement.twin))
+        lm = self._loaded(self._weights(measurement.dtype, measurement.twin))
+        is_ours = getattr(measurement.function, "__module__", "").startswith("weber_mi.")
+        self._lent = self._lent or not is_ours
+        return lm
 
     def _weights(self, dtype: str | None, twin: int | None) -> _Weights:
         settings, seed = self.settings, twin
@@ -137,25 +141,26 @@ class Subject:
             how = "loading" if weights.untrained is None else "drawing an untrained"
             with self.step(f"{how} {self.source.label} in {weights.dtype}"), _without_bars():
                 lm = self._redrawn(weights) or self._loaded_afresh(weights)
-            self._held, self.was_loaded, self._tokenizer = {weights: lm}, True, lm.tokenizer
+            self._held = {weights: lm}
+            self._tokenizer = lm.tokenizer
+            self._lent = False
+            self.was_loaded = True
         return self._held[weights]
 
     def _redrawn(self, weights: _Weights) -> "LanguageModel | None":
-        """A twin in the bridge of the model that is held, if that can be reused."""
+        """Draw random weights into the held model's bridge, if no one else can be using it."""
         from weber_mi.hooks.loading.load import redraw
 
-        held, seed = next(iter(self._held), None), weights.untrained
-        if held is None or seed is None or held.dtype != weights.dtype:
+        held = next(iter(self._held), None)
+        seed = weights.untrained
+        if held is None or seed is None or held.dtype != weights.dtype or self._lent:
             return None
         return redraw(self._held.pop(held), self.source, seed, weights.trust_remote_code)
 
     def _loaded_afresh(self, weights: _Weights) -> "LanguageModel":
         from weber_mi.hooks.loading.load import load
 
-        if self.was_loaded:
-            # A bridge refers to itself, so only a collection frees its weights.
-            self._held.clear()
-            gc.collect()
+        self._held.clear()
         options = {"device": self.settings.device, "tokenizer": self._tokenizer}
         return load(self.source, **options, **weights._asdict())
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from weber_mi.core.errors import InputError
 from weber_mi.files.specs import Spec
 from weber_mi.stimuli.designs import plain
 
@@ -12,7 +13,20 @@ Turns = Sequence[tuple[str, str]]
 """Earlier turns: each is what the user said, and what the model replied."""
 ANSWER_CUE = "\nAnswer:"
 """Follows a question when there is no chat template to say whose turn it is."""
-LONGEST_MESSAGE, MOST_TURNS = 20_000, 200
+LONGEST_MESSAGE = 20_000
+MOST_TURNS = 200
+LONGEST_PROMPT = 1_000_000
+"""In characters. A longer text is refused before it is tokenised."""
+
+
+def require_short(*texts: str) -> None:
+    """Refuse a text that is past the limit for a prompt."""
+    for text in texts:
+        if len(text) > LONGEST_PROMPT:
+            raise InputError(
+                f"The text {text[:30]!r}... has {len(text):,} characters, and the limit is "
+                f"{LONGEST_PROMPT:,}. Shorten it."
+            )
 
 
 def _message(text: str) -> str:

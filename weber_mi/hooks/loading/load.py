@@ -80,6 +80,8 @@ def load(
         config = checkpoints.read_config(source, pinned)
 
     def load_in(precision: str) -> LanguageModel:
+        # A bridge refers to itself, so only a collection frees a model that has been deleted.
+        gc.collect()
         with checkpoints.explained_errors(source), explained_dtype_errors(place, DTYPES[precision]):
             empty = checkpoints.without_weights(quantisation.in_full_precision(config), pinned)
             stored = quantisation.stored_as(config) if untrained is None else None
@@ -113,8 +115,6 @@ def load(
         if not lm.executor.overflow:
             return lm
         del lm
-    # The first copy must be gone before the second is loaded, and a bridge refers to itself.
-    gc.collect()
     notes.tell("", in_bfloat16(source.label))
     return load_in("bfloat16")
 

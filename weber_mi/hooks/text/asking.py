@@ -173,6 +173,9 @@ class Asker:
             valid=answers.valid[:n],
             chance=1.0 * (foil_says_a == (task["key"] == "A")) if "foil" in task else 0.5,
         )
+        sentences = [prompt.sentences[0] for prompt in asked[:n]]
+        table["n_tokens_a"] = [len(sentence.operand_a) for sentence in sentences]
+        table["n_tokens_b"] = [len(sentence.operand_b) for sentence in sentences]
         return table.assign(**self.inputs(asked[:n]))
 
     def answers(

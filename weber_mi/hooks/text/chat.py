@@ -14,8 +14,10 @@ _TODAY = datetime(2024, 7, 26)
 """What a chat template is told, so that results don't change overnight. It is Llama 3's default."""
 _CLOCK = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _THOUGHT = "think|thought|reason"
+_MENTIONS_THOUGHT = re.compile(_THOUGHT, re.IGNORECASE)
 _OPEN_THOUGHT = re.compile(rf"([<\[])((?:\w+:)?(?:{_THOUGHT})\w*[>\]])\s*$", re.IGNORECASE)
-_QUESTION, _REPLY = "a-question-goes-here", "a-reply-goes-here"
+_QUESTION = "a-question-goes-here"
+_REPLY = "a-reply-goes-here"
 
 
 def as_turns(
@@ -33,6 +35,7 @@ def as_turns(
         raise InputError(f"The chat template fails: {error}. {remedy} chat=False.") from None
     given = probe.rpartition(_QUESTION)[2]
     opening = _reply_opening(tokenizer, template, given)
+    reply = _as_in_template(tokenizer, template, opening, reply)
     located = []
     for (text, _), messages, full in zip(asked, conversations, rendered, strict=True):
         if full.endswith(given):
@@ -68,23 +71,44 @@ def _render(tokenizer: Any, template: str, conversations: Any, *, prompting: boo
     )
 
 
+def _before_reply(tokenizer: Any, template: str, indent: str = "") -> str:
+    """Return what a finished conversation has between a question and a reply's first word.
+
+    The reply begins with `indent`. The result is empty if the template can't show a reply.
+    """
+    exchange = [
+        {"role": "user", "content": _QUESTION},
+        {"role": "assistant", "content": indent + _REPLY},
+    ]
+    try:
+        (finished,) = _render(tokenizer, template, [exchange], prompting=False)
+    except TemplateError:
+        return ""
+    between, replied, _ = finished.rpartition(_QUESTION)[2].partition(_REPLY)
+    return between if replied else ""
+
+
+def _as_in_template(tokenizer: Any, template: str, opening: str, reply: str) -> str:
+    """Give a begun reply the whitespace that the template puts before one, as Mistral's space."""
+    words = reply.lstrip()
+    if not words:
+        return reply
+    between = _before_reply(tokenizer, template, indent=reply.removesuffix(words))
+    gap = between.removeprefix(opening)
+    return gap + words if between.startswith(opening) and not gap.strip() and between else reply
+
+
 def _reply_opening(tokenizer: Any, template: str, given: str) -> str:
     """What lies between a question and the first word of a direct reply.
 
     Usually that is the template's generation prompt, `given`. But gpt-oss's stops short: a reply
     first opens its channel, as a finished conversation shows.
     """
-    exchange = [{"role": "user", "content": _QUESTION}, {"role": "assistant", "content": _REPLY}]
-    try:
-        (finished,) = _render(tokenizer, template, [exchange], prompting=False)
-    except TemplateError:
-        finished = ""
-    between, replied, _ = finished.rpartition(_QUESTION)[2].partition(_REPLY)
+    between = _before_reply(tokenizer, template)
     # A model that never thinks may still have a template that puts a thought in finished replies.
-    thinks, thought_added = (re.search(_THOUGHT, text, re.IGNORECASE) for text in (given, between))
-    if thought_added and not thinks:
+    if _MENTIONS_THOUGHT.search(between) and not _MENTIONS_THOUGHT.search(given):
         return given
-    if replied and not "".join(given.split()).startswith("".join(between.split())):
+    if not "".join(given.split()).startswith("".join(between.split())):
         # A space belongs to the answer's first token.
         given = between.rstrip(" ")
     # In an open block, the next token would begin a thought rather than the answer.

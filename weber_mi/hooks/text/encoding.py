@@ -1,15 +1,17 @@
 """The one tokenisation: each special token once, and positions in the very ids that are run."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from tokenizers.decoders import DecodeStream
 
 from weber_mi.core.errors import InputError, NotApplicable
 from weber_mi.hooks.kinds import kind_of
 from weber_mi.hooks.text.chat import as_turns
-from weber_mi.stimuli.conversation import Turns, as_plain_text
+from weber_mi.stimuli.conversation import Turns, as_plain_text, require_short
 
 Tokens = tuple[int, ...]
 Offsets = tuple[tuple[int, int], ...]
@@ -30,26 +32,31 @@ class Encoded:
     def tokens_of(self, start: int, end: int) -> range:
         """The positions of the tokens that overlap characters `start:end` of the caller's text."""
         start, end = start + self.shift, end + self.shift
-        found = [i for i, (a, b) in enumerate(self.offsets) if start < b and a < end and a < b]
+        inside = [i for i, (a, b) in enumerate(self.offsets) if start < b and a < end and a < b]
         # An earlier token of the span would overlap it too, so the last must reach its end.
-        if start >= end or not found or self.offsets[found[-1]][1] < end:
+        if start >= end or not inside or self.offsets[inside[-1]][1] < end:
             raise InputError(
                 f"The tokenizer reports no token for the end of {self.text[start:end]!r} in "
                 f"{self.text!r}. Check the span, or use a tokenizer with correct offsets."
             )
-        return range(found[0], found[-1] + 1)
+        return range(inside[0], inside[-1] + 1)
 
 
 class Encoder:
-    """Turns text into ids without changing the tokenizer. `config` is the model's, or None."""
+    """Tokenises text without changing the tokenizer.
 
-    def __init__(self, tokenizer: Any, config: Any) -> None:
+    `config` is the model's, or None, and `context` is the most tokens that the model reads.
+    """
+
+    def __init__(self, tokenizer: Any, config: Any, context: float = math.inf) -> None:
         if not getattr(tokenizer, "is_fast", False):
             raise InputError(
                 "This tokenizer gives no character offsets, which are needed to find a magnitude's "
                 "token. Pass a fast one, as AutoTokenizer.from_pretrained returns."
             )
-        self.tokenizer, self.kind = tokenizer, kind_of(config)
+        self.tokenizer = tokenizer
+        self.kind = kind_of(config)
+        self.context = context
         self._unknown = tokenizer.unk_token_id
         self.bos = _document_start(tokenizer, config) if self.kind == "decoder" else None
 
@@ -73,30 +80,60 @@ class Encoder:
         turns: Sequence[Turns] | None = None,
         reply: str = "",
         cue: str = "",
+        bos: bool = True,
     ) -> list[Encoded]:
-        """`encode` for many texts, in one call of the tokenizer.
+        """Tokenise many texts as `encode` does, in one call of the tokenizer.
 
         `turns` has each text's own earlier turns. `reply` is begun for the model, and should not
         end in a space. Without `chat` all is plain text, in which `cue` follows each question.
         """
         if chat and not self.has_chat_template:
             raise InputError("This model has no chat template. Pass chat=False.")
+        if not bos and (chat or self.bos is None):
+            owner = "The chat template" if chat else f"An {self.kind}'s tokenizer"
+            raise InputError(f"{owner} decides the special tokens. Leave `bos` out.")
+        require_short(reply, *texts)
         turns = [()] * len(texts) if turns is None else turns
         earlier = [tuple((question, answer) for question, answer in own) for own in turns]
         asked = list(zip(texts, earlier, strict=True))
         # The paper's designs repeat many of their prompts.
         distinct = list(dict.fromkeys(asked))
         if chat:
-            whole = as_turns(self.tokenizer, distinct, system, reply)
+            rendered = as_turns(self.tokenizer, distinct, system, reply)
         else:
-            whole = [as_plain_text(text, system, own, cue, reply) for text, own in distinct]
-        located = self._located([full for full, _ in whole], special=self.bos is None)
+            rendered = [as_plain_text(text, system, own, cue, reply) for text, own in distinct]
+        located = self._located([full for full, _ in rendered], special=self.bos is None)
         encoded = {}
-        for key, (full, shift), (ids, offsets) in zip(distinct, whole, located, strict=True):
-            if self.bos is not None and not chat and ids[:1] != (self.bos,):
-                ids, offsets = (self.bos, *ids), ((0, 0), *offsets)
+        for key, (full, shift), (ids, offsets) in zip(distinct, rendered, located, strict=True):
+            if bos and self.bos is not None and not chat and ids[:1] != (self.bos,):
+                ids = (self.bos, *ids)
+                offsets = ((0, 0), *offsets)
+            if not ids:
+                raise InputError("Without a BOS, an empty prompt has no token. Give it some text.")
+            if len(ids) > self.context:
+                raise InputError(
+                    f"The prompt {key[0][:30]!r}... has {len(ids):,} tokens, but the model reads "
+                    f"at most {self.context:,}. Shorten it."
+                )
             encoded[key] = Encoded(full, shift, ids, offsets)
         return [encoded[key] for key in asked]
+
+    def labels(self, tokens: Sequence[int]) -> list[str]:
+        """Return a readable label for each token of a text, with its spaces.
+
+        The tokens that share a character, such as the three bytes of "€", all show it.
+        """
+        backend = self.tokenizer.backend_tokenizer
+        stream = DecodeStream(skip_special_tokens=False)
+        # SentencePiece would drop the space that the text begins with.
+        for token in self._ids(["a"])["a"]:
+            stream.step(backend, token)
+        labels: list[str] = []
+        for count, token in enumerate(tokens, 1):
+            if text := stream.step(backend, token):
+                labels += [text] * (count - len(labels))
+        unfinished = list(tokens[len(labels) :])
+        return labels + self.tokenizer.convert_ids_to_tokens(unfinished)
 
     def decode(self, tokens: Tokens) -> str:
         """The tokens as text, the special ones included."""
@@ -115,16 +152,20 @@ class Encoder:
         """
         asked = list(zip(self._contexts(prompts), map(tuple, texts), strict=True))
         distinct = dict.fromkeys(asked)
-        pairs = list(dict.fromkeys((context, text) for context, each in distinct for text in each))
+        pairs = list(dict.fromkeys((context, text) for context, own in distinct for text in own))
+        require_short(*(text for _, text in pairs))
         tails = dict(zip(pairs, self._tails(pairs), strict=True))
         # Where a text would merge into the prompt's last token, it must start a token instead.
-        for other in ("\n", ""):
+        for neutral_context in ("\n", ""):
             merged = [pair for pair, tail in tails.items() if not tail]
-            tails.update(zip(merged, self._tails([(other, t) for _, t in merged]), strict=True))
+            apart = self._tails([(neutral_context, text) for _, text in merged])
+            tails.update(zip(merged, apart, strict=True))
         if empty := [text for (_, text), tail in tails.items() if not tail]:
             raise InputError(f"The option {empty[0]!r} has no tokens. Give it some text.")
-        found = {(c, each): tuple(tails[c, text] for text in each) for c, each in distinct}
-        return [found[key] for key in asked]
+        tokenised = {}
+        for context, own in distinct:
+            tokenised[context, own] = tuple(tails[context, text] for text in own)
+        return [tokenised[key] for key in asked]
 
     def _contexts(self, prompts: Sequence[Encoded]) -> list[str]:
         """The end of each prompt that decides how a text after it splits into tokens.
@@ -156,8 +197,8 @@ class Encoder:
         distinct = list(dict.fromkeys(texts))
         if not distinct:
             return {}
-        found = self.tokenizer(distinct, add_special_tokens=False, return_attention_mask=False)
-        return dict(zip(distinct, map(tuple, found["input_ids"]), strict=True))
+        batch = self.tokenizer(distinct, add_special_tokens=False, return_attention_mask=False)
+        return dict(zip(distinct, map(tuple, batch["input_ids"]), strict=True))
 
     def _located(self, texts: list[str], *, special: bool) -> list[tuple[Tokens, Offsets]]:
         """Each text's tokens and their characters.
@@ -166,13 +207,14 @@ class Encoder:
         """
         if not texts:
             return []
-        found = self.tokenizer(
+        batch = self.tokenizer(
             texts,
             add_special_tokens=special,
             return_offsets_mapping=True,
             return_attention_mask=False,
         )
-        ids, offsets = (list(map(tuple, found[key])) for key in ("input_ids", "offset_mapping"))
+        ids = list(map(tuple, batch["input_ids"]))
+        offsets = list(map(tuple, batch["offset_mapping"]))
         for text, tokens, spans in zip(texts, ids, offsets, strict=True):
             if self._unknown in tokens:
                 self._require_known(text, tokens, spans)
@@ -192,7 +234,7 @@ def read_probes(encoder: Encoder, probes: pd.DataFrame) -> tuple[list[Tokens], p
     """Each sentence's tokens, and the table with what is read: the magnitude's last token."""
     encoded = encoder.encode_all(list(probes["sentence"]))
     spans = list(map(Encoded.tokens_of, encoded, probes["start"], probes["end"]))
-    texts = [each.ids for each in encoded]
+    texts = [sentence.ids for sentence in encoded]
     read = [text[span[-1]] for text, span in zip(texts, spans, strict=True)]
     spelt = {token: encoder.tokenizer.decode([token]) for token in set(read)}
     return texts, probes.assign(

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -24,27 +24,40 @@ Steps = Float[np.ndarray, " step"]
 
 
 class Options:
-    """Options as a tree of steps: a step is one token after a stem, the beginning of a spelling."""
+    """A question's options as a prefix tree of tokens.
+
+    Each option has one or more spellings. A stem is the beginning of a spelling, after which the
+    model is read, and a step is one token after a stem. Spellings share their common steps.
+    """
 
     def __init__(self, spelt: tuple[tuple[Tokens, ...], ...]) -> None:
         self.spelt = spelt
-        paths = [[(s[:i], token) for i, token in enumerate(s)] for option in spelt for s in option]
-        steps = {step: i for i, step in enumerate(sorted({s for path in paths for s in path}))}
-        after: dict[Tokens, list[int]] = defaultdict(list)
+        paths = [_steps_of(spelling) for option in spelt for spelling in option]
+        steps = sorted({step for path in paths for step in path})
+        self.n_steps = len(steps)
+
+        next_tokens: dict[Tokens, list[int]] = defaultdict(list)
         for stem, token in steps:
-            after[stem].append(token)
-        self.stems, self.tokens = list(after), list(map(np.array, after.values()))
-        self.n_steps, self._lengths = len(steps), np.array(list(map(len, paths)))
-        self._taken = np.array([steps[step] for path in paths for step in path])
+            next_tokens[stem].append(token)
+        self.stems = list(next_tokens)
+        self.tokens = [np.array(tokens) for tokens in next_tokens.values()]
+        """For each stem, the tokens that may follow it."""
+
+        number_of = {step: number for number, step in enumerate(steps)}
+        self._path_steps = np.array([number_of[step] for path in paths for step in path])
         """The steps of one spelling after another."""
-        self._firsts = self._lengths.cumsum() - self._lengths
+        self._path_lengths = np.array([len(path) for path in paths])
+        self._path_starts = self._path_lengths.cumsum() - self._path_lengths
+
         self.sizes = [len(option) for option in spelt]
+        """How many spellings each option has."""
         self.starts = np.cumsum([0, *self.sizes[:-1]])
 
     @cached_property
     def nested(self) -> bool:
         """Whether one spelling's tokens begin another's, so that it is always the likelier."""
-        return not set(self.stems).isdisjoint(s for option in self.spelt for s in option)
+        stems = set(self.stems)
+        return any(spelling in stems for option in self.spelt for spelling in option)
 
     def logp(
         self, steps: Float[np.ndarray, "*question step"]
@@ -57,13 +70,32 @@ class Options:
         self, steps: Float[np.ndarray, "*question step"]
     ) -> Float[np.ndarray, "*question spelling"]:
         """The sum over the steps that each spelling takes."""
-        return np.add.reduceat(steps[..., self._taken], self._firsts, axis=-1)
+        return np.add.reduceat(steps[..., self._path_steps], self._path_starts, axis=-1)
 
     def sensitivity(self, steps: Steps) -> Steps:
         """The gradient of a question's logit with respect to the steps' log-probabilities."""
-        share = np.exp(self.by_spelling(steps) - self.logp(steps).repeat(self.sizes))
-        signed = share * np.repeat([1, -1][: len(self.sizes)], self.sizes)
-        return np.bincount(self._taken, signed.repeat(self._lengths))
+        share_of_option = np.exp(self.by_spelling(steps) - self.logp(steps).repeat(self.sizes))
+        option_signs = [1, -1][: len(self.sizes)]
+        of_spellings = share_of_option * np.repeat(option_signs, self.sizes)
+        return np.bincount(self._path_steps, of_spellings.repeat(self._path_lengths))
+
+
+def _steps_of(spelling: Tokens) -> list[tuple[Tokens, int]]:
+    return [(spelling[:place], token) for place, token in enumerate(spelling)]
+
+
+@lru_cache(maxsize=1024)
+def _disjoint(spellings: tuple[Tokens, ...]) -> tuple[Tokens, ...]:
+    """Drop each spelling that repeats or continues another, so that no probability counts twice.
+
+    "A" and " A" are the same tokens to some tokenizers.
+    """
+    known = set(spellings)
+    return tuple(
+        spelling
+        for spelling in dict.fromkeys(spellings)
+        if not any(spelling[:length] in known for length in range(len(spelling)))
+    )
 
 
 _options = lru_cache(maxsize=1024)(Options)
@@ -90,9 +122,9 @@ class Query:
         options: Sequence[Sequence[Sequence[str]]],
     ) -> list[Self]:
         """Each prompt with its own options, each of which is a list of spellings."""
-        texts = [[text for option in each for text in option] for each in options]
-        found = encoder.continuations_all(prompts, texts)
-        return list(map(cls._checked, prompts, options, found))
+        texts = [list(chain.from_iterable(own)) for own in options]
+        tokens = encoder.continuations_all(prompts, texts)
+        return list(map(cls._checked, prompts, options, tokens))
 
     @classmethod
     def of_ending(cls, prompt: Tokens, *endings: Tokens) -> Self:
@@ -104,9 +136,8 @@ class Query:
         cls, prompt: Encoded, options: Sequence[Sequence[str]], tokens: Sequence[Tokens]
     ) -> Self:
         remaining = iter(tokens)
-        # Spellings with the same tokens ("A" and " A" for some tokenizers) count once.
-        spelt = tuple(tuple(dict.fromkeys(islice(remaining, len(each)))) for each in options)
-        every = [tokens for option in spelt for tokens in option]
+        spelt = tuple(_disjoint(tuple(islice(remaining, len(option)))) for option in options)
+        every = list(chain.from_iterable(spelt))
         if not spelt or not all(spelt):
             raise InputError("There is no option, or one without a spelling. Give each some text.")
         if len(set(every)) < len(every):
@@ -146,28 +177,32 @@ class Scores(NamedTuple):
 
 
 class Reads:
-    """The jobs of some questions, and where each job's steps lie in one array of them all."""
+    """The jobs that answer some questions, with all their steps laid out in one array."""
 
     def __init__(self, questions: Sequence[Query]) -> None:
         self.jobs = [job for question in questions for job in question.jobs()]
-        wanted = [tokens for question in questions for tokens in question.options.tokens]
-        self.tokens = np.concatenate([np.zeros(0, int), *wanted])
-        self.bounds = np.cumsum([0, *map(len, wanted)])
+        tokens_by_job = [tokens for question in questions for tokens in question.options.tokens]
+        self.tokens = np.concatenate([np.zeros(0, int), *tokens_by_job])
+        """Each step's token."""
+        self.bounds = np.cumsum([0, *map(len, tokens_by_job)])
+        """Job i has the steps from `bounds[i]` up to `bounds[i + 1]`."""
         first_jobs = np.cumsum([0, *(len(question.options.stems) for question in questions)])
         self.firsts = self.bounds[first_jobs[:-1]]
         """Each question's first step."""
 
     def within(self, endings: Endings) -> tuple[Int[np.ndarray, " step"], Int[np.ndarray, " step"]]:
-        """The steps that a batch answers, and the read that answers each."""
-        counts = self.bounds[endings.jobs + 1] - self.bounds[endings.jobs]
-        return self.steps(endings.jobs), endings.reads.repeat(counts)
+        """Return the steps that a batch answers, and the read that answers each."""
+        return self.steps(endings.jobs), endings.reads.repeat(self._counts(endings.jobs))
 
     def steps(self, jobs: Int[np.ndarray, " job"]) -> Int[np.ndarray, " step"]:
-        """The steps of one job after another."""
-        counts = self.bounds[jobs + 1] - self.bounds[jobs]
-        # Each job's steps run on from its first, wherever in the batch they come.
-        shifts = self.bounds[jobs] - (np.cumsum(counts) - counts)
-        return np.arange(counts.sum()) + shifts.repeat(counts)
+        """Return the steps of one job after another."""
+        counts = self._counts(jobs)
+        starts_in_result = np.cumsum(counts) - counts
+        place_in_job = np.arange(counts.sum()) - starts_in_result.repeat(counts)
+        return self.bounds[jobs].repeat(counts) + place_in_job
+
+    def _counts(self, jobs: Int[np.ndarray, " job"]) -> Int[np.ndarray, " job"]:
+        return self.bounds[jobs + 1] - self.bounds[jobs]
 
 
 def score(
@@ -179,33 +214,49 @@ def score(
     details: bool = False,
 ) -> Scores:
     """Score each question's options. Entropy and validity cost more, so they need `details`."""
-    asked = Reads(questions)
-    logp, entropy, greedy = results = np.full((3, len(asked.tokens)), np.nan)
-    tokens = hash(tuple(asked.jobs)), zlib.crc32(asked.tokens.data)
-    about = (tokens, details, intervention and intervention.layer)
-    kept = journal.entry(about, results, asked.steps)
+    reads = Reads(questions)
+    step_logp, entropy, greedy_token = _read_steps(executor, reads, hooks, intervention, details)
+    is_not_greedy = greedy_token != reads.tokens
+
+    # Questions with the same options are summed together: steering asks them by the thousand.
+    questions_with: dict[Options, list[int]] = defaultdict(list)
+    for number, question in enumerate(questions):
+        questions_with[question.options].append(number)
+    most_options = max((len(options.sizes) for options in questions_with), default=0)
+    logp = np.full((len(questions), most_options), np.nan)
+    valid = np.zeros(len(questions), bool)
+    for options, members in questions_with.items():
+        steps = reads.firsts[members, None] + np.arange(options.n_steps)
+        logp[members, : len(options.sizes)] = options.logp(step_logp[steps])
+        if details:
+            departures = options.by_spelling(is_not_greedy[steps])
+            valid[members] = (departures == 0).any(axis=1)
+    return Scores(logp, step_logp, entropy[reads.firsts], valid)
+
+
+def _read_steps(
+    executor: Executor,
+    reads: Reads,
+    hooks: Sequence[Hook],
+    intervention: Intervention | None,
+    details: bool,
+) -> Float[np.ndarray, "3 step"]:
+    """Return each step's log-probability and, with `details`, the entropy and top token there."""
+    results = np.full((3, len(reads.tokens)), np.nan)
+    logp, entropy, greedy_token = results
+    inputs = hash(tuple(reads.jobs)), zlib.crc32(reads.tokens.data)
+    identity = (inputs, details, intervention and intervention.layer)
+    kept = journal.entry(identity, results, reads.steps)
 
     def keep(endings: Endings, table: Float[Tensor, "read vocab"]) -> None:
-        steps, reads = asked.within(endings)
-        logp[steps] = table[reads, asked.tokens[steps]].cpu().numpy()
+        steps, rows = reads.within(endings)
+        logp[steps] = table[rows, reads.tokens[steps]].cpu().numpy()
         if details:
-            entropy[steps] = -table.exp().mul_(table).nansum(dim=-1).cpu().numpy()[reads]
-            greedy[steps] = table.argmax(dim=-1).cpu().numpy()[reads]
+            entropy[steps] = -table.exp().mul_(table).nansum(dim=-1).cpu().numpy()[rows]
+            greedy_token[steps] = table.argmax(dim=-1).cpu().numpy()[rows]
 
-    executor.next_tokens(asked.jobs, keep, hooks, intervention, kept=kept)
-    # Questions with the same options are summed together: steering asks them by the thousand.
-    alike: dict[Options, list[int]] = defaultdict(list)
-    for index, question in enumerate(questions):
-        alike[question.options].append(index)
-    widest = max((len(options.sizes) for options in alike), default=0)
-    scored = np.full((len(questions), widest), np.nan)
-    valid, strays = np.zeros(len(questions), bool), greedy != asked.tokens
-    for options, members in alike.items():
-        steps = asked.firsts[members, None] + np.arange(options.n_steps)
-        scored[members, : len(options.sizes)] = options.logp(logp[steps])
-        if details:
-            valid[members] = (options.by_spelling(strays[steps]) == 0).any(axis=1)
-    return Scores(scored, logp, entropy[asked.firsts], valid)
+    executor.next_tokens(reads.jobs, keep, hooks, intervention, kept=kept)
+    return results
 
 
 def token_probabilities(
@@ -216,13 +267,14 @@ def token_probabilities(
     intervention: Intervention | None = None,
 ) -> Float[np.ndarray, "job token"]:
     """The probability that each of some tokens comes next after each job."""
-    logp, columns = np.empty((len(jobs), len(tokens)), np.float32), np.array(tokens, np.int64)
+    logp = np.empty((len(jobs), len(tokens)), np.float32)
+    columns = np.array(tokens, np.int64)
     about = (hash(tuple(jobs)), hash(tuple(tokens)), intervention and intervention.layer)
     kept = journal.entry(about, logp[None])
 
     def keep(endings: Endings, table: Float[Tensor, "read vocab"]) -> None:
-        found = table.index_select(1, to_device(columns, table.device)).cpu().numpy()
-        logp[endings.jobs] = found[endings.reads]
+        selected = table.index_select(1, to_device(columns, table.device)).cpu().numpy()
+        logp[endings.jobs] = selected[endings.reads]
 
     executor.next_tokens(jobs, keep, hooks, intervention, kept=kept)
     return np.exp(logp, out=logp)
