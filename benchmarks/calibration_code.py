@@ -19,13 +19,11 @@ from scipy.stats import rankdata
 
 import weber_mi as wm
 from weber_mi.experiments.paper.geometry import h1_layers
-from weber_mi.experiments.scale import planted
-from weber_mi.experiments.scale.accounts import described
-from weber_mi.experiments.scale.fits import FittedCode
-from weber_mi.experiments.scale.order import Design
-from weber_mi.experiments.scale.planted import Features, States, noisy_states, standardised
+from weber_mi.experiments.scale import design as planted
+from weber_mi.experiments.scale.accounts import annotated
+from weber_mi.experiments.scale.design import Features, States, noisy_states, standardised
+from weber_mi.experiments.scale.fits import Design, Representation, by_metric
 from weber_mi.experiments.scale.questions import CODE_QUESTIONS, TWINS, code_answers
-from weber_mi.experiments.scale.summaries import by_metric
 
 Row = dict[str, Any]
 Rng = np.random.Generator
@@ -267,7 +265,7 @@ REAL = {
 def drawn_items(domain: str, design: str, rng: Rng, seed: int) -> pd.DataFrame:
     """A design, with a frequency that falls with the log and is high for round numbers."""
     dense = design != "listed"
-    items = described(wm.probes(domain, dense=dense, quick=design == "quick", seed=seed).items)
+    items = annotated(wm.probes(domain, dense=dense, quick=design == "quick", seed=seed).items)
     if design == "real":
         known = gpt2()[1].drop(columns="text") if domain == "numerical" else items[["value"]]
         return items.drop(columns="frequency").merge(known.drop_duplicates("value"), "left")
@@ -290,7 +288,9 @@ def simulate(seed: int, design: str = "full") -> Iterator[Row]:
             layers = truth.model(digits, rng) if truth.domain == domain else []
             if not layers or len(layers[0]) > len(items):
                 continue
-            comparison = FittedCode(planted.as_distances(layers, items[: len(layers[0])]), shared)
+            comparison = Representation(
+                planted.as_distances(layers, items[: len(layers[0])]), shared
+            )
             answers = code_answers(comparison, [each[:, [0] * len(layers)] for each in blanks])
             row: Row = {"truth": name} | {q: each.answer for q, each in answers.items()}
             if truth.exponent is not None and np.isfinite(answers["logarithmic"].effect.value):
@@ -362,7 +362,7 @@ def papers_h1(simulations: int = 100) -> pd.DataFrame:
 
 def noise_of(data: wm.Distances) -> Row:
     """The judged layers' cosine distances, and how much of them the log explains."""
-    comparison = FittedCode(data)
+    comparison = Representation(data)
     low, high = np.quantile(comparison.distances.cosine[comparison.rows].mean(axis=1), [0, 1])
     explained = comparison.fits["cosine"].explained("log").value
     return {"mean cosine distance": f"{low:.2f}-{high:.2f}", "log's partial R²": f"{explained:.2f}"}

@@ -8,36 +8,26 @@ Each seed has the magnitudes and the twins of `weber-mi run --quick --seed SEED`
 
 import sys
 from collections import defaultdict
-from dataclasses import replace
 
 import pandas as pd
 
 import weber_mi as wm
-from weber_mi.experiments.scale.experiment import QUICK_OPENINGS, own_frequencies
 from weber_mi.experiments.scale.questions import CODE_QUESTIONS, TWINS
-from weber_mi.stimuli.openings import OPENINGS, with_frequencies
-
-
-def captured(lm: wm.LanguageModel, design: wm.Probes) -> wm.Activations:
-    """The states, with the model's own probability of each magnitude in digits."""
-    found = lm.capture(design)
-    scored = own_frequencies(lm, design.in_digits().items, OPENINGS[:QUICK_OPENINGS])
-    return replace(found, items=with_frequencies(found.items, scored))
 
 
 def over_seeds(name: str, seeds: int, domain: str) -> pd.DataFrame:
     """The verdicts on the code, with the columns `subject` and `seed`."""
     designs = [wm.probes(domain, dense=True, quick=True, seed=seed) for seed in range(seeds)]
     lm = wm.load(name)
-    subjects = {("trained", seed): captured(lm, each) for seed, each in enumerate(designs)}
+    subjects = {("trained", seed): lm.capture(each) for seed, each in enumerate(designs)}
     twins = defaultdict(list)
     # A run's twins are the draws that follow its seed, so each draw serves several seeds.
     for draw in range(seeds + TWINS):
         lm = wm.load(name, untrained=draw)
         if draw < seeds:
-            subjects["untrained", draw] = captured(lm, designs[draw])
+            subjects["untrained", draw] = lm.capture(designs[draw])
         for seed in range(max(0, draw - TWINS), min(seeds, draw)):
-            twins[seed].append(lm.capture(designs[seed].in_digits()).distances())
+            twins[seed].append(lm.capture(designs[seed].in_digits(), frequency=False).distances())
     table = pd.concat(
         wm.verdicts(data, twins=twins[seed]).table.assign(subject=subject, seed=seed)
         for (subject, seed), data in subjects.items()

@@ -1,19 +1,12 @@
 """The report's explorer and `lm.inspect` in a real browser, with the network off."""
 
 import shutil
-from dataclasses import replace
 
-import numpy as np
 import pytest
 
-import planted
 import tiny
 import weber_mi as wm
 from conftest import unavailable
-from weber_mi.experiments.scale.fits import FittedCode
-from weber_mi.experiments.scale.rivals import fitted_gaps
-from weber_mi.figures.explorer import explorer_html, packed_distances
-from weber_mi.figures.page import Block, pages
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!--"
 
@@ -52,16 +45,6 @@ def visit(browser, tmp_path):
     assert not faults
 
 
-def pictures(tab):
-    return tab.evaluate("[...document.querySelectorAll('canvas')].map(c => c.toDataURL())")
-
-
-def changed(tab, action):
-    before = pictures(tab)
-    action()
-    return [a != b for a, b in zip(before, pictures(tab), strict=True)]
-
-
 def test_the_report_works_from_the_keyboard_on_a_narrow_screen_and_in_print(visit, full_run):
     tab = visit((full_run / "report.html").read_text("utf-8"))
     evidence = tab.locator("#verdict-learned .answers")
@@ -75,38 +58,6 @@ def test_the_report_works_from_the_keyboard_on_a_narrow_screen_and_in_print(visi
     assert tab.evaluate("document.documentElement.scrollWidth") <= 360
     tab.evaluate("dispatchEvent(new Event('afterprint'))")
     assert evidence.is_visible() and tab.locator("details:not([open])").count() > 5
-
-
-def test_the_explorer_of_a_run(visit, full_run):
-    tab = visit((full_run / "report.html").read_text("utf-8"))
-    assert changed(tab, lambda: tab.fill("#layer", "2")) == [True] * 4
-    assert tab.inner_text("#layer-shown") == "2"
-    assert changed(tab, lambda: tab.select_option("#account", "helix")) == [
-        False,
-        False,
-        True,
-        False,
-    ]
-    for domain in ("temporal", "spatial", "years"):
-        assert all(changed(tab, lambda d=domain: tab.select_option("#domain", d))[:3])
-        for layer in range(tiny.BLOCKS + 1):
-            tab.fill("#layer", str(layer))
-
-
-def test_the_explorer_shows_the_right_distance_and_text_as_text(visit):
-    acts = planted.activations(np.log)
-    acts = replace(acts, items=acts.items.assign(text=acts.items.text + HOSTILE), domain=HOSTILE)
-    tables = wm.rivals(acts).tables()
-    tables["explorer"] = packed_distances(acts.distances(), fitted_gaps(FittedCode(acts)))
-    tab = visit(
-        pages(HOSTILE, {}, [Block("", "", html=explorer_html(tables))], {})["report.html"].decode()
-    )
-    assert tab.inner_text("h1") == tab.inner_text("#domain") == HOSTILE
-    scale = tab.locator("#rdm").bounding_box()["width"] / 440
-    tab.hover("#rdm", position={"x": 419 * scale, "y": 357 * scale})
-    said, _, distance = tab.inner_text("#pointed").partition(": about ")
-    assert said == f"1{HOSTILE} and 1000{HOSTILE}"
-    assert float(distance) == pytest.approx(acts.distances().cosine[2, 24], rel=0.05)
 
 
 def test_an_inspection_in_a_notebook(visit):

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
+import planted
 import tiny
 import weber_mi as wm
 from conftest import ROOT
@@ -31,6 +32,19 @@ def test_only_the_deciding_layer_is_surveyed_and_its_ties_are_all_named():
     # The curve includes the log, so nothing can tell the two apart.
     assert "a log scale" in finding.short and "a curve" in finding.short
     assert "linear" not in finding.short and "at layer 1" in finding.detail
+
+
+def test_one_hypothesis_goes_to_distances_and_to_patching():
+    lm = STUDY["network"]("log", np.random.default_rng(0))
+    task = wm.comparisons("numerical", STUDY["TASK"], seed=0)
+    mine = {"mine": lambda items: {"log": np.log(items.value), "parity": items.value % 2}}
+    table = wm.used_accounts(lm.interchange(task, accounts=mine, layers=[1], swaps=16)).table
+    match = table.set_index("account").match
+    assert match["mine"] == pytest.approx(match["log"], abs=0.05) and match["mine"] > 0.7
+    scores = wm.rivals(planted.activations(np.log), mine).table.set_index("account")
+    assert scores.r2["mine"] > 0.95
+    with pytest.raises(wm.InputError, match="takes pairs of items"):
+        lm.interchange(task, accounts={"pairs": lambda a, b: abs(a.value - b.value)})
 
 
 def test_a_held_out_value_is_the_mean_of_its_four_nearest_fitted_ones():

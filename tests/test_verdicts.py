@@ -19,10 +19,7 @@ import planted
 import weber_mi as wm
 from conftest import ROOT
 from weber_mi.experiments.scale.accounts import ACCOUNTS
-from weber_mi.experiments.scale.crossing import crosses_units
-from weber_mi.experiments.scale.figures import draw_number_line
-from weber_mi.experiments.scale.fits import FittedCode
-from weber_mi.experiments.scale.planted import (
+from weber_mi.experiments.scale.design import (
     CODES,
     as_distances,
     noisy_states,
@@ -32,8 +29,10 @@ from weber_mi.experiments.scale.planted import (
     standardised,
     straight,
 )
-from weber_mi.experiments.scale.questions import code_answers
-from weber_mi.experiments.scale.ranges import other_ranges
+from weber_mi.experiments.scale.experiment import other_ranges
+from weber_mi.experiments.scale.figures import draw_number_line
+from weber_mi.experiments.scale.fits import Representation
+from weber_mi.experiments.scale.questions import QUESTIONS, code_answers, crosses_units
 from weber_mi.experiments.scale.robustness import robustness
 from weber_mi.figures.style import Figure
 from weber_mi.stats import held_out, intervals, jackknife
@@ -41,7 +40,7 @@ from weber_mi.stats.linked import PartialRegression, power_scale
 from weber_mi.stats.scatter import shrink_scatter
 from weber_mi.stimuli.dense import larger_items
 from weber_mi.stimuli.domain import get_domain
-from weber_mi.stimuli.openings import frequency_table
+from weber_mi.stimuli.openings import frequency_table, shipped_frequencies
 from weber_mi.stimuli.probes import cross
 
 DENSE = wm.probes("numerical", dense=True)
@@ -88,14 +87,45 @@ def test_the_verdict_and_the_table_of_rivals_agree(truth, answer, first):
     assert table.set_index("account").tied["log"] == (answer == "yes")
 
 
-def test_frequency_is_controlled_and_its_absence_is_said():
+def test_frequency_is_controlled_and_must_be_finite():
     data = drawn("frequency")
     assert wm.verdicts(data).table.effect[0] < 0.15
-    bare = wm.verdicts(replace(data, items=data.items.drop(columns="frequency"))).table
-    assert bare.effect[0] > 0.3 and "frequency was not given" in bare.evidence[0]
     unseen = data.items.frequency.where(data.items.value > 1, -np.inf)
     with pytest.raises(wm.InputError, match="frequency of '1' is missing or infinite"):
         wm.verdicts(replace(data, items=data.items.assign(frequency=unseen)))
+
+
+def test_plain_numerals_are_controlled_for_frequency_by_default():
+    usage = shipped_frequencies(ITEMS.text).frequency.to_numpy()
+    rng = np.random.default_rng(0)
+    usage_alone = plant(lambda items: usage[:, None], ITEMS, rng)
+    table = wm.verdicts(usage_alone).table
+    assert "yes" not in set(table.answer) and "GPT-2's estimates" in table.evidence[0]
+    uncontrolled = wm.verdicts(replace(usage_alone, items=ITEMS.assign(frequency=0.0)))
+    assert answers(uncontrolled)["compressive"] == "yes"
+
+
+def test_without_any_control_for_frequency_no_scale_gets_a_yes():
+    data = drawn("distances: log")
+    assert answers(wm.verdicts(data))["logarithmic"] == "yes"
+    bare = replace(data, items=data.items.drop(columns="frequency"))
+    table = wm.verdicts(bare).table.set_index("question")
+    assert list(table.reason[["compressive", "logarithmic"]]) == ["not_measured"] * 2
+    assert "frequency=" in table.evidence["logarithmic"] and table.answer["crosses_units"] == "yes"
+
+
+def test_the_first_screen_joins_the_deciding_rules_sentences():
+    rng = np.random.default_rng(1)
+    twins = [plant(CODES["noise"], ITEMS, rng) for _ in range(3)]
+    table = wm.verdicts(plant(CODES["linear"], ITEMS, rng), twins=twins).table
+    assert table.headline[2] == "For planted (1-989, layer 1), the scale is not logarithmic."
+    ranges = {"domain": "planted", "part": "judged", "range": "1-989", "layers": "1"}
+    tables = {"verdicts": table, "scale_ranges": pd.DataFrame([ranges | {"compressive": "no"}])}
+    assert list(QUESTIONS[0].summary(tables)) == [
+        "For planted (1-989, layer 1), the model has learned an ordered representation of "
+        "magnitude; the representation does not compress large magnitudes; the scale is not "
+        "logarithmic."
+    ]
 
 
 def usage_and_estimate(items, rng):
@@ -122,7 +152,7 @@ def test_the_error_in_frequency_is_not_taken_for_a_number_line(log_size, expecte
 
 
 def test_a_code_of_length_and_first_digits_has_no_order():
-    assert abs(FittedCode(drawn("digits from the left")).order.value) < 0.05
+    assert abs(Representation(drawn("digits from the left")).order.value) < 0.05
 
 
 def test_a_log_that_ends_at_1000_is_said_to_end_there():
@@ -133,7 +163,7 @@ def test_a_log_that_ends_at_1000_is_said_to_end_there():
     dense, more = (planted.activations(np.log, each, 0.1, blocks=1) for each in (DENSE, larger))
     for each in (dense, more):
         each.states[..., 0] = np.interp(each.values, ends, line)[:, None] / 2
-    code = FittedCode(dense)
+    code = Representation(dense)
     assert code_answers(code)["logarithmic"].in_words.startswith("log on 1-9")
     ranges = pd.DataFrame(other_ranges(code, dense, more)).set_index("range")
     assert list(ranges.index) == ["100-999", "1-9,999", "1-99,999", "1,000-99,999"]
@@ -183,7 +213,7 @@ def test_a_scale_is_judged_within_units_and_crossing_them_depends_on_their_sizes
     ],
 )
 def test_a_code_fails_to_cross_units_only_if_their_sizes_count_for_nothing(truth, answer, said):
-    found = crosses_units(FittedCode(drawn(truth)))
+    found = crosses_units(Representation(drawn(truth)))
     assert found.answer == answer and said in found.evidence
 
 
@@ -232,7 +262,7 @@ def test_one_step_cannot_make_precision_fall():
 
 def test_each_analysis_of_a_planted_root_finds_it():
     acts = planted.activations(np.sqrt, wm.probes("numerical", dense=True, quick=True), 0.05)
-    table = robustness(FittedCode(acts)).set_index("choice")
+    table = robustness(Representation(acts)).set_index("choice")
     assert set(table.index) == {
         *("verdicts", "metric", "centring", "layers", "carrier", "controls", "range")
     }
@@ -245,7 +275,10 @@ def test_each_analysis_of_a_planted_root_finds_it():
 def test_the_number_line_draws_a_misplaced_item_where_it_lies():
     moved = ITEMS.value.iloc[10]
     code = straight(lambda values: np.log(np.where(values == moved, 500, values)))
-    line = FittedCode(plant(code, ITEMS, np.random.default_rng(0))).lines().set_index("value")
+    line = Representation(
+        plant(code, ITEMS.assign(frequency=0.0), np.random.default_rng(0))
+    ).lines()
+    line = line.set_index("value")
     line = line.query("distance == 'euclidean'")
     assert line.smooth[moved] < 0.5
     assert line.place[moved] == pytest.approx(np.interp(500, line.index, line.smooth), abs=0.08)
@@ -423,6 +456,29 @@ def test_the_true_account_comes_near_the_noise_ceiling_and_stays_below(noise):
     table = wm.rivals(planted.activations(np.log, DENSE, noise, blocks=2)).table
     log = table.set_index("account").loc["log"]
     assert log.r2_low < log.noise_ceiling < min(1, log.r2 + 0.25)
+
+
+def test_features_predict_the_same_distances_as_their_pair_function():
+    def both(items):
+        return np.column_stack([np.sqrt(items.value), items.value % 3])
+
+    def blocks(items):
+        return {"root": np.sqrt(items.value), "parity": items.value % 2}
+
+    def root_gap(a, b):
+        return np.sqrt(a.value) - np.sqrt(b.value)
+
+    mine = {
+        "features": both,
+        "pairs": lambda a, b: np.hypot(root_gap(a, b), a.value % 3 - b.value % 3),
+        "blocks": blocks,
+        "terms": lambda a, b: [root_gap(a, b) ** 2, a.value % 2 != b.value % 2],
+    }
+    r2 = wm.rivals(planted.activations(np.sqrt), mine).table.set_index("account").r2
+    assert r2["features"] == pytest.approx(r2["pairs"]) != r2["blocks"]
+    assert r2["blocks"] == pytest.approx(r2["terms"])
+    with pytest.raises(wm.InputError, match="'short' must give a row of finite features"):
+        wm.rivals(planted.activations(np.log), {"short": lambda items: items.value[1:]})
 
 
 def test_an_account_that_gives_no_distances_is_refused():

@@ -88,7 +88,7 @@ class PartialRegression:
         self._free = len(used) - np.count_nonzero(shared.diagonal()) - len(self._basis)
 
     def residual_df(self, predicted: Pairs) -> int:
-        """The degrees of freedom residuals to test a prediction: none, if nothing is left of it."""
+        """Count the degrees of freedom to test a prediction: none, if the controls absorb it."""
         return int(self._free) * len(self._orthonormal(predicted[None, self._used]))
 
     def order(
@@ -147,18 +147,20 @@ class PartialRegression:
         Nor would that move it to another dip in the misfit, so its interval is made to reach any
         that it doesn't beat.
         """
-        fine, residuals = np.linspace(grid[0], grid[-1], 1501), self._rdm_residuals(observed)
+        fine = np.linspace(grid[0], grid[-1], 1501)
+        residuals = self._rdm_residuals(observed)
         fits = np.stack([self._misfit(residuals, family(each)) for each in grid], axis=1)
-        found = []
-        for each in fits:
-            curves = CubicSpline(grid, each)(fine).clip(1e-12)
+        parameters = []
+        for misfits in fits:
+            curves = CubicSpline(grid, misfits)(fine).clip(1e-12)
             best = _minima(fine, curves)
             if fine[0] < best[0] < fine[-1]:
-                found.append(reaching(estimate(best), fine[_unbeaten_dips(curves)]))
+                parameters.append(reaching(estimate(best), fine[_unbeaten_dips(curves)]))
             else:
                 end = float(best[0])
-                found.append(Estimate(end, status="at_bound", reason="at the end of the search"))
-        return found
+                reason = "at the end of the search"
+                parameters.append(Estimate(end, status="at_bound", reason=reason))
+        return parameters
 
     def exponents(self, observed: Terms, values: Scale) -> list[Estimate]:
         """Of the Box-Cox scale that fits each RDM: 1 is linear, 0.5 the root and 0 the log."""
@@ -176,8 +178,9 @@ class PartialRegression:
             # Gauss-Newton, with the link's weights free to follow.
             step = _weights(np.vstack([moves, curves]), rest)[: len(bends)] @ bends
             for share in (1, 0.4, 0.1):
-                if (found := self._misfit(residuals, scale + share * step)[0, 0]) < error:
-                    scale, error = scale + share * step, found
+                if (new_error := self._misfit(residuals, scale + share * step)[0, 0]) < error:
+                    scale = scale + share * step
+                    error = new_error
                     break
             else:
                 break
@@ -280,7 +283,7 @@ def gain(misfit: Samples, rival: Samples) -> Estimate:
 
 
 def _weights(terms: Terms, observed: Pairs) -> Float[np.ndarray, " term"]:
-    """Least squares, with next to no weight on a term of which next to nothing is residuals."""
+    """Least squares, with next to no weight on a term that the controls have all but absorbed."""
     gram = terms @ terms.T
     ridge = 1e-8 * gram.diagonal() + 1e-14 * gram.trace() + 1e-300
     return np.linalg.solve(gram + np.diag(ridge), terms @ observed)

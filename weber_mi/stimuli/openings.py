@@ -1,4 +1,7 @@
-"""The sentences in which a model's own frequency of each magnitude is measured."""
+"""Frequency as a control: the sentences in which it is estimated, and the tables that hold it."""
+
+from functools import cache
+from importlib.resources import files
 
 import numpy as np
 import pandas as pd
@@ -21,7 +24,7 @@ def endings(items: pd.DataFrame) -> list[str]:
 
 
 def with_frequencies(items: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
-    """The items with the columns of a `frequency_table`. An item that it lacks gets none."""
+    """Add the columns of a `frequency_table` to some items. An item that it lacks gets none."""
     known = table.drop_duplicates("text").set_index("text")
     columns = ["frequency", *known.filter(like=BY_SENTENCE)]
     own = items.drop(columns=items.filter(like=BY_SENTENCE).columns)
@@ -29,6 +32,26 @@ def with_frequencies(items: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def frequency_table(items: pd.DataFrame, logp: Float[np.ndarray, "sentence item"]) -> pd.DataFrame:
-    """Each item's `text`, `value` and mean `frequency`, and then its frequency in each sentence."""
+    """Tabulate each item's `text`, `value`, mean `frequency` and frequency in each sentence."""
     by_sentence = {f"{BY_SENTENCE}{number}": row for number, row in enumerate(logp, 1)}
     return items.filter(["text", "value"]).assign(frequency=logp.mean(axis=0), **by_sentence)
+
+
+def has_frequencies(items: pd.DataFrame) -> bool:
+    return "frequency" in items and bool(items["frequency"].notna().any())
+
+
+def shipped_frequencies(texts: pd.Series) -> pd.DataFrame | None:
+    """Look up GPT-2's `frequency_table` of plain numerals, or None if any text is not in it."""
+    known = _numeral_frequencies()
+    numerals = texts.str.replace("1,000", "1000")
+    if not numerals.isin(known.index).all():
+        return None
+    return frequency_table(texts.to_frame("text"), known.loc[numerals].to_numpy().T)
+
+
+@cache
+def _numeral_frequencies() -> pd.DataFrame:
+    """Read the log-probabilities of 0 to 1000, which benchmarks/numeral_frequencies.py writes."""
+    with files("weber_mi.stimuli").joinpath("numeral_frequencies.csv").open() as file:
+        return pd.read_csv(file, dtype={"text": str}).set_index("text")

@@ -1,4 +1,4 @@
-"""Which account does the model use? Each one's step is written into a task that it can do."""
+"""The run's interchange interventions: which representation do the model's answers use?"""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -26,8 +26,11 @@ from weber_mi.stimuli.features import FEATURES, NEAREST
 if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
 
-SWAPS, QUICK_SWAPS, QUICK_SWAPS_WITH_UNITS = 64, 32, 24
-DEPTHS, QUICK_DEPTHS = tuple(i / 8 for i in range(8)), (0.25, 0.5)
+SWAPS = 64
+QUICK_SWAPS = 32
+QUICK_SWAPS_WITH_UNITS = 24
+DEPTHS = tuple(i / 8 for i in range(8))
+QUICK_DEPTHS = (0.25, 0.5)
 """The layers, as shares of the number of blocks."""
 _NAMES = {
     "linear": "a linear scale",
@@ -37,7 +40,7 @@ _NAMES = {
     "first_digit": "the first digit",
     "digits": "all the digits",
     NEAREST: "a look-up of neighbours",
-    "true_state": "the true state",
+    "true_state": "the true activation",
     "shuffled": "shuffled labels",
     "components": "principal components",
 }
@@ -49,7 +52,7 @@ _REFERENCES: dict[str, dict[str, Any]] = {
 
 
 def editable_task(run: Run, domain: str) -> str | None:
-    """The best task that the model can do and whose options don't change with operand A."""
+    """Name the best task that the model can do and whose options don't change with operand A."""
     tasks = run.settings.specs[domain].tasks
     return next((t for t in pilot.able_tasks(run, domain) if tasks[t].answer != "operand"), None)
 
@@ -70,12 +73,15 @@ def _prompts(domain: Domain, task: str, seed: int) -> Comparisons:
 
 def measure(run: Run) -> Iterator[Measurement]:
     """A quick run spends its swaps on the one layer that decides."""
-    quick, seed = run.settings.quick, run.settings.seed
+    quick = run.settings.quick
+    seed = run.settings.seed
     for domain, spec in run.settings.specs.items():
-        depths, swaps = (QUICK_DEPTHS, QUICK_SWAPS) if quick else (DEPTHS, SWAPS)
+        depths = QUICK_DEPTHS if quick else DEPTHS
+        swaps = QUICK_SWAPS if quick else SWAPS
         if quick and spec.units:
             # A prompt with units has about twice as many tokens.
-            depths, swaps = depths[:1], QUICK_SWAPS_WITH_UNITS
+            depths = depths[:1]
+            swaps = QUICK_SWAPS_WITH_UNITS
         if name := editable_task(run, domain):
             arguments = {"task": _prompts(spec, name, seed), "seed": seed}
             arguments |= {"depths": depths, "swaps": swaps, "every_layer": not quick}
@@ -92,23 +98,20 @@ def findings(tables: Tables) -> Iterator[Finding]:
     deciding = rows(tables, "used_accounts", decides=True).groupby("domain", sort=False)
     for index, (domain, table) in enumerate(deciding):
         short, detail = _in_words(table)
-        # The figure has the later domains' matches.
-        detail = (
-            detail
-            if index == 0 or short == "cannot tell"
-            else f"At layer {table['layer'].iloc[0]}."
-        )
-        yield Finding("Which code does the model use?", str(domain), short, detail)
+        if index > 0 and short != "cannot tell":
+            # The figure has the later domains' matches.
+            detail = f"At layer {table['layer'].iloc[0]}."
+        yield Finding("Which representation does the model use?", str(domain), short, detail)
 
 
 def best_accounts(table: pd.DataFrame) -> list[str]:
-    """One layer's winner and all that tie with it, the best match first. Without one, none."""
+    """Name one layer's winner and all that tie with it, the best match first."""
     tied = table[table["tied"]].sort_values("match", ascending=False)
     return list(map(_name, tied["account"])) if table["winner"].any() else []
 
 
 def _in_words(table: pd.DataFrame) -> tuple[str, str]:
-    """The best accounts at one layer, and the evidence."""
+    """Name the best hypotheses at one layer, and word the evidence."""
     accounts = table[table["kind"] == "fitted"].sort_values("match", ascending=False)
     if accounts["match"].isna().all():
         return "cannot tell", "Editing the text has no clear effect on the answer."
@@ -121,7 +124,7 @@ def _in_words(table: pd.DataFrame) -> tuple[str, str]:
     log = accounts["match"][(accounts["account"] == "log") & ~accounts["tied"]]
     detail += f", and a single log axis {log.iloc[0]:z.0%}." if len(log) else "."
     if not (names := best_accounts(table)):
-        return "cannot tell", f"{detail} No account is clearly above {LEAST_SHARE:.0%} and chance."
+        return "cannot tell", f"{detail} None is clearly above {LEAST_SHARE:.0%} and chance."
     return names[0] if len(names) == 1 else f"a tie between {listed(names)}", detail
 
 
@@ -130,7 +133,7 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
     layers = listed(map(str, sorted(table["layer"].unique())))
     accounts = ", ".join(map(_name, table["account"].unique()))
     yield (
-        f"Each account ({accounts}) was fitted by least squares to the first operand's residual "
+        f"Each hypothesis ({accounts}) was fitted by least squares to the first operand's residual "
         "stream in the task's prompts, on half of the values. Its step between two held-out values "
         f"was added in up to {table['n'].max()} prompts (layers: {layers}), and "
         "compared with making that change in the text. For the causal test, a place was chosen on "
@@ -143,7 +146,7 @@ def _name(account: str) -> str:
 
 
 def used_by_layer(ax: Axes, tables: Tables, domain: str) -> Axes:
-    """Draw one domain's accounts by layer, between the ceiling and the floors.
+    """Draw one domain's hypotheses by layer, between the ceiling and the floors.
 
     Rings mark the best at the layer that decides. The lines are labelled, for `style.legend_below`.
     """
@@ -181,7 +184,7 @@ def _at_one_layer(ax: Axes, table: pd.DataFrame) -> Axes:
 @style.applied()
 def used_figure(tables: Tables) -> style.Figure:
     tasks = tables["used_accounts"].dropna(subset="match").drop_duplicates("domain")
-    figure, axes = style.flow("Which code does the model use?", max(len(tasks), 1), 2)
+    figure, axes = style.flow("Which representation does the model use?", max(len(tasks), 1), 2)
     figure.set_size_inches(figure.get_size_inches() + np.array([1.2, 0.7]))
     axes[0].set_title("editing the text has no clear effect")
     for ax, row in zip(axes, tasks.itertuples(), strict=False):
@@ -200,12 +203,12 @@ EXPERIMENT = Experiment(
     methods=methods,
     sections=(
         Section(
-            "Which code the model uses",
-            "Each account writes another value into the first operand's states. Its match is 1 if "
-            "every prompt is then answered as if its text had been edited, and 0 if nothing moves. "
-            "That is stricter than the verdict's mean share. A look-up averages the nearest "
-            "fitted values' states. Principal components are given the true change, so they are "
-            "no rival.",
+            "Which representation the model uses",
+            "Each hypothesis patches another value into the first operand's activations. Its match "
+            "is 1 if every prompt is then answered as if its text had been edited, and 0 if "
+            "nothing moves. That is stricter than the verdict's mean share. A look-up averages the "
+            "nearest fitted values' activations. Principal components are given the true change, "
+            "so they are a reference and not a hypothesis.",
             table="used_accounts",
             show=None,
             draw=used_figure,

@@ -1,4 +1,4 @@
-"""Which account does the model use, and does it use a code of magnitude at all?"""
+"""Which hypothesis predicts the answers under patching, and do they use magnitude at all?"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,11 +9,19 @@ import pandas as pd
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.questions import Answer, Judgement, cannot_tell, influences, unsettled
+from weber_mi.core.questions import (
+    Answer,
+    Judgement,
+    cannot_tell,
+    first_that_holds,
+    influences,
+    unsettled,
+)
 from weber_mi.core.tables import stack
 from weber_mi.core.tabular import Interchanges, Result, on_log_scale
 from weber_mi.experiments.causes.effects import require_choices
-from weber_mi.experiments.shared.wording import range_text, worded
+from weber_mi.experiments.shared.wording import Wording, named_layers, range_text
+from weber_mi.figures.cells import domains_in_words
 from weber_mi.stats import interchange
 from weber_mi.stats.interchange import LEAST_SHARE, SCALES
 
@@ -31,10 +39,10 @@ _NO_VALUE = Estimate(np.nan)
 
 @dataclass(frozen=True, eq=False)
 class UsedAccounts(Result):
-    """What `wm.used_accounts` returns: which account of the code the answers use.
+    """What `wm.used_accounts` returns: which hypothesis the answers follow under patching.
 
     `table` has a row for each `layer` and `account` or control, on `n` swaps.
-    `test` holds what decides the verdict `causal`: one account at one place beside its controls,
+    `test` holds what decides the verdict `causal`: one hypothesis at one place beside its controls,
     on swaps that had no part in choosing them.
 
     Example:
@@ -50,7 +58,7 @@ class UsedAccounts(Result):
 
 
 def used_accounts(interchanges: Interchanges) -> UsedAccounts:
-    """How much of the effect of editing the text each account's step has, at each layer.
+    """Measure how much of the effect of editing the text each hypothesis's patch reproduces.
 
     Args:
         interchanges: From `lm.interchange`.
@@ -73,63 +81,76 @@ def used_accounts(interchanges: Interchanges) -> UsedAccounts:
     table = on_log_scale(interchanges.table)
     if table.duplicated(["use", "layer", "at", "account", "kind", "swap"]).any():
         raise InputError("These are the rows of several calls of lm.interchange. Pass one's alone.")
-    about = table[["domain", "task"]].iloc[0].to_dict()
+    domain = table["domain"].iloc[0]
+    task = table["task"].iloc[0]
     survey = table[table["use"] == "accounts"]
-    effect = interchange.text_effect(survey.drop_duplicates("swap"))
-    clear = interchange.can_divide_by(effect)
-    found = pd.DataFrame(row for _, part in survey.groupby("layer") for row in _layer(part, clear))
-    deciding = interchange.deciding_layer(survey)
-    found = found.assign(decides=found["layer"] == deciding, **effect.columns("text_effect"))
-    found.insert(0, "domain", about["domain"])
-    test = pd.DataFrame(about | row for row in _test(table[table["use"] == "test"], clear))
+    text_effect = interchange.text_effect(survey.drop_duplicates("swap"))
+    is_clear = interchange.can_divide_by(text_effect)
+
+    scores = []
+    for _, layer in survey.groupby("layer"):
+        scores += _layer_scores(layer, is_clear)
     texts = pd.concat([table["text_a"], table["new_text"]])
-    extent = range_text(texts, pd.concat([table["value_a"], table["new_value"]]))
-    tied = found.pop("tied")
-    return UsedAccounts(found.assign(task=about["task"], tied=tied, range=extent), test)
+    values = pd.concat([table["value_a"], table["new_value"]])
+    by_layer = pd.DataFrame({"domain": domain, "task": task} | row for row in scores)
+    by_layer = by_layer.assign(
+        decides=by_layer["layer"] == interchange.deciding_layer(survey),
+        **text_effect.columns("text_effect"),
+        range=range_text(texts, values),
+    )
+    tested = _test_scores(table[table["use"] == "test"], is_clear)
+    test = pd.DataFrame({"domain": domain, "task": task} | row for row in tested)
+    return UsedAccounts(by_layer, test)
 
 
-def _layer(rows: pd.DataFrame, clear: bool) -> Iterator[dict[str, Any]]:
-    fitted = rows[rows["kind"] == "fitted"]
-    unbeaten = interchange.unbeaten(fitted) if clear else []
-    tied = unbeaten + interchange.tied(fitted) if clear else []
-    for (kind, account), part in rows.groupby(["kind", "account"], sort=False):
+def _layer_scores(layer: pd.DataFrame, is_clear: bool) -> Iterator[dict[str, Any]]:
+    """Score each hypothesis and control at one layer. Without a clear text effect, none can be."""
+    fitted = layer[layer["kind"] == "fitted"]
+    shuffled = layer[layer["kind"] == "shuffled"]
+    unbeaten = interchange.unbeaten(fitted) if is_clear else []
+    tied = unbeaten + interchange.tied(fitted) if is_clear else []
+    for (kind, account), swaps in layer.groupby(["kind", "account"], sort=False):
+        is_fitted = kind == "fitted"
         is_floor = kind in ("shuffled", "components")
-        match = interchange.match(part) if clear else _NO_VALUE
-        wins = kind == "fitted" and unbeaten[:1] == [account] and match.low > LEAST_SHARE
+        share = interchange.share(swaps) if is_clear else _NO_VALUE
+        match = interchange.match(swaps) if is_clear else _NO_VALUE
+        leads = is_fitted and unbeaten[:1] == [account] and match.low > LEAST_SHARE
         yield {
+            "layer": swaps["layer"].iloc[0],
             "account": kind if is_floor else account,
-            "layer": part["layer"].iloc[0],
-            **(interchange.share(part) if clear else _NO_VALUE).columns("share"),
-            "winner": wins and interchange.lead(part, rows[rows["kind"] == "shuffled"]).low > 0,
-            **match.columns("match"),
-            "unbeaten": kind == "fitted" and account in unbeaten,
             "kind": kind,
-            "rank": part["rank"].iloc[0],
+            **share.columns("share"),
+            **match.columns("match"),
+            "winner": leads and interchange.lead(swaps, shuffled).low > 0,
+            "tied": is_fitted and account in tied,
+            "unbeaten": is_fitted and account in unbeaten,
+            "rank": swaps["rank"].iloc[0],
             "control_for": account if is_floor else "",
-            "n": len(part),
-            "tied": kind == "fitted" and account in tied,
+            "n": len(swaps),
         }
 
 
-def _test(rows: pd.DataFrame, clear: bool) -> Iterator[dict[str, Any]]:
-    """`lead` is the account's share minus that of the row's own step."""
-    own = rows[rows["kind"] == "fitted"]
-    for kind, part in rows.groupby("kind", sort=False):
-        lead = interchange.share(own, part) if clear and kind != "fitted" else _NO_VALUE
-        yield (
-            part[["layer", "at", "account", "kind"]].iloc[0].to_dict()
-            | {"n": len(part)}
-            | (interchange.share(part) if clear else _NO_VALUE).columns("share")
-            | lead.columns("lead")
-            | interchange.text_effect(part).columns("text_effect")
-        )
+def _test_scores(test: pd.DataFrame, is_clear: bool) -> Iterator[dict[str, Any]]:
+    """Score the held-out test. `lead` is the hypothesis's share minus that of the row's patch."""
+    fitted = test[test["kind"] == "fitted"]
+    for kind, swaps in test.groupby("kind", sort=False):
+        share = interchange.share(swaps) if is_clear else _NO_VALUE
+        lead = interchange.share(fitted, swaps) if is_clear and kind != "fitted" else _NO_VALUE
+        yield {
+            **swaps[["layer", "at", "account", "kind"]].iloc[0],
+            "n": len(swaps),
+            **share.columns("share"),
+            **lead.columns("lead"),
+            **interchange.text_effect(swaps).columns("text_effect"),
+        }
 
 
 def judge_use(interchanges: Interchanges) -> Judgement:
+    """Give the verdict `causal`, with its tables."""
     require_choices(interchanges.table)
     result = used_accounts(interchanges)
-    answer, tested = causal_answer(result), interchanges.table.query("use == 'test'")
-    tested = tested[tested["kind"] == "fitted"]
+    answer = causal_answer(result)
+    tested = interchanges.table.query("use == 'test' and kind == 'fitted'")
     effect = interchange.share(tested) if pd.notna(answer.effect.value) else _NO_VALUE
     units = "operand " + tested["text_a"].drop_duplicates()
     parts = influences(tested["domain"].iloc[0], "causal", effect, units)
@@ -137,41 +158,64 @@ def judge_use(interchanges: Interchanges) -> Judgement:
 
 
 def causal_answer(result: UsedAccounts) -> Answer:
-    """Yes rests on the held-out test of one place, and no on every place that was tried."""
-    table, test = result.table, result.test.set_index("kind")
-    own = test.loc["fitted"]
+    """Judge `causal`. A yes rests on the held-out test of one place, and a no on every place."""
+    table = result.table
     if table["share"].isna().all():
         moved = Estimate.of(table.iloc[0], "text_effect")
         return cannot_tell(
             "not_applicable",
-            f"Even writing another operand into the text moves the log odds of the answer by only "
-            f"{moved:z.2f}, so there is no clear effect for an edit of the states to reproduce.",
+            f"Even editing the operand in the text moves the log odds of the answer by only "
+            f"{moved:z.2f}, so there is no clear effect for a patch to reproduce.",
         )
-    share, extent = Estimate.of(own, "share"), table["range"].iloc[0]
-    evidence = (
-        f"On {extent}, writing another magnitude into {_TOKENS[str(own['at'])]} at layer "
-        f"{own['layer']}, along {_PATHS[str(own['account'])]}, moves the answer {share:z.0%} as "
-        f"far as editing the text does, in {own['n']} held-out swaps. A step of the same length "
-        f"that was fitted to shuffled values moves it {test['share']['shuffled']:z.0%} as far."
+    test = result.test.set_index("kind")
+    tested = test.loc["fitted"]
+    share = Estimate.of(tested, "share")
+    shuffled_share = test["share"]["shuffled"]
+    beats_controls = (test.loc[list(_CONTROLS), "lead_low"] > 0).all()
+    scales = table[(table["kind"] == "fitted") & table["account"].isin(SCALES)]
+    most = max(scales["share_high"].max(), share.value)
+    ceiling = table[table["kind"] == "true"]
+    is_unused = most < LEAST_SHARE and ceiling["share_low"].max() >= LEAST_SHARE
+
+    extent = table["range"].iloc[0]
+    noun = domains_in_words([table["domain"].iloc[0]])
+    tried = ", ".join(map(str, table["layer"].unique()))
+    held_out_test = (
+        f"patching another magnitude into {_TOKENS[str(tested['at'])]} at layer {tested['layer']}, "
+        f"along {_PATHS[str(tested['account'])]}, moves the answer {share:z.0%} as far as editing "
+        f"the text does, in {tested['n']} held-out swaps. A patch of the same norm that was fitted "
+        f"to shuffled values moves it {shuffled_share:z.0%} as far."
     )
-    reason = "rival" if share.low >= LEAST_SHARE else unsettled(share, LEAST_SHARE)
-    answer = cannot_tell(reason, evidence, share)._replace(
-        layers=str(own["layer"]),
-        control_effect=test["share"]["shuffled"],
+    wording = Wording(
+        f"{share:z.0%} of the text's effect, in {tested['n']} swaps",
+        needs="more swaps",
+        yes=f"yes, at layer {tested['layer']}",
+    )
+    rules = [
+        Wording(f"at most {most:z.0%} of the text's effect", needs="more swaps").rule(
+            is_unused,
+            "no",
+            f"at no layer tried ({tried}) does patching another magnitude into the first operand "
+            f"have over {most:z.0%} of the effect of editing the text. Patching in the true "
+            f"activations has up to {ceiling['share'].max():.0%}.",
+            headline=f"For {noun} ({extent}, {named_layers(tried)}), patching along a scale of "
+            "magnitude does not move the answers.",
+        ),
+        wording.rule(
+            share.low >= LEAST_SHARE and beats_controls,
+            "yes",
+            held_out_test,
+            headline=f"For {noun} ({extent}, layer {tested['layer']}), patching another value into "
+            "an operand's activations moves the answers.",
+        ),
+        wording.rule(share.low >= LEAST_SHARE, "cannot_tell", held_out_test, reason="rival"),
+        wording.rule(True, "cannot_tell", held_out_test, reason=unsettled(share, LEAST_SHARE)),
+    ]
+    return first_that_holds(
+        rules,
+        f"On {extent},",
+        effect=share,
+        layers=tried if is_unused else str(tested["layer"]),
+        control_effect=shuffled_share,
         compared_with="shuffled labels",
     )
-    estimate = f"{share:z.0%} of the text's effect, in {own['n']} swaps"
-    scales = table[(table["kind"] == "fitted") & table["account"].isin(SCALES)]
-    most, ceiling = max(scales["share_high"].max(), share.value), table[table["kind"] == "true"]
-    if share.low >= LEAST_SHARE and (test.loc[list(_CONTROLS), "lead_low"] > 0).all():
-        answer = answer._replace(answer="yes")
-    elif most < LEAST_SHARE and ceiling["share_low"].max() >= LEAST_SHARE:
-        layers = ", ".join(map(str, table["layer"].unique()))
-        evidence = (
-            f"On {extent}, at no layer tried ({layers}) does writing another magnitude into the "
-            f"first operand's states have over {most:z.0%} of the effect of editing the text. "
-            f"Writing in the true states has up to {ceiling['share'].max():.0%}."
-        )
-        answer = answer._replace(answer="no", evidence=evidence, layers=layers)
-        estimate = f"at most {most:z.0%} of the text's effect"
-    return worded(answer, estimate, yes=f"yes, at layer {own['layer']}", needs="more swaps")

@@ -1,6 +1,5 @@
 """The paper's controls: what else, besides magnitude, could explain its geometry?"""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -9,14 +8,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from weber_mi.core.activations import Distances
-from weber_mi.core.notes import WeberWarning
 from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.experiments.paper import control_statistics as controls
 from weber_mi.experiments.paper.control_statistics import Control
 from weber_mi.experiments.paper.statistics.geometry import geometry
 from weber_mi.experiments.shared import listed_probes
 from weber_mi.figures import style
-from weber_mi.hooks.kinds import require_decoder
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
@@ -38,12 +35,8 @@ _FREQUENCIES = Key("scores", "numerical", "frequency")
 def word_frequencies(
     lm: "LanguageModel", words: pd.DataFrame, prefixes: Sequence[str]
 ) -> pd.DataFrame:
-    """Each word's mean log-probability after the prefixes."""
-    require_decoder(lm.kind, "A frequency estimate")
-    # Each word is scored by itself, so it does no harm if one begins another.
-    with warnings.catch_warnings(action="ignore", category=WeberWarning):
-        logp = lm.score(prefixes, [f" {text}" for text in words["text"]])
-    return words.assign(logp=logp.mean(axis=0))
+    """Estimate each word's frequency as the paper does: after its prefixes, with no ending."""
+    return words.assign(logp=lm.frequency(words, prefixes, ending="")["frequency"])
 
 
 def measure_frequencies(run: Run) -> Iterator[Measurement]:

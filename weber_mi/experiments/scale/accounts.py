@@ -1,9 +1,12 @@
-"""Rival accounts of the distances between magnitudes. Each is a small function of two tables.
+"""The distances between magnitudes that each hypothesis predicts, and those of the controls.
 
-Row by row, `a` and `b` hold the two items of each pair, with the columns text, value, unit,
-n_tokens, numeral (the text's first number), leading and second (digits), position (in the sorted
-list), `covariate_NAME` for each covariate and, where they are known or tested, frequency (as a
-log), log and logit. An account returns how far apart it puts each pair, as
+A hypothesis is best written as features of one table of items, as `stimuli/features.py` explains.
+It then predicts the Euclidean distance between their features. Here the table also has the columns
+unit, n_tokens, digit_count, leading and second (digits), position (in the sorted list),
+`covariate_NAME` for each covariate and, where known or tested, frequency (a log), log and logit.
+
+A hypothesis that has no features, such as edit distance, is a function of two such tables. Row by
+row, they hold the two items of each pair. It returns how far apart it puts each pair, as
 
 - one array;
 - a list of arrays, which get fitted weights of zero or more; or
@@ -11,7 +14,7 @@ log), log and logit. An account returns how far apart it puts each pair, as
 """
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,78 +24,99 @@ from pandas.api.types import is_numeric_dtype
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cpdist
 from scipy.interpolate import BSpline
+from scipy.spatial.distance import pdist
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.scales import COVARIATE, axis, covariates, scales
 from weber_mi.files.numbers import numerals_in
-from weber_mi.stats.linked import Pairs, Terms, link
+from weber_mi.stats.linked import Pairs, Scale, Terms, link
+from weber_mi.stats.scaling import differences
+from weber_mi.stimuli import features
+from weber_mi.stimuli.features import Block, Features, checked_block, takes_pairs
+from weber_mi.stimuli.openings import has_frequencies
 
 Items: TypeAlias = pd.DataFrame
-Account = Callable[[Items, Items], Any]
-_PLACES, _MOST_CATEGORIES = 4, 12
+Account: TypeAlias = Features | Callable[[Items, Items], Any]
+_PLACES = 4
+"""Digits are compared in this many decimal places, from the units up."""
+_MOST_CATEGORIES = 12
+_POWERS = (-0.5, -0.25, 0.25, 0.375, 0.5, 0.625, 0.75, 1.5, 2)
 
 
-def power(a: Items, b: Items) -> dict[str, Any]:
-    """A power of the value, with its exponent chosen from a grid."""
-    exponents = (-0.5, -0.25, 0.25, 0.375, 0.5, 0.625, 0.75, 1.5, 2)
-    x, y = (side["value"].where(side["log"].notna()) for side in (a, b))
-    return {f"exponent {k:g}": abs(x**k - y**k) for k in exponents}
+def _column(name: str, items: Items) -> pd.Series | None:
+    """Use one column as the only feature, unless it is empty."""
+    return items[name] if items[name].notna().any() else None
 
 
-def signed_log(a: Items, b: Items) -> Any:
+def _lowest_places(by_place: Features, items: Items) -> dict[int, Block]:
+    return {place: block for place, block in by_place(items).items() if place < _PLACES}
+
+
+def signed_log(items: Items) -> pd.Series | None:
     """Compression on both sides of zero, beyond one base unit, for values that have no log."""
-    x, y = (np.sign(side["value"]) * np.log1p(abs(side["value"])) for side in (a, b))
-    return abs(x - y) * (1 if min(x.min(), y.min()) <= 0 else np.nan)
+    values = items["value"]
+    return np.sign(values) * np.log1p(abs(values)) if values.min() <= 0 else None
 
 
-def spline(a: Items, b: Items) -> list[Any]:
+def power(a: Items, b: Items) -> dict[str, pd.Series]:
+    """A power of the value, with its exponent chosen from a grid."""
+    if a["log"].isna().all():
+        return {}
+    return {f"exponent {k:g}": abs(a["value"] ** k - b["value"] ** k) for k in _POWERS}
+
+
+def spline(a: Items, b: Items) -> list[Pairs]:
     """Any smooth, rising scale. Every piece rises, so their differences add up."""
-    x, y = axis(a), axis(b)
-    knots = np.pad(np.quantile(np.union1d(x, y), np.linspace(0, 1, 9)), 2, "edge")
+    first = axis(a)
+    second = axis(b)
+    knots = np.pad(np.quantile(np.union1d(first, second), np.linspace(0, 1, 9)), 2, "edge")
     pieces = BSpline(knots, np.tri(len(knots) - 3)[:, 1:], 2)
-    return list(abs(pieces(x) - pieces(y)).T)
+    return list(abs(pieces(first) - pieces(second)).T)
 
 
-def digits(a: Items, b: Items) -> list[Any]:
-    """A separate state for each digit in each place."""
-    return [x != y for x, y in zip(_digits(a), _digits(b), strict=True)]
+def edit_distance(a: Items, b: Items) -> Pairs:
+    """The Levenshtein distance between the two texts."""
+    return cpdist(
+        a["text"].to_numpy(object), b["text"].to_numpy(object), scorer=Levenshtein.distance
+    )
 
 
-def circles(a: Items, b: Items) -> list[Any]:
-    """A circle of ten for each place (Levy and Geva)."""
-    return [_around(x - y, 10) for x, y in zip(_digits(a), _digits(b), strict=True)]
-
-
-def helix(a: Items, b: Items) -> list[Any]:
-    """A line, and circles of period 2, 5, 10 and 100 (Kantamneni and Tegmark)."""
-    gap = a["numeral"] - b["numeral"]
-    return [gap**2, *(_around(gap, period) for period in (2, 5, 10, 100))]
+def _differs(column: str, a: Items, b: Items) -> pd.Series:
+    return a[column] != b[column]
 
 
 ACCOUNTS: dict[str, Account] = {
-    "linear": lambda a, b: abs(a["value"] - b["value"]),
-    "log": lambda a, b: abs(np.log((a["value"] / b["value"]).where(a["log"].notna()))),
-    "logit": lambda a, b: abs(a["logit"] - b["logit"]),
+    "linear": features.linear,
+    "log": features.log,
+    "logit": partial(_column, "logit"),
     "signed_log": signed_log,
     "power": power,
     "spline": spline,
-    "position": lambda a, b: abs(a["position"] - b["position"]),
-    "frequency": lambda a, b: abs(a["frequency"] - b["frequency"]),
-    "digit_count": lambda a, b: abs(a["digit_count"] - b["digit_count"]),
-    "token_count": lambda a, b: abs(a["n_tokens"] - b["n_tokens"]),
-    "edit_distance": lambda a, b: cpdist(
-        a["text"].to_numpy(object), b["text"].to_numpy(object), scorer=Levenshtein.distance
-    ),
-    "unit": lambda a, b: a["unit"] != b["unit"],
-    "digits": digits,
-    "circles": circles,
-    "helix": helix,
+    "position": partial(_column, "position"),
+    "frequency": partial(_column, "frequency"),
+    "digit_count": partial(_column, "digit_count"),
+    "token_count": partial(_column, "n_tokens"),
+    "edit_distance": edit_distance,
+    "unit": partial(_differs, "unit"),
+    "digits": partial(_lowest_places, features.digits),
+    "circles": partial(_lowest_places, features.circles),
+    "helix": features.helix,
 }
 
 
-def described(items: Items) -> Items:
-    """The items with every column that an account may read."""
-    if "frequency" in items and items["frequency"].notna().any():
+def covariate_accounts(items: Items) -> dict[str, Account]:
+    """Make a hypothesis of each covariate: its value, or whether its category differs."""
+    return {
+        COVARIATE + name: partial(
+            _column if is_numeric_dtype(column) else _differs, COVARIATE + name
+        )
+        for name, column in covariates(items).items()
+    }
+
+
+def annotated(items: Items) -> Items:
+    """Add every column that a hypothesis may read."""
+    if has_frequencies(items):
         unknown = items["text"][~np.isfinite(items["frequency"].to_numpy(float))]
         if len(unknown):
             raise InputError(
@@ -102,23 +126,45 @@ def described(items: Items) -> Items:
     defaults = {"n_tokens": np.nan, "frequency": np.nan, "unit": ""}
     absent = {name: default for name, default in defaults.items() if name not in items}
     written = items["text"].map(_numeral)
-    digit_count, leading, second = np.array(list(map(written_form, items["text"]))).T
+    numeral = written.replace("", "0").astype(float)
+    # With their decimal points in line, so that the numerals' places correspond.
     decimals = min(9, written.str.partition(".")[2].str.len().max())
+    aligned = (numeral * 10.0**decimals).map("{:.0f}".format)
+    digit_count, leading, second = np.array(list(map(written_form, items["text"]))).T
+    tested = scales(items)
     return items.assign(
-        numeral=written.astype(float),
+        numeral=numeral,
+        digits=aligned.where(written != "", ""),
         leading=leading,
         second=second,
         digit_count=digit_count,
-        # All the numerals with their decimal points in line, so that their places correspond.
-        aligned=(written.astype(float) * 10.0**decimals).round() % 10**_PLACES,
         position=items["value"].rank(),
+        axis=tested.get("log", items["value"]),
+        log=tested.get("log", np.nan),
+        logit=tested.get("logit", np.nan),
         **absent,
-        **{name: scales(items).get(name, np.nan) for name in ("log", "logit")},
     ).reset_index(drop=True)
 
 
+described = annotated
+
+
+@cache
+def written_form(text: str) -> tuple[int, int, int]:
+    """Give a numeral's number of digits, and its first and second significant digits."""
+    numeral = _numeral(text) or "0"
+    scientific = f"{float(numeral):e}"
+    return sum(map(str.isdigit, numeral)), int(scientific[0]), int(scientific[2])
+
+
+@cache
+def _numeral(text: str) -> str:
+    """Find a text's first number, with a decimal point and no separators. Words have none."""
+    return next(iter(numerals_in(text)), "")
+
+
 def amounts(items: Items) -> Float[np.ndarray, " item"]:
-    """Each magnitude in its own unit: 3 for "3 km". With one unit or no numeral, its value."""
+    """Express each magnitude in its own unit: 3 for "3 km". With one unit, that is its value."""
     if items["unit"].nunique() < 2:
         return items["value"].to_numpy(float)
     ratios = abs(items["value"] / items["numeral"].where(items["numeral"] > 0))
@@ -127,130 +173,136 @@ def amounts(items: Items) -> Float[np.ndarray, " item"]:
 
 
 def paired(items: Items) -> tuple[Items, Items]:
-    """The first and the second item of every pair, in the order of an RDM."""
-    items = described(items)
-    a, b = (items.iloc[side].reset_index(drop=True) for side in np.triu_indices(len(items), 1))
-    return a, b
-
-
-def covariate_accounts(items: Items) -> dict[str, Account]:
-    """An account for each covariate: its difference, or whether its category differs."""
-
-    def account(column: str) -> Account:
-        if is_numeric_dtype(items[column]):
-            return lambda a, b: abs(a[column].astype(float) - b[column].astype(float))
-        return lambda a, b: a[column] != b[column]
-
-    return {COVARIATE + name: account(COVARIATE + name) for name in covariates(items)}
+    """List the first and the second item of every pair, in the order of an RDM."""
+    items = annotated(items)
+    first, second = np.triu_indices(len(items), 1)
+    return items.iloc[first].reset_index(drop=True), items.iloc[second].reset_index(drop=True)
 
 
 def predictions(items: Items, accounts: Mapping[str, Account]) -> dict[str, dict[str, Terms]]:
-    """Each account's alternatives. One that says nothing about these items is left out."""
+    """Predict each hypothesis's distances, as terms to be weighted, for each of its alternatives.
+
+    A hypothesis that tells none of these items apart is left out.
+    """
+    items = annotated(items)
     a, b = paired(items)
-    found = {}
+    predicted = {}
     for name, account in accounts.items():
-        given = account(a.copy(deep=False), b.copy(deep=False))
-        options = given if isinstance(given, Mapping) else {"": given}
-        checked = {label: _varying(name, terms, len(a)) for label, terms in options.items()}
+        function: Callable[..., Any] = account
+        if takes_pairs(function):
+            distances = function(a.copy(deep=False), b.copy(deep=False))
+        else:
+            distances = _feature_distances(name, function(items.copy()), len(items))
+        alternatives = distances if isinstance(distances, Mapping) else {"": distances}
+        checked = {label: _varying(name, terms, len(a)) for label, terms in alternatives.items()}
         if usable := {label: terms for label, terms in checked.items() if len(terms)}:
-            found[name] = usable
-    return found
+            predicted[name] = usable
+    return predicted
 
 
-def fixed(items: Items, accounts: Mapping[str, Account]) -> dict[str, Float[np.ndarray, " pair"]]:
-    """The distances of those accounts that have nothing to fit."""
-    found = predictions(items, accounts)
-    return {name: each[""][0] for name, each in found.items() if len(each.get("", ())) == 1}
+def _feature_distances(name: str, given: Any, count: int) -> list[Pairs]:
+    """Measure the distances between items' features. Blocks' are squared, so that they add up."""
+    if given is None:
+        return []
+    if isinstance(given, Mapping):
+        return [pdist(checked_block(name, block, count), "sqeuclidean") for block in given.values()]
+    return [pdist(checked_block(name, given, count))]
+
+
+def _varying(name: str, distances: Any, pairs: int) -> Terms:
+    """Check a hypothesis's terms, and drop those that are constant or missing throughout."""
+    terms = np.atleast_2d(np.asarray(distances, float))
+    if not terms.size:
+        return np.empty((0, pairs))
+    missing = np.isnan(terms)
+    partly_missing = (missing.any(axis=1) & ~missing.all(axis=1)).any()
+    if terms.shape[1:] != (pairs,) or (terms < 0).any() or np.isinf(terms).any() or partly_missing:
+        raise InputError(
+            f"The hypothesis {name!r} must give a distance for each of the {pairs} pairs, finite "
+            "and not negative. Return, for example, abs(f(a) - f(b))."
+        )
+    return terms[np.ptp(terms, axis=1) > 0]
+
+
+def fixed(items: Items, accounts: Mapping[str, Account]) -> dict[str, Pairs]:
+    """Predict the distances of those hypotheses that have no free parameter."""
+    return {
+        name: alternatives[""][0]
+        for name, alternatives in predictions(items, accounts).items()
+        if len(alternatives.get("", ())) == 1
+    }
 
 
 def spelling(items: Items) -> Terms:
-    """What the spelling alone predicts. Each pairing of digit counts, or of units, has a level."""
-    return _spelling(*paired(items))
-
-
-def _spelling(a: Items, b: Items) -> Terms:
-    terms = digits(a, b) + [ACCOUNTS[name](a, b) for name in ("token_count", "edit_distance")]
-    terms += [*_pairings(a, b, "digit_count"), *_pairings(a, b, "unit")]
-    return _varying("spelling", terms, len(a))
+    """List the distances that surface form predicts: digits, length, edit distance and unit."""
+    items = annotated(items)
+    terms = [
+        *_terms_of(items, "digits", "token_count", "edit_distance"),
+        *_category_pairings(items["digit_count"]),
+        *_category_pairings(items["unit"]),
+    ]
+    return _varying("spelling", terms, _pair_count(items))
 
 
 def controls(items: Items, *, frequency: bool = True) -> Terms:
-    """The terms of every account that is not a scale of magnitude, and of the user's covariates."""
-    a, b = paired(items)
-    terms = [*_spelling(a, b), *circles(a, b), *helix(a, b)[1:]]
-    terms += _from_the_left(a, b)
-    terms.append((a["n_tokens"] - b["n_tokens"]) ** 2)
-    for column in [*(["frequency"] if frequency else []), *covariate_accounts(items)]:
-        if not is_numeric_dtype(a[column]):
-            terms += _pairings(a, b, column)
-        elif a[column].notna().all() and b[column].notna().all():
-            terms += _any_curve(a[column].to_numpy(float), b[column].to_numpy(float))
-    return _varying("controls", terms, len(a))
+    """List the distances of every hypothesis that is no scale of magnitude, and of covariates."""
+    items = annotated(items)
+    periodic = features.helix(items) or {}
+    periodic.pop("line", None)
+    terms = [
+        *spelling(items),
+        *_terms_of(items, "circles"),
+        *_feature_distances("helix", periodic, len(items)),
+        *_leading_digit_terms(items),
+        differences(items["n_tokens"].to_numpy(float)) ** 2,
+    ]
+    columns = list(covariate_accounts(items))
+    if frequency:
+        columns.insert(0, "frequency")
+    for column in columns:
+        if not is_numeric_dtype(items[column]):
+            terms += _category_pairings(items[column])
+        elif items[column].notna().all():
+            terms += _any_curve(items[column].to_numpy(float))
+    return _varying("controls", terms, _pair_count(items))
 
 
-def _from_the_left(a: Items, b: Items) -> list[Any]:
-    """A code of the first two digits, each on axes of its own, by its identity or by its size.
+def _pair_count(items: Items) -> int:
+    return len(items) * (len(items) - 1) // 2
+
+
+def _terms_of(items: Items, *names: str) -> list[Pairs]:
+    """Gather the terms of some built-in hypotheses."""
+    predicted = predictions(items, {name: ACCOUNTS[name] for name in names})
+    return [term for alternatives in predicted.values() for term in alternatives[""]]
+
+
+def _leading_digit_terms(items: Items) -> list[Pairs]:
+    """Predict distances from the first two digits, each on its own axes, by identity or by size.
 
     A size may be the digit, its log or any blend of the two. What is left for a scale to explain is
     how the places combine: that 99 lies beside 100, and 190 beside 200.
     """
     terms = []
     for place in ("leading", "second"):
-        step, log_step = a[place] - b[place], np.log1p(a[place]) - np.log1p(b[place])
+        digit = items[place].to_numpy(float)
+        step = differences(digit)
+        log_step = differences(np.log1p(digit))
         terms += [step != 0, step**2, log_step**2, step * log_step]
     return terms
 
 
-def _any_curve(x: Pairs, y: Pairs) -> list[Pairs]:
-    """The distances of a code of one number, which may saturate, or bend as a parabola does."""
-    centre, spread = np.r_[x, y].mean(), np.r_[x, y].std() or 1
-    x, y = (x - centre) / spread, (y - centre) / spread
-    return [*link(abs(x - y)), (x**2 - y**2) ** 2, (x**2 + x - y**2 - y) ** 2]
+def _any_curve(covariate: Scale) -> list[Pairs]:
+    """Predict distances from a numeric covariate whose representation may saturate or bend."""
+    z = (covariate - covariate.mean()) / (covariate.std() or 1)
+    return [*link(differences(z)), differences(z**2) ** 2, differences(z**2 + z) ** 2]
 
 
-def _pairings(a: Items, b: Items, column: str) -> list[Any]:
-    """A level for each pairing of categories or, of many, one for sharing a category."""
-    codes, names = pd.concat([a[column], b[column]]).factorize(use_na_sentinel=False)
-    first, second = codes.reshape(2, -1)
+def _category_pairings(column: pd.Series) -> list[Pairs]:
+    """Make a dummy for each pairing of categories or, of many, one for differing in category."""
+    codes, names = column.factorize(use_na_sentinel=False)
+    first, second = codes[np.array(np.triu_indices(len(codes), 1))]
     if len(names) > _MOST_CATEGORIES:
         return [first != second]
     pairing = np.minimum(first, second) * len(names) + np.maximum(first, second)
     return [pairing == level for level in np.unique(pairing)[1:]]
-
-
-def _varying(name: str, given: Any, pairs: int) -> Terms:
-    terms = np.atleast_2d(np.asarray(given, float))
-    if terms.shape[1:] != (pairs,) or (terms < 0).any() or _broken(terms):
-        raise InputError(
-            f"The account {name!r} must give a distance for each of the {pairs} pairs, finite "
-            "and not negative. Return, for example, abs(f(a) - f(b))."
-        )
-    return terms[np.ptp(terms, axis=1) > 0]
-
-
-def _broken(terms: Terms) -> bool:
-    """A term that is missing throughout merely doesn't apply."""
-    return bool(np.isinf(terms).any() or np.ptp(1 * np.isnan(terms), axis=1).any())
-
-
-@cache
-def written_form(text: str) -> tuple[int, int, int]:
-    """The numeral's number of digits, and its first and second significant ones."""
-    numeral = _numeral(text)
-    scientific = f"{float(numeral):e}"
-    return sum(map(str.isdigit, numeral)), int(scientific[0]), int(scientific[2])
-
-
-@cache
-def _numeral(text: str) -> str:
-    """The first number, with a decimal point and no separators."""
-    return next(iter(numerals_in(text)), "0")
-
-
-def _digits(items: Items) -> Terms:
-    """From the units up, with leading zeros."""
-    return items["aligned"].to_numpy(np.int64) // 10 ** np.arange(_PLACES)[:, None] % 10
-
-
-def _around(gap: Any, period: int) -> Any:
-    return 1 - np.cos(2 * np.pi * (gap % period) / period)

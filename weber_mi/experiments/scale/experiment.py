@@ -1,6 +1,6 @@
-"""The code for magnitude: is it learned, on which scale is it, and which account fits best?"""
+"""The run's experiment on the representation of magnitude: what it measures, and reports."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,22 +10,23 @@ import pandas as pd
 
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.questions import Judgement, Results, results
+from weber_mi.core.questions import Answer, Judgement, Results, results
 from weber_mi.core.tables import Tables, rows
 from weber_mi.experiments.scale.figures import lines_figure
-from weber_mi.experiments.scale.fits import TOLERANCE, FittedCode
-from weber_mi.experiments.scale.questions import TWINS, judge_code, judge_fitted
-from weber_mi.experiments.scale.ranges import other_ranges, range_row
-from weber_mi.experiments.scale.rivals import compared_rivals, fitted_gaps, joint_winners
+from weber_mi.experiments.scale.fits import FEWEST_ITEMS, TOLERANCE, Representation
+from weber_mi.experiments.scale.questions import (
+    QUESTIONS,
+    TWINS,
+    code_answers,
+    judge_code,
+    judge_fitted,
+)
+from weber_mi.experiments.scale.rivals import compared_rivals, joint_winners
 from weber_mi.experiments.scale.robustness import robustness
-from weber_mi.experiments.scale.summaries import FEWEST_ITEMS
-from weber_mi.experiments.scale.summary import QUESTIONS
 from weber_mi.experiments.shared import listed_probes
-from weber_mi.experiments.shared.wording import span_text
+from weber_mi.experiments.shared.wording import named_layers, span_text
 from weber_mi.figures.cells import listed, picked
-from weber_mi.figures.explorer import packed_distances
 from weber_mi.files.counts import read_counts
-from weber_mi.hooks.kinds import require_decoder
 from weber_mi.runs.experiment import Experiment, Finding, Section
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
@@ -35,9 +36,11 @@ from weber_mi.stimuli.dense import is_open_ended, larger_items
 from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.openings import (
     BY_SENTENCE,
+    FEW_OPENINGS,
     OPENINGS,
-    endings,
     frequency_table,
+    has_frequencies,
+    shipped_frequencies,
     with_frequencies,
 )
 from weber_mi.stimuli.probes import Probes, cross, probes
@@ -45,29 +48,26 @@ from weber_mi.stimuli.probes import Probes, cross, probes
 if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
 
-QUICK_OPENINGS = 4
-
 
 def distances(lm: "LanguageModel", probes: Probes) -> Distances:
-    """The distances alone, which are all that a run keeps of a twin."""
-    return lm.capture(probes).distances()
+    """Measure the distances alone, which are all that a run keeps of a random baseline."""
+    return lm.capture(probes, frequency=False).distances()
 
 
 def own_frequencies(
     lm: "LanguageModel", items: pd.DataFrame, prefix: str | Sequence[str]
 ) -> pd.DataFrame:
-    """As `lm.frequency`, after one opening or several."""
-    require_decoder(lm.kind, "A frequency estimate")
-    return frequency_table(items, lm.score(prefix, endings(items)))
+    """Estimate the model's own frequencies, after one opening or several."""
+    return lm.frequency(items, [prefix] if isinstance(prefix, str) else prefix)
 
 
 def counted_frequencies(lm: "LanguageModel", items: pd.DataFrame) -> pd.DataFrame:
-    """Frequencies from a corpus, which are kept so that the run needs that file no longer."""
+    """Store frequencies from a corpus, so that the run needs that file no longer."""
     return items
 
 
 def measure(run: Run) -> Iterator[Measurement]:
-    """The dense design, or else the listed items, in the model and in its untrained twins."""
+    """Measure the dense design, or else the listed items, in the model and its baselines."""
     settings = run.settings
     for name, domain in settings.specs.items():
         design = probes(domain, dense=bool(domain.dense), quick=settings.quick, seed=settings.seed)
@@ -75,11 +75,8 @@ def measure(run: Run) -> Iterator[Measurement]:
             yield Measurement(Key("activations", name, "dense"), capture, {"probes": design})
         digits = design.in_digits()
         yield from _frequencies(digits, settings)
-        if (
-            name == "numerical"
-            and is_open_ended(domain)
-            and not (settings.quick or settings.counts)
-        ):
+        can_extend = name == "numerical" and is_open_ended(domain)
+        if can_extend and not (settings.quick or settings.counts):
             yield from _larger_numbers(domain, settings)
         for twin in range(1, TWINS + 1):
             key = Key("distances", name, "twins", twin)
@@ -87,7 +84,7 @@ def measure(run: Run) -> Iterator[Measurement]:
 
 
 def _frequencies(design: Probes, settings: Settings) -> Iterator[Measurement]:
-    """The first opening has a measurement to itself, which earlier releases' folders hold."""
+    """Measure the items' frequencies. Stored runs hold the first opening's apart from the rest."""
     key = Key("scores", design.domain, "dense_frequency")
     items = design.items[["text", "value"]]
     if settings.counts and design.domain == "numerical":
@@ -96,14 +93,14 @@ def _frequencies(design: Probes, settings: Settings) -> Iterator[Measurement]:
         counted = items.assign(frequency=np.log(mentions + 0.5))
         yield Measurement(key, counted_frequencies, {"items": counted})
         return
-    first, *more = OPENINGS[:QUICK_OPENINGS] if settings.quick else OPENINGS
+    first, *more = FEW_OPENINGS if settings.quick else OPENINGS
     yield Measurement(key, own_frequencies, {"items": items, "prefix": first})
     key = Key("scores", design.domain, "more_frequencies")
     yield Measurement(key, own_frequencies, {"items": items, "prefix": more})
 
 
 def _larger_numbers(domain: Domain, settings: Settings) -> Iterator[Measurement]:
-    """Two more decades, which show where the scale stops holding. Corpus counts end before them."""
+    """Measure two more decades, to show where the scale stops. Corpus counts end before them."""
     larger = cross(domain.name, larger_items(domain, settings.seed), domain.carriers)
     yield Measurement(Key("activations", domain.name, "larger"), capture, {"probes": larger})
     arguments = {"items": larger.items[["text", "value"]], "prefix": OPENINGS}
@@ -111,154 +108,212 @@ def _larger_numbers(domain: Domain, settings: Settings) -> Iterator[Measurement]
 
 
 def analyse(run: Run, tables: Tables) -> Results:
-    """Each domain's verdicts on the code, and the tables behind them."""
-    judged = {domain: _of_domain(run, domain) for domain in run.settings.specs}
-    return results(judged)
+    """Give each domain's verdicts on the representation, and the tables behind them."""
+    return results({domain: _judge_domain(run, domain) for domain in run.settings.specs})
 
 
-def _of_domain(run: Run, domain: str) -> Judgement:
-    """Without a dense design, as in the paper's data, the listed items have to do."""
-    if (data := _judged(run, domain)) is None:
+def _judge_domain(run: Run, domain: str) -> Judgement:
+    data = judged_data(run, domain)
+    if data is None:
         return Judgement({}, {})
-    twins = run.names(f"distances/{domain}/twins")
-    if run.settings.specs[domain].dense and Key("activations", domain, "dense") not in run:
-        twins = []
     if len(set(data.values)) < FEWEST_ITEMS:
         return judge_code(data, ())
-    code = FittedCode(data, extent=_drawn_from(run, domain))
-    answers, support = judge_fitted(code, (run[name] for name in twins))
-    found = {**support, **compared_rivals(code, {}).tables()}
-    accounts = found["accounts"]
-    place = accounts.columns.get_loc("noise_ceiling") + 1
-    accounts.insert(place, "joint_winner", joint_winners(accounts))
-    found["explorer"] = packed_distances(code.distances, fitted_gaps(code))
-    ranges, larger = [range_row(code, answers, "judged")], _larger(run, domain)
+    twins = run.names(f"distances/{domain}/twins")
+    if run.settings.specs[domain].dense and Key("activations", domain, "dense") not in run:
+        # The baselines were shown the dense design, and the listed items are judged.
+        twins = []
+    fitted = Representation(data, extent=_drawn_from(run, domain))
+    answers, support = judge_fitted(fitted, (run[name] for name in twins))
+    tables = {**support, **compared_rivals(fitted, {}).tables()}
+    tables["accounts"]["joint_winner"] = joint_winners(tables["accounts"])
+    ranges = [_range_row(fitted, answers, "judged")]
     if not np.isnan(answers["compressive"].effect.value):
-        found["robustness"] = robustness(code)
+        tables["robustness"] = robustness(fitted)
+        larger = _larger(run, domain)
         if isinstance(data, Activations) and larger:
-            ranges += other_ranges(code, data, larger)
-    found["scale_ranges"] = pd.DataFrame(ranges)
-    return Judgement(answers, found)
+            ranges += other_ranges(fitted, data, larger)
+    return Judgement(answers, tables | {"scale_ranges": pd.DataFrame(ranges)})
 
 
-def _judged(run: Run, domain: str) -> Activations | Distances | None:
-    """What the verdicts are about, with each item's frequency if that is known."""
-    if not (found := list(filter(run.has_representations, (f"{domain}/dense", domain)))):
+def judged_data(run: Run, domain: str) -> Activations | Distances | None:
+    """Load the dense design, or else the listed items, with their frequencies if known."""
+    names = [name for name in (f"{domain}/dense", domain) if run.has_representations(name)]
+    if not names:
         return None
-    data = run.representations(found[0])
-    if (key := Key("scores", domain, "dense_frequency")) not in run:
+    data = run.representations(names[0])
+    first_opening = Key("scores", domain, "dense_frequency")
+    other_openings = Key("scores", domain, "more_frequencies")
+    if first_opening not in run:
         return data
-    table = run[key].table
-    if (key := Key("scores", domain, "more_frequencies")) in run:
-        more = run[key].table.filter(like=BY_SENTENCE)
-        table = frequency_table(table, np.c_[table["frequency"], more].T)
+    table = run[first_opening].table
+    if other_openings in run:
+        others = run[other_openings].table.filter(like=BY_SENTENCE)
+        table = frequency_table(table, np.c_[table["frequency"], others].T)
     return replace(data, items=with_frequencies(data.items, table))
 
 
 def _larger(run: Run, domain: str) -> Activations | None:
-    """The states of the larger numbers, with their frequencies if those are known."""
-    if (key := Key("activations", domain, "larger")) not in run:
+    """Load the larger numbers' activations, unless they lack the frequencies that the rest have."""
+    activations = Key("activations", domain, "larger")
+    frequencies = Key("scores", domain, "larger_frequency")
+    if activations not in run:
         return None
-    larger = run[key]
-    if (key := Key("scores", domain, "larger_frequency")) not in run:
-        return None if Key("scores", domain, "dense_frequency") in run else larger
-    return replace(larger, items=with_frequencies(larger.items, run[key].table))
+    larger = run[activations]
+    if frequencies in run:
+        return replace(larger, items=with_frequencies(larger.items, run[frequencies].table))
+    return None if Key("scores", domain, "dense_frequency") in run else larger
 
 
 def _drawn_from(run: Run, domain: str) -> str:
-    """The range of a dense design of bare numerals. Any other is described by its items."""
+    """Word the range of a dense design of bare numerals. Any other is described by its items."""
     dense = run.settings.specs[domain].dense
-    is_bare = dense and not dense.units and Key("activations", domain, "dense") in run
-    return span_text(dense.low, dense.high) if dense and is_bare else ""
+    if not dense or dense.units or Key("activations", domain, "dense") not in run:
+        return ""
+    return span_text(dense.low, dense.high)
+
+
+def _range_row(fitted: Representation, answers: Mapping[str, Answer], part: str) -> dict:
+    """Make a row of `scale_ranges`. The `part` that the verdicts are about is "judged"."""
+    exponent = answers["logarithmic"].effect
+    if not np.isfinite(exponent.low):
+        # An exponent without an interval is only the end of its search.
+        exponent = Estimate(np.nan)
+    return {
+        "domain": fitted.data.domain,
+        "part": part,
+        "range": fitted.extent,
+        "layers": fitted.layers,
+        "items": len(fitted.design.items),
+        "ordered": fitted.ordered,
+        **exponent.columns("exponent"),
+        "compressive": answers["compressive"].answer,
+        "logarithmic": answers["logarithmic"].answer,
+    }
+
+
+def other_ranges(fitted: Representation, dense: Activations, larger: Activations) -> Iterator[dict]:
+    """Judge the design's top decade, the design with each further decade, and those alone."""
+    layers = fitted.layer_numbers
+    both = _joined(dense.in_digits().select(layer=layers), larger.select(layer=layers))
+    start = 10 ** np.floor(np.log10(larger.values.min()))
+    further_decades = np.ceil(np.log10(larger.values.max() / start))
+    tops = start * 10 ** np.arange(1, further_decades + 1)
+    spans = [
+        ("within", start / 10, start),
+        *(("extended", dense.values.min(), top) for top in tops),
+        ("beyond", start, tops[-1]),
+    ]
+    for part, low, top in spans:
+        if ((both.values >= low) & (both.values < top)).sum() >= FEWEST_ITEMS:
+            in_range = both.select(value=slice(low, top - 1))
+            refitted = Representation(in_range, extent=span_text(low, top - 1))
+            yield _range_row(refitted, code_answers(refitted), part)
+
+
+def _joined(first: Activations, second: Activations) -> Activations:
+    later = second.probes.assign(item=second.probes["item"] + len(first.items))
+    return replace(
+        first,
+        states=np.concatenate([first.states, second.states], axis=1),
+        items=pd.concat([first.items, second.items], ignore_index=True),
+        probes=pd.concat([first.probes, later], ignore_index=True),
+    )
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    """Each domain's best accounts, and how far its exponent depends on the analysis."""
+    """Word each domain's best hypotheses, and how far its exponent depends on the analysis."""
     for judged in rows(tables, "scale_ranges", part="judged").itertuples():
-        domain, scope = str(judged.domain), f"On {judged.range}, in layers {judged.layers}"
-        short, detail = _best_accounts(rows(tables, "accounts", domain=domain))
-        yield Finding("Which account best predicts distances?", domain, short, f"{scope}, {detail}")
-        if len(analyses := rows(tables, "robustness", domain=domain)):
-            question = "Do other analyses give the same exponent?"
-            yield Finding(question, domain, *_agreement(analyses))
+        domain = str(judged.domain)
+        short, detail = _best_hypotheses(rows(tables, "accounts", domain=domain))
+        detail = f"On {judged.range}, in {named_layers(judged.layers)}, {detail}"
+        yield Finding("Which hypothesis best predicts distances?", domain, short, detail)
+        if len(checks := rows(tables, "robustness", domain=domain)):
+            yield Finding("Is the exponent robust to the analysis?", domain, *_agreement(checks))
 
 
-def _agreement(robustness: pd.DataFrame) -> tuple[str, str]:
-    """How many of the other analyses agree with the verdicts', and those that don't."""
-    own, others = robustness["exponent"].iloc[0], robustness[1:].dropna(subset="exponent")
+def _agreement(checks: pd.DataFrame) -> tuple[str, str]:
+    """Count the robustness checks that agree with the verdicts' exponent, and list the rest."""
+    own = checks["exponent"].iloc[0]
+    others = checks[1:].dropna(subset="exponent")
     apart = others[(others["exponent"] - own).abs() > TOLERANCE]
-    short = f"{len(others) - len(apart)} of {len(others)} come within {TOLERANCE}"
+    short = f"{len(others) - len(apart)} of {len(others)} checks agree within {TOLERANCE}"
     exceptions = "; ".join(
         f"{row['choice']} {row['option']}, {Estimate.of(row, 'exponent'):z.2f}"
         for _, row in apart.dropna(subset="exponent_low").iterrows()
     )
-    return short, f"Not so: {exceptions}." if exceptions else ""
+    return short, f"The exceptions are: {exceptions}." if exceptions else ""
 
 
-def _best_accounts(table: pd.DataFrame) -> tuple[str, str]:
-    """The winner with all that tie with it, and the evidence."""
+def _best_hypotheses(table: pd.DataFrame) -> tuple[str, str]:
+    """Name the winner with all that tie with it, and word the evidence."""
     if not table["winner"].any():
-        return "none", "no account clearly predicts the distances of held-out magnitudes."
+        return "none", "no hypothesis clearly predicts the distances of held-out magnitudes."
     names = (table["account"].str.replace("_", " ") + " " + table["form"]).str.strip()
-    index, scale = table["winner"].idxmax(), table["shortfall"].notna()
-    r2, ceiling = Estimate.of(table.loc[index], "r2"), table["noise_ceiling"][index]
-    detail = f"{names[index]} has a held-out R² of {r2:z.2f}"
-    detail += f", of a possible {ceiling:.2f}." if ceiling > 0 else "."
-    if not scale[index] and scale.any():
-        detail += f" With that controlled, the best scale is {names[scale].iloc[0]}."
-    tied = names[table["tied"] & ~table["winner"] & (scale == scale[index])]
-    return names[index] + (f", tied with {listed(tied)}" if len(tied) else ""), detail
+    is_scale = table["shortfall"].notna()
+    winner = table["winner"].idxmax()
+    ceiling = table["noise_ceiling"][winner]
+    detail = f"{names[winner]} has a held-out R² of {Estimate.of(table.loc[winner], 'r2'):z.2f}"
+    detail += f", against a noise ceiling of {ceiling:.2f}." if ceiling > 0 else "."
+    if is_scale.any() and not is_scale[winner]:
+        detail += f" With that controlled, the best scale is {names[is_scale].iloc[0]}."
+    tied = names[table["tied"] & ~table["winner"] & (is_scale == is_scale[winner])]
+    return names[winner] + (f", tied with {listed(tied)}" if len(tied) else ""), detail
 
 
 def cautions(run: Run, tables: Tables) -> Iterator[str]:
-    """A warning for each domain that was judged without a dense design."""
+    """Warn of each domain that was judged without a dense design."""
     for name, domain in run.settings.specs.items():
         if len(rows(tables, "accounts", domain=name)) and f"activations/{name}/dense" not in run:
             yield (
                 f"The verdicts on {name} rest on its {len(domain.items)} listed magnitudes, which "
-                "may confound the accounts. `weber-mi check --simulations 20` shows how far."
+                "may confound the hypotheses. `weber-mi check --simulations 20` shows how far."
             )
 
 
 def facts(run: Run) -> dict[str, str]:
-    """Where the frequencies came from."""
+    """Say where the frequencies came from."""
     if not run.keys("scores"):
         return {}
     counted = f", and for numbers {run.settings.counts}" if run.settings.counts else ""
-    return {"The frequency account uses": f"the model's own probabilities{counted}"}
-
-
-def _extent(items: pd.DataFrame) -> str:
-    """How many magnitudes there are, with the least and the greatest as they were written."""
-    texts = items.drop_duplicates("value").sort_values("value")["text"]
-    return f"a draw of {len(texts)}, from {texts.iloc[0]} to {texts.iloc[-1]}"
+    return {"The frequency control uses": f"the model's own probabilities{counted}"}
 
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
-    judged = {name: data for name in run.settings.specs if (data := _judged(run, name))}
-    counts = "; ".join(f"{name}: {_extent(data.items)}" for name, data in judged.items())
+    """Write this experiment's sentences for a paper's methods."""
+    judged = {name: data for name in run.settings.specs if (data := judged_data(run, name))}
+    stimuli = "; ".join(f"{name}: {_stimuli_text(data.items)}" for name, data in judged.items())
     first = next(iter(judged.values()))
-    twins = max(len(run.names(f"distances/{name}/twins")) for name in judged)
     carriers = "carrier sentences"
     if isinstance(first, Activations) and "sentence" in first.probes:
         example = first.probes["sentence"].iloc[0]
         carriers = f'{first.states.shape[2]} {carriers} such as "{example}"'
-    frequency = "token frequency where known"
-    if sentences := first.items.filter(like=BY_SENTENCE).shape[1]:
-        frequency = f"the model's own probability of the magnitude in {sentences} sentence"
-        frequency += "s" * (sentences > 1)
     yield (
-        f"We took the model's state at the last token of each magnitude ({counts}), averaged "
+        f"We took the model's activation at the last token of each magnitude ({stimuli}), averaged "
         f"over {carriers}. Cosine and Euclidean distances between magnitudes, averaged over the "
-        "judged layers, were regressed on rival scales within units, with a jackknife over "
-        f"magnitudes. The controls were length, digits, spelling and {frequency}."
+        "judged layers, were regressed on candidate scales within units, with a jackknife over "
+        f"magnitudes. The controls were length, digits, spelling and {_frequency_text(first)}."
     )
-    if twins:
-        yield f"{twins} untrained copies of the model served as controls. Layer 0 is the embedding."
+    if twins := max(len(run.names(f"distances/{name}/twins")) for name in judged):
+        yield f"{twins} randomly initialised copies served as baselines. Layer 0 is the embedding."
+
+
+def _stimuli_text(items: pd.DataFrame) -> str:
+    texts = items.drop_duplicates("value").sort_values("value")["text"]
+    return f"a draw of {len(texts)}, from {texts.iloc[0]} to {texts.iloc[-1]}"
+
+
+def _frequency_text(data: Activations | Distances) -> str:
+    items = data.in_digits().items
+    if sentences := items.filter(like=BY_SENTENCE).shape[1]:
+        noun = "sentences" if sentences > 1 else "sentence"
+        return f"the model's own probability of the magnitude in {sentences} {noun}"
+    if not has_frequencies(items) and shipped_frequencies(items["text"]) is not None:
+        return f"GPT-2's probability of each plain numeral in {len(OPENINGS)} sentences"
+    return "token frequency where known"
 
 
 def _ranges_shown(ranges: pd.DataFrame) -> pd.DataFrame:
-    """The domains that were judged on more than one range."""
+    """Pick the domains that were judged on more than one range."""
     shown = ranges[ranges["domain"].duplicated(keep=False)].round(2)
     shown = shown.replace("cannot_tell", "cannot tell")
     names = ("domain", "range", "layers", "exponent", "compressive", "logarithmic")
@@ -279,7 +334,6 @@ EXPERIMENT = Experiment(
         "number_line",
         "fixed_step",
         "fixed_step_precision",
-        "explorer",
         "scales",
         "scale_line",
         "robustness",
@@ -301,7 +355,7 @@ EXPERIMENT = Experiment(
         ),
         Section(
             "Where the scale holds",
-            "The same rules on other ranges. An exponent of 1 is a straight line, and 0 the log.",
+            "The same rules on other ranges. An exponent of 1 is linear, and 0 logarithmic.",
             table="scale_ranges",
             show=_ranges_shown,
             evidence_for=("logarithmic", "compressive"),

@@ -1,4 +1,4 @@
-"""Figures of the code for magnitude: its number line, its rival accounts and its tuned units."""
+"""Draw the representation of magnitude: its number line, the hypotheses and the tuned units."""
 
 from typing import Any
 
@@ -8,34 +8,37 @@ from matplotlib.axes import Axes
 
 from weber_mi.core.tables import Tables, rows
 from weber_mi.experiments.scale.rivals import joint_winners
+from weber_mi.experiments.shared.wording import named_layers
 from weber_mi.figures import style
 
 
 def draw_number_line(ax: Axes, tables: Tables, domain: str) -> Axes:
-    """Where the model puts each magnitude, against the magnitude, beside a log and a straight line.
+    """Draw each magnitude's position in the model, beside a logarithmic and a linear fit.
 
-    A place is where the item's Euclidean distances to the others put it, with the controls removed.
+    A position is where the item's Euclidean distances to the others put it, given the controls.
     In a domain with several units, it is drawn against the numeral.
     """
     line = rows(tables, "scale_line", domain=domain, distance="euclidean")
     if line.empty:
-        ax.text(0.5, 0.5, "no ordered code was found", ha="center", transform=ax.transAxes)
+        ax.text(0.5, 0.5, "distances do not follow magnitude", ha="center", transform=ax.transAxes)
         ax.set(title=domain, xticks=[], yticks=[])
         return ax
     # The few large numerals that make units overlap would squeeze the rest into a corner.
     line = line[line["part"] != "overlap"]
-    amounts, places = line["amount"].to_numpy(), line["place"].to_numpy()
+    amounts = line["amount"].to_numpy()
+    places = line["place"].to_numpy()
     ax.scatter(amounts, places, s=10, color=style.BLUE, linewidths=0, label="the model", zorder=3)
     positive = amounts.min() > 0
-    grid = (np.geomspace if positive else np.linspace)(amounts.min(), amounts.max(), 200)
-    shapes: dict[str, tuple[Any, str, str]] = {"straight line": (np.asarray, style.GREY, "--")}
-    shapes |= {"log": (np.log, style.ORANGE, "-")} if positive else {}
-    for label, (scale, colour, dashes) in shapes.items():
-        fitted = np.polynomial.Polynomial.fit(scale(amounts), places, 1)
-        ax.plot(grid, fitted(scale(grid)), color=colour, linestyle=dashes, label=label)
-    within = line["unit"].nunique() > 1
-    ax.set(xlabel="numeral, in any unit" if within else "magnitude", ylabel="place in the model")
-    ax.set_title(f"{domain}, layers {line['layers'].iloc[0]}")
+    spaced = np.geomspace if positive else np.linspace
+    grid = spaced(amounts.min(), amounts.max(), 200)
+    linear = np.polynomial.Polynomial.fit(amounts, places, 1)
+    ax.plot(grid, linear(grid), "--", color=style.GREY, label="linear")
+    if positive:
+        log = np.polynomial.Polynomial.fit(np.log(amounts), places, 1)
+        ax.plot(grid, log(np.log(grid)), color=style.ORANGE, label="log")
+    has_units = line["unit"].nunique() > 1
+    ax.set(xlabel="numeral, in any unit" if has_units else "magnitude", ylabel="fitted position")
+    ax.set_title(f"{domain}, {named_layers(line['layers'].iloc[0])}")
     if positive and amounts.max() > 20_000 * amounts.min():
         style.log_axis(ax, "x")
     return ax
@@ -71,14 +74,14 @@ def _readouts_by_layer(ax: Axes, readouts: pd.DataFrame) -> None:
             }
             style.band(ax, line, "layer", "r2", **look)
     style.layer_axis(ax)
-    ax.set(ylabel="held-out R²", ylim=(-0.1, 1.02), title="reading the magnitude out")
+    ax.set(ylabel="held-out R²", ylim=(-0.1, 1.02), title="linear probes")
 
 
 @style.applied()
 def rivals_figure(tables: Tables) -> style.Figure:
-    """For each domain: the accounts' scores, the readouts by layer, and the number line."""
+    """Draw each domain's hypotheses, its linear probes by layer, and its number line."""
     domains = tables["accounts"]["domain"].unique()
-    figure, axes = style.grid("Rival accounts, on held-out magnitudes", len(domains), 3)
+    figure, axes = style.grid("Hypotheses compared on held-out magnitudes", len(domains), 3)
     for domain, (left, middle, right) in zip(domains, axes, strict=True):
         _account_scores(left, rows(tables, "accounts", domain=domain))
         left.set_title(domain)
@@ -89,7 +92,7 @@ def rivals_figure(tables: Tables) -> style.Figure:
 
 @style.applied()
 def lines_figure(tables: Tables) -> style.Figure | None:
-    """The number line of each domain that has one. A single one is in the opening figure."""
+    """Draw each domain's number line. A single one is in the report's opening figure."""
     domains = tables["scale_line"]["domain"].unique()
     if len(domains) < 2:
         return None

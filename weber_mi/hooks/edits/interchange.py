@@ -1,4 +1,4 @@
-"""Write each account's step into operand A's states, beside really editing the text."""
+"""Interchange interventions: patch each hypothesis's step into operand A, beside a text edit."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -42,9 +42,9 @@ def interchange(
     seed: int,
     every_layer: bool = True,
 ) -> pd.DataFrame:
-    """The table of `Interchanges`, for the built-in accounts and those given."""
+    """Make the table of `Interchanges`, for the built-in hypotheses and those given."""
     if taken := [name for name in accounts if name in _RESERVED]:
-        raise InputError(f"{taken[0]!r} is the name of a built-in account. Rename yours.")
+        raise InputError(f"{taken[0]!r} is the name of a built-in hypothesis. Rename yours.")
     spread = (i * executor.n_blocks // LAYERS for i in range(LAYERS))
     chosen = sorted(set(spread if layers is None else layers))
     if not chosen or count < LEAST_VALUES // 2:
@@ -70,7 +70,7 @@ class _Write(NamedTuple):
 
 
 class _Rounds:
-    """The states that the accounts are fitted on, and the three rounds of edits."""
+    """The activations that the hypotheses are fitted on, and the three rounds of edits."""
 
     def __init__(
         self,
@@ -80,19 +80,21 @@ class _Rounds:
         rng: np.random.Generator,
         readout: Readout,
     ) -> None:
-        self.executor, self.swaps, self.layers, self.rng = executor, swaps, layers, rng
+        self.executor = executor
+        self.swaps = swaps
+        self.layers = layers
+        self.rng = rng
         self.located = Located(executor, swaps.base, "a", readout)
         # One call, in which the prompts share their beginnings.
-        states = Located(
-            executor, [*swaps.base, *swaps.edited, *swaps.fitting], "a", readout
-        ).states(layers)
-        count, fitted = len(swaps.base), swaps.fitted.sum()
-        states = states.reshape(len(layers), 2 * count + len(swaps.fitting), -1)
+        prompts = [*swaps.base, *swaps.edited, *swaps.fitting]
+        states = Located(executor, prompts, "a", readout).states(layers)
+        states = states.reshape(len(layers), len(prompts), -1)
+        count = len(swaps.base)
         base, edited, fitting = np.split(states, [count, 2 * count], axis=1)
-        means = fitting.reshape(len(layers), -1, fitted, states.shape[-1]).mean(axis=1)
+        means = fitting.reshape(len(layers), -1, swaps.fitted.sum(), states.shape[-1]).mean(axis=1)
         self.true = dict(zip(layers, edited - base, strict=True))
         self.known = dict(zip(layers, means - means.mean(axis=1, keepdims=True), strict=True))
-        self.prompts = self._described()
+        self.prompts = self._prompt_table()
 
     def keep_deciding_layer(self) -> None:
         """Find that layer from the true states alone, on the swaps that choose."""
@@ -100,7 +102,7 @@ class _Rounds:
         self.layers = [deciding_layer(self._run(writes))]
 
     def run(self) -> pd.DataFrame:
-        """Every account at every layer; then each layer's floors; then the test of one place.
+        """Patch every hypothesis at every layer, then each layer's floors, then test one place.
 
         The last round's layer, tokens and account are chosen without the swaps that test them.
         """
@@ -145,8 +147,9 @@ class _Rounds:
         return _Write(use, layer, at, account, kind, steps)
 
     def _steps(self, layer: int, account: str, kind: str) -> Steps:
-        """An account's own steps, or those of one of its controls."""
-        known, weights = self.known[layer], self.swaps.weights(account).astype(np.float32)
+        """Compute a hypothesis's own steps, or those of one of its controls."""
+        known = self.known[layer]
+        weights = self.swaps.weights(account).astype(np.float32)
         if kind == "components":
             # The principal axes, from the small matrix of the operands' inner products.
             scores = np.linalg.eigh(known @ known.T)[1][:, -self.swaps.rank(account) :]
@@ -168,9 +171,10 @@ class _Rounds:
 
     def _conditions(self, writes: Sequence[_Write]) -> Conditions:
         """One layer's writes. A step at a single token is zero at the operand's others."""
-        located, chooses = self.located, self.swaps.chooses
+        located = self.located
+        chooses = self.swaps.chooses
         asked = {
-            "accounts": chooses | ~chooses,
+            "accounts": np.ones_like(chooses),
             "layers": chooses,
             "tokens": chooses,
             "test": ~chooses,
@@ -184,7 +188,8 @@ class _Rounds:
             ],
             columns=["question", "write", *_Write._fields[:-1], "rank"],
         )
-        number, reached = table.pop("write").to_numpy(), _tokens_reached(located)
+        number = table.pop("write").to_numpy()
+        reached = _tokens_reached(located)
         steps = [w.steps.reshape(len(located.prompt), -1) * reached[w.at][:, None] for w in writes]
         added = torch.from_numpy(np.array(steps, np.float32))
 
@@ -193,7 +198,7 @@ class _Rounds:
 
         return Conditions(located, writes[0].layer, table, vectors)
 
-    def _described(self) -> pd.DataFrame:
+    def _prompt_table(self) -> pd.DataFrame:
         rows = pd.DataFrame([each.row for each in self.swaps.base])
         edited = Located(self.executor, self.swaps.edited, "a", self.located.readout)
         new = self.swaps.operands.iloc[self.swaps.new].reset_index(drop=True)
