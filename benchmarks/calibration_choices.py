@@ -19,7 +19,7 @@ from scipy.special import log_expit
 
 import weber_mi as wm
 from weber_mi.experiments.choices.design import QUICK as QUICK_COUNTS
-from weber_mi.experiments.choices.questions import judge_choices
+from weber_mi.experiments.choices.verdicts import judge_choices
 from weber_mi.stimuli.cues import roundness
 from weber_mi.stimuli.maps import ladders, map_operands, map_pairs, on_pairs
 

@@ -15,6 +15,7 @@ import weber_mi as wm
 from conftest import ROOT
 from weber_mi.experiments.paper.hypotheses import hypotheses
 from weber_mi.stats import choices, intervals, single_index
+from weber_mi.stats.thresholds import fit_errors
 from weber_mi.stimuli.edits import Dose
 
 
@@ -22,28 +23,51 @@ def answers(result):
     return result.table.set_index("question").answer.to_dict()
 
 
-def test_the_choice_model_equals_a_probit_where_nothing_lapses():
+def on_confidence(result):
+    return result.table.set_index("question").evidence["ratio_dependent"]
+
+
+def test_the_psychometric_function_equals_a_probit_where_nothing_lapses():
     rng = np.random.default_rng(3)
     x, side = rng.normal(size=4000), rng.choice([-1.0, 1.0], 4000)
     first = 2 * x + 0.5 - 0.3 * side + rng.normal(size=4000) > 0
-    ours = choices.fit_choices(x, side, first)
+    sides = np.sign(x)[:, None] * np.column_stack([1 + 0 * x, side])
+    right, ones = 1.0 * (first == (x > 0)), np.ones(4000)
+    ours = fit_errors(right, ones, np.log(abs(x)), ones[:, None], sides, gaussian=True)
     theirs = sm.Probit(first, np.column_stack([x, 1 + 0 * x, side])).fit(disp=0)
-    np.testing.assert_allclose([ours.slope, ours.bias, ours.side_bias], theirs.params, atol=0.05)
-    assert 0 <= ours.log_likelihoods.sum() - theirs.llf + 1e-3 < 2
+    np.testing.assert_allclose(
+        [np.exp(-ours.parameters[0]), *ours.biases], theirs.params, atol=0.05
+    )
+    assert 0 <= ours.log_likelihood - theirs.llf + 0.2 < 2
     area = choices.auc(x.round(), first, np.arange(4000)).value
     assert area == pytest.approx(roc_auc_score(first, x.round()))
+
+
+def fraction_of_choices(log_ratio, first):
+    table = pd.DataFrame({"value_a": 100 * np.exp(log_ratio), "value_b": 100.0})
+    (trials,) = wm.read_trials(table.assign(choice=np.where(first, "A", "B"))).values()
+    each = np.arange(len(trials))
+    row = wm.psychophysics(wm.Trials(trials.table.assign(pair=each, cluster=each))).table.iloc[0]
+    return wm.Estimate.of(row, "weber_fraction")
 
 
 @pytest.mark.parametrize("lapse", [0, 0.1])
 def test_choices_that_are_a_step_leave_the_threshold_open(lapse):
     rng = np.random.default_rng(0)
     x = rng.choice([-1, -0.5, -0.2, -0.01, 0.4, 0.7, 1], 700)
-    first = (x > 0.2) ^ (rng.random(700) < lapse * (abs(x) == 1))
-    step = choices.fit_choices(x, 0 * x, first).threshold(np.arange(700))
-    assert step.high / step.low > 100
-    noisy = x + rng.normal(0, 0.3, 700) > 0.2
-    graded = choices.fit_choices(x, 0 * x, noisy).threshold(np.arange(700))
-    assert graded.low < 0.6745 * 0.3 < graded.high < 2 * graded.low
+    step = (x > 0.2) ^ (rng.random(700) < lapse * (abs(x) == 1))
+    assert fraction_of_choices(x, step).status == "not_identified"
+    graded = fraction_of_choices(x, x + rng.normal(0, 0.3, 700) > 0.2)
+    assert graded.low < np.expm1(0.6745 * 0.3) < graded.high < 2 * graded.low
+
+
+def test_the_weber_fraction_is_that_of_the_curve_that_fits():
+    """This curve is far flatter than a Gaussian."""
+    rng = np.random.default_rng(0)
+    x = rng.choice([-1, 1], 6000) * np.geomspace(0.001, 1, 6000)
+    evidence = 0.6745 * np.sign(x) * (abs(x) / 0.01) ** 0.25
+    fraction = fraction_of_choices(x, evidence + rng.normal(size=6000) > 0)
+    assert fraction.low < 0.01 < fraction.high < 2 * fraction.low
 
 
 def test_weber_fractions_by_format_see_through_a_bias_and_can_refuse():
@@ -69,7 +93,7 @@ def test_a_model_at_ceiling_shows_neither_ratio_nor_difference(domain, lapses):
         trials = planted.answering(table, slips * np.sign(table.value_a - table.value_b))
         result = wm.verdicts(trials=trials)
         assert answers(result)["ratio_dependent"] == "cannot_tell"
-        assert "There is no k" in result.table.evidence[3]
+        assert "There is no k" in on_confidence(result)
 
 
 def test_a_dose_that_rounding_would_alter_is_not_applied():
@@ -85,7 +109,7 @@ def test_a_model_that_prefers_the_larger_whatever_is_asked_gets_no_yes():
         smaller = planted.observer(lambda a, b, s=sign: s * planted.weber(0.25)(a, b), task)
         result = wm.verdicts(trials=[larger, smaller])
         assert answers(result)["ratio_dependent"] == expected
-        assert ("asked for the smaller" in result.table.evidence[3]) == (sign > 0)
+        assert ("asked for the smaller" in on_confidence(result)) == (sign > 0)
 
 
 STUDY = runpy.run_path(str(ROOT / "benchmarks" / "calibration_choices.py"))
@@ -167,9 +191,9 @@ def test_the_error_saved_is_covered(spread):
 def test_there_is_no_k_unless_margins_rise_and_the_verdict_says_why(rule, trend):
     trials = graded(rule, noise=0.2)
     found = wm.psychophysics(trials)
-    assert found.table.trend.item() == trend and found.k.status == "not_identified"
-    assert trend.removesuffix("s") in wm.verdicts(trials=trials).table.evidence[3]
-    assert "nearly perfectly" in wm.verdicts(trials=trials).table.evidence[3]
+    assert found.table.trend.item() == trend and found.k_confidence.status == "not_identified"
+    assert trend.removesuffix("s") in on_confidence(wm.verdicts(trials=trials))
+    assert "nearly perfectly" in on_confidence(wm.verdicts(trials=trials))
 
 
 def test_the_verdict_says_how_much_of_the_ratios_fit_is_only_the_format():
@@ -177,29 +201,33 @@ def test_the_verdict_says_how_much_of_the_ratios_fit_is_only_the_format():
         return by_ratio(a, b) + 2 * np.sign(a - b) * ((a % 1 == 0) & (b % 1 == 0))
 
     for rule, said in {by_ratio: False, weaker_on_decimals: True}.items():
-        evidence = wm.verdicts(trials=graded(rule)).table.evidence[3]
-        assert ("surer in some units or formats" in evidence) == said
+        evidence = on_confidence(wm.verdicts(trials=graded(rule)))
+        assert ("Unit and format alone" in evidence) == said
 
 
 def test_wordings_are_pooled_only_if_they_agree():
     first, second = graded(by_ratio), graded(by_ratio, "up_down", seed=1)
-    one, both = wm.psychophysics(first).k, wm.psychophysics([first, second]).k
+    one, both = wm.psychophysics(first).k_confidence, wm.psychophysics([first, second]).k_confidence
     assert both.low < 1 < both.high and both.high - both.low < one.high - one.low
-    again = wm.psychophysics([first, first]).k
+    again = wm.psychophysics([first, first]).k_confidence
     assert again.high - again.low == pytest.approx(one.high - one.low)
     assert set(wm.psychophysics([first, first]).curves.task) == {"rose_fell_1", "rose_fell_2"}
     two = wm.verdicts(wordings=[first, second])
-    assert answers(two)["ratio_dependent"] == "yes" and "2 wordings only" in two.table.evidence[3]
+    assert answers(two)["ratio_dependent"] == "yes" and "2 prompt templates only" in on_confidence(
+        two
+    )
     for other in (surer_of_close_pairs, lambda a, b: (a - b) / 30):
         split = wm.verdicts(wordings=[first, graded(other, "up_down")])
         assert answers(split)["ratio_dependent"] == "cannot_tell"
-        assert "The wordings disagree" in split.table.evidence[3]
+        assert "templates disagree" in on_confidence(split)
 
 
 @pytest.mark.parametrize("lean", [0.25, -3, 12])
 def test_a_constant_in_the_log_odds_moves_neither_k_nor_the_weber_fraction(lean):
     plain, leaning = (graded(lambda a, b, c=c: by_ratio(a, b) + c) for c in (0, lean))
-    assert wm.psychophysics(leaning).k.value == pytest.approx(wm.psychophysics(plain).k.value)
+    assert wm.psychophysics(leaning).k_confidence.value == pytest.approx(
+        wm.psychophysics(plain).k_confidence.value
+    )
     before, after = (wm.behaviour(each, resamples=19) for each in (plain, leaning))
     assert after.weber_fraction.value == pytest.approx(before.weber_fraction.value)
     assert before.weber_fraction.value == pytest.approx(np.expm1(0.6745 * 0.5 / 4), rel=0.3)

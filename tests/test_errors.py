@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from scipy.special import log_expit, ndtr, ndtri
 
 import weber_mi as wm
-from weber_mi.experiments.choices.summary import CAN_COMPARE, WEBERS_LAW
+from weber_mi.experiments.choices.verdicts import CAN_COMPARE, WEBERS_LAW
 from weber_mi.stats import intervals
 from weber_mi.stats.thresholds import fit_errors, largest_fraction
 
@@ -52,14 +52,14 @@ def test_the_fit_has_a_probits_threshold_where_nothing_lapses():
 def test_the_bound_holds_the_true_fraction_and_is_close():
     ratios, ones = np.geomspace(0.01, 1, 600), np.ones(600)
     draws = np.random.default_rng(0).random((40, 600)) < ndtr(0.6745 * ratios / np.log1p(0.005))
-    bounds = np.array([largest_fraction(1.0 * right, ones, ratios) for right in draws])
+    bounds = np.array([largest_fraction(1.0 * right, ones, ratios, 0 * ones) for right in draws])
     assert np.mean(bounds > 0.005) >= 0.9 and np.median(bounds) < 0.01
 
 
 def test_errors_and_confidence_have_exponents_of_their_own():
     a, b, rng = whole_numbers()
     found = wm.psychophysics(with_odds(a, b, 8 * (a - b + rng.normal(0, 8, len(a))) / (a + b)))
-    assert found.k_errors.low < 0 < found.k_errors.high < 0.25 and found.k.value > 0.8
+    assert found.k_errors.low < 0 < found.k_errors.high < 0.25 and found.k_confidence.value > 0.8
     assert found.table.k_errors.item() == found.k_errors.value
 
 
@@ -114,7 +114,10 @@ def test_a_labs_few_pairs_give_an_exponent_and_lapses_do_not_bias_it(k):
         pd.DataFrame({"value_a": a, "value_b": b, "choice": choices})
     ).values()
     found = wm.psychophysics(trials)
-    assert found.k == found.k_errors and k - 0.25 < found.k.low < k < found.k.high < k + 0.25
+    assert (
+        found.k_confidence == found.k_errors
+        and k - 0.25 < found.k_confidence.low < k < found.k_confidence.high < k + 0.25
+    )
     assert found.tables()["errors"].lapse.item() == pytest.approx(0.15, abs=0.03)
 
 

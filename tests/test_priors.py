@@ -12,7 +12,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import weber_mi as wm
-from weber_mi.experiments.scale import planted
+from weber_mi.experiments.scale import design as planted
 from weber_mi.experiments.sweep import Sweep
 from weber_mi.hooks.text.asking import Asker
 from weber_mi.hooks.text.encoding import Encoder
@@ -210,9 +210,13 @@ def test_the_command_resumes_and_writes_a_row_for_each_layer(study, command, mon
     near = pd.read_csv(out / "tables/thresholds.csv").query("step == 600")
     growth = np.polyfit(np.log(near.baseline), np.log(near.threshold), 1)[0]
     # The trained weights differ between CPUs as between seeds, over which k - growth has SD 0.18.
-    assert choices.k.iloc[-1] == pytest.approx(growth, abs=0.55), "k is how thresholds grow"
-    assert choices.k_low.iloc[-1] > 1 and growth > 1, "and both grow faster than Weber's law"
-    assert [tally.k[0], tally.power[0]] == pytest.approx([1, 1], abs=0.2)
+    assert choices.k_confidence.iloc[-1] == pytest.approx(growth, abs=0.55), (
+        "k is how thresholds grow"
+    )
+    assert choices.k_confidence_low.iloc[-1] > 1 and growth > 1, (
+        "and both grow faster than Weber's law"
+    )
+    assert [tally.k_confidence[0], tally.power[0]] == pytest.approx([1, 1], abs=0.2)
     assert len(list(out.glob("compared/figures/*.png"))) == 4
 
 

@@ -64,9 +64,9 @@ def test_what_the_data_cannot_show_is_left_empty(out):
 def test_k_is_given_where_llamas_margins_rise(out):
     found = table(out, LLAMA, "psychophysics").set_index(["domain", "task"])
     # A straight line through the margins gives 0.84 [0.71, 0.95].
-    assert 0.6 < found.k["numerical", "contextual"] < 1.1
-    assert pd.isna(found.k["numerical", "symbolic"])
-    assert pd.notna(found.k["spatial", "cross_format"])
+    assert 0.6 < found.k_confidence["numerical", "contextual"] < 1.1
+    assert pd.isna(found.k_confidence["numerical", "symbolic"])
+    assert pd.notna(found.k_confidence["spatial", "cross_format"])
 
 
 def test_llamas_26_numbers_are_compressive_but_cannot_show_the_log(out):

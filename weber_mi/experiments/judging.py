@@ -13,8 +13,8 @@ from weber_mi.core.tabular import Interchanges, Result, Shifts, Trials
 from weber_mi.experiments.catalogue import EXPERIMENTS
 from weber_mi.experiments.causes.effects import judge_cause
 from weber_mi.experiments.causes.used_accounts import judge_use
-from weber_mi.experiments.choices.questions import judge_choices
-from weber_mi.experiments.choices.ratio import ratio_tables
+from weber_mi.experiments.choices.verdicts import judge_choices
+from weber_mi.experiments.choices.weber_fraction import ratio_tables
 from weber_mi.experiments.scale.questions import judge_code
 from weber_mi.runs.answers import gathered
 from weber_mi.runs.experiment import questions_of
@@ -68,7 +68,9 @@ def verdicts(
         wordings: Trials of the same comparison in other words, which are pooled with the first.
         interchanges: From `lm.interchange`. If it is given, it decides `causal`.
         frequency: From `lm.frequency` of the same probes, or your own table with the columns `text`
-            and `frequency` (a log). Without it, a code of frequency alone can pass for the log.
+            and `frequency` (a log). By default it is the estimate that `lm.capture` made or, for
+            numerals up to 1,000, GPT-2's. Without any, `compressive` and `logarithmic` are never
+            yes.
 
     Returns:
         `Verdicts`. Its `table` has a row for each `question` about the `domain`, with the `answer`

@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 from weber_mi.core.activations import Distances
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tabular import Trials
-from weber_mi.experiments.choices.ratio import ratio_tables
+from weber_mi.experiments.choices.weber_fraction import ratio_tables
 from weber_mi.experiments.scale.accounts import spelling
 from weber_mi.priors.stimuli import NUMBERS, Prior
 from weber_mi.stats.jackknife import pairs_among

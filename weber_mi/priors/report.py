@@ -65,8 +65,8 @@ def model_tables(config: TrainingConfig, out: Path) -> Tables:
         parts.append({"thresholds": pd.DataFrame(found).assign(step=step)})
         if found:
             trials = pooled(run[name] for name in run.names("trials"))
-            k = psychophysics(trials).k
-            parts.append({"choices": pd.DataFrame([{"step": step, **k.columns("k")}])})
+            k = psychophysics(trials).k_confidence
+            parts.append({"choices": pd.DataFrame([{"step": step, **k.columns("k_confidence")}])})
 
     parts.append({"priors": layers.assign(probes=len(distances.items))})
     if layers["ordered"][code.headline]:
@@ -82,4 +82,5 @@ def _tally(config: TrainingConfig, trials: Trials) -> pd.DataFrame:
     """The model's estimators, on a tally of wins in as much text as the model was trained on."""
     shares = win_shares(config.examples())
     code = CodeFit(tally_code(shares), config.prior, config.steps * BATCH)
-    return code.table().assign(**psychophysics(tally_choices(shares, trials)).k.columns("k"))
+    k = psychophysics(tally_choices(shares, trials)).k_confidence
+    return code.table().assign(**k.columns("k_confidence"))

@@ -75,11 +75,11 @@ def predictions(tables: Tables) -> pd.DataFrame:
         first.append(("thresholds", tables["thresholds"], "step", _of_thresholds))
     later: list[Measure] = []
     if "choices" in tables:
-        later.append(("k", tables["choices"], "step", _of_k))
+        later.append(("k_confidence", tables["choices"], "step", _of_k))
     if "tally" in tables:
         # It knows nothing of tokens, so it is the same beside either kind of model.
         tally = tables["tally"].drop_duplicates(["prior", "seed"]).assign(tokens=TALLY)
-        later += [*_code_measures(tally), ("k", tally, "layer", _of_k)]
+        later += [*_code_measures(tally), ("k_confidence", tally, "layer", _of_k)]
     table = pd.DataFrame(_predicted(first), columns=_PREDICTED)
     table = table.sort_values(["task", "tokens"], ascending=[True, False], kind="stable")
     return pd.DataFrame([*table.itertuples(index=False), *_predicted(later)], columns=_PREDICTED)
@@ -156,12 +156,12 @@ def _fall_with_alpha(table: pd.DataFrame) -> float:
 def _of_k(table: pd.DataFrame) -> tuple[pd.Series, str]:
     """Under a power law, the choices' exponent k is the power times alpha."""
     laws = table.dropna(subset="alpha")
-    status = np.where(laws["k"].notna(), "ok", "not_identified")
-    return _of_code("k", _rise_with_alpha, laws.assign(k_status=status))
+    status = np.where(laws["k_confidence"].notna(), "ok", "not_identified")
+    return _of_code("k_confidence", _rise_with_alpha, laws.assign(k_confidence_status=status))
 
 
 def _rise_with_alpha(table: pd.DataFrame) -> float:
-    return np.polyfit(table["alpha"], table["k"], 1)[0] if len(table) > 1 else np.nan
+    return np.polyfit(table["alpha"], table["k_confidence"], 1)[0] if len(table) > 1 else np.nan
 
 
 def _of_thresholds(table: pd.DataFrame) -> tuple[pd.Series, str]:

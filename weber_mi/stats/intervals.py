@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import ndtr, ndtri, stdtrit
+from statsmodels.stats.proportion import proportion_confint
 
 from weber_mi.core.estimate import Estimate
 
@@ -39,22 +40,26 @@ def standard_error(x: Float[np.ndarray, " n"], clusters: Clusters) -> float:
 
 
 def mean(x: Float[np.ndarray, " n"], clusters: Clusters) -> Estimate:
-    centre, parts = float(x.mean()), _influence(x, clusters)
+    """Return the mean, with a cluster-robust t interval."""
+    centre = float(x.mean())
+    parts = _influence(x, clusters)
     half = float(_t_quantile(0.975, clusters.max()) * np.linalg.norm(parts))
     return Estimate(centre, centre - half, centre + half, influence=parts.tolist())
 
 
 def proportion(x: Float[np.ndarray, " n"], clusters: Clusters) -> Estimate:
-    """Wilson's interval, at the sample size that the clustering is worth."""
-    p, error = float(x.mean()), standard_error(x, clusters)
-    return wilson(p, min(p * (1 - p) / error**2, len(x)) if error > 1e-12 else clusters.max() + 1)
+    """Return the mean of shares, with Wilson's interval at the effective sample size."""
+    share = float(x.mean())
+    error = standard_error(x, clusters)
+    if not error > 1e-12:
+        return wilson(share, clusters.max() + 1)
+    return wilson(share, min(share * (1 - share) / error**2, len(x)))
 
 
-def wilson(p: float, n: float) -> Estimate:
-    """Wilson's interval for a share of that many independent observations."""
-    centre = (p + Z**2 / (2 * n)) / (1 + Z**2 / n)
-    half = Z * np.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
-    return Estimate(p, float(np.clip(centre - half, 0, p)), float(np.clip(centre + half, p, 1)))
+def wilson(share: float, n: float, level: float = 0.95) -> Estimate:
+    """Return a share of that many independent observations, with Wilson's interval."""
+    low, high = proportion_confint(share * n, n, 1 - level, method="wilson")
+    return Estimate(share, float(np.clip(low, 0, share)), float(np.clip(high, share, 1)))
 
 
 def ratio_of_means(
@@ -167,9 +172,10 @@ def error_saved(
     difference, a rival could escape by missing a few pairs badly, since that widens the interval
     faster than it raises the estimate. `floor` is added to both totals, so that neither is zero.
     """
-    own, rival = errors.sum() + floor, rival_errors.sum() + floor
+    own = errors.sum() + floor
+    rival = rival_errors.sum() + floor
     influence = rival_errors / rival - errors / own
-    found = dyadic(np.log(rival / own), influence - influence.mean(), items, wordings=wordings)
-    log_ratios = np.array([found.value, found.low, found.high])
+    lead = dyadic(np.log(rival / own), influence - influence.mean(), items, wordings=wordings)
+    log_ratios = np.array([lead.value, lead.low, lead.high])
     saved = np.sign(log_ratios) * min(own, rival) * np.expm1(abs(log_ratios))
     return Estimate(*saved.tolist())

@@ -1,4 +1,4 @@
-"""Rival accounts of choices: does the magnitude predict held-out margins better than shortcuts?"""
+"""Hypotheses about choices: does the magnitude predict held-out pairs better than heuristics do?"""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -35,15 +35,15 @@ _ACCOUNTS = (
 )
 """From the simplest on."""
 SHORTCUTS_IN_WORDS = {
-    "constant": "a shortcut (one margin for all pairs)",
-    "length": "a shortcut (the operands' lengths)",
-    "first_digit": "a shortcut (the first digit that differs)",
-    "numerals": "a shortcut (the numerals as displayed)",
-    "unit": "a shortcut (the unit)",
-    "covariates": "a shortcut (the covariates)",
-    "frequency": "a shortcut (the rarer number is the larger)",
-    "roundness": "a shortcut (how round the numbers are)",
-    "all_shortcuts": "a mixture of the shortcuts",
+    "constant": "a heuristic (one margin for all pairs)",
+    "length": "a heuristic (the operands' lengths)",
+    "first_digit": "a heuristic (the first digit that differs)",
+    "numerals": "a heuristic (the numerals as displayed)",
+    "unit": "a heuristic (the unit)",
+    "covariates": "a heuristic (the covariates)",
+    "frequency": "a heuristic (the rarer number is the larger)",
+    "roundness": "a heuristic (how round the numbers are)",
+    "all_shortcuts": "a mixture of the heuristics",
 }
 ACCOUNT_COLUMNS = (
     "account",
@@ -63,36 +63,39 @@ _LEAST_LEAD = 1e-3
 
 
 def compare_accounts(wordings: Sequence[pd.DataFrame]) -> tuple[pd.DataFrame, Vector]:
-    """A row for each account that these `margins` can test, and each pair's part in one lead.
+    """Cross-validate each hypothesis that these `margins` can test, with a row for each.
 
-    `held_out_r2` is by five-fold cross-validation within each wording. `ratio_lead` is the ratio
-    account's R² less this one's. The `winner` is the simplest account that none beats. The parts
-    are those in the error of the ratio's lead over the difference.
+    `held_out_r2` is by five-fold cross-validation within each template. `ratio_lead` is the ratio's
+    R² less this one's. The `winner` is the simplest hypothesis that none beats. The second result
+    is each pair's part in the error of the ratio's lead over the difference.
     """
     errors = pd.concat(map(_held_out_errors, wordings), ignore_index=True)
-    # Where a wording's pairs can't set a shortcut against the ratio, the two predict alike.
+    # Where a template's pairs can't set a heuristic against the ratio, the two predict alike.
     errors = errors.apply(lambda column: column.fillna(errors["ratio"]))
     errors = errors[[name for name in _ACCOUNTS if name in errors]] / len(wordings)
     pairs = pd.concat(wordings)
-    items, wording = item_numbers(pairs), pairs["wording"].factorize()[0]
+    items = item_numbers(pairs)
+    wording = pairs["wording"].factorize()[0]
+    totals = errors.sum()
 
     @cache
     def lead(name: str, over: str) -> Estimate:
-        own, rival = errors[name].to_numpy(), errors[over].to_numpy()
+        own = errors[name].to_numpy()
+        rival = errors[over].to_numpy()
         return intervals.error_saved(own, rival, items, _LEAST_LEAD, wording)
 
     def beats(name: str, other: str) -> bool:
         return totals[name] < totals[other] and lead(name, other).low > _LEAST_LEAD
 
-    totals = errors.sum()
-    winner = next(name for name in errors if not any(beats(other, name) for other in errors))
+    unbeaten = [name for name in errors if not any(beats(other, name) for other in errors)]
     table = pd.DataFrame(
-        {"account": name, "held_out_r2": 1 - totals[name]}
-        | lead("ratio", name).columns("ratio_lead")
-        | {
+        {
+            "account": name,
+            "held_out_r2": 1 - totals[name],
+            **lead("ratio", name).columns("ratio_lead"),
             "beaten_by_ratio": beats("ratio", name),
             "beats_ratio": beats(name, "ratio"),
-            "winner": name == winner,
+            "winner": name == unbeaten[0],
             "beats_power": beats(name, "power"),
         }
         for name in errors
@@ -102,13 +105,13 @@ def compare_accounts(wordings: Sequence[pd.DataFrame]) -> tuple[pd.DataFrame, Ve
 
 
 def unbeaten_shortcut(accounts: pd.DataFrame) -> str:
-    """A clause that names the best shortcut that the ratio has not beaten, if there is one."""
+    """Describe the best heuristic that the ratio has not beaten, if there is one, in a clause."""
     left = accounts[~accounts["account"].isin(MAGNITUDE) & ~accounts["beaten_by_ratio"]]
     if left.empty:
         return ""
     if left["beats_ratio"].any():
         left = left[left["beats_ratio"]]
-    # One shortcut says more than all together, if it does about as well.
+    # One heuristic says more than all together, if it does about as well.
     named = left[left["winner"]] if left["winner"].any() else left
     best = named.loc[named["held_out_r2"].idxmax()]
     ratio = accounts.set_index("account").loc["ratio", "held_out_r2"]
@@ -119,10 +122,18 @@ def unbeaten_shortcut(accounts: pd.DataFrame) -> str:
     )
 
 
+def better_shortcut(accounts: pd.DataFrame) -> str:
+    """Name the best single heuristic that beats the magnitude with any k, if there is one."""
+    is_single = ~accounts["account"].isin([*MAGNITUDE, "all_shortcuts"])
+    better = accounts[is_single & accounts["beats_power"]].sort_values("held_out_r2")
+    return SHORTCUTS_IN_WORDS[better["account"].iloc[-1]] if len(better) else ""
+
+
 def _held_out_errors(pairs: pd.DataFrame) -> pd.DataFrame:
-    """Each account's squared error on each pair, as a share of the margins' whole variance."""
+    """Return each hypothesis's squared error on each pair, as a share of the total variance."""
     arrays = as_arrays(pairs)
-    margin, weight = arrays.margin, arrays.weight
+    margin = arrays.margin
+    weight = arrays.weight
     total = weight @ (margin - np.average(margin, weights=weight)) ** 2
     # Dealt in order of group and ratio, so that every fold has some of each.
     order = np.lexsort((arrays.larger, arrays.larger / arrays.smaller, arrays.group))
@@ -156,11 +167,16 @@ def _accounts(pairs: pd.DataFrame, arrays: Pairs) -> dict[str, Account]:
 
 
 def _of_magnitudes(pairs: Pairs, k: float | None) -> Account:
-    """Any rising function of the difference over the size to the power k. None fits k."""
-    distance, size = pairs.within_groups(pairs.log_distance), pairs.within_groups(pairs.log_size)
-    base, terms = distance - (0.5 if k is None else k) * size, pairs.offsets
+    """Predict by any rising function of the difference over size to the power k. None fits k."""
+    distance = pairs.within_groups(pairs.log_distance)
+    size = pairs.within_groups(pairs.log_size)
     if k is None:
-        terms = np.column_stack([size, terms])
+        # The search for k starts midway between the difference and the ratio.
+        base = distance - 0.5 * size
+        terms = np.column_stack([size, pairs.offsets])
+    else:
+        base = distance - k * size
+        terms = pairs.offsets
 
     def predict(seen: Bool[np.ndarray, " n"]) -> Vector:
         data = (pairs.margin[seen], base[seen], terms[seen], pairs.weight[seen])
@@ -170,8 +186,9 @@ def _of_magnitudes(pairs: Pairs, k: float | None) -> Account:
 
 
 def _of_numerals(pairs: Pairs, numerals: Predictors) -> Account:
-    """The ratio account, but of the numerals. It is wrong where the larger value's is smaller."""
-    sign, (low, high) = np.sign(numerals[:, 1] - numerals[:, 0]), np.sort(numerals, axis=1).T
+    """Predict by the numerals' ratio, which errs where the larger value has the smaller numeral."""
+    sign = np.sign(numerals[:, 1] - numerals[:, 0])
+    low, high = np.sort(numerals, axis=1).T
     misread = pairs._replace(
         margin=sign * pairs.margin, smaller=low, larger=np.maximum(high, low * 1.001)
     )
@@ -180,7 +197,7 @@ def _of_numerals(pairs: Pairs, numerals: Predictors) -> Account:
 
 
 def _regression(pairs: Pairs, features: Predictors) -> Account:
-    """A light ridge regression on the features and on the pair's group."""
+    """Predict by a light ridge regression on the features and on the pair's group."""
     design = np.column_stack([features, pairs.offsets])
 
     def predict(seen: Bool[np.ndarray, " n"]) -> Vector:
@@ -195,33 +212,40 @@ def _regression(pairs: Pairs, features: Predictors) -> Account:
 
 
 def _shortcuts(pairs: pd.DataFrame) -> dict[str, Predictors]:
-    """The features of each shortcut. Words have no digits."""
-    longer = pairs["text_larger"].str.len() - pairs["text_smaller"].str.len()
-    found = {"length": np.column_stack([_one_hot(np.sign(longer)), longer / 3])}
+    """Make the features of each heuristic."""
+    more_characters = pairs["text_larger"].str.len() - pairs["text_smaller"].str.len()
+    heuristics = {"length": np.c_[_one_hot(np.sign(more_characters)), more_characters / 3]}
+    # Words have no digits.
     if pairs[["numeral_smaller", "numeral_larger"]].notna().any(axis=None):
-        more = pairs["digits_larger"].str.len() - pairs["digits_smaller"].str.len()
-        found["length"] = np.column_stack([found["length"], _one_hot(more.clip(-2, 2))])
-        both = map(first_difference, pairs["digits_larger"], pairs["digits_smaller"])
-        place, gap = np.array(list(both)).T
-        places = _one_hot(place.clip(max=3))
-        by_gap = (np.sign(gap) * np.log1p(abs(gap)))[:, None]
-        found["first_digit"] = np.column_stack([places, places * by_gap, gap / 3, np.sign(gap)])
+        more_digits = pairs["digits_larger"].str.len() - pairs["digits_smaller"].str.len()
+        heuristics["length"] = np.c_[heuristics["length"], _one_hot(more_digits.clip(-2, 2))]
+        heuristics["first_digit"] = _first_digit(pairs)
     if pairs["crossed"].any():
-        found["unit"] = _categories(pairs["unit_smaller"], pairs["unit_larger"])
-    names = [c.removesuffix("_larger") for c in pairs.filter(regex=f"^{COVARIATE}.*_larger$")]
-    features = {
-        name: _covariate(pairs[f"{name}_smaller"], pairs[f"{name}_larger"]) for name in names
-    }
-    for name in (FREQUENCY, ROUNDNESS):
-        if name in features:
-            found[name.removeprefix(COVARIATE)] = features.pop(name)
-    if features:
-        found["covariates"] = np.column_stack(list(features.values()))
-    return found
+        heuristics["unit"] = _categories(pairs["unit_smaller"], pairs["unit_larger"])
+    users_own = []
+    for column in pairs.filter(regex=f"^{COVARIATE}.*_larger$"):
+        name = column.removesuffix("_larger")
+        features = _covariate(pairs[f"{name}_smaller"], pairs[column])
+        if name in (FREQUENCY, ROUNDNESS):
+            heuristics[name.removeprefix(COVARIATE)] = features
+        else:
+            users_own.append(features)
+    if users_own:
+        heuristics["covariates"] = np.column_stack(users_own)
+    return heuristics
+
+
+def _first_digit(pairs: pd.DataFrame) -> Predictors:
+    """Make features of the first digit that differs: its place, and the gap there."""
+    differences = map(first_difference, pairs["digits_larger"], pairs["digits_smaller"])
+    place, gap = np.array(list(differences)).T
+    places = _one_hot(place.clip(max=3))
+    log_gap = np.sign(gap) * np.log1p(abs(gap))
+    return np.column_stack([places, places * log_gap[:, None], gap / 3, np.sign(gap)])
 
 
 def _covariate(smaller: pd.Series, larger: pd.Series) -> Predictors:
-    """Of a number, the signed gap in it and in its rank, and the gap's sign."""
+    """Make a covariate's features: the signed gap in it and in its rank, and the gap's sign."""
     if not pd.api.types.is_numeric_dtype(smaller):
         return _categories(smaller, larger)
     both = pd.concat([smaller, larger])
@@ -231,7 +255,7 @@ def _covariate(smaller: pd.Series, larger: pd.Series) -> Predictors:
 
 
 def _categories(smaller: pd.Series, larger: pd.Series) -> Predictors:
-    """A pull of its own for each category, and whether the two differ."""
+    """Make a category's features: a bias for each level, and whether the two differ."""
     both = _one_hot(pd.concat([smaller, larger]).fillna(""))
     gaps = both[len(smaller) :] - both[: len(smaller)]
     return np.column_stack([gaps, gaps.any(axis=1)])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from weber_mi.core.tabular import Trials
-from weber_mi.experiments.choices.errors import is_faultless, near_pairs
+from weber_mi.experiments.choices.fit import is_faultless, near_pairs
 from weber_mi.experiments.choices.margins import margins
 from weber_mi.experiments.shared import pilot
 from weber_mi.experiments.shared.trials import scored
@@ -19,7 +19,7 @@ from weber_mi.runs.measurement import Measurement, choose
 from weber_mi.stimuli.comparisons import Comparisons, comparisons
 from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.maps import FAR, FARTHEST, ladders
-from weber_mi.stimuli.openings import OPENINGS, endings
+from weber_mi.stimuli.openings import OPENINGS
 
 if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
@@ -195,7 +195,7 @@ def _mapped(
 
 
 def _frequency(lm: "LanguageModel", items: pd.DataFrame, openings: tuple[str, ...]) -> pd.DataFrame:
-    return items.assign(frequency=lm.score(openings, endings(items)).mean(axis=0))
+    return lm.frequency(items, openings)[["text", "frequency"]]
 
 
 CORE = Experiment(

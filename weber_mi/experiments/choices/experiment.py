@@ -4,24 +4,14 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from weber_mi.core.questions import (
-    Answer,
-    Judgement,
-    Results,
-    about,
-    answer_table,
-    cannot_tell,
-    results,
-)
+from weber_mi.core.questions import Judgement, Results, about, answer_table, results
 from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import Trials
 from weber_mi.experiments.choices import design, figures
 from weber_mi.experiments.choices.cues import ONE_UNIT
 from weber_mi.experiments.choices.psychophysics import psychophysics
-from weber_mi.experiments.choices.questions import judge_choices
-from weber_mi.experiments.choices.ratio import ratio_tables
-from weber_mi.experiments.choices.summary import QUESTIONS
-from weber_mi.experiments.choices.webers_law import scope
+from weber_mi.experiments.choices.verdicts import QUESTIONS, judge_by_pilot, judge_choices
+from weber_mi.experiments.choices.weber_fraction import ratio_tables
 from weber_mi.experiments.shared import listed_tasks, pilot
 from weber_mi.figures.cells import MOST_NAMED, cell, domains_in_words, picked
 from weber_mi.runs.experiment import Experiment, Section
@@ -46,28 +36,22 @@ def _of_domain(run: Run, domain: str) -> Judgement:
 
 
 def _after_a_pilot(run: Run, domain: str, listed: list[Trials]) -> tuple[Judgement, list[Trials]]:
-    """The judgement, and the trials of the other tasks that the pilot chose."""
-    tried, wordings = pilot.results(run, domain), _deciding(run, domain)
+    """Return the judgement, and the trials of the other tasks that the pilot chose."""
+    tried = pilot.results(run, domain)
+    wordings = _deciding(run, domain)
     if not wordings:
-        return _by_the_pilot_alone(tried), []
-    key = design.frequency_key(domain)
-    answers, support = judge_choices(wordings, listed, run[key].table if key in run else None)
-    answers, support = dict(answers), dict(support)
-    if failed := (~tried["can_compare"]).sum():
-        evidence = (
-            f"{answers['can_compare'].evidence} It failed {failed} of the {len(tried)} tasks in "
-            "the pilot."
-        )
-        answers["can_compare"] = answers["can_compare"]._replace(evidence=evidence)
-    if longer := design.asked(run, domain, "longer"):
-        errors = psychophysics(longer).support["errors"].assign(stimuli="longer")
-        support["errors"] = pd.concat([support["errors"], errors])
-        answers["webers_law"] = _with_longer(answers["webers_law"], errors.iloc[0])
-    deciding = set(support["psychophysics"]["task"])
+        return judge_by_pilot(domain, tried), []
+    failed = (~tried["can_compare"]).sum()
+    note = f"It failed {failed} of the {len(tried)} tasks in the pilot." if failed else ""
+    frequency_key = design.frequency_key(domain)
+    frequency = run[frequency_key].table if frequency_key in run else None
+    longer = design.asked(run, domain, "longer")
+    judgement = judge_choices(wordings, listed, frequency, longer=longer, note=note)
+    deciding = set(judgement.tables["psychophysics"]["task"])
     further = [
         trials for trials in _chosen(run, domain) if trials.table["task"].iloc[0] not in deciding
     ]
-    return Judgement(answers, support), further
+    return judgement, further
 
 
 def _deciding(run: Run, domain: str) -> list[Trials]:
@@ -117,29 +101,6 @@ def on_shared(first: Run, second: Run) -> list[Tables]:
 def _asked(trials: pd.DataFrame) -> pd.Series:
     """Each trial's wording and pair."""
     return pd.Series(zip(trials["task"], pilot.pair_names(trials), strict=True), trials.index)
-
-
-def _by_the_pilot_alone(tried: pd.DataFrame) -> Judgement:
-    """For a task without ratios, such as the years, and for a model that failed every pilot."""
-    chosen = tried.dropna(subset="rank").sort_values("rank")
-    ability = Answer("no", f"It failed the pilot of {', '.join(tried['task'])}.")
-    why = "The model failed the pilot of every task."
-    if len(chosen):
-        best = chosen.iloc[0]
-        skill = f"{best.unbiased_accuracy:.0%} right on {best.pairs} pilot pairs"
-        ability = Answer("yes", f"The pilot chose {best.task}: {skill}.")
-        why = "The task has no ratios."
-    answers = {question.id: cannot_tell("not_applicable", why) for question in QUESTIONS}
-    return Judgement(answers | {"can_compare": ability}, {})
-
-
-def _with_longer(answer: Answer, row: pd.Series) -> Answer:
-    evidence = (
-        f"{answer.evidence} On {scope(row)}, it errs in {row.errors:,} of {row.judgements:,}, and "
-        f"is right on {row.finest_accuracy:.0%} of the closest pairs of large values."
-    )
-    in_words = f"exact to {len(f'{row.largest:.0f}')} digits" if row.exact else answer.in_words
-    return answer._replace(evidence=evidence, in_words=in_words)
 
 
 def _beside_the_verdict(trials: Trials) -> Tables:

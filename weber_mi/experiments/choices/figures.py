@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from weber_mi.core.tables import Tables, rows, task_name
 from weber_mi.experiments.choices.accounts import MAGNITUDE
-from weber_mi.experiments.choices.thresholds import CELLS_PER_DECADE
+from weber_mi.experiments.choices.fit import CELLS_PER_DECADE
 from weber_mi.figures import style
 from weber_mi.figures.cells import domains_in_words
 

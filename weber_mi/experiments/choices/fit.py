@@ -1,0 +1,360 @@
+"""Fit the errors: the exponent k with which the threshold grows, and the threshold at each size."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from weber_mi.core.estimate import Estimate
+from weber_mi.experiments.choices.margins import (
+    accuracy,
+    has_units,
+    pooled,
+    with_sizes,
+    within_units,
+    without_traps,
+)
+from weber_mi.experiments.shared.trials import NEARLY_ALL
+from weber_mi.stats.exponent import FEWEST_PAIRS
+from weber_mi.stats.intervals import Z
+from weber_mi.stats.single_index import Predictors, Vector, influence
+from weber_mi.stats.thresholds import ErrorFit, Parameters, fit_errors, largest_fraction
+
+FINE_RATIO = 1.005
+"""Pairs that are no further apart than this are among the finest."""
+FARTHER = 20
+CRITERIA = (0.75, 0.85, 0.9, 0.95)
+CELLS_PER_DECADE = 4
+WIDEST_INTERVAL = 10
+"""A Weber fraction whose interval spans more than this factor is not given."""
+TOO_WIDE = f"its interval spans more than a factor of {WIDEST_INTERVAL}"
+_BELOW_ONE_STEP = "below one step"
+_FEWEST_REPEATED_PAIRS = 6
+"""One more than the curve has parameters."""
+_FEWEST_FINEST = 5
+_LEAST_SPREAD = 0.1
+"""Of ln size, among pairs of the same difference."""
+_MOST_BANDS = 6
+_JUDGEMENTS_PER_BAND = 150
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorExponent:
+    """k from errors, with each pair's `influence` on it."""
+
+    k: Estimate
+    influence: Vector = field(default_factory=lambda: np.zeros(0))
+    lapse: float = np.nan
+    steepness: float = np.nan
+    from_bias: Vector | float = 0
+    """What the biases add to each pair's share of right answers."""
+
+
+def near_pairs(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Keep the `margins` that a threshold is fitted to: no far pairs, traps or crossed units."""
+    near = without_traps(pairs[pairs["part"] == "band"])
+    return with_sizes(within_units(near))
+
+
+def error_exponent(pairs: pd.DataFrame) -> ErrorExponent:
+    """Fit k to some `near_pairs`, if there are errors and they grow rarer with distance."""
+    if why := _why_no_exponent(pairs):
+        return ErrorExponent(Estimate.refused(why))
+    fit = fitted(pairs, np.c_[_centred_size(pairs), _offsets(pairs)])
+    gradient = np.eye(len(fit.parameters))[0]
+    k = interval(fit.parameters[0], gradient, fit, pairs)
+    return ErrorExponent(k, fit.influence[:, 0], fit.lapse, fit.steepness, fit.from_bias)
+
+
+def _why_no_exponent(pairs: pd.DataFrame) -> str:
+    are_repeated = pairs["judgements"].sum() >= 4 * FEWEST_PAIRS
+    if len(pairs) < (_FEWEST_REPEATED_PAIRS if are_repeated else FEWEST_PAIRS):
+        return (
+            f"there are only {len(pairs)} pairs: it takes {FEWEST_PAIRS}, or "
+            f"{_FEWEST_REPEATED_PAIRS} that are answered many times"
+        )
+    if is_faultless(pairs):
+        return "it makes next to no errors, even on the closest pairs"
+    operands = pd.concat([pairs["low"], pairs["high"]])
+    has_one_standard = operands.value_counts().max() >= NEARLY_ALL * len(pairs)
+    size = _centred_size(pairs)
+    others = np.c_[np.log(pairs["difference"]), _offsets(pairs)]
+    size_beyond_difference = size - others @ np.linalg.lstsq(others, size)[0]
+    if has_one_standard or np.std(size_beyond_difference) < _LEAST_SPREAD:
+        return "size hardly varies apart from difference: it takes several baselines"
+    if not effect_of_doubling(pairs, varied="difference", held="size").low > 0:
+        return "its errors are not shown to grow rarer with distance"
+    return ""
+
+
+def fraction_bound(pairs: pd.DataFrame) -> float:
+    """Return the largest Weber fraction that all these `margins` allow, if it is a tested ratio."""
+    near = near_pairs(pairs)
+    if len(near) < _FEWEST_REPEATED_PAIRS and near["judgements"].sum() < FEWEST_PAIRS:
+        return np.nan
+    used = pd.concat([near, pairs[pairs["part"] == "standard"].assign(ratio=1.0)])
+    rows = _by_order(used)
+    log_ratio = np.log(used["ratio"].to_numpy(float))[rows.pair]
+    bound = largest_fraction(rows.right, rows.trials, log_ratio, rows.side)
+    return bound if 1 + bound < near["ratio"].max() or is_faultless(near) else np.nan
+
+
+def is_faultless(pairs: pd.DataFrame) -> bool:
+    """Whether nearly all are right, even of the closest tenth: by ratio, and by difference."""
+    closest_ratios = pairs[pairs["ratio"] <= pairs["ratio"].quantile(0.1)]
+    closest_differences = pairs[pairs["difference"] <= pairs["difference"].quantile(0.1)]
+    return min(map(accuracy, (pairs, closest_ratios, closest_differences))) >= NEARLY_ALL
+
+
+def _finest(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Keep the neighbours, and pairs within `FINE_RATIO`, among the largest third of the sizes."""
+    are_neighbours = (pairs["difference"] == 1) & (step(pairs) == 1)
+    are_large = pairs["size"] >= pairs["size"].quantile(2 / 3)
+    return pairs[(are_neighbours | (pairs["ratio"] <= FINE_RATIO)) & are_large]
+
+
+def step(pairs: pd.DataFrame) -> float:
+    """Return the least difference that could have been asked: 1 if all are whole numbers."""
+    return 1.0 if (pairs[["low", "high"]] % 1 == 0).all(axis=None) else np.nan
+
+
+def effect_of_doubling(pairs: pd.DataFrame, varied: str, held: str) -> Estimate:
+    """Estimate the change in accuracy when the difference doubles at one size, or vice versa."""
+    correct = pairs["correct"].to_numpy()
+    root_weights = np.sqrt(pairs["judgements"].to_numpy(float))
+    share_first = pairs["first_judgements"] / pairs["judgements"]
+    side = np.where(pairs["both_orders"], 0, 2 * share_first - 1)
+    design = np.c_[np.log2(pairs[[varied, held]]), side, _offsets(pairs)] * root_weights[:, None]
+    inverse = np.linalg.pinv(design)
+    slopes = inverse @ (correct * root_weights)
+    if len(pairs) < FEWEST_PAIRS:
+        return normal_interval(slopes[0], inverse[0] ** 2 @ (correct * (1 - correct)))
+    residuals = correct * root_weights - design @ slopes
+    return pooled(slopes[0], influence(design, residuals), pairs)
+
+
+def error_row(pairs: pd.DataFrame, exponent: ErrorExponent) -> dict[str, Any]:
+    """Make the row of `errors.csv` for the `near_pairs` of one or more prompt templates."""
+    judgements = pairs["judgements"].to_numpy(float)
+    finest = _finest(pairs)
+    faultless = len(pairs) >= _FEWEST_REPEATED_PAIRS and is_faultless(pairs)
+    row = {
+        "wordings": pairs["wording"].nunique(),
+        "pairs": len(pairs),
+        "smallest": pairs["low"].min(),
+        "largest": pairs["high"].max(),
+        "of_numerals": has_units(pairs),
+        "both_orders": pairs["both_orders"].all(),
+        "judgements": int(judgements.sum()),
+        "errors": round(judgements @ (1 - pairs["correct"].to_numpy())),
+        "finest_accuracy": accuracy(finest),
+        "faultless": faultless,
+        "exact": faultless and len(finest) >= _FEWEST_FINEST and accuracy(finest) >= NEARLY_ALL,
+        **exponent.k.columns("k_errors"),
+        "note": exponent.k.reason,
+        "lapse": exponent.lapse,
+        "steepness": exponent.steepness,
+        "middle": _middle(pairs),
+    }
+    names = ("k_small", "k_large", "bend", "distance_effect", "size_effect")
+    estimates = dict.fromkeys(names, Estimate(np.nan))
+    if exponent.k.status == "ok":
+        estimates |= _halves(pairs)
+        estimates["distance_effect"] = effect_of_doubling(pairs, varied="difference", held="size")
+        estimates["size_effect"] = effect_of_doubling(pairs, varied="size", held="difference")
+    for name, estimate in estimates.items():
+        row |= estimate.columns(name)
+    return row
+
+
+def _halves(pairs: pd.DataFrame) -> dict[str, Estimate]:
+    """Fit k below the middle size and k above it. The `bend` is the second less the first."""
+    size = np.log(pairs["size"].to_numpy() / _middle(pairs))
+    fit = fitted(pairs, np.c_[size.clip(max=0), size.clip(min=0), _offsets(pairs)])
+    small, large = np.eye(len(fit.parameters))[:2]
+    gradients = {"k_small": small, "k_large": large, "bend": large - small}
+    return {
+        name: interval(fit.parameters @ gradient, gradient, fit, pairs)
+        for name, gradient in gradients.items()
+    }
+
+
+def _middle(pairs: pd.DataFrame) -> float:
+    """Return the size midway, on a log scale, along those at which the errors lie."""
+    sizes = pairs["size"][pairs["correct"] < 1]
+    return float(np.sqrt(sizes.quantile(0.05) * sizes.quantile(0.95)))
+
+
+class _Rows(NamedTuple):
+    """Shares of right answers. `side` is 1 with the larger first, -1 second, and 0 over both."""
+
+    pair: Int[np.ndarray, " row"]
+    right: Vector
+    trials: Vector
+    side: Vector
+
+
+def _by_order(pairs: pd.DataFrame) -> _Rows:
+    """Give a pair one row if both orders were judged together, and otherwise one for each order."""
+    is_single = ~pairs["both_orders"].to_numpy(bool)
+    judgements = pairs["judgements"].to_numpy(float)
+    first = is_single * pairs["first_judgements"].to_numpy(float)
+    right = judgements * pairs["correct"].to_numpy()
+    first_right = is_single * pairs["first_right"].to_numpy()
+
+    trials = np.r_[first, judgements - first]
+    counts = np.r_[first_right, right - first_right]
+    side = np.r_[is_single, -1.0 * is_single]
+    (asked,) = trials.nonzero()
+    shares = (counts[asked] / trials[asked]).clip(0, 1)
+    return _Rows(asked % len(pairs), shares, trials[asked], side[asked])
+
+
+def fitted(pairs: pd.DataFrame, predictors: Predictors, offset: Vector | float = 0) -> ErrorFit:
+    """Fit the psychometric function to pairs. `offset` is a known part of ln scale.
+
+    Single trials are fitted by order, to find the position bias. The result is by pair again.
+    """
+    rows = _by_order(pairs)
+    log_difference = np.log(pairs["difference"].to_numpy()) - offset
+    fit = fit_errors(
+        rows.right, rows.trials, log_difference[rows.pair], predictors[rows.pair], rows.side
+    )
+    shares = rows.trials / pairs["judgements"].to_numpy(float)[rows.pair]
+    return replace(
+        fit,
+        influence=pd.DataFrame(fit.influence).groupby(rows.pair).sum().to_numpy(),
+        expected=np.bincount(rows.pair, shares * fit.expected),
+        from_bias=np.bincount(rows.pair, shares * fit.from_bias),
+    )
+
+
+def interval(value: float, gradient: Parameters, fit: ErrorFit, pairs: pd.DataFrame) -> Estimate:
+    """Give a function of the parameters its interval, by the delta method.
+
+    A few pairs are no sample of operands, so only their trials' noise counts. With few errors a
+    sandwich interval can be far too narrow, so it is never narrower than the model's own.
+    """
+    own = normal_interval(value, gradient @ fit.covariance @ gradient)
+    if len(pairs) < FEWEST_PAIRS:
+        return own
+    sandwich = pooled(value, fit.influence @ gradient, pairs)
+    return sandwich if sandwich.high > own.high else own
+
+
+def normal_interval(value: float, variance: float) -> Estimate:
+    half = float(Z * np.sqrt(variance))
+    return Estimate(float(value), float(value - half), float(value + half))
+
+
+def _centred_size(pairs: pd.DataFrame) -> Vector:
+    size = np.log(pairs["size"].to_numpy())
+    return size - size.mean()
+
+
+def _offsets(pairs: pd.DataFrame) -> Predictors:
+    """Make a column for each template, and for each further unit or format: some are harder."""
+    groups = pd.get_dummies(pairs["group"], drop_first=True)
+    return np.c_[pd.get_dummies(pairs["wording"]).to_numpy(float), groups.to_numpy(float)]
+
+
+def thresholds(pairs: pd.DataFrame, k: float) -> pd.DataFrame:
+    """Estimate the threshold in each band of sizes among some `near_pairs`.
+
+    The bands share the psychometric function's steepness and lapses, and each has a scale of its
+    own, which grows within it by the power `k`. The `criterion` is the lowest that the most bands
+    cross among their tested differences.
+    """
+    log_size = np.log(pairs["size"].to_numpy())
+    count = min(int(pairs["judgements"].sum()) // _JUDGEMENTS_PER_BAND, len(pairs) // 2)
+    band_of_pair = _bands(log_size, count)
+    bands = [band for _, band in pairs.groupby(band_of_pair)]
+    centres = np.array([np.log(band["size"]).mean() for band in bands])
+    indicators = np.eye(len(bands))
+    fit = fitted(pairs, indicators[band_of_pair], k * (log_size - centres[band_of_pair]))
+
+    def bands_that_cross(criterion: float) -> int:
+        crossing = 0
+        for indicator, band in zip(indicators, bands, strict=True):
+            log_threshold, _ = fit.log_threshold(indicator, criterion)
+            tested = np.log(band["difference"])
+            crossing += tested.min() <= log_threshold <= tested.max()
+        return crossing
+
+    reached = [level for level in CRITERIA if level < 1 - fit.lapse / 2]
+    if not reached:
+        return pd.DataFrame()
+    criterion = CRITERIA[0] if is_faultless(pairs) else max(reached, key=bands_that_cross)
+    rows = []
+    for indicator, band, size in zip(indicators, bands, np.exp(centres), strict=True):
+        log_threshold = interval(*fit.log_threshold(indicator, criterion), fit, pairs)
+        rows.append(_band_row(band, size, criterion, log_threshold))
+    return pd.DataFrame(rows)
+
+
+def _bands(log_size: Vector, count: int) -> Int[np.ndarray, " n"]:
+    """Number each pair's band: its cluster, as about a lab's standard, or else an even share."""
+    rising = np.unique(log_size)
+    starts = rising[1:][np.diff(rising) > np.ptp(log_size) / (2 * _MOST_BANDS)]
+    if not 2 <= len(starts) < _MOST_BANDS:
+        count = min(max(count, 2), _MOST_BANDS)
+        starts = np.linspace(rising[0], rising[-1], count + 1)[1:-1]
+    return np.unique(np.searchsorted(starts, log_size, "right"), return_inverse=True)[1]
+
+
+def _band_row(
+    band: pd.DataFrame, size: float, criterion: float, log_threshold: Estimate
+) -> dict[str, Any]:
+    threshold, note = _within_the_data(log_threshold, band)
+    fraction = Estimate(threshold.value / size, threshold.low / size, threshold.high / size)
+    if fraction.high > WIDEST_INTERVAL * fraction.low:
+        fraction = Estimate(np.nan)
+        note = TOO_WIDE
+    return {
+        "size": size,
+        "size_from": band["size"].min(),
+        "size_to": band["size"].max(),
+        "pairs": len(band),
+        "accuracy": accuracy(band),
+        "criterion": criterion,
+        **threshold.columns("threshold"),
+        **fraction.columns("fraction"),
+        "below_one_step": note == _BELOW_ONE_STEP,
+        "note": note,
+    }
+
+
+def _within_the_data(logs: Estimate, band: pd.DataFrame) -> tuple[Estimate, str]:
+    """Return a band's threshold as a difference, unless it is extrapolated or too vague to draw."""
+    none = Estimate(np.nan)
+    least = band["difference"].min()
+    if logs.value < np.log(least) or accuracy(band) == 1:
+        return none, _BELOW_ONE_STEP if least == step(band) else "below the tested differences"
+    if logs.value > np.log(band["difference"].max()):
+        return none, "above the tested differences"
+    if not logs.high - logs.low < np.log(WIDEST_INTERVAL**2):
+        return none, TOO_WIDE
+    return Estimate(*np.exp([logs.value, logs.low, logs.high]).tolist()), ""
+
+
+def error_map(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Give accuracy in cells of the `smaller` value and of how much larger the other is.
+
+    Each cell is named by its lower edges, which lie evenly on log scales.
+    """
+    counts = pd.DataFrame(
+        {
+            "smaller": _lower_edge(pairs["low"]),
+            "percent": _lower_edge(100 * (pairs["ratio"] - 1)),
+            "judgements": pairs["judgements"],
+            "right": pairs["judgements"] * pairs["correct"],
+        }
+    )
+    cells = counts.groupby(["smaller", "percent"], as_index=False).sum()
+    return cells.assign(accuracy=cells["right"] / cells["judgements"]).drop(columns="right")
+
+
+def _lower_edge(values: pd.Series) -> pd.Series:
+    return 10 ** (np.floor(CELLS_PER_DECADE * np.log10(values) + 1e-9) / CELLS_PER_DECADE)
