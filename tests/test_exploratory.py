@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import boxcox, expit, ndtri
-from statsmodels.stats.meta_analysis import combine_effects
+from scipy.stats import chi2
 
 import planted
 import weber_mi as wm
@@ -15,6 +15,7 @@ from weber_mi.experiments.paper import exploratory
 from weber_mi.experiments.paper.hypotheses import hypotheses, programme
 from weber_mi.experiments.paper.power import power
 from weber_mi.stats.heterogeneity import cochrans_q
+from weber_mi.stats.periodicity import spectrum
 from weber_mi.stats.scaling import differences
 
 
@@ -52,34 +53,59 @@ def test_h5_needs_a_falling_exponent_and_does_not_rank_its_bound(exponents, expe
     assert verdict("H5", {"exponents": pd.concat(parts)}) == expected
 
 
-def periods(period, amplitude, domain, seed=0):
+DENSE = wm.probes("numerical", dense=True, quick=True).in_digits()
+
+
+def periodic(period, amplitude, domain, seed=0):
     acts = planted.activations(np.log, domain, noise=0.15, blocks=2, seed=seed)
     for axis, wave in ((2, np.cos), (3, np.sin)):
         acts.states[..., axis] += amplitude * wave(2 * np.pi * acts.values / period)[:, None]
-    return exploratory.periodicity(
-        acts.distances(), wm.geometry(acts, permutations=9).table, seed=0
-    )
+    return acts
 
 
-@pytest.mark.parametrize(("period", "domain"), [(10, "numerical"), (7, "numerical"), (20, "years")])
+def periods(acts):
+    fits = wm.geometry(acts, rivals={}, permutations=1).table
+    return exploratory.periodicity(acts.distances(), fits, seed=0)
+
+
+@pytest.mark.parametrize(("period", "domain"), [(10, DENSE), (7, DENSE), (20, "years")])
 def test_e4_finds_a_planted_period(period, domain):
-    (found,) = periods(period, 0.5, domain).itertuples()
+    (found,) = periods(periodic(period, 0.5, domain)).itertuples()
     assert found.period == period and found.p < 0.01 and not found.triggered
+    assert found.significant == str(period)
 
 
 def test_e4_is_triggered_when_the_period_drowns_magnitude():
-    assert periods(7, 10, "numerical").triggered.all()
+    assert periods(periodic(7, 10, DENSE)).triggered.all()
 
 
 def test_e4_seldom_finds_a_period_in_a_smooth_code():
-    assert sum(periods(10, 0, "numerical", seed).p.item() < 0.05 for seed in range(30)) <= 4
+    assert sum(periods(periodic(10, 0, DENSE, seed)).p.item() < 0.05 for seed in range(30)) <= 4
 
 
-def test_cochrans_q_agrees_with_statsmodels():
+def test_e4_names_no_period_for_round_numbers_whose_leading_digit_would_pass_for_one():
+    assert periods(periodic(9, 0.5, "numerical")).empty
+
+
+def test_the_spectrum_is_that_of_an_fft_and_agrees_with_e4():
+    numbers = wm.Domain(name="n", items=list(range(1, 101)))
+    acts = periodic(10, 0.5, wm.probes(numbers))
+    acts.states[..., 4] += 0.6 * (acts.values % 2)[:, None]
+    states, logs = acts.centroids(1), np.log(acts.values)
+    trend = np.column_stack([acts.values, np.vander(logs - logs.mean(), 6)])
+    rest = states - trend @ np.linalg.lstsq(trend, states)[0]
+    expected = (abs(np.fft.rfft(rest, 200, axis=0)) ** 2).sum(axis=1) / (100 * (rest**2).sum())
+    ours = spectrum(states @ states.T, acts.values)
+    np.testing.assert_allclose(ours.power, expected[1:], atol=1e-8)
+    assert list(1 / ours.frequency[np.argsort(-ours.power)[:2]]) == [10, 2]
+    assert periods(acts).significant.item() == "2, 10"
+
+
+def test_cochrans_q_is_the_weighted_sum_of_squares():
     values, errors = np.array([0.2, 0.3, 0.15, 0.5]), np.array([0.05, 0.1, 0.04, 0.08])
-    theirs = combine_effects(values, errors**2).test_homogeneity()
+    q = (((values - np.average(values, weights=errors**-2)) / errors) ** 2).sum()
     ours = cochrans_q(values, values - ndtri(0.975) * errors, values + ndtri(0.975) * errors)
-    assert ours == pytest.approx((theirs.statistic, theirs.pvalue))
+    assert ours == pytest.approx((q, chi2.sf(q, 3)))
 
 
 def test_constancy_holds_for_a_weber_observer_only():

@@ -1,13 +1,19 @@
 """What each figure of `wm.plot` draws is the column that its label names."""
 
 import runpy
+from html import escape
 
 import numpy as np
+import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
 import planted
 import weber_mi as wm
-from conftest import ROOT
+from conftest import ROOT, fuzzed
+from weber_mi.figures.page import Block, pages
 
 STUDY = runpy.run_path(str(ROOT / "benchmarks" / "calibration_causes.py"))
 TASK = wm.comparisons("numerical", STUDY["TASK"])
@@ -34,7 +40,7 @@ CASES = {
     "precision": (lambda lm: wm.precision(CODE), {"gradient (Spearman rho)": "precision.rho"}),
     "rivals": (
         lambda lm: wm.rivals(CODE),
-        {"held-out R²": "accounts.r2", "place in the model": "scale_line.place"},
+        {"held-out R²": "accounts.r2", "fitted position": "scale_line.place"},
     ),
     "verdicts": (lambda lm: wm.verdicts(CODE), {"partial correlation": "verdicts.effect"}),
     "behaviour": (
@@ -109,3 +115,35 @@ def test_an_axis_shows_the_column_that_it_names(name, lm):
         found = drawn_along(figure, label)
         series = [each for each in found if len(each) > 2 or not np.isin(each, (0, 1)).all()]
         assert any(np.isclose(each[:, None], values).any(axis=1).all() for each in series), label
+
+
+@pytest.mark.parametrize("analysis", [wm.geometry, wm.precision, wm.rivals])
+def test_a_single_layer_is_drawn_with_markers_at_its_number(analysis):
+    figure = wm.plot(analysis(CODE.select(layer=2)))
+    (ax,) = [ax for ax in figure.axes if ax.get_xlabel() == "layer"]
+    points = [line for line in ax.lines if list(line.get_xdata()) == [2]]
+    assert points and all(line.get_marker() != "None" for line in points)
+    low, high = ax.get_xlim()
+    assert [tick for tick in ax.get_xticks() if low <= tick <= high] == [2]
+
+
+SYNTAX = [
+    *"\\`*_{}[]()<>#+-.!|~=:&$^@ a1",
+    "~~",
+    "__",
+    "www.a.org",
+    "http://a.org",
+    "[1, 2]",
+    "&lt;",
+]
+
+
+@fuzzed(300)
+@given(st.lists(st.sampled_from(SYNTAX), min_size=1, max_size=8).map("".join))
+def test_a_users_text_stays_text_in_markdown(text):
+    text = " ".join(text.split()) or "a"
+    block = Block(text, text, table=pd.DataFrame({"name": [text]}))
+    page = pages(text, {"name": text}, [block], {}, summary=[text])["report.md"].decode()
+    html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(page)
+    for wrapper in ("<h1>{}</h1>", "<p>{}</p>", "<h3>{}</h3>", "<td>{}</td>", "<li>name: {}</li>"):
+        assert wrapper.format(escape(text, quote=False)) in html

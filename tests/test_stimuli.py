@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import weber_mi as wm
-from weber_mi.experiments.scale.accounts import described
+from weber_mi.experiments.scale.accounts import annotated
 from weber_mi.stimuli import controls
 from weber_mi.stimuli.comparisons import steering_prompts
 from weber_mi.stimuli.cues import spelling
@@ -200,7 +200,7 @@ def test_unknown_names_get_a_suggestion():
 )
 def test_the_accounts_and_the_cues_read_the_same_numeral(text, numeral):
     items = pd.DataFrame({"text": [text], "value": [1.0], "unit": [""]})
-    assert described(items).numeral.item() == spelling(text, 1).numeral == numeral
+    assert annotated(items).numeral.item() == spelling(text, 1).numeral == numeral
 
 
 def test_editing_a_tasks_table_leaves_the_next_one_as_it_was():

@@ -1,5 +1,6 @@
 """Values as a reader wants them in a table, in the report and in the terminal alike."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -78,6 +79,23 @@ def domains_in_words(domains: Iterable[str]) -> str:
     """What some domains measure, such as "numbers and durations", or how many they are."""
     names = [_NOUNS.get(name, name) for name in domains]
     return f"{len(names)} of those tested" if len(names) > MOST_NAMED else listed(names)
+
+
+def joined_headlines(headlines: Iterable[object]) -> Iterator[str]:
+    """Join the headlines "For X (its range), a claim." that make one claim. Others stay apart."""
+    subjects_by_claim: dict[str, list[str]] = {}
+    for headline in headlines:
+        if not isinstance(headline, str) or not headline:
+            continue
+        if parts := re.fullmatch(r"For (.+?\)), (.+)", headline):
+            subjects_by_claim.setdefault(parts[2], []).append(parts[1])
+        else:
+            subjects_by_claim.setdefault(headline, [])
+    for claim, subjects in subjects_by_claim.items():
+        if len(subjects) > MOST_NAMED:
+            yield f"For {len(subjects)} of those tested, {claim}"
+        else:
+            yield f"For {listed(subjects)}, {claim}" if subjects else claim
 
 
 def sentences(tables: Tables, question: str, **templates: str) -> Iterator[str]:

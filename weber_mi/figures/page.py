@@ -5,6 +5,7 @@ import re
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import pandas as pd
@@ -16,7 +17,20 @@ from rich.table import Table
 
 from weber_mi.figures import cells
 
-_MARKDOWN = re.compile(r"[\\`*<|&$]|\](?=[(:])|(?<!\w)_|^[#>]|^[+-](?= )")
+_INTERVAL = re.compile(r"(\[[-\d.,%e]+, [-\d.,%e]+\](?![(\[:]))")
+"""Such as "[0.1, 0.3]", whose brackets make no link and would only be harder to read escaped."""
+_MARKDOWN = re.compile(
+    r"""
+    [\\`*<|&$~^@{\[\]]            # code, emphasis, HTML, tables, maths, links and attributes
+    | (?<![^\W_])_ | _(?![^\W_])  # an underscore, unless it is within a word
+    | (?<!\S)\#                   # a heading's marks, at either end
+    | ^[>+=:] | ^-(?![\d.])       # a quotation, a list or a rule
+    | =(?==) | !$                 # highlighting; an image, if a link follows
+    | :(?=//|[\w+-]+:)            # a bare address, or an emoji's name
+    | (?<=www)\.
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,7 @@ class Block:
     by_model: bool = False
 
 
+@cache
 def template(name: str) -> Template:
     """Whatever a template prints is escaped, for HTML or for Markdown."""
     options: dict[str, Any] = {"autoescape": True}
@@ -48,10 +63,14 @@ def template(name: str) -> Template:
 
 
 def _markdown_text(value: object) -> str:
-    """On one line, and with nothing that Markdown would act on. `Markup` is trusted."""
+    """Put a text on one line, and escape all that Markdown would act on. `Markup` is trusted."""
     if isinstance(value, Markup):
         return value
-    return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(value).split()))
+    line = " ".join(str(value).split())
+    parts = _INTERVAL.split(line)
+    parts[::2] = [_MARKDOWN.sub(r"\\\g<0>", between) for between in parts[::2]]
+    # "1. " and "1) " would begin a numbered list.
+    return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", "".join(parts))
 
 
 def _markdown_table(table: pd.DataFrame) -> Markup:

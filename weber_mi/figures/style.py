@@ -142,10 +142,13 @@ def series(index: int) -> dict[str, Any]:
 
 
 def band(ax: Axes, table: pd.DataFrame, x: str, y: str, **style: Any) -> None:
-    """A line within its interval."""
+    """Draw a line within its interval. A single point gets a marker and an error bar."""
+    if len(table) == 1:
+        ax.errorbar(table[x], table[y], errors(table, y), **{"marker": "o", **style})
+        return
     (line,) = ax.plot(table[x], table[y], **style)
-    low, high = table[f"{y}_low"], table[f"{y}_high"]
-    ax.fill_between(table[x], low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+    look: dict[str, Any] = {"color": line.get_color(), "alpha": 0.15, "linewidth": 0}
+    ax.fill_between(table[x], table[f"{y}_low"], table[f"{y}_high"], **look)
 
 
 def errors(table: pd.DataFrame, y: str) -> np.ndarray:
@@ -155,8 +158,13 @@ def errors(table: pd.DataFrame, y: str) -> np.ndarray:
 
 
 def layer_axis(ax: Axes, primary: Iterable[int] = ()) -> None:
+    """Label an axis of layers once its lines are drawn. A line of one layer gets a marker."""
     ax.set_xlabel("layer")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6, steps=[1, 2, 4, 5, 10]))
+    whole = MaxNLocator(integer=True, nbins=6, steps=[1, 2, 4, 5, 10], min_n_ticks=1)
+    ax.xaxis.set_major_locator(whole)
+    for line in ax.lines:
+        if np.size(line.get_xdata()) == 1 and line.get_marker() in ("None", "", None):
+            line.set_marker("o")
     if layers := list(primary):
         span = (min(layers) - 0.5, max(layers) + 0.5)
         ax.axvspan(*span, color="#f0f0f0", zorder=0, label="primary layers")

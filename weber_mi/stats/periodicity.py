@@ -1,4 +1,8 @@
-"""A periodic component in a code, beyond what is smooth in magnitude."""
+"""Periodic components of a representation, beyond what is smooth in magnitude.
+
+The spectrum of evenly spaced magnitudes and the test of whole-number periods remove the same trend,
+and measure the same power: the share of the remaining variance in each dimension of a circle.
+"""
 
 from typing import NamedTuple
 
@@ -6,52 +10,117 @@ import numpy as np
 from jaxtyping import Float
 from scipy.linalg import orth
 
-from weber_mi.stats.scaling import residuals
+from weber_mi.stats.scaling import span
 
+Gram = Float[np.ndarray, "item item"]
+"""The inner products of the items' activations."""
+Values = Float[np.ndarray, " item"]
+FEWEST_VALUES = 14
+"""With fewer, the trend alone would fit most of them."""
 _DEGREE = 5
+_MOST_NAMED = 4
 
 
 class Period(NamedTuple):
+    """The strongest period, with its `share` of the detrended variance and its p.
+
+    `p` allows for having tried every period. `significant` lists the strongest of those that pass
+    the same test, such as "2, 5, 10".
+    """
+
     period: float
     share: float
-    """Of the variance that smooth functions leave, how much a circle of that period explains."""
     p: float
-    """Allows for having tried every period."""
+    significant: str = ""
+
+
+class Spectrum(NamedTuple):
+    """`power` at each `frequency`, which is in cycles per unit of magnitude."""
+
+    frequency: Float[np.ndarray, " frequency"]
+    power: Float[np.ndarray, " frequency"]
+
+
+def is_evenly_spaced(values: Values) -> bool:
+    """Tell whether some magnitudes are enough for a spectrum, distinct and at equal steps."""
+    steps = np.diff(np.sort(values))
+    return len(values) >= FEWEST_VALUES and steps[0] > 0 and np.allclose(steps, steps[0], atol=0)
+
+
+def spectrum(gram: Gram, values: Values) -> Spectrum:
+    """Compute the Fourier power of evenly spaced items' activations, summed over their dimensions.
+
+    That is the transform of their autocovariance. It is zero-padded, so that periods of 2, 5, 10
+    and 100 steps fall on its grid whatever the number of items.
+    """
+    order = values.argsort()
+    count = len(values)
+    remainder = _detrended(gram[np.ix_(order, order)], _trend(values[order]))
+    autocovariance = np.array([remainder.trace(lag) for lag in range(count)])
+    length = 200 * int(np.ceil(count / 100))
+    power = 2 * np.fft.rfft(autocovariance, length).real - autocovariance[0]
+    has_variance = autocovariance[0] > 1e-10 * gram.trace()
+    share = power.clip(0) / (count * autocovariance[0]) if has_variance else 0 * power
+    step = np.ptp(values) / (count - 1)
+    return Spectrum(np.fft.rfftfreq(length, step)[1:], share[1:])
 
 
 def best_period(
-    points: Float[np.ndarray, "item width"],
-    values: Float[np.ndarray, " item"],
+    gram: Gram,
+    values: Values,
     periods: Float[np.ndarray, " period"],
     *,
     permutations: int,
     rng: np.random.Generator,
 ) -> Period:
-    """Permutes the items' residuals (Freedman and Lane), and takes the best period each time.
+    """Fit a circle of each period by least squares, and test the best by permutation.
 
-    It works on the items, since an RDM's residuals grow with distance and can't be exchanged.
+    The items' residuals are permuted (Freedman and Lane), and not an RDM's, which grow with
+    distance and can't be exchanged. The magnitudes need not be evenly spaced.
     """
-    logs = np.log(values) - np.log(values).mean()
-    smooth = np.stack([values, *(logs**power for power in range(1, _DEGREE + 1))])
-    left = residuals(points.T, smooth)
-    if not left.var() > 1e-12 * points.var():
+    trend = _trend(values)
+    remainder = _detrended(gram, trend)
+    if not remainder.trace() > 1e-10 * gram.trace():
         return Period(np.nan, np.nan, np.nan)
 
-    angles = 2 * np.pi * values / periods[:, None]
-    waves = residuals(np.stack([np.cos(angles), np.sin(angles)], axis=1), smooth)
-    circles = [orth(each.T, rcond=1e-6) for each in waves.round(9)]
+    circles = []
+    for period in periods:
+        angles = 2 * np.pi * values / period
+        waves = np.column_stack([np.cos(angles), np.sin(angles)])
+        circles.append(orth((waves - trend @ (trend.T @ waves)).round(9), rcond=1e-6))
     # A circle has one dimension where its sine vanishes, so each is judged per dimension.
-    ranks = np.array([max(circle.shape[1], 1) for circle in circles])
-    projections = np.stack([(circle @ circle.T).ravel() for circle in circles])
-    rest = residuals(np.eye(len(values)), smooth).ravel()
+    ranks = np.array([circle.shape[1] for circle in circles])
+    period_of_wave = np.repeat(np.arange(len(periods)), ranks)
+    all_waves = np.hstack(circles)
 
-    def shares(gram: Float[np.ndarray, "item item"]) -> Float[np.ndarray, " period"]:
-        return projections @ gram.ravel() / (rest @ gram.ravel())
+    def powers(order: np.ndarray) -> Float[np.ndarray, " period"]:
+        permuted = remainder[np.ix_(order, order)]
+        total = permuted.trace() - (trend * (permuted @ trend)).sum()
+        by_wave = (all_waves * (permuted @ all_waves)).sum(axis=0)
+        return np.bincount(period_of_wave, by_wave, len(periods)) / ranks.clip(1) / total
 
-    gram = left.T @ left
-    observed = shares(gram)
-    best = (observed / ranks).argmax()
-    orders = (rng.permutation(len(values)) for _ in range(permutations))
-    null = np.array([(shares(gram[np.ix_(order, order)]) / ranks).max() for order in orders])
-    p = ((null >= observed[best] / ranks[best]).sum() + 1) / (permutations + 1)
-    return Period(float(periods[best]), float(observed[best]), float(p))
+    observed = powers(np.arange(len(values)))
+    null = np.array([powers(rng.permutation(len(values))).max() for _ in range(permutations)])
+    p = ((null >= observed[:, None]).sum(axis=1) + 1) / (permutations + 1)
+
+    peaks: list[float] = []
+    for index in np.argsort(-observed):
+        # Periods that differ by less than a cycle over the whole range are one peak.
+        cycles_apart = abs(1 / np.array(peaks) - 1 / periods[index]) * np.ptp(values)
+        if p[index] < 0.05 and (cycles_apart >= 1).all():
+            peaks.append(periods[index])
+    significant = ", ".join(f"{period:g}" for period in sorted(peaks[:_MOST_NAMED]))
+    best = observed.argmax()
+    return Period(float(periods[best]), observed[best] * ranks[best], float(p[best]), significant)
+
+
+def _trend(values: Values) -> Float[np.ndarray, "item term"]:
+    """Span the smooth functions of magnitude: a line, and a polynomial in the log if it has one."""
+    along = np.log(values) if values.min() > 0 else values
+    along = (along - along.mean()) / along.std()
+    return span(np.stack([values, *(along**power for power in range(1, _DEGREE + 1))]))
+
+
+def _detrended(gram: Gram, trend: Float[np.ndarray, "item term"]) -> Gram:
+    by_rows = gram - trend @ (trend.T @ gram)
+    return by_rows - (by_rows @ trend) @ trend.T

@@ -18,11 +18,6 @@ BY_SENTENCE = "frequency_in_"
 """Begins the name of each column that holds one sentence's log-probabilities."""
 
 
-def endings(items: pd.DataFrame) -> list[str]:
-    """What follows an opening. The full stop keeps "1" from counting all that begins with it."""
-    return [f" {text}." for text in items["text"]]
-
-
 def with_frequencies(items: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     """Add the columns of a `frequency_table` to some items. An item that it lacks gets none."""
     known = table.drop_duplicates("text").set_index("text")

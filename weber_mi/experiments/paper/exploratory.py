@@ -12,11 +12,12 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
 from weber_mi.core.activations import Distances
-from weber_mi.core.scales import scales, wide
+from weber_mi.core.scales import wide
 from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import Trials
 from weber_mi.experiments.paper import behaviour, geometry
 from weber_mi.experiments.paper.statistics.behaviour import UNINFORMATIVE
+from weber_mi.experiments.scale import experiment as scale
 from weber_mi.experiments.shared import listed_probes, listed_tasks
 from weber_mi.experiments.shared.trials import pair_weights, scored
 from weber_mi.figures.cells import picked, with_task_names
@@ -24,39 +25,44 @@ from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
 from weber_mi.stats.heterogeneity import cochrans_q
 from weber_mi.stats.jackknife import Kept, half_width, pairs_among
-from weber_mi.stats.periodicity import best_period
-from weber_mi.stats.scaling import FREE_BOUNDS, coordinates, fit_power
+from weber_mi.stats.periodicity import FEWEST_VALUES, best_period, is_evenly_spaced
+from weber_mi.stats.scaling import FREE_BOUNDS, fit_power
+from weber_mi.stats.scatter import inner_products
 
 HUMAN_RANGE = (0.10, 0.25)
-_LONGEST_PERIOD = 100
-_PERIOD_PERMUTATIONS = 999
+_LONGEST_PERIOD = 50
+_FEWEST_CYCLES = 4
+"""A slower wave can't be told from the trend, nor from the likeness of neighbouring numerals."""
+_PERIOD_PERMUTATIONS = 199
 
 
 def analyse(run: Run, tables: Tables) -> Tables:
     parts: list[Tables] = [of_choices(run[key], tables) for key in run.keys("trials")]
     for domain in listed_probes.probed_domains(run):
-        distances, fits = (
-            run.representations(domain).distances(),
-            rows(tables, "geometry", domain=domain),
-        )
-        parts.append({"exponents": exponents(distances)})
-        parts.append({"periodicity": periodicity(distances, fits, seed=run.settings.seed)})
-    found = stack(parts)
-    if "periodicity" in found:
-        found["periodicity_summary"] = _strongest_periods(found["periodicity"])
-    return found
+        listed = run.representations(domain).distances()
+        has_dense = run.has_representations(f"{domain}/dense")
+        data = run.representations(f"{domain}/dense").in_digits() if has_dense else listed
+        fits = rows(tables, "geometry", domain=domain)
+        periods = periodicity(data.distances(), fits, seed=run.settings.seed)
+        parts.append({"exponents": exponents(listed), "periodicity": periods})
+    made = stack(parts)
+    if "periodicity" in made:
+        made["periodicity_summary"] = _strongest_periods(made["periodicity"])
+    return made
 
 
 def exponents(distances: Distances) -> pd.DataFrame:
     """E2: Stevens' exponent at each layer, and a Box-Cox one that is free to pass through zero."""
-    values, cosine = distances.values, distances.cosine
+    values = distances.values
+    cosine = distances.cosine
     if not wide(distances.items):
         return pd.DataFrame()
 
     def free_exponent(kept: Kept) -> Float[np.ndarray, " layer"]:
         return fit_power(cosine[:, pairs_among(kept)], values[kept], FREE_BOUNDS).exponent
 
-    stevens, free = fit_power(cosine, values), fit_power(cosine, values, FREE_BOUNDS)
+    stevens = fit_power(cosine, values)
+    free = fit_power(cosine, values, FREE_BOUNDS)
     half = np.where(free.at_bound, np.nan, half_width(free_exponent, len(values)))
     return pd.DataFrame(
         {
@@ -74,27 +80,34 @@ def exponents(distances: Distances) -> pd.DataFrame:
 
 
 def periodicity(distances: Distances, fits: pd.DataFrame, *, seed: int) -> pd.DataFrame:
-    """E4: the whole-number period that best explains what magnitude leaves, by primary layer.
+    """E4: find the whole-number periods that explain what magnitude leaves, by primary layer.
+
+    It takes evenly spaced numerals, or a dense design's. Among round numbers, such as the paper's
+    26, the leading digit is also the remainder by 9 and would pass for that period.
 
     `fits` are the domain's rows of the table `geometry`. `triggered` is the paper's condition for
     running this: a best R2 below 0.2 at most primary layers.
     """
+    items = distances.items
     values = distances.values
-    # With few items, the smooth functions alone would fit them all.
-    enough = len(values) >= 14 and "log" in scales(distances.items)
-    if not (enough and distances.items["text"].str.isdigit().all()):
+    is_dense = "part" in items and len(values) >= FEWEST_VALUES
+    if not (items["text"].str.isdigit().all() and (is_dense or is_evenly_spaced(values))):
         return pd.DataFrame()
     # A period shorter than two steps can't be told from its alias.
-    shortest = np.ceil(2 * np.diff(np.unique(values)).min())
-    periods = np.arange(max(shortest, 2), min(_LONGEST_PERIOD, np.ptp(values) / 2) + 1)
-    best = fits.query("metric == 'cosine' and primary").groupby("layer")["r2"].max()
-    rng, rows = np.random.default_rng(seed), []
-    for layer in best.index if len(periods) else ():
-        # Cosine distance is half the squared distance between unit vectors.
-        points = coordinates(np.sqrt(2 * distances.cosine[distances.layer_numbers == layer][0]))
-        found = best_period(points, values, periods, permutations=_PERIOD_PERMUTATIONS, rng=rng)
-        rows.append({"domain": distances.domain, "layer": layer, **found._asdict()})
-    return pd.DataFrame(rows).assign(triggered=(best < 0.2).mean() > 0.5)
+    step = np.gcd.reduce(np.diff(np.unique(values)).round().astype(int))
+    periods = np.arange(
+        2 * max(step, 1), min(_LONGEST_PERIOD, np.ptp(values) // _FEWEST_CYCLES) + 1
+    )
+    if not len(periods):
+        return pd.DataFrame()
+    best_r2 = fits.query("metric == 'cosine' and primary").groupby("layer")["r2"].max()
+    rng = np.random.default_rng(seed)
+    by_layer = []
+    for layer in best_r2.index:
+        gram = inner_products(distances.euclidean[distances.layer_numbers == layer][0] ** 2)
+        best = best_period(gram, values, periods, permutations=_PERIOD_PERMUTATIONS, rng=rng)
+        by_layer.append({"domain": distances.domain, "layer": layer, **best._asdict()})
+    return pd.DataFrame(by_layer).assign(triggered=(best_r2 < 0.2).mean() > 0.5)
 
 
 def of_choices(trials: Trials, tables: Tables) -> Tables:
@@ -169,12 +182,11 @@ def _effects(table: pd.DataFrame) -> dict[str, float]:
 
 
 def _strongest_periods(periods: pd.DataFrame) -> pd.DataFrame:
-    """Each domain's strongest layer, and at how many of its layers a period is significant."""
-    found = (
-        (periods["p"] < 0.05).groupby(periods["domain"]).agg(layers_with_a_period="sum", of="size")
-    )
-    best = periods.sort_values("share", ascending=False).drop_duplicates("domain")
-    return best.join(found, on="domain")
+    """Pick each domain's strongest layer, and count its layers with a significant period."""
+    is_significant = periods["p"] < 0.05
+    counts = is_significant.groupby(periods["domain"]).agg(layers_with_a_period="sum", of="size")
+    strongest = periods.sort_values(["p", "share"], ascending=[True, False])
+    return strongest.drop_duplicates("domain").join(counts, on="domain")
 
 
 def _constancy_shown(constancy: pd.DataFrame) -> pd.DataFrame:
@@ -193,7 +205,8 @@ def _periods_shown(summary: pd.DataFrame) -> pd.DataFrame:
     headings = {name: name for name in ("domain", "layers_with_a_period", "of")} | {
         "period": "strongest period",
         "layer": "at layer",
-        "share": "share of what is left",
+        "share": "its share of the detrended variance",
+        "significant": "significant periods there",
     }
     return picked(summary, headings)
 
@@ -203,6 +216,7 @@ EXPERIMENT = Experiment(
     part="paper",
     needs=(
         listed_probes.EXPERIMENT,
+        scale.EXPERIMENT,
         geometry.EXPERIMENT,
         behaviour.EXPERIMENT,
         listed_tasks.EXPERIMENT,
@@ -219,7 +233,8 @@ EXPERIMENT = Experiment(
         ),
         Section(
             "Is anything periodic left over? (E4)",
-            "The period that best explains what smooth functions of magnitude leave of the states.",
+            "The whole-number periods that explain what smooth functions of magnitude leave of the "
+            "activations, in the dense design or on evenly spaced numerals.",
             table="periodicity_summary",
             show=_periods_shown,
         ),

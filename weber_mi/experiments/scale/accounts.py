@@ -146,9 +146,6 @@ def annotated(items: Items) -> Items:
     ).reset_index(drop=True)
 
 
-described = annotated
-
-
 @cache
 def written_form(text: str) -> tuple[int, int, int]:
     """Give a numeral's number of digits, and its first and second significant digits."""
