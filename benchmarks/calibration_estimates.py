@@ -2,7 +2,8 @@
 
     python benchmarks/calibration_estimates.py [simulations]
 
-Each simulation draws 32 values from 10 to 990, and 30 answers to each. A line gives the mean of
+Each simulation draws 32 values from 10 to 990, and 30 answers to each unless
+the estimator says otherwise. A line gives the mean of
 each exponent, and how often its interval holds the truth.
 """
 
@@ -23,6 +24,7 @@ class Estimator(NamedTuple):
     stevens: float
     spread: float
     wordings: int = 1
+    replies: int = 30
 
 
 def noisy(power: float, at_100: float) -> Rule:
@@ -33,6 +35,14 @@ def rounded(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     answers = noisy(1, 20)(x, rng)
     step = np.where(answers < 100, 5, 10)
     return step * np.round(answers / step)
+
+
+def whole(rule: Rule) -> Rule:
+    return lambda x, rng: rule(x, rng).round()
+
+
+def off_by_one(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return x + rng.choice([-1, 0, 1], len(x), p=[0.15, 0.7, 0.15])
 
 
 def sometimes_wild(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -53,6 +63,10 @@ ESTIMATORS = {
     "rounding to 5 and 10": Estimator(rounded, 1, 1),
     "5% wild answers": Estimator(sometimes_wild, 1, 1),
     "ignores the stimulus": Estimator(lambda x, rng: rng.lognormal(4, 0.5, len(x)), 0, 0),
+    "accurate, whole numbers": Estimator(whole(noisy(0, 1)), 1, 0),
+    "accurate, five replies": Estimator(whole(noisy(0, 1)), 1, 0, replies=5),
+    "often off by one, ten replies": Estimator(off_by_one, 1, 0, replies=10),
+    "scalar noise, five replies": Estimator(whole(noisy(1, 20)), 1, 1, replies=5),
     "five wordings that differ": Estimator(own_exponents, 0.9, 0.7, wordings=5),
 }
 
@@ -61,7 +75,9 @@ def simulate(estimator: Estimator, seed: int) -> pd.Series:
     """The row of `wm.estimation`."""
     rng, parts = np.random.default_rng(seed), []
     for wording in range(estimator.wordings):
-        values = np.round(10 * 99 ** ((np.arange(32) + rng.random(32)) / 32)).repeat(30)
+        values = np.round(10 * 99 ** ((np.arange(32) + rng.random(32)) / 32)).repeat(
+            estimator.replies
+        )
         answers = {"value": values, "estimate": estimator.rule(values, rng), "wording": wording}
         parts.append(pd.DataFrame(answers))
     table = pd.concat(parts, ignore_index=True).assign(domain="planted", task="own", weight=1)
@@ -78,7 +94,7 @@ def main(simulations: int) -> None:
             cells.append(
                 f"{exponent} {rows[exponent].mean():z.3f} for {truth}, covered {covered:.0%}"
             )
-        print(f"{name:28}", " | ".join(cells), flush=True)
+        print(f"{name:32}", " | ".join(cells), flush=True)
 
 
 if __name__ == "__main__":

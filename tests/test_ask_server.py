@@ -25,11 +25,18 @@ def ask(tmp_path, monkeypatch):
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                choice = reply(request["messages"][0]["content"], request)
-                self.send_response(200 if choice else 400)
+                request["headers"] = str(self.headers)
+                choice = reply(request["messages"][-1]["content"], request)
+                status = choice if isinstance(choice, int) else 200
+                self.send_response(status)
+                self.send_header("Retry-After-Ms", "1")
                 self.send_header("Content-Type", "application/json")
                 self.end_headers()
-                self.wfile.write(json.dumps({"choices": [choice]}).encode())
+                self.wfile.write(
+                    json.dumps(
+                        {"choices": choice if isinstance(choice, list) else [choice]}
+                    ).encode()
+                )
 
             def log_message(self, *_):
                 pass
@@ -38,7 +45,8 @@ def ask(tmp_path, monkeypatch):
             threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
             url, out = f"http://127.0.0.1:{server.server_port}/v1", tmp_path / "replies.jsonl"
             monkeypatch.setenv("no_proxy", "127.0.0.1")
-            monkeypatch.setenv("OPENAI_API_KEY", "none")
+            monkeypatch.setenv("OPENAI_API_KEY", "made-up-key")
+            monkeypatch.setenv("OPENAI_ORG_ID", "made-up-organisation")
             monkeypatch.setattr(sys, "argv", ["", url, "stand-in", str(out), *arguments])
             try:
                 runpy.run_path(ROOT / "analyses/ask_server.py")
@@ -53,7 +61,8 @@ def ask(tmp_path, monkeypatch):
     ("loser", "top", "choices_only"),
     [(-2, 5, False), (-9999, 5, True), (None, 5, True), (-2, 0, True)],
 )
-def test_a_perfect_observer_is_right_on_every_trial(ask, loser, top, choices_only):
+@pytest.mark.parametrize("bold", ["", "**"])
+def test_a_perfect_observer_is_right_on_every_trial(ask, bold, loser, top, choices_only):
     task = wm.comparisons("numerical", "smaller").sample(6).table
     keys = dict(zip(task.prompt, task.key, strict=True))
 
@@ -61,8 +70,11 @@ def test_a_perfect_observer_is_right_on_every_trial(ask, loser, top, choices_onl
         key = keys[prompt]
         logps = {key: -0.9, f" {key}": -0.9} | ({"AB".replace(key, ""): loser} if loser else {})
         tops = [{"token": token, "logprob": logp} for token, logp in logps.items()]
-        scored = {"content": [{"top_logprobs": tops}]} if request.get("logprobs") else None
-        return {"message": {"content": f"{key}."}, "logprobs": scored}
+        misleading = [{"token": letter, "logprob": -9 - (letter == key)} for letter in "AB"]
+        tokens = [{"token": bold, "top_logprobs": misleading}] * bool(bold)
+        tokens.append({"token": key, "top_logprobs": tops})
+        scored = {"content": tokens} if request.get("logprobs") else None
+        return {"message": {"content": f"{bold}{key}{bold}."}, "logprobs": scored}
 
     out = ask(reply, "--task", "smaller", "--pairs", "6", "--top", str(top))
     (trials,) = wm.read_trials(out).values()
@@ -75,11 +87,56 @@ def test_a_perfect_observer_is_right_on_every_trial(ask, loser, top, choices_onl
     np.testing.assert_allclose(winner, 0 if choices_only else np.log(2) - 0.9)
 
 
-def test_a_refusal_by_the_server_keeps_the_replies_so_far(ask, tmp_path):
-    replies = iter([{"message": {"content": "B"}}, None])
-    with pytest.raises(SystemExit, match=r"Error: .*400"):
-        ask(lambda *_: next(replies))
-    assert json.loads((tmp_path / "replies.jsonl").read_text())["choice"] == "B"
+SAYS_B = {"message": {"content": "B"}}
+
+
+@pytest.mark.parametrize(("fault", "said"), [(400, "400"), ([], "has no reply")])
+def test_a_failure_keeps_the_replies_and_the_command_goes_on(ask, tmp_path, fault, said):
+    replies, out = iter([429, SAYS_B, fault]), tmp_path / "replies.jsonl"
+    with pytest.raises(SystemExit, match=f"Error: .*{said}"):
+        ask(lambda *_: next(replies), "--pairs", "3")
+    assert json.loads(out.read_text())["choice"] == "B"
+    out.write_text(out.read_text() + '{"request": "r12')
+    asked = []
+    ask(lambda prompt, _: asked.append(prompt) or SAYS_B, "--pairs", "3")
+    assert len(asked) == 5 and len(out.read_text().splitlines()) == 6
+    with pytest.raises(SystemExit, match="holds something else"):
+        ask(lambda *_: SAYS_B, "--pairs", "3", "--system", "Be brief.")
+
+
+def test_the_server_gets_the_conversation_and_only_its_own_key(ask, tmp_path, monkeypatch):
+    (file := tmp_path / "mine.toml").write_text(
+        'extends = "numerical"\n[tasks.mine]\nquestions = ["Which is larger, A) {a} or B) {b}?"]\n'
+        'system = "Be careful."\nturns = [["A) 3 or B) 8?", "B"]]\n'
+    )
+    requests = []
+    arguments = ["--domain", str(file), "--pairs", "2"]
+    ask(lambda _, request: requests.append(request) or SAYS_B, *arguments).unlink()
+    roles = [message["role"] for message in requests[0]["messages"]]
+    assert roles == ["system", "user", "assistant", "user"]
+    assert "made-up" not in str(requests) and "max_tokens" not in requests[0]
+    monkeypatch.setenv("MY_KEY", "own-key")
+    ask(
+        lambda _, request: requests.append(request) or SAYS_B,
+        *arguments,
+        "--key-variable",
+        "MY_KEY",
+    )
+    assert "own-key" in requests[-1]["headers"]
+
+
+@pytest.mark.parametrize("takes_n", [True, False])
+def test_samples_are_asked_together_where_the_server_allows(ask, takes_n):
+    counts = []
+
+    def reply(prompt, request):
+        counts.append(request.get("n", 1))
+        return (
+            [{"message": {"content": "7"}}] * counts[-1] if takes_n or "n" not in request else 400
+        )
+
+    out = ask(reply, "--estimate", "Guess {x}.", "--samples", "2")
+    assert len(out.read_text().splitlines()) == 52 and len(counts) == (26 if takes_n else 53)
 
 
 def test_sampled_estimates_give_the_planted_exponent(ask):

@@ -13,9 +13,10 @@ import tiny
 import weber_mi as wm
 from conftest import ROOT
 from weber_mi.report import trends
-from weber_mi.report.differences import pairs_of
+from weber_mi.report.differences import what_differs
+from weber_mi.report.models import models_table, pairs_of
 from weber_mi.stats import intervals
-from weber_mi.stats.paired import paired_difference
+from weber_mi.stats.paired import paired_difference, paired_test
 
 STUDY = runpy.run_path(str(ROOT / "benchmarks" / "calibration_differences.py"))
 
@@ -29,6 +30,8 @@ def test_the_paired_interval_of_two_means_is_the_paired_t_tests():
         first, second, *(pd.Series(m.influence, units) for m in (first, second))
     )
     assert (ours.low, ours.high) == pytest.approx(ttest_rel(x, y).confidence_interval())
+    parts = (pd.Series(mean.influence, units) for mean in (first, second))
+    assert paired_test(first, second, *parts)[1] == pytest.approx(ttest_rel(x, y).pvalue)
 
 
 @pytest.mark.parametrize("name", STUDY["CASES"])
@@ -82,11 +85,60 @@ def test_runs_are_compared_on_what_they_share_from_their_own_tables(
         wm.compare([whole, flat], reference="hole")
 
 
-def test_many_checkpoints_are_set_against_the_one_before_and_models_against_the_first():
-    models = pd.DataFrame({"model": list("abcde"), "step": [0, 40, 10, 20, 30]})
-    assert pairs_of(models, None) == [("c", "a"), ("d", "c"), ("e", "d"), ("b", "e")]
-    assert pairs_of(models.assign(step=None), None) == [(name, "a") for name in "bcde"]
-    assert len(pairs_of(models[:4], None)) == 6
+def named(*labels):
+    """The table of models for runs with those names."""
+    template, runs = wm.open_run(ROOT / "tests/runs/version_1"), {}
+    for label in labels:
+        record = template.manifest.model.model_copy(update={"label": label, "id": label})
+        runs[label] = wm.Run(template.path, template.manifest.model_copy(update={"model": record}))
+    return models_table(runs)
+
+
+def test_checkpoints_are_set_against_their_own_models_previous_one():
+    steps = [f"step{n}" for n in (0, 40, 10, 20, 30)]
+    assert pairs_of(named(*steps), None)[0] == ("step10", "step0")
+    assert pairs_of(named(*"abcde"), None) == [(name, "a") for name in "bcde"]
+    assert len(pairs_of(named(*steps[:4]), None)) == 6
+    two = named("net-1b-step5", "net-2b-step5", "net-1b-step9", "net-2b-step9")
+    assert pairs_of(two, None) == [
+        ("net-1b-step9", "net-1b-step5"),
+        ("net-2b-step9", "net-2b-step5"),
+    ]
+    stages = ["stage2-step3-tokens9B", "stage1-step10-tokens1B", "stage1-step90-tokens8B"]
+    assert pairs_of(named(*stages), "previous") == [(stages[2], stages[1]), (stages[0], stages[2])]
+    effects = two[["model"]].assign(domain="d", question="q", measure="AUC", in_words="")
+    effects = effects.assign(effect=0.7, effect_low=0.5, effect_high=1.0)
+    figure = trends.figure({"models": two, "model_effects": effects}, {})
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["net-1b", "net-2b"]
+
+
+def test_the_summary_is_corrected_for_the_number_of_tests():
+    table = pd.DataFrame({"model": "x", "other": "y", "domain": "d", "question": ["p", "q"]})
+    table = table.assign(difference=1.0, difference_low=0.1, difference_high=1.9, differs=True)
+    (said,) = what_differs(table.assign(p_holm=[0.001, 0.08]))
+    assert "differs from y in “p”" in said and "No difference is shown in “q”" in said
+
+
+def test_runs_say_what_differs_besides_their_models(tiny_folder, tmp_path, without_sections):
+    def run(name, noun="crowd", **options):
+        (file := tmp_path / name / "mine.toml").parent.mkdir()
+        file.write_text(
+            f"items = [1, 2, 3, 5, 8, 13]\n[tasks.own]\n"
+            f'questions = ["The {noun} {{word}} from {{a}} to {{b}}."]\n'
+            'options = { a_larger = "fell", b_larger = "rose" }\n'
+        )
+        design = {"domains": [file], "only": ["thresholds"], "quick": True}
+        return wm.run(tiny_folder, out=tmp_path / name / "run", **design, **options)
+
+    plain, told = run("plain"), run("told", system="Think big.", turns=[("Hello?", "Hi.")])
+    report = (told.path / "report.md").read_text("utf-8")
+    assert "Think big." in report and "Hello? / Hi." in report
+    for other, word in [
+        (told, "system prompt (“Think big.” against none)"),
+        (run("army", "army"), "different prompt templates"),
+        (run("half", dtype="bfloat16"), "dtype"),
+    ]:
+        assert word in " ".join(wm.compare([plain, other]).cautions)
 
 
 def test_the_figure_names_the_models_and_joins_only_a_family():
@@ -96,7 +148,7 @@ def test_the_figure_names_the_models_and_joins_only_a_family():
     for name, size in sizes.items():
         record = template.manifest.model.model_copy(update={"label": name, "parameters": size})
         runs[name] = wm.Run(template.path, template.manifest.model_copy(update={"model": record}))
-    models = trends.models_table(runs)
+    models = models_table(runs)
     effects = models[["model"]].assign(domain="numerical", question="q", measure="AUC", in_words="")
     effects = effects.assign(effect=[0.6, 0.7, 0.8, 0.9], effect_low=0.5, effect_high=1.0)
     figure = trends.figure({"models": models, "model_effects": effects}, {})

@@ -115,6 +115,6 @@ def test_every_link_leads_somewhere_and_every_page_is_in_the_readme():
 
 def test_the_api_page_names_the_whole_interface():
     text = (ROOT / "docs/api.md").read_text("utf-8")
-    methods = [f"lm.{name}" for name in vars(wm.LanguageModel) if not name.startswith("_")]
+    methods = [f"lm.{name}" for name in dir(wm.LanguageModel) if not name.startswith("_")]
     assert [name for name in [*wm.__all__, *methods] if f"`{name}" not in text] == []
     assert all(getattr(wm, name).__name__ == name for name in wm.__all__)

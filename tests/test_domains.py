@@ -23,7 +23,11 @@ ODD = ["=1+1", "$5 to $10", "<img src=x>", "五十円", "[red]@100 & 5%", r"$\fr
 
 def answers(activations):
     twins = [planted.activations(np.sin, wm.probes(activations[1]), 9, seed=s) for s in (1, 2, 3)]
-    return wm.verdicts(activations[0], twins=twins).table.set_index("question")
+    texts = activations[0].items["text"]
+    frequency = pd.DataFrame(
+        {"text": texts, "frequency": np.random.default_rng(0).normal(size=len(texts))}
+    )
+    return wm.verdicts(activations[0], twins=twins, frequency=frequency).table.set_index("question")
 
 
 def plant(code, domain):
@@ -88,7 +92,7 @@ def test_pairs_of_the_items_themselves_recover_a_weber_fraction():
     trials = planted.observer(planted.weber(0.4), wm.comparisons(STIMULI / "prices.csv"))
     found = wm.behaviour(trials, resamples=999).weber_fraction
     assert 0.25 < found.low < found.value < found.high < 0.55
-    assert wm.verdicts(trials=trials).table.answer[3] == "yes"
+    assert wm.verdicts(trials=trials).table.set_index("question").answer["ratio_dependent"] == "yes"
 
 
 def test_a_ratio_that_rounding_destroyed_is_replaced_by_the_real_one():
@@ -109,7 +113,9 @@ def test_a_new_way_to_write_numbers_is_one_function(tmp_path):
     table = wm.comparisons("numerical", task).table
     assert (table.text_a.str.startswith("0x") != table.text_b.str.startswith("0x")).all()
     assert (table.text_a.map(lambda text: int(text, 0)) == table.value_a).all()
-    (tmp_path / "mine.toml").write_text('extends = "numerical"\nquestions = "{a} or {b}?"')
+    (tmp_path / "mine.toml").write_text(
+        'extends = "numerical"\nquestions = "Is {a} or {b} larger?"'
+    )
     mine = wm.Domain.load(tmp_path / "mine.toml")
     assert mine.dense == wm.Domain.load("numerical").dense and list(mine.tasks) == ["comparison"]
 
@@ -238,7 +244,10 @@ def test_import_makes_a_run(command, shuffled, tmp_path, without_sections):
 def test_one_standard_cannot_tell_ratio_from_difference():
     table = human_trials({"ann": 0.15}).query("value_a == 10 or value_b == 10")
     (trials,) = wm.read_trials(table).values()
-    assert "several baselines" in wm.verdicts(trials=trials).table.evidence[3]
+    assert (
+        "several baselines"
+        in wm.verdicts(trials=trials).table.set_index("question").evidence["ratio_dependent"]
+    )
 
 
 def test_numbered_words_have_no_ratios():

@@ -5,12 +5,14 @@ import runpy
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from scipy.stats import norm
 
 import weber_mi as wm
 from conftest import ROOT
 from weber_mi.experiments.estimates.experiment import summary
 from weber_mi.stats.quantiles import smooth_quantiles
+from weber_mi.stats.within_groups import slope_within_groups
 
 STUDY = runpy.run_path(str(ROOT / "benchmarks" / "calibration_estimates.py"))
 
@@ -40,8 +42,34 @@ def test_each_planted_estimator_is_recovered(name):
 def test_the_quartiles_of_a_rounded_normal_are_the_normals(centre):
     grid, levels = np.arange(0, 30, 5.0), np.array([0.25, 0.5, 0.75])
     weights = norm.cdf(grid + 2.5, centre, 2.5) - norm.cdf(grid - 2.5, centre, 2.5)
-    quartiles = smooth_quantiles(grid, weights, grid, levels, sampled=False)
+    quartiles = smooth_quantiles(grid, weights, 5, levels, sampled=False)
     np.testing.assert_allclose(quartiles, norm.ppf(levels, centre, 2.5), atol=0.01)
+
+
+@pytest.mark.parametrize("others", [[-1] * 3, [1] * 3, [-1, 1, 1], [9000] * 3, [-9, 4000, 9000]])
+def test_a_prompts_median_rests_on_its_own_answers(others):
+    sizes = np.array([10, 20, 40, 80, 160, 320, 640, 1280])
+    table = pd.DataFrame({"value": sizes.repeat(30)})
+    table["estimate"] = table.value + np.tile([0] * 27 + others, len(sizes))
+    result = wm.estimation(wm.read_estimates(table))
+    assert (result.points["median"] - sizes).abs().max() < 0.5
+    assert not result.table.spread.item() > 0.1
+
+
+def test_absorbing_the_templates_intercepts_equals_statsmodels():
+    rng = np.random.default_rng(0)
+    terms, groups, y = rng.normal(size=(60, 2)), np.arange(60) % 5, rng.normal(size=60)
+    oracle = sm.OLS(y, np.c_[terms, np.eye(5)[groups]]).fit(cov_type="HC3")
+    slope, parts = slope_within_groups(terms, y, groups)
+    assert (slope, np.linalg.norm(parts)) == pytest.approx((oracle.params[0], oracle.bse[0]))
+
+
+@pytest.mark.parametrize(("high", "said"), [(0.9, "not shown to count"), (0.3, "does not count")])
+def test_too_few_prompts_never_show_that_it_does_not_count(high, said):
+    task = wm.estimation_prompts("numerical", "counting", count=6)
+    table = wm.estimation(answering(task, lambda r: 5, lambda r: 1)).table
+    table = table.assign(pilot_only=True, can_estimate=False, stevens_high=high)
+    assert said in " ".join(summary({"estimates": table}))
 
 
 def test_a_series_tells_its_level_from_its_noise():
@@ -75,7 +103,8 @@ def test_spread_within_a_prompt_is_kept_apart_from_that_between_prompts():
     row = found.table.iloc[0]
     assert row.spread == pytest.approx(0, abs=0.01) and row.spread_between_low > 0.7
     assert (
-        "scalar is 1" in " ".join(summary({"estimates": found.table.assign(pilot_only=False)}))
+        "scalar variability predicts 1"
+        in " ".join(summary({"estimates": found.table.assign(pilot_only=False)}))
         and wm.plot(found).axes
     )
 
@@ -107,6 +136,7 @@ def test_a_task_reads_back_from_toml(tmp_path):
         ({"replies": ["a", "b"]}, "one for each"),
         ({"shows": "list"}, "needs a `span`"),
         ({"shows": "series"}, "`noises`"),
+        ({"contexts": [[2, 3]] * 11}, "at most 10"),
         ({"words": [1, 3]}, "for a list"),
     ],
 )
@@ -120,4 +150,4 @@ def test_peoples_estimates_of_a_compressive_sense_are_reported_from_one_answer_e
     answers = 10 * values**0.33 * np.random.default_rng(0).lognormal(0, 0.15, 200)
     found = wm.estimation(wm.read_estimates(pd.DataFrame({"value": values, "estimate": answers})))
     said = " ".join(summary({"estimates": found.table.assign(pilot_only=False)}))
-    assert "power 0.33" in said and "between stimuli" in said
+    assert "exponent of 0.33" in said and "between stimuli" in said

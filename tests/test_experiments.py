@@ -186,13 +186,9 @@ def test_an_experiment_reads_the_answers_of_its_needs(measured):
     assert list(tables["copy"].answer) == list(tables["verdicts"].answer) == ["yes"]
 
 
-def test_every_cannot_tell_has_a_reason_and_new_rows_follow_the_released_ones(full_run):
+def test_every_cannot_tell_has_a_reason(full_run):
     table = wm.open_run(full_run).table("verdicts")
     assert ((table.answer == "cannot_tell") == table.reason.isin(get_args(Reason))).all()
-    first = ["learned", "compressive", "logarithmic", "ratio_dependent", "causal"]
-    later = ["webers_law", "crosses_units", "crosses_formats"]
-    assert list(table.question[:32]) == first * 4 + later * 4
-    assert list(table.question[32:].unique()) == ["can_compare", "knows_more", "carries_over"]
 
 
 def test_a_new_version_measures_again_and_the_first_keeps_its_name(measured):

@@ -67,7 +67,7 @@ def workbook(rows, formats=()):
         workbook([["A title"], [], ["text", "value"], *ITEMS.items()]),
         workbook([["text", "value"], *ITEMS.items()], {"XFD3": "0", "A1048576": "0"}),
         CLEAN.replace("value\n", "value\n(name),kg\n"),
-        CLEAN + "# checked in May, 2024\n#12 g,12\n#N/A,17\n",
+        CLEAN + "# checked in May, 2024\n# 12 g,12\n#N/A,17\n",
         '"text"\t"value"\n' + "".join(f'"{i}"\t"{x}"\t{ITEMS[x]}\n' for i, x in enumerate(ITEMS)),
     ],
     ids=range(13),
@@ -95,6 +95,8 @@ def test_a_workbook_gives_the_text_that_it_shows(read):
         (MASSES + "Summe,121", "row 7: 'Summe' looks like a summary"),
         (workbook([["text", "value"], *ITEMS.items(), ["=A2", "=B2*2"]]), "row 7.*no saved result"),
         (FIVE.replace("a,", "五十円,").encode("cp932"), "--encoding"),
+        (FIVE + "#2 pencil,6", "row 7: '#2 pencil' could be a comment or data"),
+        (FIVE + "#hashtag,6", "row 7: '#hashtag' could be a comment or data"),
         (FIVE + "f,1,000", "row 7, has more than the header's 2 cells"),
         (FIVE.replace("value", "value,unit") + "f,7,000", "row 7: a comma split a number"),
         (FIVE + 'f,6.5\ng,"7,5"', "row 8: '7,5' has another decimal mark"),
@@ -114,7 +116,7 @@ def test_a_workbook_gives_the_text_that_it_shows(read):
         (FIVE + "f,10\N{SUPERSCRIPT TWO}", "row 7: .* is not a number"),
         (FIVE + "f,20%", "row 7: '20%' is not in the unit of '1'"),
     ],
-    ids=range(26),
+    ids=range(28),
 )
 def test_an_unclear_file_is_refused_with_its_row_and_the_cause(read, content, cause):
     with pytest.raises(wm.InputError, match=cause):
@@ -167,10 +169,53 @@ def test_a_column_settles_its_own_marks(tmp_path, delimiter, column, values):
     assert read_table(tmp_path / "t.csv", {"value": ()}, {}).numbers("value") == values
 
 
-def test_what_was_assumed_is_a_warning_until_it_is_stated(read):
+@pytest.mark.parametrize(
+    ("words", "encoding"),
+    [
+        ("мышь кошка собака человек слон", "cp1251"),
+        ("мышь кошка собака человек слон", "koi8-r"),
+        ("mysz słoń żółw koń pies", "cp1250"),
+        ("ποντίκι γάτα σκύλος άλογο αρκούδα", "cp1253"),
+        ("fare köpek kuş kurbağa ağaç", "cp1254"),
+        ("Müller Größe Käse Bär Löwe", "mac-roman"),
+        ("老鼠 猫 狗 大象 马", "gbk"),
+    ],
+)
+def test_another_legacy_encoding_is_refused_until_it_is_stated(read, words, encoding):
+    data = ("text,value\n" + "".join(f"{x},{9**i}\n" for i, x in enumerate(words.split()))).encode(
+        encoding
+    )
+    with pytest.raises(wm.InputError, match="--encoding"):
+        read(data)
+    assert list(read(data, encoding=encoding)) == words.split()
+
+
+@pytest.mark.parametrize(
+    "words", ["café thé crème brûlée pâté", "Müller Größe Käse Bär 5€", "1°C 2µg £3 ½ 5m³"]
+)
+def test_western_european_text_needs_no_option(read, words):
+    rows = "".join(f"{word},{7 * 9**i}\n" for i, word in enumerate(words.split()))
+    assert list(read(f"text,value\n{rows}".encode("cp1252"))) == words.split()
+
+
+def test_a_computed_float_is_shown_as_a_person_would_write_it():
+    tenths = [0.1 * n for n in range(1, 8)]
+    for items in (tenths, pd.DataFrame({"text": tenths, "value": tenths})):
+        assert wm.Domain(name="tenths", items=items).items[2].text == "0.3"
+    task = wm.EstimationTask(questions="About {x} or", values=tenths)
+    assert wm.estimation_prompts("numerical", task).table.text[2] == "0.3"
+
+
+def test_a_warning_points_at_the_users_own_line(read):
+    with pytest.warns(wm.WeberWarning) as warned:
+        read(CLEAN + "# checked, 2024\n")
+    assert warned[0].filename == __file__
+
+
+def test_what_is_in_doubt_is_refused_until_it_is_stated(read):
     prices = "Price,Amount,shop\n" + "".join(f"{n} zł,{n}.250,x\n" for n in range(1, 6))
     data, columns = prices.encode("cp1250"), {"text": "Price", "value": "Amount"}
-    with pytest.warns(UserWarning, match="Windows-1252, which gives 'z³'.*'1.250' is 1.25,"):
+    with pytest.raises(wm.InputError, match="as Windows-1252 it has '1 z³'"):
         read(data, columns=columns)
     with notes.listening((told := []).append):
         assert read(data, columns=columns, encoding="cp1250", decimal=",")["5 zł"] == 5250
@@ -198,7 +243,7 @@ TEXTS = st.text(st.characters(categories=("L", "P", "S", "Nd"), exclude_characte
 AMOUNTS = st.tuples(
     st.integers(-(10**9), 10**9) | st.integers(1, 9999), st.sampled_from([0, 0, 1, 3, 3])
 )
-STRAYS = ["", " ", "# checked{0} 2024", "#12 g{0}12", "#N/A{0}17", "text{0}value", "{0}"]
+STRAYS = ["", " ", "# checked{0} 2024", "# 12 g{0}12", "#N/A{0}17", "text{0}value", "{0}"]
 
 
 @fuzzed(100)
@@ -236,7 +281,7 @@ def test_a_table_is_read_rightly_or_names_the_option_with_which_it_is(
             assert "--decimal" in str(error) and re.search("[.,]", "".join(cells))
         else:
             usual = marks in (",.", ";,")
-            assert found == items or (not usual and "Assumed that" in str(told[0]))
+            assert found == items or (not usual and "conventions" in str(told[0]))
 
 
 @fuzzed(40)
@@ -257,7 +302,7 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(read, kind, edits):
     toml = (
         'items = [1, 2, 3, 4, { text = "five", value = 5 }]\nscales = ["log"]\nbounds = [0, 9]\n'
         'units = [{ many = "kg", size = 1 }]\n[pairs]\nratios = [2]\n'
-        '[dense]\nstep = 50\ncount = 30\n[tasks.mine]\nquestions = "{a} {b}"'
+        '[dense]\nstep = 50\ncount = 30\n[tasks.mine]\nquestions = "Is {a} or {b} larger?"'
     )
     data = bytearray(BOOK if kind == "xlsx" else {"csv": CLEAN, "toml": toml}[kind].encode())
     for place, length, new in edits:
@@ -317,7 +362,7 @@ def test_an_items_text_settles_thousands_or_decimals(read, items, mark, delimite
         # Nothing says what a gram is in these values, so no reading may pass for certain.
         with notes.listening((told := []).append), suppress(wm.InputError):
             read(text.getvalue())
-            assert told[0].doubts
+            assert "conventions" in told[0].facts
     else:
         with warnings.catch_warnings(action="error"):
             assert read(text.getvalue()) == items

@@ -43,14 +43,16 @@ def test_the_help_says_what_it_is_and_what_goes_in_and_out(name):
     text = inspect.cleandoc(thing.__doc__ or "")
     first, _, rest = text.partition("\n")
     assert first.endswith((".", "?")) and not rest[:1].strip()
-    assert ">>>" in text and "+SKIP" not in text
+    # An accessor, which takes no argument, needs no example.
+    is_accessor = inspect.isroutine(thing) and list(inspect.signature(thing).parameters) == ["self"]
+    assert (">>>" in text or is_accessor) and "+SKIP" not in text
     if inspect.isclass(thing):
         return
     signature = inspect.signature(thing)
     described = text.partition("Args:")[2].partition("Returns:")[0]
     for argument in signature.parameters.keys() - {"self"}:
         assert re.search(rf"\n    \**{argument}:", described), argument
-    assert "Returns:" in text or signature.return_annotation is None
+    assert "Returns:" in text or signature.return_annotation is None or is_accessor
 
 
 def test_every_class_that_a_public_function_returns_is_exported():

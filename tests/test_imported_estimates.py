@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import ttest_1samp
 
 import weber_mi as wm
 
@@ -10,8 +11,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::weber_mi.core.notes.WeberWarnin
 NUMBERS = {
     "47": 47, "47.": 47, "**47**": 47, "**47.**": 47, "(47)": 47, "About 47!": 47, "~ 47": 47,
     "$47": 47, "1,200": 1200, "1 200.": 1200, "2.5": 2.5, ".5": 0.5, "-3": -3, "1e3": 1000,
+    "1.2 million": 1.2e6, "2 hundred thousand": 2e5, "3 dozen": 36, "4{,}731": 4731, "5 lakh": 5e5,
 }  # fmt: skip
-OTHERS = ["", "many", "40-50", "40 or 50", "4 5", "2 million", "3 t", "5%", "1/2", "12...", "not 7"]
+OTHERS = ["", "many", "40-50", "40 or 50", "4 5", "3 t", "1/2", "12...", "not 7"]
+OTHERS += ["1.2M", "5k", "£5m", "3 bn", "2 Millionen", "5万", "2 and a half", "12,5", "1.2.3"]
 
 
 def estimates(source, **options):
@@ -34,13 +37,93 @@ def test_units_and_decimal_marks(tmp_path):
     table = pd.DataFrame({"value": 5, "estimate": ["4 kg", "6kg.", "7 KG", "8", "900 g"]})
     np.testing.assert_array_equal(estimates(table), [4, 6, 7, 8, np.nan])
     table["estimate"] = ["4", "1,250", "7", "8", "9"]
-    with pytest.warns(wm.WeberWarning, match="Assumed that '1,250' is 1250"):
-        assert estimates(table)[1] == 1250
+    assert estimates(table)[1] == 1250
     table.to_csv(tmp_path / "e.csv", sep=";", index=False)
-    assert estimates(tmp_path / "e.csv")[1] == estimates(table, decimal=",")[1] == 1.25
-    assert estimates(table.assign(value="0,5"))[1] == 1.25
+    with pytest.raises(wm.InputError, match="--decimal"):
+        estimates(tmp_path / "e.csv")
+    assert estimates(table, decimal=",")[1] == estimates(table.assign(value="0,5"))[1] == 1.25
     with pytest.raises(wm.InputError, match="--column estimate="):
-        wm.read_estimates(table.assign(estimate="3 million"))
+        wm.read_estimates(table.assign(estimate="3M"))
+
+
+def replies(texts):
+    return estimates(pd.DataFrame({"value": range(1, len(texts) + 1), "estimate": texts}))
+
+
+@pytest.mark.parametrize("odd", ["12,5", "1.200,5", "3 km", "50%", "1 2", "2M"])
+@pytest.mark.parametrize("count", [1, 100])
+def test_one_odd_reply_never_changes_the_others(odd, count):
+    np.testing.assert_array_equal(
+        replies(["1,200", "47"] * count + [odd]), [1200, 47] * count + [np.nan]
+    )
+
+
+@pytest.mark.parametrize(
+    ("texts", "values"),
+    [
+        (["12%", "15 %", "44%", "30", "0.3"], [0.12, 0.15, 0.44, 0.3, np.nan]),
+        (["1 hour", "2 hours", "3 Hours"], [1, 2, 3]),
+        (["1 foot", "2 feet", "3 feet"], [1, 2, 3]),
+        (["1 century", "2 centuries", "3 centuries"], [1, 2, 3]),
+        (["5m", "7 m", "9m", "8"], [5, 7, 9, 8]),
+        (["2,5", "3,5", "1.200"], [2.5, 3.5, 1200]),
+    ],
+)
+def test_the_usual_unit_and_mark_are_read(texts, values):
+    np.testing.assert_allclose(replies(texts), values)
+
+
+@pytest.mark.parametrize(
+    ("texts", "cause"),
+    [
+        (["800,000", "1.2m", "2.5m", "4m"], "may be a multiplier"),
+        (["800,000", "1.2 miljoner", "2.5 miljoner", "4 miljoner"], "may be a multiplier"),
+        (["900 g", "950 g", "980 g", "1.2 kg", "2 kg"], "in 'g' and 'kg'"),
+        (["$5", "€6", "$7"], "one unit"),
+        (["1,200", "2.5", "2,5", "3,5", "4.5"], "--decimal"),
+    ],
+)
+def test_a_mix_of_units_or_marks_is_refused(texts, cause):
+    with pytest.raises(wm.InputError, match=cause):
+        replies(texts)
+
+
+def two_groups(name, levels=("plain", "primed"), gain=1.5):
+    values = np.tile(np.repeat([10, 20, 40, 80, 160], 10), 2)
+    said = values * np.repeat([1, gain], 50) + np.random.default_rng(0).normal(0, 1, 100)
+    return pd.DataFrame({"value": values, "estimate": said, name: np.repeat(levels, 50)})
+
+
+@pytest.mark.parametrize("name", ["group", "temperature", "who", "session", "block"])
+@pytest.mark.parametrize("levels", [("plain", "primed"), (1, 2)])
+def test_groups_are_not_pooled_unasked(name, levels, tmp_path):
+    table = two_groups(name, levels).sample(frac=1, random_state=0)
+    table.to_csv(tmp_path / "e.csv", index=False)
+    for source in (table, tmp_path / "e.csv"):
+        with pytest.raises(wm.InputError, match=f"--pool {name}"):
+            wm.read_estimates(source)
+        assert len(wm.read_estimates(source, pool=name)) == 1
+        assert len(wm.read_estimates(source, columns={"condition": name})) == 2
+
+
+def test_bookkeeping_and_properties_of_the_stimulus_are_no_groups():
+    table = two_groups("block", (1, 2), gain=1)
+    table = table.assign(trial=range(100), sample=np.arange(100) % 10, rt=500 + table.index % 7)
+    table = table.assign(size=np.where(table.value > 30, "large", "small"), experiment="one")
+    assert len(wm.read_estimates(table)) == 1
+
+
+def test_a_group_gets_the_t_interval_of_its_observers_exponents():
+    powers, values = np.linspace(0.6, 0.9, 6), np.geomspace(2, 200, 8)
+    table = pd.concat(
+        pd.DataFrame({"subject": f"p{i}", "value": values, "estimate": values**power})
+        for i, power in enumerate(powers)
+    )
+    row = wm.estimation(wm.read_estimates(table)).groups.iloc[0]
+    assert (row.domain, row.observers) == ("imported", 6)
+    assert (row.stevens_low, row.stevens_high) == pytest.approx(
+        ttest_1samp(powers, 0).confidence_interval()
+    )
 
 
 def observed():

@@ -72,7 +72,7 @@ def test_what_could_mean_two_things_names_its_option(table, remedy):
 
 def test_a_fixed_standard_need_not_be_a_column():
     table = pd.DataFrame({"value": [40, 50, 55, 60], "response": ["less", "more", "less", "more"]})
-    assert choices(table, standard=55) == "ABB"
+    assert choices(table, standard=55) == "ABAB"
     with pytest.raises(wm.InputError, match="without value_a"):
         wm.read_trials(TRIALS, standard=55)
 
@@ -89,11 +89,42 @@ def test_qualtrics_and_nested_records(tmp_path):
 
 def test_a_label_that_says_smaller_is_never_passed_over():
     table = TRIALS.assign(task="Smaller")
-    with pytest.warns(wm.WeberWarning, match="'Smaller' to ask for the smaller"):
-        assert set(wm.read_trials(table)["imported/Smaller"].table.favours) == {-1}
+    assert set(wm.read_trials(table)["imported/Smaller"].table.favours) == {-1}
     assert set(wm.read_trials(table, columns={"asks": ""})["imported/Smaller"].table.favours) == {1}
-    with pytest.warns(wm.WeberWarning, match="'pick_smaller' to ask for the larger"):
-        wm.read_trials(TRIALS.assign(condition="pick_smaller"))
+    for label in ("pick_smaller", "whichLess", "MINIMUM", "shorter2"):
+        for column in ("task", "condition"):
+            with pytest.raises(wm.InputError, match="column `asks`"):
+                wm.read_trials(TRIALS.assign(**{column: label}))
+
+
+@pytest.mark.parametrize("key", [A > B, A < B])
+def test_an_answer_key_is_not_taken_for_a_score(key):
+    with pytest.raises(wm.InputError, match="seems to hold the answer key"):
+        wm.read_trials(PAIRS.assign(correct=1 * key))
+    assert len(set(choices(PAIRS.assign(correct=1 * key), columns={"correct": "correct"}))) == 1
+
+
+@pytest.mark.parametrize("names", [("s1", "s2"), (1, 2)])
+def test_observers_in_an_index_are_not_pooled(names, tmp_path):
+    both = pd.concat(dict.fromkeys(names, TRIALS))
+    both.to_csv(tmp_path / "t.csv")
+    for source, header in ((both, "level_0"), (tmp_path / "t.csv", "Unnamed: 0")):
+        with pytest.raises(wm.InputError, match=header):
+            wm.read_trials(source)
+        assert len(wm.read_trials(source, columns={"observer": header})) == 2
+    assert choices(pd.concat([TRIALS, TRIALS])) == "".join(SAID) * 2
+
+
+def test_counts_for_each_level_are_the_trials_that_they_count():
+    levels = pd.DataFrame({"value": [40, 50, 60], "n_trials": [3, 2, 2]})
+    assert choices(levels.assign(nLonger=[1, 1, 2]), standard=50) == "BAABABB"
+    assert choices(levels.assign(n_correct=[2, 1, 2]), standard=55) == "AABABBB"
+    responses = pd.DataFrame({"value": 40, "response": ["more", "less"], "n_responses": [1, 2]})
+    assert choices(responses, standard=50) == "BAA"
+    with pytest.raises(wm.InputError, match="row 2: n_correct is above n_trials"):
+        wm.read_trials(levels.assign(n_correct=[2, 3, 2]), standard=55)
+    with pytest.raises(wm.InputError, match="500,000"):
+        wm.read_trials(levels.assign(n_trials=10**9, n_correct=1), standard=55)
 
 
 def test_a_missing_loser_does_not_pass_for_confidence():

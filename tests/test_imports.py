@@ -279,12 +279,32 @@ def test_an_rdm_in_a_file_with_or_without_labels(tmp_path, coded, write):
     np.testing.assert_allclose(read.cosine[0], pdist(coded[1]))
 
 
-def test_similarities_are_pointed_out_and_distances_are_not(coded):
+def test_similarities_are_refused_until_they_are_declared(coded):
     distances = pdist(coded[1])
-    with pytest.warns(wm.WeberWarning, match="similarities"):
-        wm.read_rdms(np.exp(-distances), "numerical")
+    alike = distances.max() - distances
+    noisy = alike + np.random.default_rng(0).uniform(0, 2 * alike.max(), len(alike))
+    for numbers in (alike, np.exp(-distances), noisy):
+        with pytest.raises(wm.InputError, match="--holds similarities"):
+            wm.read_rdms(numbers, "numerical")
+    with_diagonal = distances.max() - squareform(distances)
+    read = wm.read_rdms(with_diagonal, "numerical", holds="similarities")
+    np.testing.assert_allclose(read.cosine[0], distances)
+    np.testing.assert_allclose(wm.read_rdms(alike, "numerical", holds="distances").cosine[0], alike)
     with warnings.catch_warnings(action="error"):
         wm.read_rdms(distances, "numerical")
+
+
+def test_rows_that_may_be_layers_or_models_or_out_of_order_are_refused(coded):
+    frame = pd.DataFrame(coded[1]).add_prefix("d")
+    labelled = frame.assign(value=coded[0].values)
+    for name in ("depth", "model"):
+        both = pd.concat([labelled.assign(**{name: level}) for level in "xy"], ignore_index=True)
+        with pytest.raises(wm.InputError, match=f"each value of the column '{name}'"):
+            wm.read_activations(both, "numerical")
+    sentences = both.rename(columns={"model": "template"})
+    assert wm.read_activations(sentences, "numerical").states.shape[2] == 2
+    with pytest.raises(wm.InputError, match="texts="):
+        wm.read_activations(frame.sample(frac=1, random_state=0), "numerical")
 
 
 def test_bf16_in_safetensors(tmp_path, coded):

@@ -27,7 +27,12 @@ def test_a_failure_stops_no_other_run_and_only_it_is_repeated(command, undrawn, 
     file.write_text(f"models = [{names}]\ndomains = ['years']\nonly = ['precision']\nquick = true")
     status, printed = command("sweep", file, "--out", out)
     assert status == 1 and "1 of 2 runs failed" in printed and "config.json" in printed
-    assert (out / "compared/report.html").exists()
+    assert "seed42 failed, and is left out" in (out / "compared/report.html").read_text("utf-8")
+    (other := tmp_path / "other.toml").write_text(
+        f"{file.read_text()}\nreference = 'checkpoint-10'"
+    )
+    status, printed = command("sweep", other, "--out", out)
+    assert status == 1 and "config.json" in printed and "The reference failed" in printed
 
     tiny.save(models[0], seed=1)
     written = (out / "checkpoint-200_seed42/report.html").stat().st_mtime_ns
@@ -53,9 +58,11 @@ def test_size_is_the_axis_where_steps_are_unknown():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_grid(tmp_path, encoding):
     text = "models = ['a/m', 'b/m']\r\nrevisions = ['step1', 'step2']\r\nseeds = [1, 2, 1]\r\n"
+    text += "system = 'Be brief.'"
     (tmp_path / "grid.toml").write_bytes(text.encode(encoding))
     runs = read_sweep(tmp_path / "grid.toml").runs(EXPERIMENTS)
     last = runs["b-m_step2_seed2"]
+    assert last.system == "Be brief."
     assert len(runs) == 8 and (last.model, last.revision, last.seed) == ("b/m", "step2", 2)
 
 
@@ -68,8 +75,10 @@ def test_the_grid(tmp_path, encoding):
         ("models = ['gpt2']\ndomains = ['year']", "Did you mean 'years'"),
         (f"models = ['gpt2']\nseeds = {list(range(1001))}", "at most 1000"),
         ("models = ['gpt2']\n[slurm]", "no sbatch"),
+        ("models = ['gpt2', 'qwen']\nreference = 'gtp2'", "Unknown reference"),
+        ("models = ['gpt2']\nseeds = [1, 2]\nreference = 'gpt2'", "has 2 runs"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_bad_file_is_refused_before_anything_is_written(
     command, tmp_path, monkeypatch, text, message

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import tiny
 import weber_mi as wm
 from weber_mi.stimuli.maps import map_pairs
 
@@ -49,9 +50,17 @@ def test_gpt2_gets_every_pair_and_equals_choose(real_model):
     gpt2 = wm.load(real_model("openai-community/gpt2"), device="cpu")
     task = task_of("The number {word} from {a} to {b}")
     found = gpt2.comparison_map(task, [*range(500, 530), 20, 45], pairs=10).table
-    assert len(found) == 32 * 31 and not found.ending.any()
+    assert len(found) == 32 * 31
+    assert set(found.text_b[found.ending]) == {"45"}, "only its token begins a longer numeral"
     some = found.sample(12, random_state=0).reset_index(drop=True)
     np.testing.assert_allclose(some[SCORES], by_choose(gpt2, task, some)[SCORES], atol=1e-3)
+
+
+def test_a_numeral_in_groups_of_three_digits_is_not_credited_with_longer_ones(tmp_path):
+    tok = tiny.makers_tokenizer("llama", tmp_path)
+    lm, task = wm.wrap(tiny.network(tok=tok), tok), task_of("It {word} from {a} to {b}.")
+    found = lm.comparison_map(task, [10, 20, 50, 9400, 94_000, 940_000]).table
+    np.testing.assert_allclose(found[SCORES], by_choose(lm, task, found)[SCORES], atol=1e-4)
 
 
 def test_the_sample_reaches_from_neighbours_to_far_pairs():

@@ -23,15 +23,13 @@ PROMPT, DEPTH = "a a", 5
 
 def value_of(text):
     """Read as a person would: groups of three after commas, and digits after one point."""
-    head = re.match(r" ?(\d[\d,.]*)", text)
-    if not head:
+    head = re.match(r" ?(\d+(?:[,.]\d+|(?<!\d{4}) \d{3}(?!\d))*)", text)
+    if not head or not re.fullmatch(
+        r"(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?",
+        head[1].replace(" ", ",") if head[1][0] != "0" else head[1].replace(" ", ""),
+    ):
         return None
-    whole, _, rest = head[1].partition(".")
-    first, *groups = whole.split(",")
-    taken = next((i for i, group in enumerate(groups) if len(group) != 3), len(groups))
-    taken = taken if len(first) <= 3 else 0
-    decimals = re.match(r"\d*", rest)[0] if taken == len(groups) else ""
-    return float(f"{first}{''.join(groups[:taken])}.{decimals}")
+    return float(re.sub("[, ]", "", head[1]))
 
 
 @pytest.fixture(scope="module", params=PIECES)
@@ -101,8 +99,12 @@ def test_sampling_from_the_model_agrees(made):
 
 @pytest.mark.parametrize(
     ("written", "value"),
-    [("1,200.", 1200), (" 2.5 a", 2.5), ("1,20 a", 1), ("1,2000", 1), ("12, 5", 12),
-     ("1,000,000.25,1", 1000000.25), ("1200,300", 1200), ("3.1.4", 3.1), ("-5", None)],
+    [("1,200.", 1200), (" 2.5 a", 2.5), ("12, 5", 12), ("1,000,000.25, 1", 1000000.25),
+     (" 1.2 million people", 1.2e6), ("3 Hundred thousand", 3e5), ("4\u202f731", 4731),
+     ("4{,}731", 4731), ("1 200", 1200), ("5 kg", 5), ("5 millionaires", 5), ("40-year", 40),
+     ("7 8", 7), ("5€", 5), ("1e3", 1000), ("1,20 a", None), ("1,2000", None), ("1200,300", None),
+     ("3.1.4", None), ("-5", None), ("1.2M", None), ("5k.", None), ("40-50", None), ("3/4", None),
+     ("40\u201350", None), ("5½", None), ("5万", None), ("2 and a half", None), ("3 x 10^8", None)],
 )  # fmt: skip
 def test_a_numeral_ends_where_a_reader_would_end_it(written, value):
     tok = tiny.tokenizer()

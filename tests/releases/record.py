@@ -1,6 +1,7 @@
 """Keep what a release makes of its program: python tests/releases/record.py tests/releases/NAME
 
-Run it once, with that release installed. tests/test_releases.py holds later releases to it.
+Run it once, with that release installed. Then delete the program and the results of the
+release before, and keep its run. tests/test_releases.py holds later releases to them.
 """
 
 import json
@@ -22,6 +23,6 @@ with tempfile.TemporaryDirectory() as temporary, chdir(temporary):
         subprocess.run(["weber-mi", *command.split()], check=True)
     for manifest in Path("run").rglob("*manifest.json"):
         manifest.write_text(manifest.read_text().replace(str(Path.cwd()), "."))
-    large = shutil.ignore_patterns("figures", "report.html")
+    large = shutil.ignore_patterns("figures", "report.*")
     shutil.copytree("run", folder / "run", ignore=large)
 (folder / "results.json").write_text(json.dumps(results, indent=1) + "\n")

@@ -39,6 +39,13 @@ def import_(
     estimates: Annotated[
         Path | None, Option(help="A table of value and estimate, with a row for each reply.")
     ] = None,
+    pool: Annotated[
+        list[str] | None,
+        Option(metavar="HEADER", help="A column of groups to pool over. May be repeated."),
+    ] = None,
+    holds: Annotated[
+        str | None, Option(help="Whether the RDMs hold distances or similarities.")
+    ] = None,
 ) -> None:
     """Analyse activations, RDMs, trials or estimates that were made elsewhere."""
     from weber_mi.files.options import TableOptions
@@ -59,5 +66,7 @@ def import_(
             meanings,
             standard,
             estimates,
+            pool or (),
+            holds,
         )
     )

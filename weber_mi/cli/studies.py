@@ -49,15 +49,16 @@ def sweep(
         outcomes = sweep.sweep(grid, EXPERIMENTS, out, terminal.step)
     else:
         outcomes = sweep_priors(grid, out, terminal.step)
-    terminal.table(pd.DataFrame(outcomes).drop(columns="note"))
-    failed = [f"{each.run}: {each.note}" for each in outcomes if each.status == "failed"]
-    if len(failed) < len(outcomes):
-        terminal.report(out / "compared")
-    if failed:
+    runs = [each for each in outcomes if each.run != sweep.COMPARED]
+    terminal.table(pd.DataFrame(runs).drop(columns="note"))
+    failed_runs = sum(each.status == "failed" for each in runs)
+    if failed_runs < len(runs) == len(outcomes):
+        terminal.report(out / sweep.COMPARED)
+    if faults := [f"{each.run}: {each.note}" for each in outcomes if each.status == "failed"]:
         summary = (
-            f"{len(failed)} of {len(outcomes)} runs failed. Mend them, and repeat the command."
+            f"{failed_runs} of {len(runs)} runs failed. Mend what follows, and repeat the command."
         )
-        raise WeberError("\n".join([summary, *failed]))
+        raise WeberError("\n".join([summary, *faults]))
 
 
 def reproduce(

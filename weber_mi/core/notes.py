@@ -1,5 +1,6 @@
 """What the user should hear of, though it is no error: how a file was read, or what was dropped."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 
 
 class WeberWarning(UserWarning):
-    """Something was assumed or left out, and that could change a result.
+    """Something was left out or is less reliable than usual, and that could change a result.
 
     Example:
         >>> import warnings
@@ -28,6 +29,8 @@ class Note:
         return " ".join((self.facts, *self.doubts)).strip()
 
 
+_NOT_THE_USERS = ("weber_mi", "pydantic", "contextlib", "functools", "joblib", "pandas", "torch")
+"""The package, and those through which it calls itself."""
 _listeners: ContextVar[tuple[Callable[[Note], None], ...]] = ContextVar("notes", default=())
 
 
@@ -37,7 +40,15 @@ def tell(facts: str, *doubts: str) -> None:
     for listener in _listeners.get():
         listener(note)
     if doubts:
-        warnings.warn(str(note), WeberWarning, stacklevel=2)
+        warnings.warn(str(note), WeberWarning, stacklevel=_depth_of_user())
+
+
+def _depth_of_user() -> int:
+    """Count the calls from `tell` out to the user's own line, which a warning should point at."""
+    frame, depth = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in _NOT_THE_USERS:
+        frame, depth = frame.f_back, depth + 1
+    return depth
 
 
 @contextmanager

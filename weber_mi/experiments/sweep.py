@@ -13,11 +13,12 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from weber_mi.core.errors import InputError, WeberError
+from weber_mi.core.errors import InputError, WeberError, unknown
 from weber_mi.core.progress import Step
 from weber_mi.files.specs import Spec, explained, read_toml
-from weber_mi.hooks.loading.sources import resolve
+from weber_mi.hooks.loading.sources import ALIASES, resolve
 from weber_mi.report.compare import compare
+from weber_mi.report.models import PREVIOUS
 from weber_mi.report.outputs import analyse
 from weber_mi.runs.cache import is_whole
 from weber_mi.runs.experiment import Experiment, complete
@@ -25,9 +26,12 @@ from weber_mi.runs.folder import open_run
 from weber_mi.runs.outputs import OutputFolder
 from weber_mi.runs.pipeline import measure, with_stages
 from weber_mi.runs.settings import Settings
+from weber_mi.stimuli.conversation import EarlierTurns, Message
 from weber_mi.stimuli.domain import DEFAULT_DOMAINS, PAPER_SEED
 
 MOST_RUNS = 1000
+COMPARED = "compared"
+_AS_FOR_RUN = {"quick", "device", "dtype", "quantise", "domains", "system", "turns"}
 _SLURM = {"gpus_per_node": 1, "cpus_per_task": 4, "time": 240}
 _LOCAL_MINUTES = 60 * 24 * 30
 Work = Callable[[], object]
@@ -45,6 +49,8 @@ class Sweep(Spec):
     device: str | None = None
     dtype: str | None = None
     quantise: Literal[4, 8] | None = None
+    system: Message | None = None
+    turns: EarlierTurns = ()
     reference: str | None = None
     """The run that each other is set against, or "previous"."""
     priors: dict[str, Any] | None = None
@@ -56,26 +62,44 @@ class Sweep(Spec):
         """Each run's folder name and settings."""
         if not (models := list(dict.fromkeys(self.models))):
             raise InputError('The sweep has no models. Write, say, models = ["gpt2"].')
-        short = Counter(Path(model).name for model in models)
-        shared = self.model_dump(include={"quick", "device", "dtype", "quantise", "domains"})
-        grid = product(models, dict.fromkeys(self.revisions or [""]), dict.fromkeys(self.seeds))
-        found: dict[str, Settings] = {}
-        for model, revision, seed in grid:
-            parts = (
-                Path(model).name if short[Path(model).name] == 1 else model,
-                revision,
-                f"seed{seed}",
+        revisions, seeds = dict.fromkeys(self.revisions or [""]), dict.fromkeys(self.seeds)
+        if (count := len(models) * len(revisions) * len(seeds)) > MOST_RUNS:
+            raise InputError(
+                f"A sweep holds at most {MOST_RUNS} runs, and this has {count:,}. Split it."
             )
-            name = re.sub(r"[^\w.-]+", "-", "_".join(filter(None, parts))).strip("-.")
-            if name in found or len(found) >= MOST_RUNS:
-                raise InputError(
-                    f"A sweep holds at most {MOST_RUNS} runs, with different names. "
-                    f"Split it at {name}."
-                )
-            own = {"model": model, "revision": revision or None, "seed": seed, "stages": self.only}
-            found[name] = with_stages(Settings.of(**own, **shared), complete(experiments))
-            found[name].check()
-        return found
+        shared = self.model_dump(include=_AS_FOR_RUN)
+        template = with_stages(Settings.of(stages=self.only, **shared), complete(experiments))
+        for seed in {min(seeds), max(seeds)}:
+            template.model_copy(update={"seed": seed}).check()
+        short = Counter(Path(model).name for model in models)
+        runs: dict[str, Settings] = {}
+        for model, revision, seed in product(models, revisions, seeds):
+            label = Path(model).name if short[Path(model).name] == 1 else model
+            name = "_".join(filter(None, (label, revision, f"seed{seed}")))
+            name = re.sub(r"[^\w.-]+", "-", name).strip("-.")
+            if name in runs:
+                raise InputError(f"Two of the sweep's runs would be named {name}. Rename one.")
+            own = {"model": model, "revision": revision or None, "seed": seed}
+            runs[name] = template.model_copy(update=own)
+        return runs
+
+    def reference_among(self, runs: Mapping[str, Settings]) -> str | None:
+        """Find the folder of the `reference`, which names a run or a model that has only one."""
+        if self.reference in (None, PREVIOUS, *runs):
+            return self.reference
+        matching = []
+        for name, settings in runs.items():
+            label = Path(ALIASES.get(settings.model, (settings.model,))[0]).name
+            if self.reference in (settings.model, label):
+                matching.append(name)
+        if not matching:
+            raise unknown("reference", str(self.reference), [*runs, PREVIOUS])
+        if len(matching) > 1:
+            raise InputError(
+                f"The reference {self.reference!r} has {len(matching)} runs. Name one, such "
+                f"as {matching[0]!r}."
+            )
+        return matching[0]
 
 
 class Outcome(NamedTuple):
@@ -97,7 +121,8 @@ def sweep(
 ) -> list[Outcome]:
     """Run what is missing, and compare every run that is done in `out`/compared."""
     runs = grid.runs(experiments)
-    OutputFolder(out / "compared", "compare")
+    reference = grid.reference_among(runs)
+    OutputFolder(out / COMPARED, "compare")
     work = {
         name: None
         if _is_done(out / name, each)
@@ -105,9 +130,20 @@ def sweep(
         for name, each in runs.items()
     }
     outcomes = carry_out(work, grid.slurm, out, step)
-    if done := [out / each.run for each in outcomes if each.status != "failed"]:
-        with step("comparing"):
-            compare(done, [], experiments, out / "compared", grid.reference)
+    failed = {each.run: each.note for each in outcomes if each.status == "failed"}
+    done = [out / name for name in runs if name not in failed]
+    if reference in failed:
+        return [
+            *outcomes,
+            Outcome(COMPARED, "failed", "The reference failed, so nothing was compared."),
+        ]
+    if done:
+        missing = [f"The run {name} failed, and is left out: {why}" for name, why in failed.items()]
+        try:
+            with step("comparing"):
+                compare(done, [], experiments, out / COMPARED, reference, missing)
+        except WeberError as error:
+            return [*outcomes, Outcome(COMPARED, "failed", str(error))]
     return outcomes
 
 

@@ -2,19 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, takewhile
 from typing import Self
+
+import numpy as np
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.notes import tell
 from weber_mi.files.numbers import parse, readings, symbol, usual_mark
 
-_DECIMAL = 'Say which with --decimal . or --decimal , (in Python and TOML, decimal=".")'
+DECIMAL_OPTION = 'Say which with --decimal . or --decimal , (in Python and TOML, decimal=".")'
 _MOST_NAMED = 100
 MISSING = ("", "none", "null", "undefined", "na", "n/a", "nan", "[]")
 """How PsychoPy, jsPsych, R and pandas write that a cell has nothing."""
+INDEX_LEVEL = "level_"
+"""With its number, the header of a level of an index that has no name, as in pandas."""
 
 
 class Stored(str):
@@ -48,6 +52,8 @@ class Table:
     """The unused column to the right of a used one, into which a comma may have split a number."""
     rivals: dict[str, dict[str, str]] = field(default_factory=dict)
     """The other columns that could have a name, each by its key in `columns`, with its header."""
+    others: dict[str, str] = field(default_factory=dict)
+    """The headers of unused columns whose cells were kept, by their keys in `columns`."""
     skipped: Counter[str] = field(default_factory=Counter)
     remarks: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
@@ -73,6 +79,29 @@ class Table:
             raise InputError(
                 " ".join([f"{self.source} has no rows to use.", *self.doubts, "Add some."])
             )
+
+    def repeat(self, counts: Sequence[int] | np.ndarray) -> None:
+        """Repeat each row as often as its count says."""
+        places = np.repeat(np.arange(len(self.rows)), counts).tolist()
+        self.rows = [self.rows[place] for place in places]
+        for group in (self.columns, self.beside):
+            for name, cells in group.items():
+                group[name] = [cells[place] for place in places]
+
+    def keep_others(self, header: Sequence[str], used: Collection[int]) -> dict[str, int]:
+        """Name the places of the columns that are not `used`, so that their cells are read too."""
+        places = {f"\0{at}": at for at in range(len(header)) if at not in used}
+        self.others = {name: header[at].strip() or f"Unnamed: {at}" for name, at in places.items()}
+        return places
+
+    def unused(self) -> list[tuple[str, list[str]]]:
+        """List the header and the cells of each column that `keep_others` kept."""
+        return [(header, self.columns[name]) for name, header in self.others.items()]
+
+    def set_aside(self, name: str) -> None:
+        """Treat a column that was found as one of the `unused`."""
+        self.columns[f"\0{name}"], self.others[f"\0{name}"] = self.columns[name], self.headers[name]
+        self.ignore(name)
 
     def ignore(self, name: str) -> None:
         """Treat a column that was found as one that is not used."""
@@ -132,7 +161,8 @@ class Table:
         """Those columns as numbers, end to end, under one decimal mark.
 
         Counts must be `whole`. Where either mark could be meant, the reading that the rest of the
-        table gives more `support` wins. Failing that and any convention, `otherwise` is assumed.
+        table gives more `support` wins. Failing that, the file's conventions decide, and
+        then the mark that other columns have, which is given as `otherwise`.
         """
         cells = [cell for name in names for cell in self.cells(name)]
         read = {mark: _until_failure(cells, mark) for mark in self.decimal or ".,"}
@@ -153,7 +183,7 @@ class Table:
             first = unclear[0]
             self.remarks.append(f"By its text, {cells[first]!r} is {complete[mark][first]:.15g}.")
         else:
-            mark = self._assumed_mark(cells, unclear, complete, whole, otherwise)
+            mark = self._conventional_mark(cells, unclear, complete, whole, otherwise)
         if mark == ",":
             self.remarks.append("The decimal mark is the comma.")
         for index, value in enumerate(complete[mark]):
@@ -164,7 +194,7 @@ class Table:
         return complete[mark]
 
     def tell(self) -> None:
-        """Say in one line what was read, skipped and assumed."""
+        """Say in one line what was read and what was left out."""
         used = (name if name == own else f"{own!r} as {name}" for name, own in self.headers.items())
         skipped = _listed(f"{count:,} {why}" for why, count in self.skipped.items())
         columns = f", with the columns {_listed(used)}" if self.headers else ""
@@ -175,7 +205,7 @@ class Table:
             facts.append(f"Rows passed over: {skipped}.")
         tell(" ".join(dict.fromkeys([*facts, *self.remarks])), *self.doubts)
 
-    def _assumed_mark(
+    def _conventional_mark(
         self,
         cells: Sequence[str],
         unclear: list[int],
@@ -190,11 +220,11 @@ class Table:
             mark = "." if "," in first else "," if beside_bare else None
         if mark is None:
             raise InputError(
-                f"{self.place(unclear[0])}: {first!r} could be thousands or a decimal. {_DECIMAL}."
+                f"{self.place(unclear[0])}: {first!r} could be thousands or a decimal. "
+                f"{DECIMAL_OPTION}."
             )
-        self.doubts.append(
-            f"Assumed that {first!r} is {read[mark][unclear[0]]:.15g}, and not "
-            f"{read[',' if mark == '.' else '.'][unclear[0]]:.15g}. {_DECIMAL}."
+        self.remarks.append(
+            f"By the table's conventions, {first!r} is {read[mark][unclear[0]]:.15g}."
         )
         return mark
 

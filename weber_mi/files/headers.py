@@ -22,6 +22,7 @@ def headed(
 
     Where several columns could have one name, `Table.settle` decides once their cells are known.
     """
+    header = _with_blanks_named(header, options)
     table, chosen = Table(source, {}, decimal=options.decimal), {}
     table.header = [text.strip() for text in header if text.strip()]
     for name, places in _places(header, names, options).items():
@@ -35,6 +36,15 @@ def headed(
             table.rivals.setdefault(name, {})[rival] = header[at].strip()
     table.ignored = [x for at, x in enumerate(header) if at not in chosen.values() and x.strip()]
     return table, chosen
+
+
+def _with_blanks_named(header: Sequence[str], options: TableOptions) -> list[str]:
+    """Give a column without a header the name by which the user asked for it, as pandas would."""
+    asked = set(options.columns.values())
+    return [
+        f"Unnamed: {at}" if not text.strip() and f"Unnamed: {at}" in asked else text
+        for at, text in enumerate(header)
+    ]
 
 
 def first_absent(header: Sequence[str], needed: Names, options: TableOptions) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 
+import numpy as np
 from babel import Locale
 from babel.numbers import parse_decimal
 
@@ -41,6 +42,14 @@ def parse(text: str, mark: str) -> float | None:
             if math.isfinite(size):
                 return -size if "-" in (parts["sign"], parts["inner_sign"]) else size
     return None
+
+
+def as_text(number: float | np.number) -> str:
+    """Write a number as a person would: without an exponent, and 0.1 + 0.2 as 0.3."""
+    if isinstance(number, int | np.integer) or (float(number).is_integer() and abs(number) < 2**53):
+        return str(int(number))
+    digits = 6 if isinstance(number, np.float32) else 12
+    return np.format_float_positional(float(f"{number:.{digits}g}"), trim="-")
 
 
 def readings(text: str) -> dict[str, float]:

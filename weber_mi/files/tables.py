@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from math import isfinite
 from numbers import Real
 from pathlib import Path
@@ -14,11 +14,11 @@ import pandas as pd
 
 from weber_mi.core.errors import InputError
 from weber_mi.files import records, workbook
-from weber_mi.files.columns import MISSING, Stored, Table
+from weber_mi.files.columns import INDEX_LEVEL, MISSING, Stored, Table
 from weber_mi.files.headers import Names, Places, first_absent, headed, key, no_header, tidy
 from weber_mi.files.numbers import readings
 from weber_mi.files.options import UNSTATED, TableOptions
-from weber_mi.files.text import MIB, encoding_of, lines, read_bytes
+from weber_mi.files.text import MIB, doubtful_word, encoding_of, lines, read_bytes
 
 MOST_ROWS = 500_000
 _HEADER_WITHIN = 50
@@ -48,7 +48,7 @@ def read_table(
     data, options = read_bytes(path, limit), options.for_columns({**needed, **optional})
     if records.is_json(data, path):
         frame = records.frame(records.parsed(data, path, options.encoding), path)
-        return frame_table(frame, needed, optional, options, source=path.name)
+        return frame_table(frame, needed, optional, options, path.name, keep_others)
     (sheets, encoding), found, seen = _sheets(data, path, options, limit), [], list[str]()
     for sheet in sheets:
         for above, header in enumerate(islice(sheet.rows, _HEADER_WITHIN)):
@@ -63,11 +63,11 @@ def read_table(
         raise InputError(f"{path} has such a table on {len(found)} sheets. Keep one of them.")
     if not found:
         raise no_header(str(path), seen, needed, options)
-    if encoding == "cp1252" and not options.encoding and not data.isascii():
-        example = re.findall(r"\w{0,9} ?[^\0-\x7f]\w{0,9}", data.decode(encoding))[0]
-        found[0].doubts.append(
-            f"Assumed the encoding Windows-1252, which gives {example!r}. If that is wrong, "
-            f"{_ENCODING}."
+    used = chain.from_iterable(found[0].columns[name] for name in found[0].headers)
+    if encoding == "cp1252" and not options.encoding and (word := doubtful_word(used, data)):
+        raise InputError(
+            f"{path} is in an 8-bit encoding that can't be told for sure: as Windows-1252 it has "
+            f'{word[:40]!r}. Save it as UTF-8, which Excel calls "CSV UTF-8", or {_ENCODING}.'
         )
     _skip_units(found[0], needed)
     found[0].settle(needed)
@@ -111,18 +111,28 @@ def frame_table(
     optional: Names,
     options: TableOptions = UNSTATED,
     source: str = "the table",
+    keep_others: bool = False,
 ) -> Table:
-    """The named columns of a DataFrame, whose named index counts as columns."""
+    """Take the named columns of a DataFrame, whose index counts as columns if it holds labels."""
+    only_numbers_rows = frame.index.nlevels == 1 and frame.index.dtype.kind in "iu"
+    if not only_numbers_rows:
+        names = [name or f"{INDEX_LEVEL}{at}" for at, name in enumerate(frame.index.names)]
+        innermost = frame.index.get_level_values(-1)
+        if innermost.name is None and innermost.dtype.kind in "iu":
+            names[-1] = None
+        frame = frame.rename_axis(index=names)
     frame = frame.reset_index([n for n in frame.index.names if n and n not in frame.columns])
     header = list(map(str, frame.columns))
     if first_absent(header, needed, options) is not None:
         raise no_header(source, header, needed, options)
     table, chosen = headed(source, header, {**needed, **optional}, options)
+    used = list(chosen)
+    if keep_others:
+        chosen |= table.keep_others(header, chosen.values())
     table.rows = list(range(1, len(frame) + 1))
     table.columns = {name: list(map(_frame_cell, frame.iloc[:, at])) for name, at in chosen.items()}
-    table.skip(
-        (not any(row) for row in zip(*table.columns.values(), strict=True)), "with nothing in them"
-    )
+    rows = zip(*(table.columns[name] for name in used), strict=True)
+    table.skip([not any(row) for row in rows], "with nothing in them")
     table.settle(needed)
     return table
 
@@ -177,15 +187,16 @@ def _table(
         table.skipped["of Qualtrics' header"] = more
         top, above = top[more:], above + more
     unused = set(range(len(header))) - set(chosen.values())
-    if keep_others:
-        chosen |= {f"\0{at}": at for at in sorted(unused)}
-    table.columns = {name: [] for name in chosen}
     if sheet.delimiter == ",":
         table.beside = {name: [] for name, at in chosen.items() if at + 1 in unused}
+    used = dict(chosen)
+    if keep_others:
+        chosen |= table.keep_others(header, used.values())
+    table.columns = {name: [] for name in chosen}
     keys, firsts = list(map(key, header)), []
     longest = max(len(header), mode([len(row) for row in (header, *top) if row]))
     for number, row in enumerate(chain(top, sheet.rows), above + 2):
-        if sheet.delimiter and _swallows_rows(row, sheet.delimiter, chosen, len(header)):
+        if sheet.delimiter and _swallows_rows(row, sheet.delimiter, used, len(header)):
             raise InputError(
                 f"{sheet.source}, row {number}: a quote opens a cell that runs on over the next "
                 'rows. Remove that ", or save the table as .xlsx or as JSON lines.'
@@ -217,8 +228,25 @@ def _table(
         table.skip((row == table.rows[-1] for row in table.rows), "of totals")
         hashed.pop()
     # If every row begins with #, they are ranks or colours and not comments.
-    table.skip([False] * len(hashed) if all(hashed) else hashed, "that began with #, as comments")
+    if not all(hashed):
+        _refuse_hashed_label(table, firsts, hashed, used)
+        table.skip(hashed, "that began with #, as comments")
     return table
+
+
+def _refuse_hashed_label(
+    table: Table, firsts: Sequence[str], hashed: Sequence[bool], used: Places
+) -> None:
+    """Refuse a row such as "#2 pencil,6", which could be a comment or data."""
+    for index in compress(range(len(hashed)), hashed):
+        is_label = re.match(r"#[^\s#]", firsts[index]) and not readings(firsts[index][1:])
+        is_label = is_label or (used.get("text") == 0 and readings(firsts[index][1:]))
+        has_number = any(readings(table.columns[name][index]) for name in used if used[name])
+        if is_label and has_number:
+            raise InputError(
+                f"{table.place(index)}: {firsts[index][:40]!r} could be a comment or data. For a "
+                "comment, put a space after the #. For data, put another column first."
+            )
 
 
 def _skip_units(table: Table, needed: Names) -> None:

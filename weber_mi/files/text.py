@@ -1,6 +1,8 @@
 """A file's bytes, and their text."""
 
 import io
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import chardet
@@ -12,6 +14,8 @@ ENCODINGS = (
     "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252",
 )  # fmt: skip
 """The encodings that are detected. If any other could be guessed, short files would be misread."""
+_SIGNS = re.compile(r"[°£€¥µ²¼½¾§±\xd7\xa0\u2013\u2014\u2018\u2019“”…]|(?<=m)³")
+"""What stands beside numbers in Windows-1252. It tells chardet nothing about the language."""
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -33,6 +37,17 @@ def encoding_of(data: bytes) -> str:
         compat_names=False,
     )
     return found["encoding"] or "utf-8"
+
+
+def doubtful_word(texts: Iterable[str], data: bytes) -> str:
+    """Find a word, in `texts` read as Windows-1252, that chardet would decode in another way."""
+    word = next((text for text in texts if not _SIGNS.sub("", text).isascii()), "")
+    if not word:
+        return ""
+    letters = _SIGNS.sub("", data.decode("cp1252"))
+    stripped = letters.encode("cp1252")
+    likeliest = chardet.detect(stripped, max_bytes=len(stripped) + 1)["encoding"] or "utf-8"
+    return "" if stripped.decode(likeliest, "replace") == letters else word
 
 
 def lines(data: bytes, encoding: str) -> io.TextIOWrapper:

@@ -9,7 +9,7 @@ from weber_mi.core.estimates import Estimates, NextNumber
 from weber_mi.core.tabular import Trials
 from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.kinds import require_answers
-from weber_mi.hooks.text.comparison_map import comparison_map
+from weber_mi.hooks.text.comparison_map import comparison_map, plan_map
 from weber_mi.hooks.text.encoding import Encoded
 from weber_mi.hooks.text.estimating import as_estimates, as_next_number, encode_prompts
 from weber_mi.hooks.text.numerals import RESOLUTION, Distribution, numeral_query, read_numerals
@@ -32,7 +32,7 @@ class ReadingNumbers:
         task: Comparisons,
         values: Values | None = None,
         *,
-        pairs: int = 2000,
+        pairs: int | Sequence[tuple[float, float]] = 2000,
         ending: bool | None = None,
         seed: int = PAPER_SEED,
         rest: bool = True,
@@ -47,9 +47,10 @@ class ReadingNumbers:
             values: Up to 1,500 numbers, or a mapping of texts to values. By default, the task's
                 operands or, if those are whole numbers, every one in their range.
             pairs: The size of the sample that is always asked. It depends on the values and the
-                seed alone, and `wm.psychophysics` rests its estimates on it.
-            ending: Whether what follows operand B is scored too, as in `choose`. By default it is,
-                unless a longer numeral would be written in other tokens.
+                seed alone, and `wm.psychophysics` rests its estimates on it. Or a list of pairs
+                of the values, which is then the sample.
+            ending: Whether what follows operand B is scored too, as in `choose`. By default it is
+                wherever operand B's tokens also begin a longer numeral.
             seed: Decides the sample.
             rest: False asks only the sample, even where the other pairs are cheap.
 
@@ -61,8 +62,8 @@ class ReadingNumbers:
             >>> task = wm.comparisons("numerical", "rose_fell")
             >>> found = wm.psychophysics(lm.comparison_map(task, range(10, 40), pairs=50))
         """
-        model = self.executor, self.encoder, self.name
-        return comparison_map(*model, task, values, pairs, ending, seed, rest=rest)
+        plan = plan_map(self.encoder, self.name, task, values, pairs, ending, seed, rest=rest)
+        return comparison_map(self.executor, plan)
 
     def next_number(  # type: ignore[misc]
         self: "LanguageModel",
@@ -78,8 +79,9 @@ class ReadingNumbers:
     ) -> NextNumber:
         """Give the distribution of the numeral that comes next, however many tokens it takes.
 
-        A numeral is digits after at most one space, as English writes them: "1,200" is 1200, "2.5"
-        is 2.5, and "12, and" is 12. A sign or a word before the digits makes it no numeral.
+        A numeral is digits after at most one space, as English writes them: "1,200" is 1200, "1.2
+        million" is 1,200,000, and "12, and" is 12. One that can't be read whole, such as "1.2M",
+        "40-50" or "3/4", is no numeral, and neither is one after a sign or a word.
 
         Args:
             prompts: One text or several. A space at the end belongs to the numeral.

@@ -1,7 +1,7 @@
 """The answers in a table of trials: choices, right and wrong, or the options' log-probabilities."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -48,11 +48,16 @@ def unanswered(given: Table, keys: Keys | None) -> list[bool]:
 
 
 def scores(
-    given: Table, trials: Mapping[str, np.ndarray], keys: Keys | None, standard: bool
+    given: Table,
+    trials: Mapping[str, np.ndarray],
+    keys: Keys | None,
+    standard: bool,
+    named: Collection[str] = (),
 ) -> dict[str, np.ndarray]:
     """`logp_a`, `logp_b` and `choices_only` of each row. Both are NaN where it has no answer.
 
     `trials` has the values, their texts and `favours`. With a `standard`, that is operand A.
+    `named` are the columns whose headers the user gave.
     """
     scored = all(name in given for name in LOGP)
     a = b = np.full(len(given.rows), np.nan)
@@ -60,8 +65,10 @@ def scores(
         a, b = _log_probabilities(given)
     if "choice" in given:
         said = _choices(given, trials, keys, standard)
+    elif scored:
+        said = np.full(len(a), "")
     else:
-        said = np.full(len(a), "") if scored else _from_accuracy(given, trials)
+        said = _from_accuracy(given, trials, is_score="correct" in named)
     used = {"choice", *LOGP} if scored else {"choice" if "choice" in given else "correct"}
     for name in ("correct", *LOGP):
         if name in given and name not in used:
@@ -86,7 +93,7 @@ def scores(
     if scored and (count := (choices_only & (first | second)).sum()):
         given.doubts.append(
             f"Kept {count:,} of the trials as choices, since they lack an option's "
-            "log-probability. A task with any such trial is analysed by its choices alone."
+            "log-probability. They count for accuracy, and not for confidence."
         )
     return {
         "logp_a": np.select([~choices_only, first, second], [a, 0, NEVER], np.nan),
@@ -153,7 +160,7 @@ def _names(reply: str, side: str, trial: Mapping[str, object]) -> bool:
     return bare == text or trial[f"value_{side}"] in readings(bare).values()
 
 
-def _from_accuracy(given: Table, trials: Mapping[str, np.ndarray]) -> np.ndarray:
+def _from_accuracy(given: Table, trials: Mapping[str, np.ndarray], is_score: bool) -> np.ndarray:
     """The choices that follow from whether each answer was right."""
     marks = list(map(_key, given.texts("correct")))
     for index, mark in enumerate(marks):
@@ -164,10 +171,14 @@ def _from_accuracy(given: Table, trials: Mapping[str, np.ndarray]) -> np.ndarray
             )
     a_is_right = trials["favours"] * (trials["value_a"] - trials["value_b"]) > 0
     said = np.where(a_is_right == [_RIGHT[mark] for mark in marks], "A", "B")
-    if len(set(said)) == 1 < len(set(a_is_right)):
-        given.doubts.append(
-            f"By {given.headers['correct']!r}, every choice is {said[0]}. If that column "
-            f"holds the key and not the score, find the responses and {column_option('choice')}."
+    unequal = trials["value_a"] != trials["value_b"]
+    if not is_score and len(set(said[unequal])) == 1 < len(set(a_is_right[unequal])):
+        header = given.headers["correct"]
+        raise InputError(
+            f"{given.source}: by {header!r}, every choice would be {said[unequal][0]}, so that "
+            f"column seems to hold the answer key. Find the responses and {column_option('choice')}"
+            f". If it does say whether each answer was right, confirm that with --column "
+            f"correct={header}."
         )
     return said
 

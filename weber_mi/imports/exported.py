@@ -14,7 +14,7 @@ from weber_mi.files.columns import Table
 from weber_mi.files.options import TableOptions
 from weber_mi.imports.observers import Source, table_of
 
-_TEXT = re.compile(r"domain|task|model|foil|crossed|reply|(text|format)(_[ab])?")
+_TEXT = re.compile(r"domain|observer|group|key|task|model|foil|crossed|reply|(text|format)(_[ab])?")
 
 
 def exported(
@@ -30,7 +30,8 @@ def exported(
     if isinstance(source, pd.DataFrame):
         table = with_index_kept(source).iloc[[row - 1 for row in given.rows]].reset_index(drop=True)
     else:
-        table = pd.DataFrame(table_of(source, dict.fromkeys(given.header, ()), {}, options).columns)
+        whole = table_of(source, dict.fromkeys(given.header, ()), {}, options)
+        table = pd.DataFrame({name: whole.columns[name] for name in whole.headers})
     # A spreadsheet in another locale may have saved it again.
     mark = options.decimal or ("," if given.delimiter == ";" else ".")
     table = pd.DataFrame({name: _typed(str(name), column, mark) for name, column in table.items()})
@@ -50,7 +51,7 @@ def _typed(name: str, column: pd.Series, mark: str) -> pd.Series:
     if not pd.api.types.is_string_dtype(column):
         return column
     words = column.str.lower()
-    if name in ("valid", "choices_only", "sampled", "control"):
+    if name in ("valid", "choices_only", "sampled", "control", "standard", "order_unknown"):
         return words.map({"true": True, "false": False}).astype("boolean")
     with suppress(ValueError, SyntaxError, TypeError):
         if name in ("option_a", "option_b", "turns"):

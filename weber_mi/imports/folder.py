@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,8 @@ def imported_run(
     keys: Keys | None = None,
     standard: float | None = None,
     estimates: Path | None = None,
+    pool: Sequence[str] = (),
+    holds: Any = None,
 ) -> Run:
     """Read the files into a run folder, which is then ready to be analysed.
 
@@ -53,6 +55,8 @@ def imported_run(
         )
     if not trials and (keys or standard is not None):
         raise InputError("--keys and --standard go with --trials. Drop them.")
+    if (pool and not (trials or estimates)) or (holds and not rdms):
+        raise InputError("--pool goes with --trials or --estimates, and --holds with --rdms.")
     if not domain and (activations or rdms):
         raise InputError("Say which magnitudes these are, with --domain FILE.")
     name, found, read = plain(name or files[0].stem), dict[str, Any](), list[notes.Note]()
@@ -67,17 +71,17 @@ def imported_run(
         if spec and rdms:
             stated = options.model_dump(exclude={"columns"})
             found[f"distances/{spec.name}"] = read_rdms(
-                rdms, spec, texts=texts, model=name, **stated
+                rdms, spec, texts=texts, model=name, holds=holds, **stated
             )
         if trials:
             stated = options.for_columns(COLUMNS).model_dump()
             tasks = read_trials(
-                trials, domain=spec or "imported", keys=keys, standard=standard, **stated
+                trials, domain=spec or "imported", keys=keys, standard=standard, pool=pool, **stated
             )
             found |= {f"trials/{task}": each for task, each in tasks.items()}
         if estimates:
             stated = options.for_columns(ESTIMATE_COLUMNS).model_dump()
-            sets = read_estimates(estimates, domain=spec or "imported", **stated)
+            sets = read_estimates(estimates, domain=spec or "imported", pool=pool, **stated)
             found |= {f"estimates/{task}": each for task, each in sets.items()}
     settings = Settings.of(model=name, domains=[spec] if spec else [])
     manifest = Manifest(
@@ -86,7 +90,11 @@ def imported_run(
         versions=versions(),
         imported_from=", ".join(file.name for file in files),
         import_digest=digest(
-            [*map(_digest, files), repr((spec, as_listed, options, keys, standard))]
+            [
+                *map(_digest, files),
+                repr((spec, as_listed, options, keys, standard)),
+                *([holds] if holds else []),
+            ]
         ),
         notes=[STAND_IN] if rdms and not saved_kind(rdms) else [],
         finished=False,

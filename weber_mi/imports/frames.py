@@ -15,6 +15,7 @@ from weber_mi.imports.labels import Labels, is_counter, item_of_each_row, matchi
 from weber_mi.stimuli.domain import Domain
 
 _ROLE = re.compile(r"(?i)(layer|carrier|token)s?(?:[ _.]?(?:id|idx|index|no|nr|num|number))?")
+_SENTENCE = re.compile(r"(?i)template|sentence|prompt|context|wording|trial|repeat|repetition")
 _DIMENSIONS = 'Say which columns are the dimensions, as in dimensions=["d0", "d1"].'
 
 
@@ -37,7 +38,7 @@ def states_of(
     states, labels = _separated(frame, domain, dimensions)
     doubts, count = list[str](), len(domain.items)
     if dimensions is None:
-        states, doubts = _one_series(states, beside_labels=states.shape != frame.shape)
+        states, doubts = _one_series(states)
     roles = {role: _take(labels, role) for role in ("layer", "carrier")}
     # Tokens are the items' labels only if nothing else is.
     tokens = _take(others := dict(labels), "token")
@@ -52,10 +53,9 @@ def states_of(
     repeats = len(frame) > count * len(set(layers))
     unused = [x for x in labels if x not in named and (repeats or x.startswith("column"))]
     doubts += [f"Ignored the {name}." for name in unused]
-    if repeats and unused and roles["layer"] is None:
-        doubts.append(
-            "An item's rows are taken as carriers. If they are layers, label them `layer`."
-        )
+    items_of_rows = next(iter(named.values()), None)
+    for name in unused if repeats else ():
+        _refuse_second_factor(name, labels[name], items_of_rows, layers, roles["carrier"])
     what = f"a table of {len(frame):,} states of width {states.shape[1]:,}"
     items = item_of_each_row(labels, domain, texts, what, *doubts)
     sizes = pd.crosstab(layers, items).to_numpy()
@@ -72,6 +72,21 @@ def states_of(
     if numbers.dtype.kind == "i" and (numbers == numbers[0]).all() and np.diff(numbers).all():
         probes["carrier"] = numbers.ravel()
     return States(array, selection(layers), probes)
+
+
+def _refuse_second_factor(
+    name: str, label: Sequence[Any], items: Any, layers: np.ndarray, carriers: np.ndarray | None
+) -> None:
+    """Refuse a label that is crossed with the items, and may be layers, models or conditions."""
+    rows = pd.DataFrame({"item": items, "layer": layers, "carrier": carriers})
+    levels = pd.Series(list(map(str, label)))
+    is_crossed = (rows["item"].groupby(levels).nunique() == rows["item"].nunique()).all()
+    tells_apart = rows.assign(level=levels).duplicated().sum() < rows.duplicated().sum()
+    if is_crossed and tells_apart and not _SENTENCE.search(name):
+        raise InputError(
+            f"Each item has a row for each value of the {name}. If those are layers or sentences, "
+            "call it `layer` or `carrier`. If they are models or conditions, read each by itself."
+        )
 
 
 def square_of(frame: pd.DataFrame, domain: Domain) -> tuple[pd.DataFrame, Labels]:
@@ -115,7 +130,7 @@ def _separated(
     return frame.loc[:, kept], labels
 
 
-def _one_series(numbers: pd.DataFrame, beside_labels: bool) -> tuple[pd.DataFrame, list[str]]:
+def _one_series(numbers: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """The columns that are named in one series, as d0, d1 and d2 or x, y and z are, and doubts.
 
     Any other column of numbers, such as the log of the value, could pass for a code by itself.
@@ -128,9 +143,7 @@ def _one_series(numbers: pd.DataFrame, beside_labels: bool) -> tuple[pd.DataFram
         strays = [f"Ignored the column {name!r}." for name in numbers.columns[~inside]]
         return numbers.loc[:, inside], strays
     examples = ", ".join(list(dict(zip(stems, names, strict=True)).values())[:5])
-    if series or beside_labels:
-        raise InputError(f"The columns of numbers are not one series ({examples}). {_DIMENSIONS}")
-    return numbers, [f"Took every column ({examples}) as a dimension. {_DIMENSIONS}"]
+    raise InputError(f"The columns of numbers are not one series ({examples}). {_DIMENSIONS}")
 
 
 def _take(labels: dict[str, Any], role: str) -> np.ndarray | None:

@@ -64,9 +64,8 @@ def item_of_each_row(
     for name, each in labels.items():
         if len(set(map(str, each))) < len(domain.items) or _in_turn(each):
             continue
-        if is_counter(each) or _numbers(each).is_monotonic_increasing:
-            doubts += (f"The {name} matches no items, and was ignored.",)
-        else:
+        # Shuffled row numbers leave open whether they or the rows' places give the order.
+        if not _numbers(each).is_monotonic_increasing:
             raise InputError(
                 f"The {name} begins with {next(iter(each))!r}, and matches neither the texts nor "
                 f"the values of {domain.name}. Relabel it, or give the items' order with texts=."

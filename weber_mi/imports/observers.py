@@ -1,6 +1,7 @@
 """What tables of trials and of estimates share: their source, and whose each row is."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 from unicodedata import normalize
@@ -27,10 +28,10 @@ _FILE = re.compile(r"/|\.(toml|[ct]sv|xlsx)$")
 
 
 def table_of(source: Source, needed: Names, optional: Names, options: TableOptions) -> Table:
-    """The named columns of a file or a DataFrame."""
+    """The named columns of a file or a DataFrame, and the cells of the others."""
     if isinstance(source, pd.DataFrame):
-        return frame_table(source, needed, optional, options)
-    return read_table(Path(source).expanduser(), needed, optional, options)
+        return frame_table(source, needed, optional, options, keep_others=True)
+    return read_table(Path(source).expanduser(), needed, optional, options, keep_others=True)
 
 
 def name_or_domain(domain: str | Path | Domain) -> str | Domain:
@@ -39,12 +40,24 @@ def name_or_domain(domain: str | Path | Domain) -> str | Domain:
     return get_domain(domain) if is_file else domain  # type: ignore[return-value]
 
 
-def domains(given: Table, domain: str | Domain) -> list[str]:
-    """For each row, the domain's name followed by each label that varies among the rows."""
+def domains(given: Table, domain: str | Domain, by: Iterable[str] = APART) -> list[str]:
+    """Name each row's domain: the given name, followed by each label that varies among the rows."""
     name = domain if isinstance(domain, str) else domain.name
-    every = [labels(given, column) for column in APART if column in given]
+    every = [labels(given, column) for column in by if column in given]
     varying = [column for column in every if len(set(column)) > 1]
     return _names(list(zip([name] * len(given.rows), *varying, strict=True)))
+
+
+def whose(given: Table, domain: str | Domain) -> dict[str, list[str]]:
+    """Give each row's `domain` and, if there are several observers, its `observer` and `group`.
+
+    The observers of a group share every other label.
+    """
+    columns = {"domain": domains(given, domain)}
+    if "observer" in given and len(set(given.cells("observer"))) > 1:
+        columns["observer"] = labels(given, "observer")
+        columns["group"] = domains(given, domain, [name for name in APART if name != "observer"])
+    return columns
 
 
 def tasks(given: Table, default: str) -> list[str]:
@@ -57,16 +70,6 @@ def by_task(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     """The rows of each task, under the name "domain/task"."""
     parts = table.groupby(["domain", "task"], sort=False)
     return [("/".join(names), part.reset_index(drop=True)) for names, part in parts]
-
-
-def tell_with_pooling(given: Table, what: str) -> None:
-    """Say what was read, and that a column which was not may hide a difference."""
-    if [name for name in given.ignored if not name.startswith("Unnamed: ")]:
-        given.doubts.append(
-            f"{what} are pooled over the ignored columns. If one tells observers or conditions "
-            "apart, name it, as in --column observer=HEADER."
-        )
-    given.tell()
 
 
 def _names(rows: list[tuple[str, ...]]) -> list[str]:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
 from weber_mi.core.activations import Activations, Distances
-from weber_mi.core.errors import InputError
+from weber_mi.core.errors import InputError, unknown
 from weber_mi.core.notes import tell
 from weber_mi.core.saving import saved_kind
 from weber_mi.files.options import TableOptions
@@ -22,6 +22,7 @@ from weber_mi.imports.labels import Labels, is_counter, item_of_each_row, matchi
 from weber_mi.stimuli.domain import Domain, get_domain
 
 STAND_IN = "One set of RDMs was given. It stands in for both the cosine and the Euclidean ones."
+_HOLDS = '--holds {0} (in Python, holds="{0}")'
 Ours = TypeVar("Ours", Activations, Distances)
 
 
@@ -95,6 +96,7 @@ def read_rdms(
     model: str = "imported",
     encoding: str | None = None,
     decimal: str | None = None,
+    holds: Literal["distances", "similarities"] | None = None,
 ) -> Distances:
     """Read representational dissimilarity matrices: one, or one for each layer.
 
@@ -107,6 +109,8 @@ def read_rdms(
         model: A name for the results.
         encoding: A table's, if it is not UTF-8, UTF-16 or Windows-1252.
         decimal: "." or ",", for numbers such as 1.250 that could be thousands.
+        holds: "similarities" are subtracted from their maximum. "distances" confirms numbers that
+            fall as the magnitudes grow apart, which are otherwise refused.
 
     Returns:
         The distances. Whatever they measure, they stand in for the cosine and the Euclidean ones.
@@ -115,6 +119,8 @@ def read_rdms(
         >>> logs = np.log(wm.probes("numerical").items["value"].to_numpy())
         >>> distances = wm.read_rdms(abs(logs[:, None] - logs), "numerical")
     """
+    if holds not in (None, "distances", "similarities"):
+        raise unknown("value of `holds`:", str(holds), ("distances", "similarities"))
     spec, source = get_domain(domain), rdms
     if saved_kind(rdms):
         return _ours(Distances.load(rdms), rdms, spec, model)
@@ -141,17 +147,21 @@ def read_rdms(
             f"The RDMs have the shape {array.shape}, and {spec.name} has {n} items. Give {n} by "
             f"{n} matrices, or rows of {len(first)} distances."
         )
+    if holds == "similarities":
+        highest = squares.max(axis=(1, 2))
+        squares = (highest[:, None, None] - squares) * (1 - np.eye(n))
     rounding = 1e-4 * np.abs(squares).max()
     faults = (squares - squares.swapaxes(1, 2), squares.diagonal(0, 1, 2), squares.clip(max=0))
     if not rounding or any(np.abs(fault).max() > rounding for fault in faults):
         raise InputError(
             "Distances are symmetric, zero on the diagonal, and not negative. If these are "
-            "similarities, subtract them from their maximum. If they are cross-validated, and "
+            f"similarities, say {_HOLDS.format('similarities')}. If they are cross-validated, and "
             "dip below zero, clip them there."
         )
     order = item_of_each_row(labels, spec, texts, _described(source, squares)).argsort()
     distances = squares[:, order[first], order[second]].clip(0)
-    _point_out_similarities(distances, spec)
+    if holds is None:
+        _refuse_similarities(distances, spec)
     if layers is not None:
         numbers = layer_numbers(layers)
         if len(set(numbers)) < len(numbers):
@@ -187,15 +197,16 @@ def _from_array(given: Any, domain: Domain, texts: Sequence[str] | None) -> Stat
     return States(array[:, order], None, {})
 
 
-def _point_out_similarities(distances: Float[np.ndarray, "layer pair"], domain: Domain) -> None:
+def _refuse_similarities(distances: Float[np.ndarray, "layer pair"], domain: Domain) -> None:
     """Similarities pass for distances once their diagonal is zero, but neighbours are farthest."""
     first, second = np.triu_indices(len(domain.items), 1)
     pairs = pd.DataFrame({"gap": second - first, "distance": distances.mean(axis=0)})
-    if (rho := pairs.corr("spearman").iloc[0, 1]) < -0.5:
-        tell(
-            "",
-            f"These distances fall as the magnitudes grow apart (rho {rho:.2f}). If they are "
-            "similarities, subtract them from their maximum, and set the diagonal to zero.",
+    rho = pairs.corr("spearman").iloc[0, 1]
+    # Noise gives a rho with a standard deviation of about one over the root of the pairs.
+    if rho < np.clip(-4 / np.sqrt(len(pairs)), -0.5, -0.2):
+        raise InputError(
+            f"These numbers fall as the magnitudes grow apart (rho {rho:.2f}), as similarities "
+            f"do. Say which they are: {_HOLDS.format('similarities')}, or --holds distances."
         )
 
 

@@ -1,7 +1,7 @@
 """Trials that were run elsewhere: through an API, say, or on people."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from math import isfinite
 from pathlib import Path
@@ -18,6 +18,9 @@ from weber_mi.files.options import TableOptions
 from weber_mi.imports import observers
 from weber_mi.imports.answers import LOGP, Keys, scores, unanswered
 from weber_mi.imports.exported import exported
+from weber_mi.imports.pooling import require_one_population
+from weber_mi.imports.tallies import COUNTS, expand_counts
+from weber_mi.stimuli.direction import mentions_smaller
 from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.items import agreement
 from weber_mi.stimuli.pairs import cells
@@ -25,18 +28,19 @@ from weber_mi.stimuli.pairs import cells
 _STANDARD = "(standard|reference)(value)?"
 _VALUES = {"value_a": (_STANDARD,), "value_b": ("(comparison|test)(value)?",)}
 _BESIDE_STANDARD = {"value_b": ("(comparison|test|stimulus)(value)?|value",)}
+_TOKEN_COUNTS = ("n_tokens_a", "n_tokens_b")
 _OPTIONAL = {
-    **dict.fromkeys((*LOGP, "text_a", "text_b"), ()),
+    **dict.fromkeys((*LOGP, "text_a", "text_b", *_TOKEN_COUNTS), ()),
     "asks": ("favours",),
     "task": (),
     **observers.APART,
+    **COUNTS,
     "choice": (r"response|chosen|.+\.keys|keypress|resp",),
     "correct": (r"(is)?correct|corr|acc|accuracy|.+\.corr",),
 }
 COLUMNS = (*_VALUES, *_OPTIONAL)
 _OWN_NUMBERS = (*_VALUES, *LOGP, "baseline", "ratio", "chance", "favours")
 _FAVOURS = {"larger": 1, "smaller": -1, "1": 1, "-1": -1}
-_SMALLER = re.compile(r"(?i)small(er|est)|\b(less|fewer|shorter|lower|lighter)\b")
 _OFTEN, _FEWEST_CLOSEST = 1 / 3, 6
 
 
@@ -49,17 +53,20 @@ def read_trials(
     encoding: str | None = None,
     decimal: str | None = None,
     standard: float | None = None,
+    pool: str | Sequence[str] = (),
 ) -> dict[str, Trials]:
     """Read two-alternative comparisons, as PsychoPy, jsPsych or your own script saved them.
 
     Rows without values, such as instructions, and rows without a response are left out. A warning
-    counts them, and names the columns that were not used.
+    counts them. A table is refused if an unused column may tell observers or conditions apart.
 
     Args:
         source: A CSV, TSV, .xlsx or JSON lines file, or a DataFrame. Its columns are value_a and
             value_b (or standard and comparison), and choice, or correct, or logp_a and logp_b. It
             may have observer, condition, model, domain, task, text_a, text_b, and asks ("larger",
-            the default, or "smaller"). The `table` of our own `Trials` reads back whole.
+            the default, or "smaller"). A row may stand for several trials: `n_responses` of
+            one kind, or `n_trials` of which `n_correct` were right, `n_b` chose B or `n_larger`
+            called the comparison larger. The `table` of our own `Trials` reads back whole.
         domain: A name for the magnitudes; or a `Domain` or its file, whose scales then hold.
         columns: The table's own headers for those columns, such as {"choice": "key_resp.keys"}.
         keys: What the responses mean, such as {"f": "A", "j": "B"}. By default A is "a", "first",
@@ -67,10 +74,11 @@ def read_trials(
         encoding: The file's, if it is not UTF-8, UTF-16 or Windows-1252.
         decimal: "." or ",", for numbers such as 1.250 that could be thousands.
         standard: The fixed magnitude with which a table's one column of values was compared.
+        pool: Other columns that divide the rows into groups, over which they are to be pooled.
 
     Returns:
         `Trials` by "domain/task". Each model, domain, condition and observer is a domain of its
-        own. The last column, `choices_only`, says that `logp_a` and `logp_b` merely code a choice.
+        own. The column `choices_only` says that `logp_a` and `logp_b` merely code a choice.
 
     Example:
         >>> table = pd.DataFrame({"value_a": [10, 30], "value_b": [12, 20], "key": ["j", "f"]})
@@ -90,30 +98,40 @@ def read_trials(
         whole["choices_only"] = whole.get("choices_only", False)
         return {name: Trials(part) for name, part in observers.by_task(whole)}
     given.skip(given.lacking(*needed), "with no values, such as instructions")
+    counted = expand_counts(given)
     given.skip(unanswered(given, keys), "with no response")
     trials = _stimuli(given, standard)
-    has_standard = standard is not None or (
+    has_standard = standard is not None or bool(
         "value_a" not in options.columns and re.match(_STANDARD, key(given.headers["value_a"]))
     )
     tasks = observers.tasks(given, "comparison")
     trials["favours"] = _favours(given, tasks, options)
-    answers = scores(given, trials, keys, bool(has_standard))
-    table = pd.DataFrame(trials | answers).assign(task=tasks)
+    answers = scores(given, trials, keys, has_standard, options.columns)
+    table = pd.DataFrame(trials | answers).assign(task=tasks, standard=has_standard)
     if "asks" in given:
         table["task"] += np.where(table["favours"] < 0, " smaller", "")
+    for name in _TOKEN_COUNTS:
+        if name in given:
+            table[name] = np.array(given.numbers(name, whole=True), int)
+    # Without responses, columns that always have the larger on one side are no positions.
+    one_sided = np.sign(table["value_a"] - table["value_b"]).nunique() == 1
+    table["order_unknown"] = one_sided and "correct" in given and not has_standard
     unread = table["logp_a"].isna()
     given.skip(unread, "with neither a known choice nor a log-probability")
-    table = table[~unread].assign(domain=observers.domains(given, domain))
-    equal = table["value_a"] == table["value_b"]
-    given.skip(equal, "with equal values, and so no key")
-    observers.tell_with_pooling(given, "Trials")
+    table = table[~unread].assign(**observers.whose(given, domain))
+    # A trial at the standard has no key, but shows where the two seem equal.
+    keyless = table["value_a"] == table["value_b"]
+    if has_standard and "correct" not in given:
+        keyless[:] = False
+    given.skip(keyless, "with equal values, and so no key")
+    table = table[~keyless]
+    right = (table["logp_a"] > table["logp_b"]) == (table["value_a"] > table["value_b"])
+    require_one_population(given, table.assign(score=right), ["text_a", "text_b"], pool)
+    given.tell()
     ratios = isinstance(domain, str) or "log" in domain.tested
-    ordered = table[~equal].sort_values("favours", ascending=False, kind="stable")
-    first = ["value_a", "value_b", *LOGP, "text_a", "text_b", "domain", "favours", "task"]
-    return {
-        name: _trials(part[first], ratios, part["choices_only"])
-        for name, part in observers.by_task(ordered)
-    }
+    ordered = table.sort_values("favours", ascending=False, kind="stable")
+    psychometric = counted or has_standard
+    return {name: _trials(part, ratios, psychometric) for name, part in observers.by_task(ordered)}
 
 
 def _stimuli(given: Table, standard: float | None) -> dict[str, np.ndarray]:
@@ -143,44 +161,62 @@ def _favours(given: Table, tasks: list[str], options: TableOptions) -> np.ndarra
     elif "asks" not in options.columns:
         conditions = given.texts("condition") if "condition" in given else []
         asks = ["smaller" if task.lower() == "smaller" else "larger" for task in tasks]
-        for label in filter(_SMALLER.search, dict.fromkeys(tasks + conditions)):
-            taken = "smaller" if label in tasks and label.lower() == "smaller" else "larger"
-            given.doubts.append(
-                f"Took {label!r} to ask for the {taken}. Say which each trial asks for, larger or "
-                "smaller, in a column `asks`, or turn this off with --column asks=."
-            )
+        for label in dict.fromkeys(tasks + conditions):
+            is_ours = label in tasks and label.lower() == "smaller"
+            if mentions_smaller(label) and not is_ours:
+                raise InputError(
+                    f"{given.source}: the trials labelled {label!r} may ask for the smaller value. "
+                    "Say which each trial asks for, larger or smaller, in a column `asks`. If all "
+                    'ask for the larger, say --column asks= (in Python, columns={"asks": ""}).'
+                )
+        if "smaller" in asks:
+            given.remarks.append("The task 'smaller' asks for the smaller value.")
     for index, text in enumerate(asks):
         if text.lower() not in _FAVOURS:
             raise InputError(f"{given.place(index)}: it asks {text!r}. Write larger or smaller.")
     return np.array([_FAVOURS[text.lower()] for text in asks])
 
 
-def _trials(table: pd.DataFrame, ratios: bool, choices_only: pd.Series) -> Trials:
-    """One task's rows with the columns that `lm.choose` would have given them."""
-    a, b, says_a = table["value_a"], table["value_b"], table["logp_a"] > table["logp_b"]
-    nominal = (
-        cells(a, b)
-        if ratios and min(a.min(), b.min()) > 0
-        else {"baseline": np.nan, "ratio": np.nan}
-    )
-    # A repeat is new evidence only from an observer who often answers it differently.
-    # An accurate observer does so only on the closest pairs.
-    prompts = table.assign(says_a=says_a, gap=abs(a - b) / (abs(a) + abs(b))).groupby(
-        ["text_a", "text_b"]
-    )
-    repeated = prompts.agg(answers=("says_a", "nunique"), gap=("gap", "first"))[prompts.size() > 1]
-    closest = repeated.nsmallest(max(len(repeated) // 10, _FEWEST_CLOSEST), "gap")
-    noisy = max((some["answers"] > 1).mean() for some in (repeated, closest)) >= _OFTEN
-    pair = np.arange(len(table)) if noisy else clusters(table)
-    unknown = {
-        "option_mass": np.nan,
-        "entropy": np.nan,
-        "valid": pd.array([None] * len(a), "boolean"),
-    }
+def _trials(table: pd.DataFrame, ratios: bool, psychometric: bool) -> Trials:
+    """Give one task's rows the columns that `lm.choose` would have given them."""
+    a, b = table["value_a"], table["value_b"]
+    keyed = a != b
+    table = table.assign(baseline=np.nan, ratio=np.nan)
+    if ratios and min(a.min(), b.min()) > 0:
+        table = table.assign(baseline=a, ratio=1.0)
+        for name, column in cells(a[keyed], b[keyed]).items() if keyed.any() else ():
+            table.loc[keyed, name] = np.asarray(column)
+    pair = np.arange(len(table)) if _repeats_count(table, psychometric) else clusters(table)
+    right = np.where(table["favours"] * (a - b) > 0, "A", "B")
     return Trials(
-        table.assign(**nominal, **unknown, pair=pair, cluster=pair, chance=0.5).assign(
-            key=np.where(table["favours"] * (a - b) > 0, "A", "B"),
+        table.assign(
+            pair=pair,
+            cluster=pair,
+            key=np.where(keyed, right, ""),
+            chance=0.5,
+            option_mass=np.nan,
+            entropy=np.nan,
+            valid=pd.array([None] * len(table), "boolean"),
             **dict.fromkeys(("format", "format_a", "format_b"), "as given"),
-            choices_only=choices_only,
         )
     )
+
+
+def _repeats_count(table: pd.DataFrame, psychometric: bool) -> bool:
+    """Say whether a repeated prompt is new evidence, as it is from a person or a sampled model.
+
+    A `psychometric` design, with a standard or with counts, is repeated for that very purpose.
+    """
+    if psychometric and table["choices_only"].all():
+        return True
+    prompts = table.assign(
+        says_a=table["logp_a"] > table["logp_b"],
+        gap=abs(table["value_a"] - table["value_b"])
+        / (abs(table["value_a"]) + abs(table["value_b"])),
+    ).groupby(["text_a", "text_b"])
+    repeated = prompts.agg(answers=("says_a", "nunique"), gap=("gap", "first"))[prompts.size() > 1]
+    if table["choices_only"].all() and (repeated["answers"] > 1).sum() > 1:
+        return True
+    # An accurate observer wavers only on the closest pairs.
+    closest = repeated.nsmallest(max(len(repeated) // 10, _FEWEST_CLOSEST), "gap")
+    return max((some["answers"] > 1).mean() for some in (repeated, closest)) >= _OFTEN

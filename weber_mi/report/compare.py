@@ -16,13 +16,14 @@ from weber_mi.figures.page import Block, pages
 from weber_mi.report import trends
 from weber_mi.report.differences import (
     SAME,
+    Analysed,
     differences,
     effects_of,
-    not_shared,
-    pairs_of,
+    not_alike,
     what_differs,
 )
 from weber_mi.report.first_screen import DASH, in_words
+from weber_mi.report.models import models_table, pairs_of
 from weber_mi.report.run import sections, warnings
 from weber_mi.runs.current import tables_of
 from weber_mi.runs.experiment import (
@@ -40,8 +41,6 @@ from weber_mi.runs.folder import Run, open_run
 from weber_mi.runs.outputs import OutputFolder, table_files
 
 _MOST_COLUMNS = 7
-Analysed = Mapping[str, tuple[Run, Tables]]
-"""Each model's name, with its run and that run's tables."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +51,8 @@ class Differences(Result):
         table: A row for each `model`, the `other` that it is set against, a `domain` and a
             `question`. `difference` is the model's effect less the other's, with a paired interval
             from `difference_low` to `difference_high`. `differs` says whether that leaves out zero,
-            with no correction for the number of rows. `stimuli` says what the two share.
+            and `p` is its p-value. `p_holm` is corrected for the number of rows, and decides what
+            the summary says. `stimuli` says what the two share.
         joint: All the runs' tables, each with a column `model`, `models` and `model_effects`.
         summary: A paragraph for each pair of models.
         cautions: Warnings about the comparison itself.
@@ -76,8 +76,9 @@ def compare(
     experiments: Sequence[Experiment],
     out: Path | None,
     reference: str | None = None,
+    known_cautions: Sequence[str] = (),
 ) -> Differences:
-    """The runs are left unchanged. Only primary ones decide one of the paper's hypotheses."""
+    """Compare runs, which are left unchanged. Only primary ones decide the paper's hypotheses."""
     folder, paths = OutputFolder(out, "compare") if out else None, [*primary, *exploratory]
     if not paths:
         raise InputError("There are no runs to compare. Give their folders.")
@@ -85,11 +86,14 @@ def compare(
         raise InputError("The same run is given twice. Give each once.")
     experiments, opened = complete(experiments), [open_run(path) for path in paths]
     runs = dict(zip(_names(opened), opened, strict=True))
-    pairs_of(trends.models_table(runs), reference)
+    if reference not in runs:
+        by_folder = [name for name, run in runs.items() if run.path.resolve().name == reference]
+        reference = by_folder[0] if len(by_folder) == 1 else reference
+    pairs = pairs_of(models_table(runs), reference)
     analysed = {name: (run, tables_of(run, experiments)) for name, run in runs.items()}
     tables = side_by_side(analysed, list(runs)[: len(primary)], experiments, reference)
     table = tables.pop("differences")
-    cautions = [*_same_weights(runs), *not_shared(table)]
+    cautions = [*known_cautions, *_same_weights(runs), *not_alike(table, runs, pairs)]
     if table.empty and len(runs) > 1:
         cautions.append(
             "No two runs have the same effect in a domain of the same name, so none is tested."
@@ -120,7 +124,7 @@ def side_by_side(
             for name, (_, own) in analysed.items()
         }
     )
-    tables["models"] = trends.models_table(runs)
+    tables["models"] = models_table(runs)
     if "verdicts" in tables:
         tables["verdict_grid"] = trends.verdict_grid(tables["verdicts"])
     for experiment in needs_first(experiments):
@@ -146,8 +150,8 @@ def joint_sections(
         ),
         Section(
             "The effects",
-            "A line joins the models of one family. Each bar is one model's own interval, so bars "
-            "can overlap where the paired test below shows a difference.",
+            "A line joins one model's checkpoints, or one family's sizes. Each bar is one model's "
+            "own interval, so bars can overlap where the paired test shows a difference.",
             table="model_effects",
             show=None,
             draw=partial(trends.figure, bands=bands),
@@ -156,8 +160,8 @@ def joint_sections(
         ),
         Section(
             "The differences",
-            "The model's effect less the other's, paired by any items and wordings that they "
-            "share. The intervals are not corrected for their number.",
+            "The model's effect less the other's, paired by any items and templates that they "
+            "share. The intervals are uncorrected, and p is Holm-corrected for their number.",
             table="differences",
             show=_shown_differences,
             by_model=True,
@@ -183,7 +187,7 @@ def _grid(verdicts: pd.DataFrame) -> pd.DataFrame:
 
 def _shown_differences(table: pd.DataFrame) -> pd.DataFrame:
     alike = ["stimuli"] if table["stimuli"].eq(SAME).all() else []
-    return table.drop(columns=["differs", *alike]).round(3)
+    return table.drop(columns=["differs", "p", *alike]).round(3)
 
 
 def _warnings_once(analysed: Analysed, experiments: Sequence[Experiment]) -> list[str]:

@@ -1,105 +1,151 @@
 """Do two models differ? Each effect's difference, paired by the stimuli that they share."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations, pairwise
+from typing import Any
 
 import pandas as pd
+from statsmodels.stats.multitest import multipletests
 
-from weber_mi.core.errors import unknown
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.figures.cells import MOST_NAMED, domains_in_words, listed
+from weber_mi.report.conditions import differing_conditions, templates, unit_by_text
 from weber_mi.runs.experiment import Experiment, visible_run, visible_tables
 from weber_mi.runs.folder import Run
-from weber_mi.stats.paired import kind_of_unit, paired_difference
+from weber_mi.stats.paired import kind_of_unit, paired_test
 
-PREVIOUS = "previous"
-MOST_IN_ALL_PAIRS = 4
+Analysed = Mapping[str, tuple[Run, Tables]]
+"""Each model's name, with its run and that run's tables."""
 _ABOUT = ["domain", "question", "measure"]
 _EFFECT = ["effect", "effect_low", "effect_high"]
 _COLUMNS = [
     "model", "other", "domain", "question", "difference", "difference_low", "difference_high",
-    "measure", "differs", "stimuli",
+    "p", "p_holm", "measure", "differs", "stimuli",
 ]  # fmt: skip
-SAME, _SHARED_PART = "the same", "those that they share"
-
-
-def pairs_of(models: pd.DataFrame, reference: str | None) -> list[tuple[str, str]]:
-    """Each model, and the other that it is set against. `models` is the table of that name."""
-    names = list(models["model"])
-    in_training = models["step"].notna().all() and models["step"].is_unique
-    if reference is None and len(names) <= MOST_IN_ALL_PAIRS:
-        return [(model, other) for other, model in combinations(names, 2)]
-    if reference == PREVIOUS or (reference is None and in_training):
-        ordered = models.sort_values("step")["model"] if in_training else names
-        return [(model, other) for other, model in pairwise(ordered)]
-    if reference not in (*names, None):
-        raise unknown("reference", str(reference), [*names, PREVIOUS])
-    other = reference or names[0]
-    return [(model, other) for model in names if model != other]
+SAME, _SHARED_PART, _NOT_PAIRED = "the same", "those that they share", "not paired"
+_SAME_MAGNITUDES = "the same magnitudes"
+_OTHER_TEMPLATES = "in different prompt templates"
+_OTHER_CONVERSATION = "after a different system prompt or earlier turns"
+_LEVEL = 0.05
 
 
 def effects_of(experiments: Sequence[Experiment], tables: Tables) -> pd.DataFrame:
-    """A run's effects: those of its verdicts, and then the experiments' further ones."""
+    """List a run's effects: those of its verdicts, and then the experiments' further ones."""
     parts = [rows(tables, "verdicts")]
-    for experiment in experiments:
-        if experiment.effects and any(name in tables for name in experiment.tables):
-            parts.append(experiment.effects(visible_tables(experiment, tables)))
+    parts += [_further_effects(experiment, tables) for experiment in experiments]
     table = stack({"model_effects": part} for part in parts).get("model_effects", pd.DataFrame())
     return table.reindex(columns=[*_ABOUT, *_EFFECT, "in_words"])
 
 
+def _further_effects(experiment: Experiment, tables: Tables) -> pd.DataFrame:
+    if experiment.effects and any(name in tables for name in experiment.tables):
+        return experiment.effects(visible_tables(experiment, tables))
+    return pd.DataFrame()
+
+
 def differences(
-    analysed: Mapping[str, tuple[Run, Tables]],
-    pairs: Sequence[tuple[str, str]],
-    experiments: Sequence[Experiment],
+    analysed: Analysed, pairs: Sequence[tuple[str, str]], experiments: Sequence[Experiment]
 ) -> pd.DataFrame:
-    """A row for each pair of models, and each effect that both have."""
-    own = {
-        name: {
+    """Make a row for each pair of models, and each effect that both have."""
+    effects, owners = {}, {}
+    for name, (run, tables) in analysed.items():
+        own = {
             "verdicts": effects_of(experiments, tables),
             "influences": rows(tables, "influences"),
         }
-        for name, (_, tables) in analysed.items()
-    }
-    found = []
-    for model, other in pairs:
-        runs, named = (
-            [analysed[name][0] for name in (model, other)],
-            {"model": model, "other": other},
-        )
-        whole = {_key(row): row for row in between(own[model], own[other])}
+        effects[name] = _by_text(own, run)
         for experiment in experiments:
-            if experiment.on_shared and all(run.manifest.measurements for run in runs):
-                first, second = experiment.on_shared(*(visible_run(experiment, r) for r in runs))
-                whole |= {
-                    _key(row): row | {"stimuli": _SHARED_PART} for row in between(first, second)
-                }
-        found += [named | row for row in whole.values()]
-    return pd.DataFrame(found, columns=_COLUMNS)
+            further = _further_effects(experiment, tables).get("question", [])
+            owners |= dict.fromkeys([*(q.id for q in experiment.questions), *further], experiment)
+    table = []
+    for model, other in pairs:
+        first, second = analysed[model][0], analysed[other][0]
+        by_effect = {_key(row): row for row in between(effects[model], effects[other])}
+        for row in _on_shared_stimuli(first, second, experiments):
+            by_effect[_key(row)] = row | {"stimuli": _SHARED_PART}
+        for (domain, question), row in by_effect.items():
+            shown = _how_shown(first, second, owners.get(question), domain)
+            if shown and row["stimuli"] == SAME:
+                row["stimuli"] = f"{_SAME_MAGNITUDES}, {shown}"
+            elif shown:
+                row["stimuli"] += f", {shown}"
+            table.append({"model": model, "other": other} | row)
+    frame = pd.DataFrame(table, columns=_COLUMNS)
+    if len(frame):
+        frame["p_holm"] = multipletests(frame["p"], method="holm")[1]
+    return frame
 
 
-def _key(row: Mapping[str, object]) -> tuple[object, object]:
+def _key(row: Mapping[str, Any]) -> tuple[str, str]:
     return row["domain"], row["question"]
 
 
-def between(first: Tables, second: Tables) -> Iterator[dict[str, object]]:
-    """The differences in two sets of `verdicts`, paired by their `influences`."""
+def _by_text(tables: Tables, run: Run) -> Tables:
+    """Label the templates among a run's influences by their texts."""
+    influences = rows(tables, "influences")
+    if influences.empty:
+        return tables
+    units = [
+        unit_by_text(row.unit, run, row.domain, row.question)
+        if kind_of_unit(row.unit) == "wording"
+        else row.unit
+        for row in influences.itertuples()
+    ]
+    return {**tables, "influences": influences.assign(unit=units)}
+
+
+def _on_shared_stimuli(
+    first: Run, second: Run, experiments: Sequence[Experiment]
+) -> Iterator[dict[str, Any]]:
+    """Give the differences of those experiments that can judge two runs again on shared stimuli."""
+    if not (first.manifest.measurements and second.manifest.measurements):
+        return
+    for experiment in experiments:
+        if experiment.on_shared:
+            visible = visible_run(experiment, first), visible_run(experiment, second)
+            ours, theirs = experiment.on_shared(*visible)
+            yield from between(_by_text(ours, first), _by_text(theirs, second))
+
+
+def _how_shown(first: Run, second: Run, experiment: Experiment | None, domain: str) -> str:
+    """Say how the texts around the magnitudes differ, in what an experiment read of two runs."""
+    if experiment is None:
+        return ""
+    ours, theirs = templates(first, experiment, domain), templates(second, experiment, domain)
+    if not (ours and theirs):
+        return ""
+    if _are_reworded(ours, theirs) or set(ours.values()).isdisjoint(theirs.values()):
+        return _OTHER_TEMPLATES
+    # Probe sentences, whose name is empty, are read without a conversation.
+    asks_tasks = any(ours)
+    conversation = ("system prompt", "earlier turns")
+    if asks_tasks and any(x.startswith(conversation) for x in differing_conditions(first, second)):
+        return _OTHER_CONVERSATION
+    return ""
+
+
+def between(first: Tables, second: Tables) -> Iterator[dict[str, Any]]:
+    """Give the differences in two sets of `verdicts`, paired by their `influences`."""
     if rows(first, "verdicts").empty or rows(second, "verdicts").empty:
         return
-    ours, theirs = (t["verdicts"].dropna(subset=_EFFECT).set_index(_ABOUT) for t in (first, second))
+    ours = first["verdicts"].dropna(subset=_EFFECT).set_index(_ABOUT)
+    theirs = second["verdicts"].dropna(subset=_EFFECT).set_index(_ABOUT)
     for about in ours.index.intersection(theirs.index, sort=False):
-        parts = [_influences(tables, *about[:2]) for tables in (first, second)]
-        effects = (Estimate.of(table.loc[about], "effect") for table in (ours, theirs))
-        difference = paired_difference(next(effects), next(effects), parts[0], parts[1])
-        yield (
-            dict(zip(_ABOUT, about, strict=True))
-            | difference.columns("difference")
-            | {
-                "differs": not difference.low <= 0 <= difference.high,
-                "stimuli": _overlap(*parts),
-            }
-        )
+        domain, question, measure = about
+        our_parts = _influences(first, domain, question)
+        their_parts = _influences(second, domain, question)
+        our_effect = Estimate.of(ours.loc[about], "effect")
+        their_effect = Estimate.of(theirs.loc[about], "effect")
+        difference, p = paired_test(our_effect, their_effect, our_parts, their_parts)
+        yield {
+            "domain": domain,
+            "question": question,
+            "measure": measure,
+            **difference.columns("difference"),
+            "p": p,
+            "differs": not difference.low <= 0 <= difference.high,
+            "stimuli": _overlap(our_parts, their_parts),
+        }
 
 
 def _influences(tables: Tables, domain: str, question: str) -> pd.Series:
@@ -108,51 +154,76 @@ def _influences(tables: Tables, domain: str, question: str) -> pd.Series:
 
 
 def _overlap(first: pd.Series, second: pd.Series) -> str:
-    """What two effects' stimuli have in common, in words."""
+    """Say what two effects' stimuli have in common."""
     if first.empty or second.empty:
-        return "not paired"
+        return _NOT_PAIRED
     shared = pd.Series(True, first.index.intersection(second.index))
     shared = shared.reindex(first.index.union(second.index), fill_value=False)
-    counts = shared.groupby(kind_of_unit).agg(["sum", "size"])
-    lacking = [
-        f"{some:,} of {all_:,} {kind}s" for kind, (some, all_) in counts.iterrows() if some < all_
-    ]
+    lacking = []
+    for kind, units in shared.groupby(kind_of_unit):
+        if not units.all():
+            name = "template" if kind == "wording" else kind
+            lacking.append(f"{units.sum():,} of {len(units):,} {name}s")
     return f"only {listed(lacking)} are shared" if lacking else SAME
 
 
 def what_differs(table: pd.DataFrame) -> Iterator[str]:
-    """A paragraph for each pair of models: the effects that differ, and those that may not."""
+    """Write a paragraph for each pair of models: the effects that differ, after correction."""
     for (model, other), part in table.groupby(["model", "other"], sort=False):
-        several = part["domain"].nunique() > 1
         names = "“" + part["question"].str.replace("_", " ") + "”"
-        if several:
+        if part["domain"].nunique() > 1:
             names += " (" + part["domain"].map(lambda name: domains_in_words([name])) + ")"
+        differs = part["p_holm"] < _LEVEL
         sizes = [
-            f"{names[i]} by {Estimate.of(row, 'difference'):+.2g}"
-            for i, row in part[part["differs"]].iterrows()
+            f"{names[index]} by {Estimate.of(row, 'difference'):+.2g}"
+            for index, row in part[differs].iterrows()
         ]
-        alike = list(names[~part["differs"]])
-        text = f"{model} differs from {other} in {listed(sizes)}." if sizes else ""
-        if alike:
-            where = listed(alike) if len(alike) <= 2 * MOST_NAMED else f"{len(alike)} other effects"
-            text += (
-                " No difference is shown"
-                if sizes
-                else f"{model} is not shown to differ from {other}"
+        alike = list(names[~differs])
+        where = f"{len(alike)} other effects"
+        if 0 < len(alike) <= 2 * MOST_NAMED:
+            where = listed(alike)
+        if not sizes:
+            text = f"{model} is not shown to differ from {other} in {where}"
+        elif alike:
+            text = f"{model} differs from {other} in {listed(sizes)}. "
+            text += f"No difference is shown in {where}"
+        else:
+            text = f"{model} differs from {other} in {listed(sizes)}"
+        yield text + (f" (Holm-corrected for {len(table):,} tests)." if len(table) > 1 else ".")
+
+
+def not_alike(
+    table: pd.DataFrame, runs: Mapping[str, Run], pairs: Sequence[tuple[str, str]]
+) -> Iterator[str]:
+    """Write a warning for each pair of runs that differ in more than their models."""
+    for model, other in pairs:
+        if conditions := list(differing_conditions(runs[model], runs[other])):
+            yield f"{model} and {other} differ in their {listed(conditions)}."
+        part = table[(table["model"] == model) & (table["other"] == other)]
+        alike = [SAME, _NOT_PAIRED]
+        alike += [f"{text}, {_OTHER_CONVERSATION}" for text in (_SAME_MAGNITUDES, _NOT_PAIRED)]
+        part = part[~part["stimuli"].isin(alike)]
+        if len(part):
+            first = part.iloc[0]
+            questions = listed(part["question"].str.replace("_", " ").unique())
+            yield (
+                f"{model} and {other} don't rest on the same stimuli for {questions}. For "
+                f"{first.question.replace('_', ' ')}: {first.stimuli}. The column `stimuli` of "
+                "differences.csv describes each."
             )
-            text += f" in {where}."
-        yield text
+        elif texts := _differing_templates(runs[model], runs[other]):
+            yield f"{model} and {other} have different prompt templates in {listed(texts)}."
 
 
-def not_shared(table: pd.DataFrame) -> Iterator[str]:
-    """A warning for each pair of models whose effects rest on different stimuli."""
-    unshared = table[table["stimuli"].str.startswith(("only", _SHARED_PART))]
-    for (model, other), part in unshared.groupby(["model", "other"], sort=False):
-        first = part.iloc[0]
-        how = "they are compared on " if first.stimuli == _SHARED_PART else ""
-        yield (
-            f"{model} and {other} don't rest on the same stimuli for "
-            f"{listed(part['question'].str.replace('_', ' ').unique())}. In "
-            f"{first.question.replace('_', ' ')}, {how}{first.stimuli}. The column stimuli of "
-            "differences.csv has each."
-        )
+def _differing_templates(first: Run, second: Run) -> list[str]:
+    """Name the domains in which two runs' files give one name to different templates."""
+    names = []
+    for domain in first.domains:
+        ours, theirs = templates(first, None, domain), templates(second, None, domain)
+        if _are_reworded(ours, theirs):
+            names.append(domain)
+    return names
+
+
+def _are_reworded(ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
+    return any(ours[name] != theirs[name] for name in ours.keys() & theirs.keys())

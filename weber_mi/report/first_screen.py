@@ -8,7 +8,7 @@ import pandas as pd
 
 from weber_mi.core.questions import Question
 from weber_mi.core.tables import Tables, rows
-from weber_mi.figures.cells import domains_in_words
+from weber_mi.figures.cells import domains_in_words, joined_headlines
 from weber_mi.runs.experiment import Experiment, Finding, questions_of, visible_tables
 
 DASH = "\N{EN DASH}"
@@ -130,8 +130,8 @@ def summary(experiments: Sequence[Experiment], tables: Tables) -> Tables:
 def _plainly(question: Question, tables: Tables) -> Iterator[str]:
     """The sentences of a question that brings none of its own."""
     answers = rows(tables, "verdicts", question=question.id)
-    if headlines := [text for text in answers["headline"].dropna() if text]:
-        yield from dict.fromkeys(headlines)
+    if headlines := list(joined_headlines(answers["headline"])):
+        yield from headlines
         return
     domains: dict[str, list[str]] = {}
     for cell in _cells(question, tables):

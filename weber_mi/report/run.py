@@ -10,6 +10,7 @@ from weber_mi.core.parallel import in_processes
 from weber_mi.core.tables import Tables, by_model
 from weber_mi.figures.cells import merge_intervals
 from weber_mi.figures.page import Block, pages
+from weber_mi.report.conditions import conversation_facts
 from weber_mi.report.first_screen import (
     MOST_DOMAINS,
     evidence,
@@ -34,7 +35,7 @@ from weber_mi.runs.outputs import figure_files, table_files
 def report_files(run: Run, experiments: Sequence[Experiment], tables: Tables) -> dict[str, bytes]:
     """Each file's path in the run folder, and its content."""
     title, first = run.manifest.model.label, first_screen(experiments, tables)
-    blocks, files = sections(experiments, tables, by_model({title: tables}))
+    blocks, files = sections(experiments, tables, by_model({title: tables}), run)
     files |= table_files(tables, typeset=[name for each in experiments for name in each.typeset])
     # Evidence for a verdict that this run doesn't give stands by itself.
     blocks = [
@@ -77,7 +78,7 @@ def _grouped(found: Iterable[Finding], by: str) -> dict[str, list[Finding]]:
 
 
 def sections(
-    experiments: Sequence[Experiment], tables: Tables, stacked: Tables
+    experiments: Sequence[Experiment], tables: Tables, stacked: Tables, run: Run | None = None
 ) -> tuple[list[Block], dict[str, bytes]]:
     """The sections that there are tables for, and their figures' files.
 
@@ -88,7 +89,7 @@ def sections(
         for section in experiment.sections:
             given = visible_tables(experiment, stacked if section.by_model else tables)
             if section.table in given:
-                present.append((section, given, experiment.part))
+                present.append((section, given, experiment))
     drawings = in_processes(
         [
             partial(_drawn, each.figure or each.table, each.draw, given)
@@ -98,11 +99,13 @@ def sections(
     )
     blocks: list[Block] = []
     files: dict[str, bytes] = {}
-    for (section, given, part), drawn in zip(present, drawings, strict=True):
+    for (section, given, experiment), drawn in zip(present, drawings, strict=True):
         block = _block(section, given, has_figure=bool(drawn))
+        if run and section.view:
+            block = replace(block, html=section.view(visible_run(experiment, run)))
         files |= drawn
         if (block.figure or block.table is not None or block.html) and section.is_shown(given):
-            blocks.append(replace(block, part=part))
+            blocks.append(replace(block, part=experiment.part))
     return blocks, files
 
 
@@ -158,7 +161,11 @@ def _methods(run: Run, experiments: Sequence[Experiment], tables: Tables) -> lis
     sentences[0] += (
         "." if run.manifest.imported_from else f" ({design} design, seed {settings.seed})."
     )
-    paragraphs = [f"{sentences[0]} All intervals are 95%."]
+    if settings.system and not run.manifest.imported_from:
+        sentences.append(f"Tasks were asked after the system prompt “{settings.system}”.")
+    if settings.turns and not run.manifest.imported_from:
+        sentences.append(f"Each question followed earlier turns ({len(settings.turns)} in all).")
+    paragraphs = [" ".join([*sentences, "All intervals are 95%."])]
     for experiment in needs_first(experiments):
         if any(name in tables for name in experiment.tables):
             own = experiment.methods(
@@ -202,6 +209,7 @@ def _facts(run: Run, experiments: Sequence[Experiment]) -> dict[str, str]:
     if not run.manifest.imported_from:
         for experiment in experiments:
             facts |= experiment.facts(visible_run(experiment, run))
+        facts |= conversation_facts(run)
         facts["Design"] = "quick" if settings.quick else "full"
     return facts | {
         "Seed": str(settings.seed),

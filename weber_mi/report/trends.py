@@ -1,43 +1,22 @@
 """Several runs' effects against training step or model size."""
 
-import re
 from collections.abc import Mapping
 from textwrap import fill
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from weber_mi.core.tables import Tables, rows
 from weber_mi.figures import style
 from weber_mi.figures.cells import domains_in_words, spoken
-from weber_mi.runs.folder import Run
+from weber_mi.report.models import in_training_order
 
 _AXES = {"step": "training step", "parameters": "parameters"}
-_STEP = r"(?:step|checkpoint)[-_]?(\d+)"
-_SIZE = r"\d+(\.\d+)?[mb]\b|distil|\b(tiny|small|base|medium|large|x+l)\b"
+_ORDER = "checkpoint"
+"""The axis where steps start again in each stage of training, and so can't be one."""
 _MOST_PANELS, _MOST_NAMED = 24, 12
-
-
-def models_table(runs: Mapping[str, Run]) -> pd.DataFrame:
-    """Each run's seed, training step, size and family.
-
-    The step is read from a revision or a folder such as step1000 or checkpoint-1000. A family is
-    one architecture under one name, but for its sizes and steps.
-    """
-    described = []
-    for name, run in runs.items():
-        model, settings = run.manifest.model, run.settings
-        step = re.search(_STEP, f"{settings.revision} {model.label}")
-        stem = re.sub(f"{_STEP}|{_SIZE}", "", model.label.lower())
-        words = [*(model.architecture or "").split()[:1], *re.findall(r"[^\W_]+", stem)]
-        described.append(
-            {"model": name, "id": model.id, "revision": model.revision, "seed": settings.seed}
-            | {"step": int(step[1]) if step else None, "parameters": model.parameters}
-            | {"family": " ".join(dict.fromkeys(words))}
-        )
-    return pd.DataFrame(described)
 
 
 def verdict_grid(verdicts: pd.DataFrame) -> pd.DataFrame:
@@ -66,9 +45,9 @@ def count_in_words(count: float) -> str:
 def figure(tables: Tables, bands: Mapping[str, tuple[float, float] | None]) -> style.Figure | None:
     """A panel for each effect and domain. `bands` has each question's range for a yes."""
     models, axis = tables["models"], axis_of(tables["models"])
-    models = models.assign(x=models[axis] if axis else models.index, series=models.index)
-    if axis == "step" or len(models) > _MOST_NAMED:
-        models = models.assign(series=models["family"].factorize()[0])
+    models = _placed(models, axis)
+    if axis == "step" and models["stage"].nunique() > 1:
+        axis = _ORDER
     effects = rows(tables, "model_effects").merge(models, on="model")
     measured = effects.groupby(["domain", "question"], sort=False).filter(
         lambda p: p["effect"].notna().any()
@@ -79,10 +58,10 @@ def figure(tables: Tables, bands: Mapping[str, tuple[float, float] | None]) -> s
     )
     if not (panels := panels[:_MOST_PANELS]):
         return None
-    title = f"Effects against {_AXES[axis]}" if axis else "Effects by model"
+    title = f"Effects against {_AXES.get(axis, axis)}" if axis else "Effects by model"
     figure, axes = style.flow(title, len(panels), 3 if len(panels) <= 9 else 4)
     for ax, ((domain, question), part) in zip(axes, panels, strict=True):
-        _panel(ax, part, by_family=models["series"].duplicated().any())
+        _panel(ax, part, by_line=models["series"].duplicated().any())
         _model_axis(ax, models, axis)
         if band := bands.get(question):
             ax.axhspan(*band, color="#ececec", zorder=0, label="close enough for a yes")
@@ -91,15 +70,27 @@ def figure(tables: Tables, bands: Mapping[str, tuple[float, float] | None]) -> s
     return style.legend_below(figure)
 
 
-def _panel(ax: Axes, effects: pd.DataFrame, *, by_family: bool) -> None:
+def _placed(models: pd.DataFrame, axis: str | None) -> pd.DataFrame:
+    """Give each run its place `x`, the `line` that joins it to others, and its `series`."""
+    models = models.assign(x=models[axis] if axis else models.index, line=models["family"])
+    if axis == "step":
+        models["line"] = models["lineage"]
+        if models["stage"].nunique() > 1:
+            ordered = in_training_order(models)
+            models["x"] = ordered.groupby(["stage", "step"], sort=False, dropna=False).ngroup() + 1
+    by_line = axis == "step" or len(models) > _MOST_NAMED
+    return models.assign(series=models["line"].factorize()[0] if by_line else models.index)
+
+
+def _panel(ax: Axes, effects: pd.DataFrame, *, by_line: bool) -> None:
     """Models that have an answer but no effect, as exact ones have, are counted in a note."""
     known = effects.dropna(subset="effect")
     measure = known["measure"].mode()[0]
     known = known[known["measure"] == measure]
-    for _, family in known.groupby("family"):
-        ax.plot(family.groupby("x")["effect"].mean(), color=style.GREY, linewidth=0.8, zorder=1)
+    for _, line in known.groupby("line"):
+        ax.plot(line.groupby("x")["effect"].mean(), color=style.GREY, linewidth=0.8, zorder=1)
     for series, part in known.groupby("series"):
-        label = part["family" if by_family else "model"].iloc[0]
+        label = part["line" if by_line else "model"].iloc[0]
         bars, look = style.errors(part, "effect"), style.series(series)
         ax.errorbar(
             part["x"], part["effect"], bars, linestyle="", elinewidth=1, label=label, **look
@@ -117,6 +108,10 @@ def _model_axis(ax: Axes, models: pd.DataFrame, axis: str | None) -> None:
     places = np.unique(models["x"].astype(float))
     if axis is None:
         ax.set(xticks=[], xlim=(-0.6, len(models) - 0.4), xlabel="model, in the legend's order")
+        return
+    if axis == _ORDER:
+        ax.set(xlabel="checkpoint, in training order", xlim=(0.5, places.max() + 0.5))
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         return
     ax.set_xscale("symlog", linthresh=places[places > 0].min(), linscale=0.5)
     spaced = ax.xaxis.get_transform().transform(places)

@@ -74,6 +74,7 @@ class Section:
         evidence_for: The ids of the questions that it is shown under, as part of their evidence.
         is_shown: From the tables to whether the report has it. Its figure's files are written
             either way.
+        view: From the run to markup, for an interactive part that shows measurements.
 
     Example:
         >>> section = wm.Section("Round numbers", "How much likelier a ten is.", "roundness")
@@ -89,6 +90,7 @@ class Section:
     by_model: bool = False
     evidence_for: Sequence[str] = ()
     is_shown: Callable[[Tables], bool] = _always
+    view: Callable[[Run], str] | None = None
 
 
 class Compared(NamedTuple):

@@ -18,7 +18,7 @@ from weber_mi.stimuli.tasks import Task
 
 METHOD_VERSION = 1
 """Raising it orphans every cache. For one measurement, raise its own `version`."""
-_UNSET_IN_TASK = (("system", None), ("turns", ()), ("cue", None), ("piloted", True))
+_UNSET_IN_TASK = (("system", None), ("turns", ()), ("cue", None), ("piloted", True), ("reply", ""))
 """Fields that released tasks lack. They count only when set, so that those keep their digests."""
 
 

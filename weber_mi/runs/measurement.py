@@ -47,7 +47,7 @@ class Measurement:
 
 
 def capture(lm: "LanguageModel", probes: Probes) -> Activations:
-    return lm.capture(probes)
+    return lm.capture(probes, frequency=False)
 
 
 def choose(lm: "LanguageModel", task: Comparisons, chat: bool | None) -> Trials:

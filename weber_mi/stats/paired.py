@@ -17,21 +17,33 @@ from weber_mi.core.estimate import Estimate
 def paired_difference(
     first: Estimate, second: Estimate, first_parts: pd.Series, second_parts: pd.Series
 ) -> Estimate:
-    """The first less the second. The parts are indexed by unit, whose first word is its kind."""
+    """Estimate the first less the second. The parts go by unit, whose first word is its kind."""
+    return paired_test(first, second, first_parts, second_parts)[0]
+
+
+def paired_test(
+    first: Estimate, second: Estimate, first_parts: pd.Series, second_parts: pd.Series
+) -> tuple[Estimate, float]:
+    """Give the `paired_difference`, and the two-sided p-value that agrees with its interval."""
     parts = pd.DataFrame({0: first_parts, 1: second_parts}).fillna(0)
     halves = np.array([(estimate.high - estimate.low) / 2 for estimate in (first, second)])
     kinds = [units.to_numpy() for _, units in parts.groupby(kind_of_unit) if len(units) > 1]
+    freedoms = [max(np.count_nonzero(units, axis=0).max() - 1, 1) for units in kinds]
     shared = first_parts.index.intersection(second_parts.index)
-    half = np.hypot(*halves)
+    # Unpaired, the fewest degrees of freedom are the safest.
+    half, freedom = np.hypot(*halves), min(freedoms, default=np.inf)
     if kinds and 2 * len(shared) > len(parts):
-        quantiles = [t.ppf(0.975, max(np.count_nonzero(u, axis=0).max() - 1, 1)) for u in kinds]
-        explained = np.max(
-            [q**2 * (u**2).sum(axis=0) for q, u in zip(quantiles, kinds, strict=True)], axis=0
-        )
-        paired = max(q**2 * (np.diff(u) ** 2).sum() for q, u in zip(quantiles, kinds, strict=True))
-        half = np.sqrt(paired + (halves**2 - explained).clip(0).sum())
+        explained, paired = [], []
+        for units, own_freedom in zip(kinds, freedoms, strict=True):
+            squared_quantile = t.ppf(0.975, own_freedom) ** 2
+            explained.append(squared_quantile * (units**2).sum(axis=0))
+            paired.append(squared_quantile * (np.diff(units) ** 2).sum())
+        unexplained = (halves**2 - np.max(explained, axis=0)).clip(0).sum()
+        half, freedom = np.sqrt(max(paired) + unexplained), freedoms[int(np.argmax(paired))]
     value = first.value - second.value
-    return Estimate(value, float(value - half), float(value + half))
+    statistic = abs(value) / max(half, 1e-300) * t.ppf(0.975, freedom)
+    difference = Estimate(value, float(value - half), float(value + half))
+    return difference, float(2 * t.sf(statistic, freedom))
 
 
 def kind_of_unit(unit: str) -> str:

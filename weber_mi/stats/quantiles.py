@@ -1,4 +1,4 @@
-"""Quantiles of answers that come in steps, such as whole numbers or multiples of five."""
+"""Quantiles of one prompt's answers, which come in steps such as whole numbers or fives."""
 
 import numpy as np
 from jaxtyping import Float
@@ -7,21 +7,45 @@ from scipy.special import ndtri
 Values = Float[np.ndarray, " value"]
 _RAREST = 1e-3
 """The share that is taken to lie beyond the last answer of a distribution."""
+_FINE, _COARSEST = 0.1, 0.5
+"""Steps, as shares of the median: one that needs no further evidence, and the largest there is."""
 
 
 def smooth_quantiles(
-    answers: Values, weights: Values, grid: Values, levels: Values, *, sampled: bool
+    answers: Values, weights: Values, step: float, levels: Values, *, sampled: bool
 ) -> Values:
-    """Each answer stands for all that is nearer to it than to its neighbours in the `grid`.
+    """Estimate quantiles from distinct, rising answers that were rounded to a `step`.
 
-    Between the edges of those bins, the distribution function is interpolated on a probit scale.
-    That is exact for a rounded normal, whose plain quartiles would jump, or coincide.
+    Each answer stands for a bin of that width, or up to halfway to a nearer neighbour. Between the
+    bins' edges, the distribution function is interpolated on a probit scale. That is exact for a
+    rounded normal, whose plain quartiles would jump, or coincide. A step of 0 gives those.
     """
-    order = np.argsort(answers)
-    answers, shares = answers[order], np.cumsum(weights[order]) / weights.sum()
-    gaps = np.diff(grid) if len(grid) > 1 else np.ones(1)
-    edges = np.r_[grid[0] - gaps[0] / 2, (grid[1:] + grid[:-1]) / 2, grid[-1] + gaps[-1] / 2]
-    place = np.searchsorted(grid, answers)
+    reach = np.minimum(np.diff(answers), step) / 2
+    lower = answers - np.r_[min(step, abs(answers[0]) or step) / 2, reach]
+    upper = answers + np.r_[reach, step / 2]
+    shares = np.cumsum(weights) / weights.sum()
     rarest = 0.5 / (weights.sum() + 1) if sampled else _RAREST
-    z = ndtri(np.c_[np.r_[0, shares[:-1]], shares].clip(rarest, 1 - rarest))
-    return np.interp(ndtri(levels), z.ravel(), np.c_[edges[place], edges[place + 1]].ravel())
+    z = ndtri(np.c_[np.r_[0, shares[:-1]], shares].clip(rarest, 1 - rarest)).ravel()
+    edges = np.c_[lower, upper].ravel()
+    # A level that falls exactly between two bins gets the middle of the gap.
+    below = np.interp(ndtri(levels) - 1e-9, z, edges)
+    above = np.interp(ndtri(levels) + 1e-9, z, edges)
+    return (below + above) / 2
+
+
+def rounding_step(answers: Values, weights: Values) -> float:
+    """Find the step to which distinct, rising answers were rounded: their smallest gap.
+
+    A wide gap may instead be that to a wild answer, as 2000 is beside 200. It counts as a step only
+    if a second gap is like it. Otherwise the step is 0.
+    """
+    gaps = np.sort(np.diff(answers))
+    if not len(gaps):
+        return 0.0
+    median = abs(answers[np.searchsorted(np.cumsum(weights), weights.sum() / 2)])
+    smallest = float(gaps[0])
+    are_neighbours = smallest == 1 and not (answers % 1).any()
+    is_repeated = len(gaps) > 1 and gaps[1] <= 2 * smallest
+    if are_neighbours or smallest <= (_COARSEST if is_repeated else _FINE) * median:
+        return smallest
+    return 0.0

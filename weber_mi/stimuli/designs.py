@@ -3,9 +3,10 @@
 import unicodedata
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from weber_mi.core.errors import InputError
+from weber_mi.files.numbers import as_text
 from weber_mi.files.specs import Spec
 
 FEWEST_ITEMS, MOST_ITEMS = 5, 1000
@@ -52,6 +53,11 @@ class Item(Spec):
     value: float
     unit: Text = ""
     covariates: dict[str, float | Text] = Field({})
+
+    @field_validator("text", mode="before")
+    @classmethod
+    def _written_out(cls, text: Any) -> Any:
+        return as_text(text) if isinstance(text, float) and not text.is_integer() else text
 
     @model_validator(mode="after")
     def _usable(self) -> Self:

@@ -122,7 +122,7 @@ class Domain(Spec):
             columns: The table's own headers for text, value and unit, such as {"value": "Mass"}.
 
         Returns:
-            The domain. Whatever was assumed or left out in reading it is a warning.
+            The domain. Whatever was left out in reading it is a warning.
 
         Example:
             >>> years = wm.Domain.load("years")

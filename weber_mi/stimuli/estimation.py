@@ -10,6 +10,7 @@ from weber_mi.stimuli.designs import Sentences, Size, with_slots
 
 MOST_VALUES, LONGEST_LIST = 1000, 40
 ListLength = Annotated[int, Field(ge=1, le=LONGEST_LIST)]
+Context = Annotated[tuple[ListLength, ...], Field(min_length=1, max_length=10)]
 
 
 class EstimationTask(Spec):
@@ -28,8 +29,8 @@ class EstimationTask(Spec):
         right_answer: The right answer as a multiple of the value, if there is one.
         words: For a list, the numbers of words that its items have, which are crossed with its
             length. Then counting items can be told from counting tokens.
-        contexts: For a list, sets of lengths. Lists of one set's lengths are solved in earlier
-            turns, and the sets are crossed with the length.
+        contexts: For a list, up to ten sets of lengths. Lists of one set's lengths are solved in
+            earlier turns, and the sets are crossed with the length.
         noises: For a series, its standard deviations, which are crossed with its level.
         control: True for a task whose spread should not grow in proportion to the value.
         system: A system prompt.
@@ -52,7 +53,7 @@ class EstimationTask(Spec):
     span: tuple[Size, Size] | None = None
     right_answer: Size | None = None
     words: tuple[Literal[1, 2, 3], ...] = Field((), max_length=3)
-    contexts: tuple[Annotated[tuple[ListLength, ...], Field(min_length=1, max_length=10)], ...] = ()
+    contexts: tuple[Context, ...] = Field((), max_length=10)
     noises: tuple[Size, ...] = Field((), max_length=10)
     control: bool = False
     system: Message | None = None

@@ -11,6 +11,7 @@ import pandas as pd
 
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.core.tabular import Tabular
+from weber_mi.files.numbers import as_text
 from weber_mi.stimuli.domain import PAPER_SEED, Domain, get_domain
 from weber_mi.stimuli.estimation import MOST_VALUES, EstimationTask
 from weber_mi.stimuli.items import bare
@@ -160,7 +161,7 @@ def _values(
     sizes = [item.value for item in positive] or [0]
     low, high = task.span or (min(sizes), max(sizes))
     if task.values:
-        listed = {np.format_float_positional(value, trim="-"): value for value in task.values}
+        listed = {as_text(value): value for value in task.values}
     elif task.shows == "value" and not (bare(domain.items) and high - low >= COUNT):
         listed = {item.text: item.value for item in positive if low <= item.value <= high}
     else:

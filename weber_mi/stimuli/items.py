@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from weber_mi.core.errors import InputError
-from weber_mi.files.numbers import NUMERAL, readings
+from weber_mi.files.numbers import NUMERAL, as_text, readings
 from weber_mi.files.options import UNSTATED, TableOptions
 from weber_mi.files.specs import explained
 from weber_mi.files.tables import SPREADSHEET_ERROR, read_table
@@ -112,7 +112,7 @@ def _as_item(given: Any, covariates: Sequence[str]) -> Any:
         own = {name: given[name] for name in covariates if name in given}
         return {"covariates": own} | {key: given[key] for key in given if key not in own}
     if isinstance(given, int | float | np.integer | np.floating):
-        text = str(given) if isinstance(given, int) else np.format_float_positional(given, trim="-")
+        text = as_text(given)
         return {"text": text, "value": float(text)}
     if isinstance(given, str):
         raise InputError(f"The item {given!r} has no value. Give each text with its value.")

@@ -1,10 +1,8 @@
 """Which operand the letters A and B stand for in a question."""
 
 import re
-import warnings
 
 from weber_mi.core.errors import InputError
-from weber_mi.core.notes import WeberWarning
 
 _LETTER = r"(?<![A-Za-z0-9])[AB](?![A-Za-z0-9])"
 _SLOT = r"\{[ab]\}"
@@ -30,10 +28,17 @@ def with_a_labelled_a(question: str, context: str) -> str:
         first_letter = re.findall(_LETTER, f"{question}\n{context}")[0]
         if (first_letter == "A") != (question.index("{a}") < question.index("{b}")):
             raise InputError(f"{unclear}. Put each letter beside its operand, or {_REMEDY}.")
-        warnings.warn(
-            f"{unclear}, so A is taken as {{a}}. To be sure, {_REMEDY}.", WeberWarning, stacklevel=2
-        )
     return question
+
+
+def require_clear_labels(question: str, context: str) -> None:
+    """Refuse a question that doesn't put each letter beside its operand."""
+    with_a_labelled_a(question, context)
+    if len(_labels_of_a(question)) != 1:
+        raise InputError(
+            f"It is unclear which operand each letter stands for in {question!r}. Put each letter "
+            f"beside its operand, or {_REMEDY}."
+        )
 
 
 def _labels_of_a(question: str) -> set[str]:

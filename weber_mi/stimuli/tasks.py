@@ -1,28 +1,36 @@
 """The ways of asking a model to compare two magnitudes, as a domain's file gives them."""
 
 import re
-import warnings
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from weber_mi.core.notes import WeberWarning
 from weber_mi.files.specs import Spec
 from weber_mi.stimuli.conversation import EarlierTurns, Message
-from weber_mi.stimuli.designs import MOST_PAIRS, Sentences, Size, plain, with_slots
-from weber_mi.stimuli.letters import has_letters
+from weber_mi.stimuli.designs import (
+    LONGEST_SENTENCE,
+    MOST_PAIRS,
+    Sentences,
+    Size,
+    plain,
+    with_slots,
+)
+from weber_mi.stimuli.direction import require_upwards
+from weber_mi.stimuli.letters import has_letters, require_clear_labels
+from weber_mi.stimuli.listed_pairs import ListedPairs
 
 Ratio = Annotated[float, Field(gt=1, le=1e6)]
-_DOWNWARDS = re.compile(
-    r"\b(less|least|(small|few|short|cheap|low|light|slow|cold|young|earli|clos|near|quiet|thinn"
-    r"|narrow|weak|shallow|dimm|brief|soon|tini)e(r|st))\b"
+_ALTERNATIVES = re.compile(
+    r"(?i)\{[ab]\}[^.?{]{0,20}\s(or|vs\.?|versus) [^\w\s]?\{[ab]\}"
+    r"|\bof [^\w\s]?\{[ab]\}[^.?{]{0,20}\sand [^\w\s]?\{[ab]\}"
 )
-_UPWARDS = re.compile(
-    r"\b(more|most|(larg|bigg|great|high|long|heavi|fast|hott|warm|old|lat|furth|farth|tall|loud"
-    r"|wid|deep|strong|bright|thick|dear|prici)e(r|st))\b",
-    re.IGNORECASE,
+"""The operands themselves, offered as the two answers: "{a} or {b}"."""
+_OTHER_REPLIES = re.compile(
+    r"(?i)\b(yes|true|false|first|second(?= one| number| value)|former|latter|left|letter"
+    r"|option|position|index|symbol|sign|[0-2] (or|for|if))\b"
 )
+"""Words of an instruction to reply with something else."""
 _WITH_OPTIONS = ("option", "continuation", "likelihood")
 
 
@@ -112,12 +120,15 @@ class Task(Spec):
         answer: How the model answers. "letter" is A or B, "operand" is the operand itself, and
             "later_year" is any year after `{a}`. With `options`, it is "likelihood" if the template
             has a `{word}`, "option" if it has a question mark, and otherwise "continuation".
-            Without, it is "letter" if the template has the letters A and B, and else "operand".
-        asks: Whether a letter or an operand should name the "larger" or the "smaller".
+            Without, it is "letter" if the template labels the operands A and B, and "operand" if it
+            offers "{a} or {b}". Any other template must state it.
+        asks: Whether a letter or an operand should name the "larger" or the "smaller". It must be
+            given unless the template plainly asks for the larger, in English.
         wording: How drawn values are written: by default in the domain's units, if it has any. It
             may be a function from a value to its text, which one operand of each pair then gets.
         seed_offset: Added to the seed, so that tasks draw different wordings.
-        pairs: Replaces the domain's pairs. "graded" stands for the domain's graded design.
+        pairs: Replaces the domain's pairs. "graded" stands for the domain's graded design. Or list
+            your own, such as `[(9.11, 9.9), ("2.50", "2.6")]`.
         steering: Has the paper's steering run on this task.
         options: Your own answers, as `{"a_larger": ..., "b_larger": ...}`. They reply to a
             question or continue a sentence. Or they fill `{word}`, and the model's choice is the
@@ -129,6 +140,8 @@ class Task(Spec):
         turns: Earlier turns, as pairs of what the user said and what the model replied.
         cue: What follows a question that is not in a chat template. By default it is a line with
             "Answer:". Give "" for nothing.
+        reply: The beginning of the model's reply, such as "The larger number is". The options
+            follow it.
 
     Example:
         >>> task = wm.Task(
@@ -146,7 +159,7 @@ class Task(Spec):
     asks: Literal["larger", "smaller"] = "larger"
     wording: str | Callable[[float], str] | None = None
     seed_offset: int = 0
-    pairs: PairDesign | Literal["graded"] | None = None
+    pairs: PairDesign | Literal["graded"] | ListedPairs | None = None
     steering: SteeringDesign | None = None
     options: Options | None = None
     optional: bool = False
@@ -154,6 +167,7 @@ class Task(Spec):
     system: Message | None = None
     turns: EarlierTurns = ()
     cue: Annotated[str, AfterValidator(lambda cue: plain(cue, allowed="\n"))] | None = None
+    reply: Annotated[str, AfterValidator(lambda text: plain(text, LONGEST_SENTENCE, "\n"))] = ""
 
     @property
     def context(self) -> str:
@@ -195,6 +209,8 @@ class Task(Spec):
             raise ValueError(f"A {self.answer} task can't ask for the smaller. Drop `asks`.")
         if self.cue is not None and self.continuation:
             raise ValueError("A `cue` follows a question, and this task has sentences. Drop it.")
+        if self.reply and self.continuation:
+            raise ValueError("A `reply` follows a question, and this task has sentences. Drop it.")
         for question in self.questions:
             with_slots(question, "{a}")
             if self.answer != "later_year":
@@ -204,23 +220,36 @@ class Task(Spec):
             elif "{word}" in question:
                 raise ValueError(f"{question!r} has a {{word}}. Give the two words as `options`.")
         if "asks" not in self.model_fields_set and self.answer in ("letter", "operand"):
-            _check_direction(self.questions)
+            require_upwards(self.questions)
         return self
 
 
 def _without_options(given: dict[str, Any]) -> dict[str, str]:
-    """A task that never mentions the letters A and B is answered with an operand."""
+    """Find how a task without `options` or `answer` is answered, or refuse if that is unclear."""
+    questions = given.get("questions")
+    questions = [questions] if isinstance(questions, str) else questions
     # In the text of a list, a line break is spelt with a backslash.
-    told = str([given.get(key) for key in ("questions", "system", "turns")]).replace("\\n", " ")
-    if has_letters(told) or "{word}" in told or "{b}" not in told:
+    context = str([given.get("system"), given.get("turns")]).replace("\\n", " ")
+    if not isinstance(questions, list | tuple) or not all(map(_has_both_operands, questions)):
+        return {}  # The checks of the fields name the fault.
+    if has_letters(f"{context} {' '.join(questions)}"):
+        for question in questions:
+            require_clear_labels(question, context)
         return {}
-    warnings.warn(
-        f"{given.get('questions')!r} lacks the letters A and B, so the operands themselves are "
-        'scored. Say answer = "operand" to confirm that, or give the replies as `options`.',
-        WeberWarning,
-        stacklevel=2,
-    )
+    for question in questions:
+        if not _ALTERNATIVES.search(question) or _OTHER_REPLIES.search(f"{context} {question}"):
+            raise ValueError(
+                f"It is unclear how {question!r} is answered, since it lacks the letters A and B. "
+                'Give the replies, as in options = { a_larger = "yes", b_larger = "no" }, or say '
+                'answer = "operand" if the model should write the magnitude itself.'
+            )
     return {"answer": "operand"}
+
+
+def _has_both_operands(question: Any) -> bool:
+    if not isinstance(question, str) or "{word}" in question:
+        return False
+    return question.count("{a}") == question.count("{b}") == 1
 
 
 def _require_word_before_b(question: str) -> None:
@@ -229,18 +258,4 @@ def _require_word_before_b(question: str) -> None:
         raise ValueError(
             f"In {question!r}, {{b}} is what is scored, so {{a}} and one {{word}} must come before "
             "it. Reorder them, or end the sentence before the word and leave {word} out."
-        )
-
-
-def _check_direction(questions: Sentences) -> None:
-    """Refuse, or warn of, a question that may not ask for the larger though `asks` is not set."""
-    if _DOWNWARDS.search(" ".join(questions)):
-        raise ValueError(
-            'A question seems to ask for the smaller value. Say asks = "smaller", or "larger".'
-        )
-    if unclear := [question for question in questions if not _UPWARDS.search(question)]:
-        warnings.warn(
-            f"The larger value is taken as the right answer to {unclear[0]!r}. Say asks = "
-            '"larger" to confirm that, or asks = "smaller".',
-            stacklevel=2,
         )

@@ -1,4 +1,4 @@
-"""Does the model know more than it says? The comparison, as read from its states."""
+"""Does the model know more than it says? The comparison, decoded from its activations."""
 
 import numpy as np
 import pandas as pd
@@ -6,18 +6,19 @@ from jaxtyping import Float, Int
 
 from weber_mi.core.activations import Activations
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.questions import influences
+from weber_mi.core.questions import Answer, Judgement, first_that_holds, influences, unsettled
 from weber_mi.core.tables import Tables, stack
 from weber_mi.core.task_states import TaskStates
 from weber_mi.experiments.shared.directions import fit_direction
 from weber_mi.experiments.shared.sensitivity import centred
 from weber_mi.experiments.shared.trials import clusters, scored
+from weber_mi.experiments.shared.wording import Wording
 from weber_mi.stats import intervals
 from weber_mi.stats.decoding import held_out_predictions
 from weber_mi.stimuli.cues import spelling
 
 LEAST_GAP = 0.05
-"""In accuracy. A read-out that gains less than this on the answers knows no more."""
+"""In accuracy. A probe that gains less than this on the answers knows no more."""
 CARRIES_OVER = 0.5
 """The correlation that a direction from neutral sentences must keep in the task."""
 TRANSFER = ["layer", "r", "r_low", "r_high"]
@@ -25,18 +26,20 @@ _PLACES = 6
 _READOUT = ["place", "layer"]
 
 
-def read_out(found: TaskStates) -> pd.DataFrame:
-    """A row for each layer and prompt, with the `order` and the `gap` as read from the states."""
-    parts, targets, items = [], _targets(found.table), _items(found.table)
-    for layer in found.layers:
-        order, gap = held_out_predictions(found.layer(layer), targets, items).T
+def read_out(activations: TaskStates) -> pd.DataFrame:
+    """Decode each prompt's `order` and `gap` at each layer, by a probe fitted on other values."""
+    targets = _targets(activations.table)
+    items = _items(activations.table)
+    parts = []
+    for layer in activations.layers:
+        order, gap = held_out_predictions(activations.layer(layer), targets, items).T
         columns = {"prompt": np.arange(len(order)), "order": order, "gap": gap}
-        parts.append(pd.DataFrame({"place": found.at, "layer": layer, **columns}))
+        parts.append(pd.DataFrame({"place": activations.at, "layer": layer, **columns}))
     return pd.concat(parts, ignore_index=True)
 
 
 def _targets(task: pd.DataFrame) -> Float[np.ndarray, "prompt 2"]:
-    """What is read out: which operand is larger, and by how much."""
+    """Give what is decoded: which operand is larger, and by how much."""
     gap = _gaps(task)
     return np.column_stack([np.sign(gap), gap])
 
@@ -56,31 +59,29 @@ def _spelt(task: pd.DataFrame) -> Float[np.ndarray, "prompt feature"]:
     columns: dict[tuple[str, str], list[object]] = {}
     for side in "ab":
         texts = task[f"text_{side}"]
-        found = list(map(spelling, texts, task[f"value_{side}"]))
-        shown = [
-            t if each.unit is None else each.digits for t, each in zip(texts, found, strict=True)
-        ]
+        spellings = list(map(spelling, texts, task[f"value_{side}"]))
+        shown = []
+        for text, spelt in zip(texts, spellings, strict=True):
+            shown.append(text if spelt.unit is None else spelt.digits)
         columns[side, "length"] = [len(text) for text in shown]
-        columns[side, "unit"] = [each.unit for each in found]
+        columns[side, "unit"] = [spelt.unit for spelt in spellings]
         for place in range(_PLACES):
             columns[side, str(place)] = [text.rjust(_PLACES)[-1 - place] for text in shown]
     return pd.get_dummies(pd.DataFrame(list(columns.values())).T.astype(str)).to_numpy(float)
 
 
-def carried_over(found: TaskStates, probes: Activations) -> pd.DataFrame:
-    """By layer, how well a direction fitted to neutral sentences orders operand B in the task.
+def carried_over(activations: TaskStates, probes: Activations) -> pd.DataFrame:
+    """Measure by layer how well a probe fitted on neutral sentences reads operand B in the task.
 
     It is a correlation within units, over the values that were not among the probes.
     """
-    task = found.table
+    task = activations.table
     kept = (~task["value_b"].isin(probes.values)).to_numpy()
     if kept.sum() < len(task) / 4:
         # The task compares the probes' own items, so only the sentence is new.
         kept = np.ones(len(task), bool)
     task = task[kept]
-    units = [
-        spelling(*each).unit or "" for each in zip(task["text_b"], task["value_b"], strict=True)
-    ]
+    units = [spelt.unit or "" for spelt in map(spelling, task["text_b"], task["value_b"])]
     values = np.log(task["value_b"]) if task["ratio"].notna().all() else task["value_b"]
 
     def standard(x: pd.Series) -> Float[np.ndarray, " prompt"]:
@@ -88,11 +89,13 @@ def carried_over(found: TaskStates, probes: Activations) -> pd.DataFrame:
         return within / max(within.std(), 1e-12)
 
     rows = []
-    for layer in found.layers:
+    for layer in activations.layers:
         if np.ptp(probes.centroids(layer), axis=0).max() > 1e-10:
-            along = found.layer(layer)[kept] @ fit_direction(probes, layer=layer).vector
-            x, y = standard(pd.Series(along, task.index)), standard(values)
+            along = activations.layer(layer)[kept] @ fit_direction(probes, layer=layer).vector
+            x = standard(pd.Series(along, task.index))
+            y = standard(values)
             r = np.mean(x * y)
+            # The influence function of a correlation, whose mean is the correlation.
             parts = r + x * y - r * (x**2 + y**2) / 2
             estimate = intervals.mean(parts, task["value_b"].factorize()[0])
             stimuli = {"influence": estimate.influence, "values": task["value_b"].unique()}
@@ -101,7 +104,7 @@ def carried_over(found: TaskStates, probes: Activations) -> pd.DataFrame:
 
 
 def _transfer_influences(domain: str, transfer: pd.DataFrame) -> Tables:
-    """Those of the median layer. Earlier releases did not keep them."""
+    """Return each value's influence on r at the layer with the median r, if they were stored."""
     if "influence" not in transfer or transfer.empty:
         return {}
     row = transfer.sort_values("r").iloc[len(transfer) // 2]
@@ -109,70 +112,87 @@ def _transfer_influences(domain: str, transfer: pd.DataFrame) -> Tables:
     return influences(domain, "carries_over", r, (f"value {x:.12g}" for x in row["values"]))
 
 
-def knowledge(
+def judge_knowledge(
     trials: pd.DataFrame, own: pd.DataFrame, twins: list[pd.DataFrame], transfer: pd.DataFrame
-) -> Tables:
-    """`decoding` by place and layer, and `knowledge`: the one row that sets it beside the answers.
+) -> Judgement:
+    """Set the accuracy of linear probes beside the model's own, and judge both questions.
 
-    `own` and `twins` are from `read_out`, and `transfer` from `carried_over`, on these trials.
+    `own` and the randomly initialised `twins` are from `read_out`, and `transfer` is from
+    `carried_over`, all on these trials.
     """
     trials = scored(trials)
-    index, gaps, pairs = (
-        trials[["domain", "task"]].iloc[0].to_dict(),
-        _gaps(trials),
-        clusters(trials),
-    )
+    index = trials[["domain", "task"]].iloc[0].to_dict()
+    pairs = clusters(trials)
+    from_spelling = held_out_predictions(_spelt(trials), _targets(trials), _items(trials))
 
-    def right(order: np.ndarray) -> np.ndarray:
-        return (1 + np.sign(np.round(order, 9)) * np.sign(gaps)) / 2
-
-    def quality(source: str, order: np.ndarray, gap: np.ndarray) -> dict[str, object]:
-        r2 = 1 - np.sum((gaps - gap) ** 2) / np.sum(gaps**2)
-        accuracy = intervals.proportion(right(order), pairs).columns("accuracy")
-        return {**index, "source": source, **accuracy, "gap_r2": r2}
-
-    def chosen_on_other_pairs(readouts: pd.DataFrame) -> np.ndarray:
-        """Each half of the pairs is read at the place and layer that suit the other half best."""
-        table = right(readouts.pivot(index=_READOUT, columns="prompt", values="order").to_numpy())
-        even = pairs % 2 == 0
-        best = [table[:, half].mean(axis=1).argmax() for half in (~even, even)]
-        return np.where(even, table[best[0]], table[best[1]])
-
-    spelt = held_out_predictions(_spelt(trials), _targets(trials), _items(trials))
-    by_layer = [
-        quality(source, part["order"].to_numpy(), part["gap"].to_numpy())
-        | dict(zip(_READOUT, where, strict=True))
-        for source, readouts in [("model", own), *(("twin", each) for each in twins)]
-        for where, part in readouts.groupby(_READOUT, sort=False)
-    ]
-    decoded, says = chosen_on_other_pairs(own), (1 + np.sign(centred(trials).to_numpy())) / 2
-    floors = {"spelling": right(spelt[:, 0])}
+    decoded = _cross_validated(own, trials)
+    answered = (1 + np.sign(centred(trials).to_numpy())) / 2
+    controls = {"spelling": _is_right(from_spelling[:, 0], trials)}
     if twins:
-        floors["twins"] = np.mean([chosen_on_other_pairs(each) for each in twins], axis=0)
-    gain = intervals.mean(decoded - says, pairs)
-    beats = all(intervals.mean(decoded - each, pairs).low > 0 for each in floors.values())
+        controls["twins"] = np.mean([_cross_validated(twin, trials) for twin in twins], axis=0)
+    gain = intervals.mean(decoded - answered, pairs)
+    leads = [intervals.mean(decoded - control, pairs) for control in controls.values()]
     row = {
         **index,
         "pairs": pairs.max() + 1,
         **intervals.proportion(decoded, pairs).columns("decoded"),
-        **intervals.proportion(says, pairs).columns("answers"),
+        **intervals.proportion(answered, pairs).columns("answers"),
         "raw_answers": trials["correct"].mean(),
-        "spelling": floors["spelling"].mean(),
-        "twins": floors["twins"].mean() if twins else np.nan,
+        "spelling": controls["spelling"].mean(),
+        "twins": controls["twins"].mean() if twins else np.nan,
         **gain.columns("gain"),
-        "beats_controls": beats,
-        "knows_more": _knows_more(gain, beats and bool(twins), says.mean()),
+        "beats_controls": all(lead.low > 0 for lead in leads),
         "transfer_r": transfer["r"].median(),
-        "carries_over": _carries_over(transfer),
     }
+    answers = {"knows_more": _knows_more(pd.Series(row))}
+    if len(transfer):
+        answers["carries_over"] = _carries_over(transfer)
+    row["knows_more"] = answers["knows_more"].answer
+    row["carries_over"] = answers["carries_over"].answer if len(transfer) else "cannot_tell"
+
+    decoding = []
+    for source, readouts in [("model", own), *(("twin", twin) for twin in twins)]:
+        for (place, layer), part in readouts.groupby(_READOUT, sort=False):
+            quality = _quality(part["order"].to_numpy(), part["gap"].to_numpy(), trials)
+            decoding.append(index | {"source": source, **quality, "place": place, "layer": layer})
+    order, gap = from_spelling.T
+    decoding.append(index | {"source": "spelling", **_quality(order, gap, trials)})
+    by_layer = transfer.reindex(columns=TRANSFER).to_dict("records")
     of_gain = influences(index["domain"], "knows_more", gain, _pair_labels(trials))
-    by_layer_r = transfer.reindex(columns=TRANSFER).to_dict("records")
-    return {
+    tables = {
         "knowledge": pd.DataFrame([row]),
-        "decoding": pd.DataFrame([*by_layer, quality("spelling", *spelt.T)]),
-        "direction_transfer": pd.DataFrame(index | layer for layer in by_layer_r),
+        "decoding": pd.DataFrame(decoding),
+        "direction_transfer": pd.DataFrame(index | layer for layer in by_layer),
         **stack([of_gain, _transfer_influences(index["domain"], transfer)]),
     }
+    return Judgement(answers, tables)
+
+
+def _is_right(
+    order: Float[np.ndarray, "*readout prompt"], trials: pd.DataFrame
+) -> Float[np.ndarray, "*readout prompt"]:
+    """Score decoded orders: 1 if right, 0 if wrong, and a half for a tie."""
+    return (1 + np.sign(np.round(order, 9)) * np.sign(_gaps(trials))) / 2
+
+
+def _quality(
+    order: Float[np.ndarray, " prompt"], gap: Float[np.ndarray, " prompt"], trials: pd.DataFrame
+) -> dict[str, float]:
+    """Give the accuracy of a decoded order, and the R² of a decoded log ratio."""
+    true_gap = _gaps(trials)
+    accuracy = intervals.proportion(_is_right(order, trials), clusters(trials))
+    r2 = 1 - np.sum((true_gap - gap) ** 2) / np.sum(true_gap**2)
+    return accuracy.columns("accuracy") | {"gap_r2": r2}
+
+
+def _cross_validated(readouts: pd.DataFrame, trials: pd.DataFrame) -> Float[np.ndarray, " prompt"]:
+    """Score each half of the pairs at the token and layer that are best on the other half."""
+    orders = readouts.pivot(index=_READOUT, columns="prompt", values="order").to_numpy()
+    right = _is_right(orders, trials)
+    is_even = clusters(trials) % 2 == 0
+    best_on_odd = right[:, ~is_even].mean(axis=1).argmax()
+    best_on_even = right[:, is_even].mean(axis=1).argmax()
+    return np.where(is_even, right[best_on_odd], right[best_on_even])
 
 
 def _pair_labels(trials: pd.DataFrame) -> list[str]:
@@ -181,16 +201,53 @@ def _pair_labels(trials: pd.DataFrame) -> list[str]:
     return ["pair " + " | ".join(sorted(texts)) for texts in firsts[["text_a", "text_b"]].values]
 
 
-def _knows_more(gain: Estimate, beats_controls: bool, answers: float) -> str:
-    """A read-out that is clearly worse than the answers is too weak to show a no."""
-    if gain.low > 0 and gain.value >= LEAST_GAP and beats_controls:
-        return "yes"
-    nothing_left_to_know = answers > 1 - LEAST_GAP
-    return "no" if nothing_left_to_know or 0 <= gain.high < LEAST_GAP else "cannot_tell"
+def _knows_more(row: pd.Series) -> Answer:
+    """Judge whether a probe is more accurate than the model. A weak probe can't show a no."""
+    gain = Estimate.of(row, "gain")
+    has_baseline = pd.notna(row.twins)
+    baseline = f" and {row.twins:.0%} on a randomly initialised baseline" if has_baseline else ""
+    measured = (
+        f"A linear probe of the activations orders {Estimate.of(row, 'decoded'):.0%} of held-out "
+        f"pairs correctly, against {row.spelling:.0%} for a probe of the characters{baseline}. The "
+        f"model's own answers, with their bias removed, order {row.answers:.0%}."
+    )
+    wording = Wording(f"probe {row.decoded:.0%}, model {row.answers:.0%}", needs="more pairs")
+    is_ahead = gain.low > 0 and gain.value >= LEAST_GAP
+    rules = [
+        wording.rule(is_ahead and has_baseline and row.beats_controls, "yes", ""),
+        wording.rule(row.answers > 1 - LEAST_GAP, "no", "That leaves a probe nothing to add."),
+        wording.rule(0 <= gain.high < LEAST_GAP, "no", f"Any gain is below {LEAST_GAP:.0%}."),
+        wording.rule(
+            gain.high < 0,
+            "cannot_tell",
+            f"The linear probe ({row.decoded:.0%}) is less accurate than the model "
+            f"({row.answers:.0%}), so it is too weak to decide.",
+            reason="too_few_data",
+        ),
+        wording.rule(
+            is_ahead and has_baseline,
+            "cannot_tell",
+            "The probe is not clearly more accurate than its controls.",
+            reason="rival",
+        ),
+        wording.rule(is_ahead, "cannot_tell", "No baseline was measured.", reason="not_measured"),
+        wording.rule(True, "cannot_tell", "", reason=unsettled(gain, LEAST_GAP)),
+    ]
+    return first_that_holds(rules, measured, effect=gain)
 
 
-def _carries_over(transfer: pd.DataFrame) -> str:
-    """At most layers."""
-    if (transfer["r_low"] > CARRIES_OVER).mean() > 0.5:
-        return "yes"
-    return "no" if (transfer["r_high"] < CARRIES_OVER).mean() > 0.5 else "cannot_tell"
+def _carries_over(transfer: pd.DataFrame) -> Answer:
+    """Judge whether a probe from neutral sentences transfers to the task, at most layers."""
+    r = Estimate(*transfer[["r", "r_low", "r_high"]].median())
+    measured = (
+        "A linear probe fitted on neutral sentences predicts the second operand in the task with a "
+        f"correlation of r = {r:z.2f}, the median over layers {transfer['layer'].min():g} to "
+        f"{transfer['layer'].max():g}. The criterion is r above {CARRIES_OVER} at most layers."
+    )
+    wording = Wording(f"r = {r:z.2f}", between="partly", needs="more pairs")
+    rules = [
+        wording.rule((transfer["r_low"] > CARRIES_OVER).mean() > 0.5, "yes", ""),
+        wording.rule((transfer["r_high"] < CARRIES_OVER).mean() > 0.5, "no", ""),
+        wording.rule(True, "cannot_tell", "", reason=unsettled(r, CARRIES_OVER / 2)),
+    ]
+    return first_that_holds(rules, measured, effect=r)

@@ -1,4 +1,4 @@
-"""Does a shift of the code move the answer the way it should, and by more than its controls?"""
+"""Does steering move the answer the way it should, and by more than its controls?"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +10,11 @@ from scipy.special import expit, log_expit
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.questions import Answer, Judgement, cannot_tell
+from weber_mi.core.questions import Answer, Judgement, cannot_tell, first_that_holds
 from weber_mi.core.tabular import CONDITION, Result, Shifts, on_log_scale
 from weber_mi.experiments.shared import trials
-from weber_mi.experiments.shared.wording import worded
+from weber_mi.experiments.shared.wording import Wording
+from weber_mi.figures.cells import domains_in_words
 from weber_mi.stats import intervals
 from weber_mi.stats.interchange import LEAST_SHARE, can_divide_by, change
 
@@ -26,7 +27,7 @@ LOSSES = ("ablated", "worse")
 
 @dataclass(frozen=True, eq=False)
 class Effects(Result):
-    """What `wm.effects` returns: how far an edit of the states moves the answer, by dose.
+    """What `wm.effects` returns: how far an edit of the activations moves the answer, by dose.
 
     `table` has a row for each `dose` of a `direction` at a `layer` and place `at`, on `n` prompts.
     Changes are positive where they go the way that they should.
@@ -53,7 +54,7 @@ class Effects(Result):
 
 
 def effects(shifts: Shifts) -> Effects:
-    """Measure how far an edit of the states moves the answer, and whether it beats its controls.
+    """Measure how far an edit of the activations moves the answer, beside its controls.
 
     The intervals are over distinct pairs of operands.
     Its table in a run is `shifts`. A run's table `effects` is another thing: the paper's H6.
@@ -71,21 +72,22 @@ def effects(shifts: Shifts) -> Effects:
         >>> table = wm.effects(lm.shift(wm.comparisons("years").sample(3), axis, controls=2)).table
     """
     table = on_log_scale(shifts.table)
-    before, after = (table["expected"] * table[name] for name in ("logit_before", "logit"))
+    before = table["expected"] * table["logit_before"]
+    after = table["expected"] * table["logit"]
     if "median" in table:
         lost = (table["logit"] - table["logit_before"]).abs()
     else:
         # Removing an operand raises some prompts' odds as much as it lowers others', so that only a
         # proper score shows the loss.
         lost = log_expit(-before) - log_expit(-after)
-        table["delta_p"] = table["expected"] * (
-            expit(table["logit"]) - expit(table["logit_before"])
-        )
+        probability_change = expit(table["logit"]) - expit(table["logit_before"])
+        table["delta_p"] = table["expected"] * probability_change
     table["change"] = lost.where(table["dose"].isin(LOSSES), after - before)
-    keys, place = [*CONDITION, "dose"], list(table.columns.intersection(["at"]))
-    groups = (part for _, part in table.groupby([*keys, *place], sort=False))
-    rows = (p[keys].iloc[0].to_dict() | _row(p) | p[place].iloc[0].to_dict() for p in groups)
-    return Effects(pd.DataFrame(rows))
+    condition = [*CONDITION, "dose", *table.columns.intersection(["at"])]
+    doses = []
+    for _, part in table.groupby(condition, sort=False):
+        doses.append(part[condition].iloc[0].to_dict() | _row(part))
+    return Effects(pd.DataFrame(doses))
 
 
 def require_choices(edits: pd.DataFrame) -> None:
@@ -103,7 +105,7 @@ def judge_cause(shifts: Shifts) -> Judgement:
 
 
 def causal_answer(shifts: pd.DataFrame, doses: pd.DataFrame) -> Answer:
-    """From one code at one place, moved down and up. The weaker move decides.
+    """Judge `causal` from one direction at one place, steered down and up. The weaker decides.
 
     It is never no: the number may be read from another token, or before that layer.
     """
@@ -122,28 +124,48 @@ def causal_answer(shifts: pd.DataFrame, doses: pd.DataFrame) -> Answer:
             "no effect for steering to reproduce.",
         )
     weakest = int(np.argmin([share.low for share in shares]))
-    share, row = shares[weakest], doses.iloc[weakest]
+    share = shares[weakest]
+    row = doses.iloc[weakest]
     whole = (
         "the effect of editing the text" if "text_effect" in doses else "the gap between answers"
     )
-    beaten = "beats" if doses["beyond_controls"].all() else "does not clearly beat"
-    evidence = (
-        f"At layer {row['layer']}, the weaker push ({row['dose']}) has {share:z.0%} of {whole}, "
-        f"where a yes needs {LEAST_SHARE:.0%}, and the code {beaten} its control directions."
+    is_large = share.low >= LEAST_SHARE
+    wording = Wording(
+        f"{share:z.0%} of {whole}",
+        yes=f"yes, at layer {row['layer']}",
+        needs="interchange interventions on a task that the model can do",
     )
-    answer = cannot_tell("rival" if share.low >= LEAST_SHARE else "too_few_data", evidence, share)
-    answer = answer._replace(measure=f"share of {whole}", layers=str(row["layer"]))
-    if doses["beyond_controls"].all() and share.low >= LEAST_SHARE:
-        answer = answer._replace(answer="yes")
-    else:
-        answer = answer._replace(evidence=f"{evidence} One token at one layer can't show a no.")
-    yes, needs = f"yes, at layer {row['layer']}", "interchanges on a task that it can do"
-    return worded(answer, f"{share:z.0%} of {whole}", yes=yes, needs=needs)
+    no_negative = "Steering one token at one layer cannot show that a representation is unused."
+    rules = [
+        wording.rule(
+            is_large and doses["beyond_controls"].all(),
+            "yes",
+            "The direction's effect exceeds that of its control directions.",
+            headline=f"For {domains_in_words([row['domain']])} (layer {row['layer']}), steering an "
+            "operand's activations moves the answers.",
+        ),
+        wording.rule(
+            is_large,
+            "cannot_tell",
+            f"The effect does not clearly exceed that of the control directions. {no_negative}",
+            reason="rival",
+        ),
+        wording.rule(True, "cannot_tell", no_negative, reason="too_few_data"),
+    ]
+    measured = (
+        f"At layer {row['layer']}, the weaker steering dose ({row['dose']}) produces {share:z.0%} "
+        f"of {whole}, where the criterion is {LEAST_SHARE:.0%}."
+    )
+    layers = str(row["layer"])
+    return first_that_holds(
+        rules, measured, effect=share, measure=f"share of {whole}", layers=layers
+    )
 
 
 def _share(dose: pd.DataFrame) -> Estimate:
     """A dose's effect over that of its real edit or, without one, over the gap between answers."""
-    own, text = (dose[dose["kind"] == kind] for kind in ("fitted", "text"))
+    own = dose[dose["kind"] == "fitted"]
+    text = dose[dose["kind"] == "text"]
     whole = change(text) if len(text) else _gaps(own)
     clusters = trials.clusters(own)
     if not can_divide_by(intervals.mean(whole, clusters)):
@@ -159,43 +181,44 @@ def _gaps(prompts: pd.DataFrame) -> Float[np.ndarray, " prompt"]:
 
 
 def _row(part: pd.DataFrame) -> dict[str, Any]:
-    own, text = (part[part["kind"] == kind] for kind in ("fitted", "text"))
+    """Summarise one dose: its effect, its controls' null bounds, and its share of a text edit."""
+    own = part[part["kind"] == "fitted"]
+    text = part[part["kind"] == "text"]
     clusters = trials.clusters(own)
     effect = intervals.mean(own["change"].to_numpy(), clusters)
-    bounds = {
-        f"{kind}_bound": intervals.null_bound(means.to_numpy())
-        for kind in _CONTROLS
-        if len(means := part[part["kind"] == kind].groupby("control")["change"].mean())
-    }
-    bound = np.max([ROUNDING, *(bounds.values() or [np.nan])])
-    row = {
-        "n": len(own),
-        **effect.columns("effect"),
-        **(
-            _factors(part, clusters)
-            if "median" in part
-            else intervals.mean(own["delta_p"].to_numpy(), clusters).columns("delta_p")
-        ),
-        **bounds,
-        "bound": bound,
-        "beyond_controls": bool(effect.value > bound and effect.low > 0) if bound > 0 else pd.NA,
-    }
+    row = {"n": len(own), **effect.columns("effect")}
+    if "median" in part:
+        row |= _factors(part, clusters)
+    else:
+        row |= intervals.mean(own["delta_p"].to_numpy(), clusters).columns("delta_p")
+    bounds = {}
+    for kind in _CONTROLS:
+        control_effects = part[part["kind"] == kind].groupby("control")["change"].mean()
+        if len(control_effects):
+            bounds[f"{kind}_bound"] = intervals.null_bound(control_effects.to_numpy())
+    bound = np.max([ROUNDING, *bounds.values()]) if bounds else np.nan
+    is_beyond = bool(effect.value > bound and effect.low > 0) if bound > 0 else pd.NA
+    row |= bounds | {"bound": bound, "beyond_controls": is_beyond}
     if len(text):
         row |= intervals.mean(text["change"].to_numpy(), clusters).columns("text_effect")
-        for name, column in {"share_of_text": "change", "share_of_text_p": "delta_p"}.items():
-            if column not in part:
-                continue
-            ours, real = own[column].to_numpy(), text[column].to_numpy()
-            clear = intervals.mean(real, clusters).low > max(real.mean() / 2, ROUNDING)
-            row |= (intervals.ratio(ours, real, clusters) if clear else Estimate(np.nan)).columns(
-                name
-            )
+        row |= _share_of_text(own["change"], text["change"], clusters).columns("share_of_text")
+    if len(text) and "delta_p" in part:
+        row |= _share_of_text(own["delta_p"], text["delta_p"], clusters).columns("share_of_text_p")
     return row
 
 
+def _share_of_text(steered: pd.Series, edited: pd.Series, clusters: intervals.Clusters) -> Estimate:
+    """Divide the effect of steering by that of editing the text, if the latter is clear."""
+    text_effect = intervals.mean(edited.to_numpy(), clusters)
+    if not text_effect.low > max(edited.mean() / 2, ROUNDING):
+        return Estimate(np.nan)
+    return intervals.ratio(steered.to_numpy(), edited.to_numpy(), clusters)
+
+
 def _factors(part: pd.DataFrame, clusters: intervals.Clusters) -> dict[str, float]:
-    """By what factor each kind of edit changes the median answer."""
-    logs, own = part["logit"] - part["logit_before"], part[part["kind"] == "fitted"]
+    """Give the factor by which each kind of edit changes the median answer."""
+    logs = part["logit"] - part["logit_before"]
+    own = part[part["kind"] == "fitted"]
     row = {"written": np.exp(np.log(own["written"]).mean())} if "written" in part else {}
     for kind, name in {"fitted": "factor", "text": "text_factor"}.items():
         if len(changes := logs[part["kind"] == kind].to_numpy()):

@@ -1,4 +1,4 @@
-"""Does the model know more than it says? A read-out of its states, beside its own answers."""
+"""Does the model know more than it says? A linear probe, beside the model's own answers."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -6,26 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from weber_mi.core.estimate import Estimate
-from weber_mi.core.questions import (
-    Answer,
-    Question,
-    Results,
-    about,
-    grid_only,
-    unsettled,
-)
-from weber_mi.core.tables import Tables, rows, stack, task_name
-from weber_mi.experiments.causes.decoding import (
-    CARRIES_OVER,
-    LEAST_GAP,
-    TRANSFER,
-    carried_over,
-    knowledge,
-    read_out,
-)
+from weber_mi.core.questions import Question, Results, grid_only, results
+from weber_mi.core.tables import Tables, rows, task_name
+from weber_mi.experiments.causes.decoding import TRANSFER, carried_over, judge_knowledge, read_out
 from weber_mi.experiments.shared import listed_probes, pilot
-from weber_mi.experiments.shared.wording import worded
 from weber_mi.figures import style
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run, Stored
@@ -44,7 +28,7 @@ _PLACES = {"b.last": "operand B", "after_b": "the token after B", "answer": "the
 
 
 def decode(lm: "LanguageModel", task: Comparisons, probes: Stored | None) -> pd.DataFrame:
-    """The read-outs and, with `probes`, the rows of `carried_over`, whose place is "transfer"."""
+    """Give the linear probes' predictions and, with `probes`, the rows of `carried_over`."""
     layers = np.unique(np.linspace(0, lm.executor.n_blocks, _MOST_LAYERS).round().astype(int))
     # A likelihood task has its answer in operand B itself, and an encoder has no answer position.
     last = "after_b" if task.likelihood or lm.kind != "decoder" else "answer"
@@ -79,51 +63,20 @@ def measure(run: Run) -> Iterator[Measurement]:
 
 
 def analyse(run: Run, tables: Tables) -> Results:
-    parts = []
+    judged = {}
     for answers in run.keys("answers"):
-        if (key := Key("readouts", answers.domain)) in run:
-            own = run[key].table
-            twins = [run[name].table for name in run.names(f"{key}/twins")]
-            transfer = own.query("place == 'transfer'").reindex(columns=own.columns.union(TRANSFER))
-            parts.append(
-                knowledge(run[answers].table, own.query("place != 'transfer'"), twins, transfer)
-            )
-    found, verdicts = stack(parts), []
-    for _, row in rows(found, "knowledge").iterrows():
-        verdicts += about(row.domain, {"knows_more": _knows_more(row)})
-        if len(transfer := rows(found, "direction_transfer", domain=row.domain)):
-            verdicts += about(row.domain, {"carries_over": _carries_over(row, transfer)})
-    return {"verdicts": verdicts, **found}
-
-
-def _knows_more(row: pd.Series) -> Answer:
-    gain = Estimate.of(row, "gain")
-    twins = f" and {row.twins:.0%} from an untrained copy" if pd.notna(row.twins) else ""
-    evidence = (
-        f"A linear read-out of its states orders {Estimate.of(row, 'decoded'):.0%} of new "
-        f"pairs, against {row.spelling:.0%} from their spelling{twins}. Its own answers order "
-        f"{row.answers:.0%} of those pairs without their bias."
-    )
-    reason = unsettled(gain, LEAST_GAP)
-    if gain.high < 0 and row.knows_more == "cannot_tell":
-        evidence += " The read-out misses what the answers show."
-        reason = "too_few_data"
-    elif gain.low > 0 and gain.value >= LEAST_GAP:
-        reason = "rival" if pd.notna(row.twins) else "not_measured"
-    answer = Answer(row.knows_more, evidence, gain, reason=reason)
-    estimate = f"its states order {row.decoded:.0%} of pairs, its answers {row.answers:.0%}"
-    return worded(answer, estimate, needs="more pairs")
-
-
-def _carries_over(row: pd.Series, transfer: pd.DataFrame) -> Answer:
-    r = Estimate(*transfer[["r", "r_low", "r_high"]].median())
-    evidence = (
-        "The axis of magnitude from neutral sentences also reads the second operand in the task, "
-        f"with a correlation of r = {r:z.2f} at the median of layers {transfer['layer'].min():g} "
-        f"to {transfer['layer'].max():g}. A yes needs r above {CARRIES_OVER} at most layers."
-    )
-    answer = Answer(row.carries_over, evidence, r, reason=unsettled(r, CARRIES_OVER / 2))
-    return worded(answer, f"r = {r:z.2f}", between="partly", needs="more pairs")
+        key = Key("readouts", answers.domain)
+        if key not in run:
+            continue
+        readouts = run[key].table
+        is_transfer = readouts["place"] == "transfer"
+        transfer = readouts[is_transfer].reindex(columns=readouts.columns.union(TRANSFER))
+        baselines = [run[name].table for name in run.names(f"{key}/twins")]
+        trials = run[answers].table
+        judged[answers.domain] = judge_knowledge(
+            trials, readouts[~is_transfer], baselines, transfer
+        )
+    return results(judged)
 
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
@@ -135,11 +88,13 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
 
 @style.applied()
 def figure(tables: Tables) -> style.Figure | None:
-    """For the domains in which the states know more, to show where."""
-    if (found := rows(tables, "knowledge", knows_more="yes")).empty:
+    """Draw the probes' accuracy by layer, for the domains in which it exceeds the model's."""
+    if (domains := rows(tables, "knowledge", knows_more="yes")).empty:
         return None
-    figure, axes = style.grid("What can be read from the states, on new values", len(found), 3)
-    for row, (order, gap, transfer) in zip(found.itertuples(), axes, strict=True):
+    figure, axes = style.grid(
+        "Linear probes of the comparison, on held-out values", len(domains), 3
+    )
+    for row, (order, gap, transfer) in zip(domains.itertuples(), axes, strict=True):
         decoding = rows(tables, "decoding", domain=row.domain)
         spelt = decoding.query("source == 'spelling'").iloc[0]
         for ax, column in ((order, "accuracy"), (gap, "gap_r2")):
@@ -148,15 +103,17 @@ def figure(tables: Tables) -> style.Figure | None:
                 look = style.series(index)
                 ax.plot(own["layer"], own[column], label=f"at {_PLACES[place]}", **look)
                 floor = twins.groupby("layer")[column].mean()
-                label = "an untrained copy" if index == 0 and len(floor) else None
+                label = "randomly initialised baseline" if index == 0 and len(floor) else None
                 ax.plot(floor, color=look["color"], linestyle=":", label=label)
-            ax.axhline(spelt[column], color=style.GREY, linestyle="-.", label="spelling")
-        order.axhline(row.answers, color="black", linestyle="--", label="its own answers")
+            ax.axhline(
+                spelt[column], color=style.GREY, linestyle="-.", label="probe of the characters"
+            )
+        order.axhline(row.answers, color="black", linestyle="--", label="the model's answers")
         order.set(title=task_name(row.domain, row.task), ylabel="accuracy of the order")
         gap.set(ylabel="R² of the log ratio", ylim=(-0.2, 1))
         if len(carried := rows(tables, "direction_transfer", domain=row.domain)):
             style.band(transfer, carried, "layer", "r", **style.series(2))
-        transfer.set(title="a direction from neutral sentences", ylabel="correlation with B")
+        transfer.set(title="probe from neutral sentences", ylabel="correlation with B")
         transfer.set_ylim(-0.2, 1.05)
         for ax in (order, gap, transfer):
             style.layer_axis(ax)
@@ -173,13 +130,13 @@ EXPERIMENT = Experiment(
     questions=(
         Question(
             "knows_more",
-            "Do its states know more than its answers say?",
-            "a read-out's accuracy, less that of the answers",
+            "Is a linear probe more accurate than the model's answers?",
+            "accuracy of a linear probe minus the model's",
             summary=grid_only,
         ),
         Question(
             "carries_over",
-            "Does a direction from neutral sentences carry over to the task?",
+            "Does a probe fitted on neutral sentences transfer to the task?",
             "correlation with operand B",
             summary=grid_only,
         ),
@@ -187,9 +144,9 @@ EXPERIMENT = Experiment(
     methods=methods,
     sections=(
         Section(
-            "Does it know more than it says?",
-            "A ridge regression reads from the states which operand is larger, and by what ratio, "
-            "on values that it has not seen.",
+            "Linear probes against the model's answers",
+            "A ridge regression decodes from the activations which operand is larger, and by what "
+            "ratio, on held-out values.",
             table="knowledge",
             show=None,
             draw=figure,

@@ -44,7 +44,7 @@ def steer(
     lm: "LanguageModel", task: EstimationPrompts, fitted: Probes, design: Design, seed: int
 ) -> Shifts:
     layers = sorted({int(depth * lm.executor.n_blocks) for depth in design.depths})
-    states = lm.capture(fitted, layers=layers)
+    states = lm.capture(fitted, layers=layers, frequency=False)
     curves = [fit_curve(states, layer=layer) for layer in layers]
     return lm.shift(task, curves, design.doses, controls=1, seed=seed, resolution=design.resolution)
 
@@ -57,7 +57,10 @@ def measure(run: Run) -> Iterator[Measurement]:
             if stimuli := _stimuli(domain, name, design, seed):
                 arguments = {"task": stimuli[0], "fitted": stimuli[1], "design": design}
                 yield Measurement(
-                    Key("doses", domain.name, name), steer, arguments | {"seed": seed}
+                    Key("doses", domain.name, name),
+                    steer,
+                    arguments | {"seed": seed},
+                    version=estimates.VERSION,
                 )
                 return
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.estimates import Estimates
-from weber_mi.core.tables import Tables
+from weber_mi.core.tables import Tables, rows
 from weber_mi.experiments.estimates.exponents import LEAST_STEVENS, estimation
-from weber_mi.experiments.estimates.figures import estimates_figure, task_label
+from weber_mi.experiments.estimates.figures import estimates_figure, task_in_words, task_label
 from weber_mi.figures.cells import MOST_NAMED, cell, listed, picked
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
 PILOT, QUICK, FULL = (6, 0.1), (8, 0.05), (16, 0.02)
 """The values of each wording, and the resolution at which the answers are read."""
-_MEASURES = {"stevens": "Stevens's exponent", "spread": "exponent of the spread: 1 is scalar"}
+VERSION = 1
+"""Of each measurement that reads numerals. Earlier ones cut "1.2 million" to 1.2."""
+_MEASURES = {"stevens": "Stevens's exponent", "spread": "exponent of the interquartile range"}
 
 
 def estimate(
@@ -50,7 +52,9 @@ def measure_pilots(run: Run) -> Iterator[Measurement]:
                 )
                 task = estimation_prompts(tried, name, count=count, seed=seed + 1)
                 arguments = {"task": task, "resolution": resolution, "seed": seed}
-                yield Measurement(_pilot_key(domain.name, name), estimate, arguments)
+                yield Measurement(
+                    _pilot_key(domain.name, name), estimate, arguments, version=VERSION
+                )
 
 
 def _piloted_by(domain: Domain, name: str) -> str:
@@ -79,7 +83,9 @@ def measure(run: Run) -> Iterator[Measurement]:
         for name in able:
             task = estimation_prompts(domain, name, count=count, seed=seed)
             arguments = {"task": task, "resolution": resolution, "seed": seed}
-            yield Measurement(Key("estimates", domain.name, name), estimate, arguments)
+            yield Measurement(
+                Key("estimates", domain.name, name), estimate, arguments, version=VERSION
+            )
 
 
 def analyse(run: Run, tables: Tables) -> Tables:
@@ -101,55 +107,90 @@ def summary(tables: Tables) -> Iterator[str]:
     table = tables["estimates"]
     several = table["domain"].nunique() > 1
     table = table.assign(name=[task_label(row, with_domain=several) for _, row in table.iterrows()])
-    able, unable = table[table["can_estimate"]], table[~table["can_estimate"]]
-    tasks, controls = able[~able["control"]], able[able["control"]].dropna(subset="spread")
-    if len(tasks) > MOST_NAMED:
-        stevens, spread = tasks["stevens"].median(), tasks["spread"].median()
-        yield (
-            f"Over {len(tasks)} sets of estimates, the median of Stevens's exponent is "
-            f"{stevens:.2f}, and that of the spread's is {cell(round(spread, 2))}, where 1 is "
-            "scalar."
-        )
-    for _, row in tasks.iterrows() if len(tasks) <= MOST_NAMED else ():
-        yield _sentence(row)
+    able = table[table["can_estimate"]]
+    for _, group in rows(tables, "estimate_groups").head(MOST_NAMED).iterrows():
+        if pd.notna(group["stevens"]):
+            yield _group_sentence(group)
+    yield from _exponents(able[~able["control"]])
+    controls = able[able["control"]].dropna(subset="spread")
     if len(controls):
-        spreads = (
-            f"{Estimate.of(row, 'spread'):z.2f} for {row.task}" for _, row in controls.iterrows()
-        )
+        spreads = [
+            f"{Estimate.of(row, 'spread'):z.2f} for {task_in_words(row.task)}"
+            for _, row in controls.iterrows()
+        ]
         yield (
-            "In the controls, where it should not be scalar, the spread's power is "
-            f"{listed(spreads)}."
+            "In the control tasks, where variability should not be scalar, the exponent of the "
+            f"interquartile range is {listed(spreads)}."
         )
-    for _, row in (
-        unable[unable["stevens"].isna() & ~unable["pilot_only"]].head(MOST_NAMED).iterrows()
-    ):
+    counts = able["task"].str.startswith("counting").any()
+    yield from _failures(table[~table["can_estimate"]], counts=counts)
+
+
+def _group_sentence(group: pd.Series) -> str:
+    text = (
+        f"Across the {group['observers']} observers of {group['domain']}, the mean Stevens "
+        f"exponent is {Estimate.of(group, 'stevens'):z.2f}"
+    )
+    if pd.notna(group["spread"]):
+        text += f", and that of the interquartile range is {Estimate.of(group, 'spread'):z.2f}"
+    return f"{text}."
+
+
+def _exponents(tasks: pd.DataFrame) -> Iterator[str]:
+    """Give the exponents of the tasks in which the estimates follow the stimulus."""
+    if len(tasks) > MOST_NAMED:
+        spread = cell(round(tasks["spread"].median(), 2))
+        yield (
+            f"Over {len(tasks)} sets of estimates, the median Stevens exponent is "
+            f"{tasks['stevens'].median():.2f}, and the median exponent of the interquartile range "
+            f"is {spread}, where scalar variability predicts 1."
+        )
+        return
+    for _, row in tasks.iterrows():
+        yield _sentence(row)
+
+
+def _failures(unable: pd.DataFrame, *, counts: bool) -> Iterator[str]:
+    """Name the tasks in which the estimates are not shown to follow the stimulus."""
+    unfitted = unable["stevens"].isna() & ~unable["pilot_only"]
+    for _, row in unable[unfitted].head(MOST_NAMED).iterrows():
         yield f"There is no exponent for {row['name']} ({row.note.split(';')[0]})."
-    unable = unable[unable["stevens"].notna() | unable["pilot_only"]]
+    unable = unable[~unfitted]
     lists = unable["task"].str.startswith("counting")
-    if lists.any() and not able["task"].str.startswith("counting").any():
-        yield (
-            "It does not count the items of a list: its answers don't clearly follow their number."
-        )
+    if lists.any() and not counts:
+        # Only an interval that excludes the criterion shows a failure.
+        if (unable["stevens_high"][lists] < LEAST_STEVENS).all():
+            yield (
+                "The model does not count the items of a list: the Stevens exponent of its answers "
+                f"is below {LEAST_STEVENS}."
+            )
+        else:
+            prompts = unable["prompts"][lists].sum()
+            yield f"The model is not shown to count the items of a list ({prompts} prompts)."
         unable = unable[~lists]
-    if len(unable := unable[~unable["control"]]):
+    unable = unable[~unable["control"]]
+    if len(unable):
         names = listed(unable["name"]) if len(unable) <= MOST_NAMED else f"{len(unable)} tasks"
-        yield f"In {names}, its numbers are not shown to follow the stimulus."
+        yield f"For {names}, the estimates are not shown to follow the stimulus."
 
 
 def _sentence(row: pd.Series) -> str:
     stevens, spread = Estimate.of(row, "stevens"), Estimate.of(row, "spread")
-    text = (
-        f"In the task “{row['name']}”, its answer grows as the stimulus to the power {stevens:z.2f}"
-    )
+    text = f"For {row['name']}, the median estimate has a Stevens exponent of {stevens:z.2f}"
     if spread.status == "ok":
-        kind = "scalar" if 0.5 < spread.low <= 1 <= spread.high < 1.5 else "scalar is 1"
-        text += f", and its spread to the power {spread:z.2f} ({kind})"
-    elif pd.notna(row.spread_between):
-        text += (
-            ", and their scatter between stimuli to the power "
-            f"{Estimate.of(row, 'spread_between'):z.2f}"
+        is_scalar = 0.5 < spread.low <= 1 <= spread.high < 1.5
+        kind = (
+            "consistent with scalar variability"
+            if is_scalar
+            else "where scalar variability predicts 1"
         )
-    return text + (", in these wordings." if row.wordings < FEWEST_WORDINGS else ".")
+        text += f", and its interquartile range grows with an exponent of {spread:z.2f}, {kind}"
+    elif pd.notna(row.spread_between):
+        between = Estimate.of(row, "spread_between")
+        text += f", and the scatter between stimuli grows with an exponent of {between:z.2f}"
+    if row.wordings < FEWEST_WORDINGS:
+        text += " (one prompt template)" if row.wordings == 1 else " (two prompt templates)"
+    return f"{text}."
 
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
@@ -165,8 +206,8 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
         for row in measured.itertuples():
             first = run.settings.specs[row.domain].estimation[row.task].questions[0]
             yield (
-                f"“{row.task.replace('_', ' ')}” had {row.prompts} prompts with stimuli from "
-                f"{cell(row.smallest)} to {cell(row.largest)}, in {row.wordings} wordings such as "
+                f"For {task_in_words(row.task)}, {row.prompts} prompts had stimuli from "
+                f"{cell(row.smallest)} to {cell(row.largest)}, in {row.wordings} templates such as "
                 f"“{first}”."
             )
     yield (
@@ -216,16 +257,17 @@ EXPERIMENT = Experiment(
     measure=measure,
     adopts=("estimates/*/*",),
     analyse=analyse,
-    tables=("estimates", "estimate_points"),
+    tables=("estimates", "estimate_points", "estimate_groups"),
     summary=summary,
     methods=methods,
     cautions=cautions,
     effects=effects,
     sections=(
         Section(
-            "The numbers that it writes",
-            "Each point is a prompt, and the dashed lines grow in proportion to the stimulus. A "
-            "spread that does so is scalar. That is a property of a task, and not of the model.",
+            "Numerical estimates",
+            "Each point is a prompt, and the solid lines are the fitted power laws. Scalar "
+            "variability is an interquartile range that grows in proportion to the stimulus, with "
+            "an exponent of 1. It is a property of a task, and not of the model.",
             table="estimates",
             show=_shown,
             draw=estimates_figure,

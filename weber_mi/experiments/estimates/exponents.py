@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.stats import linregress, t
+from statsmodels.stats.weightstats import DescrStatsW
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.estimate import Estimate
@@ -22,13 +23,14 @@ from weber_mi.core.estimates import QUARTILES, Estimates
 from weber_mi.core.tabular import Result
 from weber_mi.experiments.shared.trials import NEARLY_ALL
 from weber_mi.stats import intervals
-from weber_mi.stats.quantiles import smooth_quantiles
-from weber_mi.stats.single_index import influence
+from weber_mi.stats.quantiles import Values, rounding_step, smooth_quantiles
+from weber_mi.stats.within_groups import slope_within_groups
 
 LEAST_STEVENS = 0.5
 """Below this, a model is not taken to be doing its task. Imported answers may be of any sense."""
 FEWEST_VALUES = 4
 _FEWEST_REPEATS, _PROMPTS_PER_BAND = 4, 8
+_LEVELS = np.array(list(QUARTILES.values()))
 _REQUIRED = ("domain", "task", "wording", "prompt", "value", "estimate", "weight")
 _OPTIONAL = {"right_answer": np.nan, "crossed": "", "crossed_value": np.nan, "control": False}
 
@@ -40,6 +42,8 @@ class Estimation(Result):
     Args:
         table: A row for each task. `help(wm.estimation)` has its columns.
         points: A row for each prompt, with its `value`, `mass`, `median`, `q25` and `q75`.
+        groups: If there are several observers, a row for each group of them and task. Each
+            exponent is the mean of the observers' own, with a t interval over observers.
         influences: Each value's and wording's part in the exponents' errors, for `compare`.
 
     Example:
@@ -49,13 +53,13 @@ class Estimation(Result):
 
     points: pd.DataFrame = field(repr=False)
     influences: pd.DataFrame = field(repr=False)
+    groups: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {
-            "estimates": self.table,
-            "estimate_points": self.points,
-            "influences": self.influences,
-        }
+        tables = {"estimates": self.table, "estimate_points": self.points}
+        if len(self.groups):
+            tables["estimate_groups"] = self.groups
+        return tables | {"influences": self.influences}
 
 
 def estimation(estimates: Estimates | Sequence[Estimates] | Mapping[str, Estimates]) -> Estimation:
@@ -85,7 +89,7 @@ def estimation(estimates: Estimates | Sequence[Estimates] | Mapping[str, Estimat
     """
     if isinstance(estimates, Estimates):
         estimates = [estimates]
-    rows, points, influences = [], [], []
+    rows, points, influences, observers = [], [], [], []
     for given in estimates.values() if isinstance(estimates, Mapping) else estimates:
         if missing := [name for name in _REQUIRED if name not in given.table]:
             raise InputError(f"The estimates lack the columns {missing}. Use wm.read_estimates.")
@@ -96,39 +100,65 @@ def estimation(estimates: Estimates | Sequence[Estimates] | Mapping[str, Estimat
             row, parts = _row(answers, points[-1])
             rows.append(row)
             influences.append(parts)
+            if "group" in answers and "observer" in answers:
+                observers.append(row | {"domain": answers["group"].iloc[0]})
     if not rows:
         raise InputError("There are no estimates to analyse.")
     return Estimation(
         pd.DataFrame(rows),
         pd.concat(points, ignore_index=True),
         pd.concat(influences, ignore_index=True),
+        _groups(pd.DataFrame(observers)),
     )
 
 
+def _groups(observers: pd.DataFrame) -> pd.DataFrame:
+    """Average the observers' exponents in each group, with a t interval over observers."""
+    groups = []
+    for (domain, task), own in (
+        observers.groupby(["domain", "task"], sort=False) if len(observers) else ()
+    ):
+        row = {"domain": domain, "task": task, "observers": int(own["stevens"].count())}
+        for name in ("stevens", "spread"):
+            exponents = own[name].dropna().to_numpy()
+            mean = Estimate.refused("it takes two observers")
+            if len(exponents) > 1:
+                mean = Estimate(exponents.mean(), *DescrStatsW(exponents).tconfint_mean())
+            row |= mean.columns(name)
+        groups.append(row)
+    return pd.DataFrame(groups)
+
+
 def _points(answers: pd.DataFrame) -> pd.DataFrame:
-    """Each prompt's share of numbers, and their quartiles."""
-    numbers, sampled = answers.dropna(subset="estimate"), bool(answers["sampled"].all())
-    whole = numbers["weight"][numbers["estimate"] % 1 == 0].sum()
-    # A model gives a little probability to decimals, which must not narrow whole numbers' bins.
-    in_steps = not sampled and whole > 0.5 * numbers["weight"].sum()
-    numbers = numbers.assign(estimate=numbers["estimate"].round()) if in_steps else numbers
-    grid, levels = np.unique(numbers["estimate"]), np.array(list(QUARTILES.values()))
-    if in_steps:
-        grid = np.unique([grid - 1, grid, grid + 1])
-    quartiles: dict[int, ArrayLike] = {}
-    for prompt, own in numbers[numbers["weight"] > 0].groupby("prompt"):
-        values, which = np.unique(own["estimate"], return_inverse=True)
-        weights = np.bincount(which, own["weight"])
-        quartiles[prompt] = smooth_quantiles(values, weights, grid, levels, sampled=sampled)
-        if sampled and weights.sum() < _FEWEST_REPEATS:
-            quartiles[prompt] = [np.median(own["estimate"]), np.nan, np.nan]
-        elif weights.max() >= NEARLY_ALL * weights.sum():
-            quartiles[prompt] = [values[weights.argmax()]] * len(levels)
+    """Give each prompt's share of numbers, and their quartiles."""
+    numbers = answers[answers["estimate"].notna() & (answers["weight"] > 0)]
+    sampled = bool(answers["sampled"].all())
+    estimates, weights = numbers["estimate"].to_numpy(float), numbers["weight"].to_numpy(float)
+    quartiles = {
+        prompt: _quartiles(estimates[own], weights[own], sampled=sampled)
+        for prompt, own in numbers.groupby("prompt").indices.items()
+    }
     total = answers.groupby("prompt")["weight"].sum()
     mass = numbers.groupby("prompt")["weight"].sum().reindex(total.index, fill_value=0) / total
     about = answers.groupby("prompt")[["domain", "task", "wording", "value", *_OPTIONAL]].first()
     located = pd.DataFrame.from_dict(quartiles, "index", float, list(QUARTILES))
     return about.assign(mass=mass).join(located).reset_index(drop=True)
+
+
+def _quartiles(estimates: Values, weights: Values, *, sampled: bool) -> ArrayLike:
+    """Give one prompt's median and quartiles, from its own answers alone."""
+    if sampled and weights.sum() < _FEWEST_REPEATS:
+        return [np.median(estimates), np.nan, np.nan]
+    mostly_whole = not sampled and weights[estimates % 1 == 0].sum() > weights.sum() / 2
+    if mostly_whole:
+        # A model gives a little probability to decimals, which must not narrow whole numbers' bins.
+        estimates = np.where(abs(estimates) > 1, estimates.round(), estimates)
+    answers, which = np.unique(estimates, return_inverse=True)
+    weights = np.bincount(which, weights)
+    if weights.max() >= NEARLY_ALL * weights.sum():
+        return [answers[weights.argmax()]] * len(QUARTILES)
+    step = 1.0 if mostly_whole else rounding_step(answers, weights)
+    return smooth_quantiles(answers, weights, step, _LEVELS, sampled=sampled)
 
 
 def _row(answers: pd.DataFrame, points: pd.DataFrame) -> tuple[dict[str, Any], pd.DataFrame]:
@@ -183,24 +213,23 @@ def _slope(
         )
     if usable.sum() < y.notna().sum() / 2:
         return Estimate.refused("it is zero for most stimuli, or their values are")
-    left_out, points, y = (~usable).sum(), points[usable], np.log(y[usable].to_numpy())
+    left_out = (~usable).sum()
+    points = points[usable]
+    y = np.log(y[usable].to_numpy())
     varied = [name for name in ("value", "crossed_value") if points[name].nunique() > 1]
     if points["value"].nunique() < FEWEST_VALUES or of not in varied:
         return Estimate.refused(f"it takes {FEWEST_VALUES} different values")
-    groups = [points["wording"], *([np.floor(np.log10(points["value"]))] if within_decades else [])]
-    logs = np.log(points[sorted(varied, key=of.__ne__)])
-    design = np.column_stack([logs, *(pd.get_dummies(labels) for labels in groups)])
-    rank = np.linalg.matrix_rank(design)
-    if np.linalg.matrix_rank(design[:, 1:]) == rank or rank >= len(y):
-        return Estimate.refused("the values don't vary within a wording")
-    coefficients = np.linalg.lstsq(design, y)[0]
+    terms = np.log(points[[of, *(name for name in varied if name != of)]]).to_numpy()
+    if within_decades:
+        terms = np.column_stack([terms, pd.get_dummies(np.floor(np.log10(points["value"])))])
+    wordings = points["wording"].factorize()[0]
+    if (fitted := slope_within_groups(terms, y, wordings)) is None:
+        return Estimate.refused("the values don't vary within a prompt template")
+    coefficient, parts = fitted
     # Prompts with the same value may be alike in every wording.
     values = points["value"].factorize()[0]
     items = np.c_[values, values.max() + 1 + np.arange(len(y))]
-    parts = influence(design, y - design @ coefficients)
-    slope = intervals.dyadic(
-        coefficients[0], parts, items, wordings=points["wording"].factorize()[0]
-    )
+    slope = intervals.dyadic(coefficient, parts, items, wordings=wordings)
     reason = f"{left_out} prompts without a positive one are left out" if left_out else ""
     of_prompts = pd.Series(parts, points.index).reindex(usable.index).tolist()
     return Estimate(slope.value, slope.low, slope.high, reason=reason, influence=of_prompts)

@@ -1,5 +1,6 @@
 """The figure of the estimates: the median and the spread against the stimulus, task by task."""
 
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,25 @@ from weber_mi.core.tables import Tables, rows
 from weber_mi.figures import style
 
 _MOST_DRAWN = 5
+_BUILT_IN_TASKS = {
+    "carried_over": "predicting a similar quantity",
+    "pages": "predicting a chapter's last page",
+    "series": "continuing a noisy series",
+    "counting": "counting a list",
+    "counting_in_context": "counting a list after examples",
+    "mass": "estimating a mass",
+    "estimation": "the estimation task",
+}
+
+
+def task_in_words(name: str) -> str:
+    """Say what a built-in task is, and quote the name of any other."""
+    return _BUILT_IN_TASKS.get(name, f"the task “{name.replace('_', ' ')}”")
 
 
 def task_label(row: pd.Series, *, with_domain: bool) -> str:
-    name = row.task.replace("_", " ") + (" (control)" if row.control else "")
-    return f"{row.domain}: {name}" if with_domain else name
+    name = task_in_words(row.task) + (" (control)" if row.control else "")
+    return f"{name} ({row.domain})" if with_domain else name
 
 
 @style.applied()
@@ -24,15 +39,16 @@ def estimates_figure(tables: Tables) -> style.Figure:
     if tasks["can_estimate"].any():
         tasks = tasks[tasks["can_estimate"]]
     tasks = tasks.head(_MOST_DRAWN)
-    figure, axes = style.grid("The numbers that it writes", 2, len(tasks))
+    figure, axes = style.grid("Numerical estimates as a function of the stimulus", 2, len(tasks))
     figure.set_size_inches(max(2.7 * len(tasks), 4.5), 5.2)
     for (_, row), (above, below) in zip(tasks.iterrows(), axes.T, strict=True):
         points = rows(tables, "estimate_points", domain=row.domain, task=row.task)
         label = task_label(row, with_domain=tasks["domain"].nunique() > 1)
-        _panel(above, points, points["median"])
-        above.set_title(f"{label}\nStevens {_in_words(row, 'stevens')}")
-        _panel(below, points, points["q75"] - points["q25"])
-        below.set(title=f"spread {_in_words(row, 'spread')}", xlabel="stimulus")
+        _panel(above, points, points["median"], row.stevens)
+        heading = fill(label[0].upper() + label[1:], 28)
+        above.set_title(f"{heading}\nexponent {_in_words(row, 'stevens')}")
+        _panel(below, points, points["q75"] - points["q25"], row.spread)
+        below.set(title=f"exponent {_in_words(row, 'spread')}", xlabel="stimulus magnitude")
         if row.crossed:
             beside: dict[str, Any] = {
                 "loc": "upper left",
@@ -42,7 +58,7 @@ def estimates_figure(tables: Tables) -> style.Figure:
             below.legend(
                 title=row.crossed.replace(" ", "\n"), fontsize=7.5, title_fontsize=7.5, **beside
             )
-    axes[0, 0].set_ylabel("median answer")
+    axes[0, 0].set_ylabel("median estimate")
     axes[1, 0].set_ylabel("interquartile range")
     return figure
 
@@ -51,8 +67,8 @@ def _in_words(row: pd.Series, name: str) -> str:
     return "not measured" if pd.isna(row[name]) else f"{Estimate.of(row, name):z.2f}"
 
 
-def _panel(ax: Axes, points: pd.DataFrame, y: pd.Series) -> None:
-    """A point for each prompt, and a dashed line of slope 1 through their middle."""
+def _panel(ax: Axes, points: pd.DataFrame, y: pd.Series, exponent: float) -> None:
+    """Draw a point for each prompt, and the fitted power law through their geometric mean."""
     points = points.assign(y=y).query("y > 0 and value > 0")
     if points.empty:
         return
@@ -64,6 +80,7 @@ def _panel(ax: Axes, points: pd.DataFrame, y: pd.Series) -> None:
         }
         ax.plot(part["value"], part["y"], **look)
     ends = points["value"].agg(["min", "max"]).to_numpy()
-    ax.plot(ends, ends * np.median(points["y"] / points["value"]), "--", color=style.GREY, lw=1)
+    offset = np.mean(np.log(points["y"]) - exponent * np.log(points["value"]))
+    ax.plot(ends, np.exp(offset) * ends**exponent, color="black", linewidth=1)
     style.log_axis(ax, "x")
     style.log_axis(ax, "y")

@@ -1,9 +1,11 @@
 """A likelihood task on many pairs at once: one pass over a first operand scores every second."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float, Int
 
 from weber_mi.core.tabular import Trials
 from weber_mi.hooks.engine.executor import Executor
@@ -14,93 +16,151 @@ from weber_mi.stimuli.comparisons import WORD, Comparisons
 from weber_mi.stimuli.maps import Values, map_operands, map_pairs, on_pairs
 
 _CHEAP_STEMS = 16
-"""Every pair is scored if all the second operands together take no more tokens than this."""
+"""Every pair is scored if all the second operands together take no more passes than this."""
+_DIGITS = "0123456789"
 
 
-def comparison_map(
-    executor: Executor,
+@dataclass(frozen=True)
+class MapPlan:
+    """A map's rows, grouped by their heads: all that comes before operand B.
+
+    `queries` has two for each head, one for each word. Their options are the operands B of the
+    head's `rows`.
+    """
+
+    table: pd.DataFrame
+    heads: list[Asked]
+    rows: list[Int[np.ndarray, " row"]]
+    queries: list[Query]
+
+    def trials(self, logp: Float[np.ndarray, "query option"]) -> pd.DataFrame:
+        """Give the table with each row's log-probability of operand B after either word."""
+        scores = np.empty((len(self.table), 2))
+        for head, rows in enumerate(self.rows):
+            scores[rows] = logp[2 * head : 2 * head + 2, : len(rows)].T
+        return self.table.assign(logp_a=scores[:, 0], logp_b=scores[:, 1])
+
+
+def comparison_map(executor: Executor, plan: MapPlan) -> Trials:
+    """Score every row of a map."""
+    return Trials(plan.trials(score(executor, plan.queries).logp))
+
+
+def plan_map(
     encoder: Encoder,
     name: str,
     task: Comparisons,
     values: Values | None,
-    count: int,
+    sample: int | Sequence[tuple[float, float]],
     ending: bool | None,
     seed: int,
     *,
-    rest: bool = True,
-) -> Trials:
-    """What `LanguageModel.comparison_map` gives. Without `rest`, it is only the sample of pairs."""
+    rest: bool,
+) -> MapPlan:
+    """Choose a map's pairs and tokenise them. Without `rest`, they are only the `sample`."""
     operands = map_operands(task, values)
-    pairs = map_pairs(operands["value"].to_numpy(), count, seed)
+    pairs = map_pairs(operands["value"].to_numpy(), sample, seed)
     asker = Asker(encoder, on_pairs(task, operands, pairs.head(1)), None)
     if ending is None:
-        ending = _needs_ending(encoder, list(operands["text"]))
-    # Each value is operand B in one of these, which shows what the tree of all of them costs.
-    with_first = on_pairs(task, operands, pairs[pairs["smaller"] == 0]).table[::2]
-    tails = [_tail(each, ending) for each in asker.ask_all(with_first.itertuples())]
-    cheap = len(pairs) <= count or len(Query.of_ending((), *tails).options.stems) <= _CHEAP_STEMS
-    if not (rest and cheap):
+        ended = _needing_an_ending(encoder, operands)
+    else:
+        ended = set(operands["text"] if ending else ())
+    are_few = isinstance(sample, int) and len(pairs) <= sample
+    if not (rest and (are_few or _is_cheap(asker, task, operands, pairs, ended))):
         pairs = pairs[pairs["part"] != "rest"]
     table = on_pairs(task, operands, pairs).table
-    logp_a, logp_b = _scores(executor, asker, table, ending).T
-    # A likelihood task has no reply.
-    unknown = dict.fromkeys(["option_mass", "entropy", "valid"], np.nan)
-    scores = {"logp_a": logp_a, "logp_b": logp_b, **unknown, "chance": 0.5, "ending": ending}
-    return Trials(table.assign(model=name, chat=False, **scores, **_inputs(asker, table)))
+    table = table.assign(
+        model=name,
+        chat=False,
+        # A likelihood task has no reply.
+        option_mass=np.nan,
+        entropy=np.nan,
+        valid=np.nan,
+        chance=0.5,
+        ending=table["text_b"].isin(ended),
+        **_inputs(asker, table),
+    )
+    return _grouped(asker, table, ended)
+
+
+def _needing_an_ending(encoder: Encoder, operands: pd.DataFrame) -> set[str]:
+    """Find the operands whose tokens leave open which number they are, as "4", "0" may become 400.
+
+    If any digit at all can follow some operand's tokens, every operand gets its ending. Otherwise
+    only those do that begin a longer numeral in the map's range, as GPT-2's " 36" begins " 362".
+    """
+    texts = list(operands["text"])
+    if not all(text[-1].isdigit() for text in texts):
+        return set(texts)
+    context, reach, ended = encoder.encode("to"), 2 * operands["value"].max(), set()
+    for text, value in zip(texts, operands["value"], strict=True):
+        own, *longer = encoder.continuations(context, [f" {text}{end}" for end in ["", *_DIGITS]])
+        continued = [tokens[: len(own)] == own for tokens in longer]
+        if all(continued):
+            return set(texts)
+        if any(continued) and (10 * value <= reach or not text.isdigit()):
+            ended.add(text)
+    return ended
+
+
+def _is_cheap(
+    asker: Asker, task: Comparisons, operands: pd.DataFrame, pairs: pd.DataFrame, ended: set[str]
+) -> bool:
+    """Say whether a few passes over one first operand score all the second ones."""
+    if not (pairs["part"] == "rest").any():
+        return True
+    with_smallest = on_pairs(task, operands, pairs[pairs["smaller"] == 0]).table[::2]
+    tails = [_tail(asked, ended) for asked in asker.ask_all(with_smallest.itertuples())]
+    return len(Query.of_ending((), *tails).options.stems) <= _CHEAP_STEMS
 
 
 def _inputs(asker: Asker, table: pd.DataFrame) -> dict[str, pd.Series]:
-    """The two sentences as the model reads them. All rows begin as the first does."""
+    """Give both sentences as the model reads them. All rows begin as the first does."""
     first = next(table.itertuples())
+    first_inputs = asker.inputs(asker.ask_all([first]))
     columns = {}
-    for (name, (read,)), word in zip(
-        asker.inputs(asker.ask_all([first])).items(), asker.words(first), strict=True
-    ):
+    for (name, (first_input,)), word in zip(first_inputs.items(), asker.words(first), strict=True):
         sentences = table["prompt"].str.replace(WORD, word)
-        columns[name] = read.removesuffix(sentences.iloc[0]) + sentences
+        opening = first_input.removesuffix(sentences.iloc[0])
+        columns[name] = opening + sentences
     return columns
 
 
-def _needs_ending(encoder: Encoder, texts: Sequence[str]) -> bool:
-    """Whether an operand's own tokens leave open which it is, as "4", "0" may go on to 400."""
-    if not all(text[-1].isdigit() for text in texts):
-        return True
-    context = encoder.encode("to")
-    own, longer = (
-        encoder.continuations(context, [f" {t}{end}" for t in texts]) for end in ("", "0")
-    )
-    return bool(np.mean([b[: len(a)] == a for a, b in zip(own, longer, strict=True)]) > 0.5)
-
-
-def _tail(asked: Asked, ending: bool) -> Tokens:
-    """The tokens that are scored: operand B's and, with the `ending`, the rest of the sentence."""
+def _tail(asked: Asked, ended: Collection[str]) -> Tokens:
+    """Give the tokens that are scored: operand B's and, if it is `ended`, the sentence's rest."""
     sentence = asked.sentences[0]
-    return sentence.tokens[sentence.operand_b.start : None if ending else sentence.operand_b.stop]
+    stop = None if asked.row.text_b in ended else sentence.operand_b.stop
+    return sentence.tokens[sentence.operand_b.start : stop]
 
 
-def _scores(executor: Executor, asker: Asker, table: pd.DataFrame, ending: bool) -> np.ndarray:
-    """Each row's log-probability of operand B, after each of the two words."""
-
-    def one_of_each(*keys: pd.Series | np.ndarray) -> tuple[np.ndarray, list[Asked]]:
-        """A number for each row's kind, and one row of each kind as tokens."""
-        kinds = table.groupby(list(keys), sort=False).ngroup()
-        return kinds.to_numpy(), asker.ask_all(table[~kinds.duplicated()].itertuples())
-
+def _grouped(asker: Asker, table: pd.DataFrame, ended: Collection[str]) -> MapPlan:
+    """Tokenise one row for each distinct head, and one for each distinct tail."""
     first = table.iloc[0]
+    between_operands = first["prompt"][first["end"] : first["start_b"]]
     # Without a space between them, operand B's tokens may depend on operand A's.
-    apart = any(map(str.isspace, first["prompt"][first["end"] : first["start_b"]]))
-    tail_of, seconds = one_of_each(table["text_b" if apart else "prompt"])
-    tails = [_tail(each, ending) for each in seconds]
+    apart = any(map(str.isspace, between_operands))
+    tail_of, with_tail = _one_of_each(asker, table, [table["text_b" if apart else "prompt"]])
+    tails = [_tail(asked, ended) for asked in with_tail]
     # The space before operand B may be a token of its own for some operands only.
-    lead = np.array([each.sentences[0].question.prompt[-1] for each in seconds])[tail_of]
-    head_of, firsts = one_of_each(table["text_a"], lead)
+    token_before = np.array([asked.sentences[0].question.prompt[-1] for asked in with_tail])
+    head_of, heads = _one_of_each(asker, table, [table["text_a"], token_before[tail_of]])
     rows_of = pd.Series(head_of).groupby(head_of).indices
-    queries = [
-        Query.of_ending(sentence.question.prompt, *(tails[i] for i in tail_of[rows_of[head]]))
-        for head, asked in enumerate(firsts)
-        for sentence in asked.sentences
-    ]
-    scored, logp = score(executor, queries).logp, np.empty((len(table), 2))
-    for head, rows in rows_of.items():
-        logp[rows] = scored[2 * head : 2 * head + 2, : len(rows)].T
-    return logp
+    rows = [rows_of[head] for head in range(len(heads))]
+    queries = []
+    for asked, own_rows in zip(heads, rows, strict=True):
+        options = [tails[tail] for tail in tail_of[own_rows]]
+        for sentence in asked.sentences:
+            queries.append(Query.of_ending(sentence.question.prompt, *options))
+    table = table.assign(
+        n_tokens_a=np.array([len(asked.sentences[0].operand_a) for asked in heads])[head_of],
+        n_tokens_b=np.array([len(asked.sentences[0].operand_b) for asked in with_tail])[tail_of],
+    )
+    return MapPlan(table, heads, rows, queries)
+
+
+def _one_of_each(
+    asker: Asker, table: pd.DataFrame, keys: list[pd.Series | np.ndarray]
+) -> tuple[Int[np.ndarray, " row"], list[Asked]]:
+    """Number the rows by their `keys`, and tokenise the first row with each number."""
+    kinds = table.groupby(keys, sort=False).ngroup()
+    return kinds.to_numpy(), asker.ask_all(table[~kinds.duplicated()].itertuples())

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from weber_mi.core.errors import InputError
+from weber_mi.files.written import is_unfinished, may_belong, stretch_at_start, value_of
 from weber_mi.hooks.engine.executor import Executor, Intervention
 from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.engine.packing import Job
@@ -22,14 +23,13 @@ from weber_mi.hooks.text.encoding import Encoder, Tokens
 from weber_mi.hooks.text.scoring import Options, Query, token_probabilities
 
 RESOLUTION, _FINEST = 0.002, 1e-5
-_LONGEST = 32
-"""Characters, after which a numeral is taken to have ended."""
+_LONGEST, _ENDLESS = 40, "..."
+"""A number that has not ended after this many characters is not read."""
 _BRANCHES_AT_ONCE = 8192
-_WHOLE = r"(?:[0-9]{1,3}(?:,[0-9]{3}(?![0-9]))+|[0-9]+)"
-_NUMERAL = re.compile(rf" ?({_WHOLE}(?:\.[0-9]+)?)")
-_UNFINISHED = re.compile(rf" ?(?:{_WHOLE}(?:\.[0-9]*)?|[0-9]{{1,3}}(?:,[0-9]{{3}})*,[0-9]{{0,2}})?")
-"""A text whose value the next token could still change."""
-_ZEROS = str.maketrans("123456789", "0" * 9)
+_ONES = str.maketrans("023456789", "1" * 9)
+_FRAGMENT = "\N{REPLACEMENT CHARACTER}"
+"""What a token decodes to if it holds only some of a character's bytes."""
+_ASCII_START = re.compile(r" ?[0-9]| ?$")
 
 Distribution = dict[float, float]
 """Each value's probability. The rest of one is the probability that no numeral comes."""
@@ -42,44 +42,56 @@ class _Branch(NamedTuple):
 
 
 class _Vocabulary:
-    """The tokens that can begin a numeral or go on with one, and what they do to a text."""
+    """The tokens that can begin a number or go on with one, and what they do to a text."""
 
     def __init__(self, encoder: Encoder) -> None:
+        self.encoder = encoder
         # Some tokenizers drop a space at the start of a text, so each is read after another token.
-        anchor = encoder.encode("a").ids[:2]
-        ids = sorted(i for name, i in encoder.tokenizer.get_vocab().items() if _may_count(name))
-        head = len(encoder.decode(anchor))
-        texts = {i: encoder.decode((*anchor, i))[head:] for i in ids}
-        kept = [i for i in ids if re.match(r" $| ?[0-9]|[.,]([0-9]|$)", texts[i])]
-        self.ids = sorted(kept, key=lambda i: (len(texts[i]), texts[i]))
-        self.texts = [texts[i] for i in self.ids]
+        self.anchor = encoder.encode("a").ids[:2]
+        self.skipped = len(encoder.decode(self.anchor))
+        every = {i: self.text_of((i,)) for i in encoder.tokenizer.get_vocab().values()}
+        kept = [
+            i for i, text in every.items() if text and (_FRAGMENT in text[:2] or may_belong(text))
+        ]
+        self.ids = sorted(kept, key=lambda i: (len(every[i]), every[i], i))
+        self.texts = [every[i] for i in self.ids]
         self.is_space = np.array(self.texts) == " "
         self.options = Options(tuple(((i,),) for i in self.ids))
-        self._after: dict[str, Bool[np.ndarray, "2 token"]] = {}
+        self._shapes, self._shape_of = np.unique(
+            [text.translate(_ONES) for text in self.texts], return_inverse=True
+        )
+        self._matters: dict[str, Bool[np.ndarray, " token"]] = {}
 
-    def after(self, text: str) -> Bool[np.ndarray, "2 token"]:
-        """Which tokens could change a text's value, and which leave it unfinished."""
-        shape = text.translate(_ZEROS)
-        if shape not in self._after:
-            longer = [shape + token for token in self.texts]
-            unfinished = np.array([bool(_UNFINISHED.fullmatch(whole)) for whole in longer])
-            changed = np.array([_numeral(whole) != _numeral(shape) for whole in longer])
-            self._after[shape] = np.array([unfinished | changed, unfinished])
-        return self._after[shape]
+    def text_of(self, tokens: Tokens) -> str:
+        return self.encoder.decode((*self.anchor, *tokens))[self.skipped :]
+
+    def matter_after(self, text: str) -> Bool[np.ndarray, " token"]:
+        """Find the tokens that change the number in a text, or leave it open to change."""
+        shape = text.translate(_ONES)
+        if shape not in self._matters:
+            matters = []
+            for token in self._shapes.tolist():
+                longer = shape + token
+                changes = _number_in(longer) != _number_in(shape)
+                matters.append(changes or _goes_on(longer))
+            self._matters[shape] = np.array(matters)[self._shape_of]
+        return self._matters[shape]
 
 
 _vocabulary = lru_cache(maxsize=2)(_Vocabulary)
 
 
-def _may_count(name: str) -> bool:
-    """A quick first sieve, by a token's name. A space has a name of one character."""
-    return len(name) == 1 or bool(re.search("[0-9]", name))
+def _number_in(text: str) -> str:
+    """Give the number with which a text begins, as it is written."""
+    return stretch_at_start(text) if _ASCII_START.match(text) else ""
 
 
-def _numeral(text: str) -> str:
-    """The numeral that a text begins with: "1,200" in "1,200.", but "1" in "1,20"."""
-    match = _NUMERAL.match(text)
-    return match[1] if match else ""
+def _goes_on(text: str) -> bool:
+    """Say whether the next token could change a text's number, as a character's last byte could."""
+    whole = text.rstrip(_FRAGMENT)
+    if len(text) - len(whole) > 3 or (whole != text and not whole.strip()):
+        return False
+    return bool(_ASCII_START.match(text)) and is_unfinished(whole)
 
 
 def read_numerals(
@@ -133,31 +145,42 @@ class _Tree:
         if not self.branches:
             return
         parents, self.branches = self.branches, []
-        matters, unfinished = np.stack([vocabulary.after(p.text) for p in parents], axis=1)
+        matters = np.stack([vocabulary.matter_after(parent.text) for parent in parents])
         weights = probabilities * matters * np.array([[parent.weight] for parent in parents])
         for parent, goes_on in zip(parents, weights.sum(axis=1).tolist(), strict=True):
-            self.ended[_numeral(parent.text)] += max(parent.weight - goes_on, 0)
+            self.ended[_number_in(parent.text)] += max(parent.weight - goes_on, 0)
         # The step is a share of the probability that a numeral comes at all.
         step = max(self.resolution * (1 - self.ended[""]), 1e-30)
         # A lone space is always followed, which makes the probability of a numeral exact.
-        sure = (weights >= step) | (vocabulary.is_space & matters)
+        is_root = np.array([[not parent.text] for parent in parents])
+        sure = (weights >= step) | (vocabulary.is_space & is_root)
         # Laid end to end, the unlikely ones are kept where they cover points a step apart.
         ends = np.where(sure, 0, weights).cumsum()
         points = np.arange(step * (1 - self.rng.random()), ends[-1], step)
         for kept in np.union1d(ends.searchsorted(points), np.flatnonzero(sure)).tolist():
             row, token = place = divmod(kept, len(vocabulary.ids))
+            tokens = (*parents[row].tokens, vocabulary.ids[token])
             text = parents[row].text + vocabulary.texts[token]
+            if _FRAGMENT in text:
+                text = vocabulary.text_of(tokens)
             weight = float(weights[place]) if sure[place] else step
-            if unfinished[place] and len(text) < _LONGEST:
-                longer = (*parents[row].tokens, vocabulary.ids[token])
-                self.branches.append(_Branch(longer, text, weight))
+            if not _goes_on(text):
+                self.ended[_number_in(text)] += weight
+            elif len(text) < _LONGEST:
+                self.branches.append(_Branch(tokens, text, weight))
             else:
-                self.ended[_numeral(text)] += weight
+                self.ended[_ENDLESS] += weight
 
     def distribution(self) -> Distribution:
-        """The drawn weights are scaled to the probability of any numeral, which is known better."""
-        mass, by_value = max(1 - self.ended.pop("", 0), 0), defaultdict[float, float](float)
-        for numeral, weight in self.ended.items():
-            by_value[float(numeral.replace(",", ""))] += weight
-        total = sum(by_value.values())
-        return {value: mass * w / total for value, w in sorted(by_value.items()) if w > 0}
+        """Scale the drawn weights to the probability of any digit, which is known better.
+
+        A number that can't be read whole, such as "1.2M" or "40-50", is then left out.
+        """
+        begun = max(1 - self.ended.pop("", 0), 0)
+        drawn = sum(self.ended.values())
+        by_value = defaultdict[float, float](float)
+        for number, weight in self.ended.items():
+            value = value_of(number)
+            if value is not None and weight > 0:
+                by_value[value] += begun * weight / drawn
+        return dict(sorted(by_value.items()))

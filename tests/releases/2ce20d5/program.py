@@ -1,4 +1,4 @@
-"""Written against release 0ab8125. Never edit it to suit a later one."""
+"""Written against release 2ce20d5. tests/test_releases.py applies the changelog's steps to it."""
 
 import pandas as pd
 
@@ -31,7 +31,18 @@ def results():
     )
     options = {"domains": ["mine.toml"], "only": ["precision"], "device": "cpu", "quick": True}
     run = wm.run("./model", out="own", experiments=[experiment], **options)
+    trials = lm.comparison_map(wm.comparisons("numerical", "rose_fell"), range(10, 40), pairs=200)
+    texts = {"corrupt": "From 7 to 3 it went", "options": ["up", "down"]}
+    halved = [("blocks.1.hook_resid_pre", lambda stream, hook: stream / 2)]
+    replies = pd.DataFrame({"value": [10, 20, 40, 80], "estimate": ["9", "21.", "about 35", "70"]})
     return {
+        "thousands": wm.Domain.load("grams.csv").table()["value"],
+        "score": lm.score(["It is", "We saw"], ["3", " 12"], hooks=halved).ravel(),
+        "map": trials.table.sort_values(["value_a", "value_b"])["logp_a"][:5],
+        "k": wm.psychophysics(trials).table["k"].fillna(0),
+        "texts": lm.patch("From 3 to 7 it went", "mlp0", at="all", **texts).table["change"],
+        "stevens": wm.estimation(wm.read_estimates(replies)).table["stevens"],
+        "ability": wm.open_run("run").table("ability")["answer"].eq("yes"),
         "capture": lm.capture(task, at="b.last", site="mlp").states[0, 0],
         "choose": lm.choose(task).table["logp_b"],
         "shift": wm.effects(lm.shift(task, direction, controls=2)).table["effect"],
