@@ -50,19 +50,15 @@ def _copy(lm: "LanguageModel", trials: Stored) -> Trials:
 def facts(run: Run) -> dict[str, str]:
     if not run.keys("trials"):
         return {}
-    settings, chat = run.settings, run.manifest.model.chat_template
-    told = {
-        "Questions are asked in": (
-            "the model's chat template" if chat else 'plain text, ending in "Answer:"'
-        ),
-        "System prompt": settings.system or "",
-        "Earlier turns": " / ".join(text for turn in settings.turns for text in turn),
-    }
-    for domain in settings.specs.values():
+    chat = run.manifest.model.chat_template
+    if chat:
+        return {"Questions are asked in": "the model's chat template"}
+    told = {"Questions are asked in": 'plain text, ending in "Answer:"'}
+    for domain in run.settings.specs.values():
         for name, task in domain.tasks.items():
-            if task.cue is not None and not chat:
+            if task.cue is not None:
                 told[f"Questions of {domain.name}, {name} end in"] = repr(task.cue)
-    return {fact: text for fact, text in told.items() if text}
+    return told
 
 
 EXPERIMENT = Experiment(
