@@ -77,9 +77,8 @@ def test_no_row_is_lost_to_a_missing_level_and_choices_have_no_logit_difference(
     assert summary["logit_difference"].isna().all()
 
 
-def test_a_misspelt_or_clashing_condition_is_refused():
+def test_a_misspelt_condition_is_refused_and_a_clashing_one_renamed():
     table = independent([1.0, 2], kind="x", n=3)
     with pytest.raises(wm.InputError, match="Did you mean 'kind'"):
         accuracy_by(table, "kinds")
-    with pytest.raises(wm.InputError, match="Rename"):
-        accuracy_by(table, "n")
+    assert accuracy_by(table, "n")[["n_condition", "n"]].to_numpy().tolist() == [[3, 2]]

@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 import planted
 import weber_mi as wm
 from weber_mi.core.task_states import TaskStates
-from weber_mi.experiments.causes.decoding import carried_over, knowledge, read_out
+from weber_mi.experiments.causes.decoding import carried_over, judge_knowledge, read_out
 from weber_mi.stats.decoding import held_out_predictions
 
 
@@ -122,7 +122,7 @@ def test_a_model_is_found_to_know_more_only_if_its_states_do(knows, says, expect
     own, probes = states(knows), planted.activations(np.log, blocks=1)
     trials = planted.answering(table, says * 4 * np.sign(gap) + rng.normal(size=len(gap)) / 2)
     transfer = carried_over(own, probes)
-    tables = knowledge(trials.table, read_out(own), [read_out(states(0))], transfer)
+    tables = judge_knowledge(trials.table, read_out(own), [read_out(states(0))], transfer).tables
     row = tables["knowledge"]
     assert set(tables["influences"].question) == {"knows_more", "carries_over"}
     assert row.knows_more.item() == expected

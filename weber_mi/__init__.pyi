@@ -74,4 +74,6 @@ from .stimuli.estimation_prompts import EstimationPrompts as EstimationPrompts
 from .stimuli.estimation_prompts import estimation_prompts as estimation_prompts
 from .stimuli.probes import Probes as Probes
 from .stimuli.probes import probes as probes
+from .stimuli.prompts import Prompts as Prompts
+from .stimuli.prompts import prompts as prompts
 from .stimuli.tasks import Task as Task

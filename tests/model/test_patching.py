@@ -132,7 +132,7 @@ def test_a_sweep_equals_one_hook_for_each_cell(lm):
 
 def test_a_corrupt_prompt_has_the_other_answer_and_as_many_tokens(lm):
     task = wm.comparisons("numerical", "contextual").sample(8)
-    table = lm.patch(task, "mlp2").prompts.merge(task.table, on=["pair", "order", "prompt"])
+    table = lm.patch(task, "mlp2").prompts.merge(task.table[["pair", "order", "start"]])
     assert len(table) >= 12
     for row in table.itertuples():
         new = float(row.corrupt_prompt[row.start :].split()[0])
@@ -150,7 +150,7 @@ def test_random_sets_match_a_set_and_avoid_it(lm):
 
 def test_a_small_gap_is_not_divided_by(lm):
     with pytest.warns(UserWarning, match="too small"):
-        result = lm.patch_heads(TASK)
+        result = lm.patch_heads(TASK, metric=lambda logp: 100 + logp[:, 0].tanh() / 1000)
     assert result.table.effect.isna().all() and result.table.change.notna().all()
     assert wm.plot(result)._repr_png_().startswith(b"\x89PNG")
 

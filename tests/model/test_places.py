@@ -101,7 +101,7 @@ def test_an_edit_reaches_both_sentences(lm, at):
 
 def test_a_patch_reaches_both_sentences(lm):
     name, result = "blocks.1.attn.hook_z", lm.patch(TWO, "head1.2", at="b.first")
-    table = result.prompts.merge(TWO.table, on=["pair", "order", "prompt"])
+    table = result.prompts.merge(TWO.table)
     for row in table.itertuples():
 
         def restored(word, a, b, row=row):

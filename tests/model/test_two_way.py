@@ -71,7 +71,7 @@ def test_a_text_is_never_confused_with_a_shorter_one_and_its_answer():
     lm, hf = built("t5")
     prompts, options = ["12", "12</s>3", "1234"], ["3</s>4", "345", "3"]
     expected = [[answered(lm, hf, prompt, option) for option in options] for prompt in prompts]
-    np.testing.assert_allclose(lm.score(prompts, options), expected, atol=2e-4)
+    np.testing.assert_allclose(lm.score(prompts, options, overlap=True), expected, atol=2e-4)
 
 
 @pytest.mark.parametrize("layer", [0, 2, tiny.BLOCKS])

@@ -4,6 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from numbers import Integral
 from typing import Any, TypeVar, cast, get_args
 
 from weber_mi.core.errors import InputError, WeberError, unknown
@@ -14,6 +15,7 @@ _MADE_BY = {
     "Distances": "activations.distances(), or wm.read_rdms(array, domain)",
     "Probes": "wm.probes(domain)",
     "Comparisons": "wm.comparisons(domain)",
+    "Prompts": "wm.prompts(table)",
     "Trials": "lm.choose(wm.comparisons(domain)), or one entry of wm.read_trials(table)",
     "EstimationPrompts": "wm.estimation_prompts(domain)",
     "Steering": "lm.steer(task, direction)",
@@ -27,6 +29,7 @@ _MADE_BY = {
 _GOES_TO = {
     "Probes": "lm.capture",
     "Comparisons": "lm.choose",
+    "Prompts": "lm.choose",
     "EstimationPrompts": "lm.estimate",
     "Activations": "wm.geometry",
     "Trials": "wm.behaviour",
@@ -38,6 +41,14 @@ _GOES_TO = {
 
 class ArgumentError(InputError, TypeError):
     """A function was called with an argument of the wrong kind or name."""
+
+
+def require_count(name: str, count: Any, most: float) -> None:
+    """Refuse a count that is negative, past its limit, or no whole number."""
+    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 0:
+        raise InputError(f"`{name}` is {count!r}. Give a whole number that is not negative.")
+    if int(count) > most:
+        raise InputError(f"`{name}` is {count:,}, and the limit is {most:,}. Lower it.")
 
 
 def explaining(public: Public) -> Public:
@@ -138,8 +149,8 @@ def _mistake(function: Callable[..., Any], parameter: inspect.Parameter, value: 
     wanted = re.sub(r"(\w+\.)+(?=\w)", "", inspect.formatannotation(hint))
     parts = [f"{function.__name__} needs {wanted} as `{parameter.name}`, and got {given}."]
     described = rf"\n    {parameter.name}: (.*(\n {{8}}.*)*)"
-    if found := re.search(described, inspect.getdoc(function) or ""):
-        parts.append(f"{parameter.name}: {' '.join(found[1].split())}")
+    if description := re.search(described, inspect.getdoc(function) or ""):
+        parts.append(f"{parameter.name}: {' '.join(description[1].split())}")
     names = re.findall(r"\w+", wanted)
     parts += [
         f"Get {name} from {_MADE_BY[name]}." for name in dict.fromkeys(names) if name in _MADE_BY

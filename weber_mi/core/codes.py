@@ -13,6 +13,7 @@ from weber_mi.core.arguments import explaining
 from weber_mi.core.errors import InputError
 from weber_mi.core.saving import Saveable
 from weber_mi.core.scales import axis, scales
+from weber_mi.core.task_states import TaskStates
 
 DOSES = (0.25, 0.5, 0.75, 1.0)
 """The paper's shares of the way to the anchor."""
@@ -82,7 +83,12 @@ class Direction(Code):
 
     @staticmethod
     def from_vector(
-        vector: Any, activations: Activations, *, layer: int, name: str = "own", seed: int = 42
+        vector: Any,
+        activations: Activations | TaskStates,
+        *,
+        layer: int,
+        name: str = "own",
+        seed: int = 42,
     ) -> "Direction":
         """A direction of your own, such as an SAE feature's or a difference of means.
 
@@ -91,7 +97,8 @@ class Direction(Code):
                 its sign: `slope` is negative if it points to smaller magnitudes. `lm.generate`
                 follows that sign, whereas "up" in `lm.shift` is always towards larger ones.
             activations: From `lm.capture(wm.probes(domain))`. They say how far along the vector
-                each magnitude lies, which is what a dose such as "times 2" needs.
+                each magnitude lies, which is what a dose such as "times 2" needs. A task's go by
+                the operand that was read.
             layer: Where it applies. Layer k is the stream after k blocks, so a vector from
                 `blocks.k.hook_resid_pre` is at layer k, and one from `hook_resid_post` at k + 1.
             name: What tables and figures call it.
@@ -109,16 +116,21 @@ class Direction(Code):
             >>> late_less_early = states[-5:].mean(axis=0) - states[:5].mean(axis=0)
             >>> direction = wm.Direction.from_vector(late_less_early, activations, layer=1)
         """
+        if isinstance(activations, TaskStates):
+            activations = activations.by_value()
         activations = activations.in_digits()
-        centroids, targets = activations.centroids(layer), axis(activations.items)
+        centroids = activations.centroids(layer)
+        targets = axis(activations.items)
         given = np.array(vector.tolist() if hasattr(vector, "tolist") else vector, float).squeeze()
         if given.shape != centroids.shape[1:] or not (np.isfinite(given).all() and given.any()):
             raise InputError(
                 f"The vector must be {centroids.shape[1]} finite numbers, not all zero, but its "
                 f"shape is {given.shape}. Give one row, as wide as the model's states."
             )
-        unit, centre = given / np.linalg.norm(given), centroids.mean(axis=0)
-        along, deviations = centroids @ unit, targets - targets.mean()
+        unit = given / np.linalg.norm(given)
+        centre = centroids.mean(axis=0)
+        along = centroids @ unit
+        deviations = targets - targets.mean()
         if not np.ptp(along) > 0:
             raise InputError(
                 f"At layer {layer} all magnitudes lie alike along it. Try a later one."

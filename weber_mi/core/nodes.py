@@ -42,7 +42,8 @@ ENCODER = "encoder_"
 class Node(NamedTuple):
     """A part of a model: the stream at a layer, or a head or an MLP of the block that reads it.
 
-    In a grouped-query model, keys and values are numbered by their group.
+    In a grouped-query model, keys and values are numbered by their group. Among "neurons", `head`
+    numbers a single neuron.
     """
 
     component: str
@@ -50,7 +51,10 @@ class Node(NamedTuple):
     head: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.component}{self.layer}" + ("" if self.head is None else f".{self.head}")
+        if self.head is None:
+            return f"{self.component}{self.layer}"
+        name = "neuron" if self.component == "neurons" else self.component
+        return f"{name}{self.layer}.{self.head}"
 
     def hook(self, n_blocks: int) -> str:
         """The name of the hook point that holds this node, beside the block's other heads."""
@@ -77,8 +81,8 @@ def matching(pattern: str, nodes: Sequence[Node]) -> list[Node]:
     """The nodes of that name, in which `*` stands for anything. "9.1" is short for "head9.1"."""
     name = str(pattern).replace(" ", "").lower()
     name = f"head{name}" if name[:1].isdigit() else name
-    if found := [node for node in nodes if fnmatchcase(str(node), name)]:
-        return found
+    if matches := [node for node in nodes if fnmatchcase(str(node), name)]:
+        return matches
     last = {node.component: node for node in nodes}
     blocks = sorted({node.layer for node in nodes if node.component == "head"})
     hybrid = 0 < len(blocks) < max(node.layer for node in nodes)

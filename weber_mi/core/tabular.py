@@ -1,16 +1,36 @@
 """Measurements and results that are, above all, one tidy table."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from weber_mi.core.arguments import explaining
+from weber_mi.core.errors import unknown
 
 CONDITION = ["domain", "task", "layer", "direction"]
 """The columns that tell one code's rows from another's, in `Steering` and in `Shifts`."""
+CLASHING = "_condition"
+"""Ends the name of a user's column in a result that has a column of that name itself."""
+
+
+def with_conditions(
+    table: pd.DataFrame, conditions: pd.DataFrame, reserved: Collection[str] = ()
+) -> pd.DataFrame:
+    """Add a user's columns to a result's. A name that is taken or `reserved` gets a suffix."""
+    renamed = {name: f"{name}{CLASHING}" for name in conditions if name in (*table, *reserved)}
+    return pd.concat([table, conditions.rename(columns=renamed).set_axis(table.index)], axis=1)
+
+
+def condition_column(table: pd.DataFrame, name: str) -> str:
+    """Return the column that a condition's name means. A user's goes before ours of that name."""
+    if f"{name}{CLASHING}" in table:
+        return f"{name}{CLASHING}"
+    if name not in table:
+        raise unknown("column", str(name), map(str, table.columns))
+    return name
 
 
 def on_log_scale(edits: pd.DataFrame) -> pd.DataFrame:
@@ -137,6 +157,26 @@ class Shifts(Tabular):
         >>> own = table.query("kind == 'fitted'")
     """
 
+    def summary(self, by: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """Tabulate accuracy and the logit difference under each edit, for each condition.
+
+        Args:
+            by: A column of `table`, or several to cross. By default, all prompts are one condition.
+
+        Returns:
+            A row for each level, `direction`, `layer` and `dose`, without the controls. On `n`
+            prompts it has the `accuracy`, the `logit_difference` of the right answer over the
+            wrong one, and the `change` in that. An estimate `x` comes with `x_low` and `x_high`.
+
+        Example:
+            >>> task = wm.comparisons("numerical", "rose_fell").sample(4)
+            >>> shifts = lm.intervene(task, lambda states, rows: 0 * states, layer=1, controls=0)
+            >>> table = shifts.summary(by="key")
+        """
+        from weber_mi.stats.patching import edits_by
+
+        return edits_by(self.table, by)
+
 
 @dataclass(frozen=True, eq=False)
 class Interchanges(Tabular):
@@ -162,14 +202,15 @@ class Patching(Result):
     """The effects of patching, from `lm.patch`, `lm.patch_heads` or `lm.sweep`.
 
     Args:
-        table: A row for each `patch`, with its `component`, `layer` and `head`, and the place `at`.
-            `gap` is how far the clean and the corrupt prompts differ in the `metric`, `change` is
+        table: A row for each `patch`, with its `component`, `layer`, `head` or `neuron`, and the
+            place `at`. `gap` is the clean prompts' `metric` less the corrupt ones', `change` is
             how much of that the patch accounts for, and `effect` is their ratio. Where the gap is
             too small to divide by, `effect` is empty and `status` says so. `method` is "exact" or
             "attribution". `to` is where a path ends, and `control_for` names the set that a random
             set is matched to. An estimate `x` comes with `x_low` and `x_high`.
-        prompts: A row for each patch and `prompt`, with its `corrupt_prompt`. `clean`, `corrupt`
-            and `patched` are the log odds of the clean prompt's right answer.
+        prompts: A row for each patch and `prompt`, with its `corrupt_prompt` and its conditions.
+            `clean`, `corrupt` and `patched` are the log odds of the clean prompt's right answer,
+            or else the KL divergence or your own metric.
 
     Example:
         >>> heads = lm.patch_heads(wm.comparisons("years").sample(2)).table
@@ -182,6 +223,24 @@ class Patching(Result):
         heads = (self.table["component"] == "head").all()
         return {"heads" if heads else "patching": self.table}
 
+    def summary(self, by: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """Tabulate each patch's effect for each condition.
+
+        Args:
+            by: A column of `prompts`, or several to cross. By default, the result is `table`.
+
+        Returns:
+            The columns of `table`, with a row for each level and patch. Each level's `effect` is a
+            share of its own `gap`, on its `n` prompts.
+
+        Example:
+            >>> task = wm.comparisons("numerical", "rose_fell").sample(4)
+            >>> table = lm.patch(task, "mlp*").summary(by="key")
+        """
+        from weber_mi.stats.patching import shares
+
+        return shares(self.prompts, by)
+
 
 @dataclass(frozen=True, eq=False)
 class Ablations(Result):
@@ -191,8 +250,9 @@ class Ablations(Result):
         table: A row for what is `ablated`, with its `component`, `layer` and `head`, the way `by`
             and the place `at`. The first row, "none", is the intact model. `control_for` names the
             set that a random set is matched to. On `n` prompts, it has the `accuracy`, the `auc`,
-            which a lean towards one option can't lower, and the `change` in the right answer's log
-            odds. An estimate `x` comes with `x_low` and `x_high`.
+            which a bias towards one option can't lower, the `logit_difference` of the right answer
+            over the wrong one, and the `change` in that. An estimate `x` comes with `x_low` and
+            `x_high`.
         trials: For each name in `ablated`, its `Trials`, which go to any analysis of choices. After
             resampling, their `donor` is the text that lent its values.
 
@@ -206,3 +266,20 @@ class Ablations(Result):
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return {"ablations": self.table}
+
+    def summary(self, by: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """Tabulate accuracy and the logit difference under each ablation, for each condition.
+
+        Args:
+            by: A column of the `trials`, or several to cross. By default, the result is `table`.
+
+        Returns:
+            The columns of `table`, with a row for each level and ablation.
+
+        Example:
+            >>> task = wm.comparisons("numerical", "rose_fell").sample(4)
+            >>> table = lm.ablate_components(task, "mlp1").summary(by="key")
+        """
+        from weber_mi.stats.patching import ablations_by
+
+        return ablations_by(self.table, {name: x.table for name, x in self.trials.items()}, by)

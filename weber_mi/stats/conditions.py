@@ -12,8 +12,9 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.special import stdtrit
 
-from weber_mi.core.errors import InputError, unknown
+from weber_mi.core.errors import InputError
 from weber_mi.core.estimate import Estimate
+from weber_mi.core.tabular import CLASHING, condition_column
 from weber_mi.stats.intervals import FEWEST_WORDINGS, Clusters, clusters_of_pairs, of_clusters
 
 By = str | Sequence[str] | None
@@ -42,7 +43,9 @@ class Sampling(NamedTuple):
             stimuli = clusters_of_pairs(rows["text_a"], rows["text_b"])
         else:
             stimuli = _numbered(rows["prompt"])
-        return cls(stimuli, _numbered(rows["template" if "template" in rows else "task"]))
+        templates = _numbered(rows["template" if "template" in rows else "task"])
+        # One stimulus in several templates is a sample of templates.
+        return cls(stimuli if stimuli.any() else templates, templates)
 
     def variance(self, values: Values) -> tuple[float, float]:
         """Return the variance of the values' mean, and its degrees of freedom.
@@ -67,27 +70,31 @@ class Sampling(NamedTuple):
 
 def by_condition(table: pd.DataFrame, by: By, statistics: Statistics) -> pd.DataFrame:
     """Compute `statistics` for each level of `by`. A missing value is a level of its own."""
+    return tables_by_condition(table, by, lambda rows: pd.DataFrame([statistics(rows)]))
+
+
+def tables_by_condition(
+    table: pd.DataFrame, by: By, summarise: Callable[[pd.DataFrame], pd.DataFrame]
+) -> pd.DataFrame:
+    """Stack a table for each level of `by`, with the levels as its first columns."""
     columns = condition_columns(table, by)
     if not columns:
-        return pd.DataFrame([statistics(table)])
-    summary = []
+        return summarise(table)
+    summaries = []
     for levels, rows in table.groupby(columns, dropna=False, observed=True):
-        cells = statistics(rows)
-        if clashes := [name for name in columns if name in cells]:
-            raise InputError(f"The summary has a column {clashes[0]!r} too. Rename the condition.")
-        summary.append({**dict(zip(columns, levels, strict=True)), **cells})
-    return pd.DataFrame(summary)
+        summary = summarise(rows)
+        for column, level in reversed(list(zip(columns, levels, strict=True))):
+            name = column.removesuffix(CLASHING)
+            heading = name + CLASHING if name in summary else name
+            summary.insert(0, heading, [level] * len(summary))
+        summaries.append(summary)
+    return pd.concat(summaries, ignore_index=True)
 
 
 def condition_columns(table: pd.DataFrame, by: By) -> list[str]:
-    """Return `by` as a list of the table's columns, or refuse a name that is none."""
-    if by is None:
-        return []
-    columns = [by] if isinstance(by, str) else list(dict.fromkeys(by))
-    for name in columns:
-        if name not in table:
-            raise unknown("column", str(name), map(str, table.columns))
-    return columns
+    """Return the table's columns that `by` names."""
+    names = [by] if isinstance(by, str) else dict.fromkeys(() if by is None else by)
+    return [condition_column(table, name) for name in names]
 
 
 def mean(values: Values, sampling: Sampling, level: float = 0.95) -> Estimate:
@@ -139,7 +146,7 @@ def accuracy_cells(trials: pd.DataFrame, level: float = 0.95) -> dict[str, float
     key_is_a = (trials["key"] == "A").to_numpy()
     # As in the paper, a tie goes to option B.
     correct = ((log_odds > 0) == key_is_a).astype(float)
-    cells = {"n": len(trials), "stimuli": int(sampling.stimuli.max()) + 1}
+    cells: dict[str, float] = {"n": len(trials), "stimuli": int(sampling.stimuli.max()) + 1}
     cells |= proportion(correct, sampling, level).columns("accuracy")
 
     difference = logit_difference(trials)

@@ -1,72 +1,146 @@
-"""How much of the gap between clean and corrupt prompts a patch restores, or an ablation costs."""
+"""The effects of patches, ablations and edits on a model's answers, for each condition."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from weber_mi.core.errors import unknown
-from weber_mi.stats import intervals
+from weber_mi.core.errors import InputError
+from weber_mi.core.estimate import Estimate
+from weber_mi.stats import conditions
 from weber_mi.stats.choices import auc
+from weber_mi.stats.conditions import By, Sampling, Values, logit_difference, tables_by_condition
 
-# From log odds to each metric, and the smallest gap in it that is worth dividing by.
-METRICS = {"logit": (lambda x: x, 0.1), "probability": (lambda x: np.tanh(x / 2), 0.02)}
+INTACT = "none"
+"""What is ablated in the intact model."""
+OPTIONAL_COLUMNS = ["neuron", "to", "token", "control_for"]
+"""The columns that tell patches apart, where a result has them."""
 _PATCH = ["domain", "task", "patch", "component", "layer", "head", "at"]
-_OPTIONAL = ["to", "token", "control_for"]
+_SMALLEST_GAP = {"logit": 0.1, "probability": 0.02, "kl": 0.001}
+"""The smallest gap in each metric that is worth dividing by."""
+_SMALLEST_SHARE = 0.001
+"""The same for a user's own metric, as a share of its size."""
+_ABLATION = ["domain", "task", "ablated", "component", "layer", "head", "neuron", "by", "at"]
 
 
-def shares(prompts: pd.DataFrame) -> pd.DataFrame:
-    """A row for each patch and method, from a row for each prompt too.
+def shares(prompts: pd.DataFrame, by: By = None) -> pd.DataFrame:
+    """Summarise a row for each prompt and patch into a row for each patch and method.
 
     `change` is the part of the `gap` that the patch restores (or, without `restore`, removes), and
-    `effect` is their ratio. It is left empty if the gap is small, or less than twice its own margin
-    of error, where the ratio's interval would not hold. A lone prompt is no sample, and has none.
+    `effect` is their ratio. A lone prompt is no sample, and has no intervals.
     """
+    return tables_by_condition(prompts, by, _shares)
+
+
+def _shares(prompts: pd.DataFrame) -> pd.DataFrame:
     metric = prompts["metric"].iloc[0]
-    convert, smallest = checked_metric(metric)
-    clean, corrupt, patched = (convert(prompts[name]) for name in ("clean", "corrupt", "patched"))
-    change = np.where(prompts["restore"], patched - corrupt, clean - patched)
-    prompts = prompts.assign(gap=clean - corrupt, change=change)
-    keys = [*_PATCH, *prompts.columns.intersection(_OPTIONAL), "restore", "metric", "method"]
+    values = prompts[["clean", "corrupt", "patched"]].to_numpy(float).T
+    # From log odds to the difference between the two options' shares of the probability.
+    clean, corrupt, patched = np.tanh(values / 2) if metric == "probability" else values
+    gaps = clean - corrupt
+    changes = np.where(prompts["restore"], patched - corrupt, clean - patched)
+    smallest = _SMALLEST_GAP.get(metric, _SMALLEST_SHARE * np.abs([clean, corrupt]).mean())
+
+    keys = [*_PATCH, *prompts.columns.intersection(OPTIONAL_COLUMNS), "restore", "metric", "method"]
+    patch_of = prompts.groupby(keys, dropna=False, sort=False).ngroup().to_numpy()
+    units = prompts.filter(["cluster", "template", "task"])
     rows = []
-    for names, part in prompts.groupby(keys, dropna=False, sort=False):
-        clusters = pd.factorize(part["cluster"])[0]
-        gaps, changes = part["gap"].to_numpy(), part["change"].to_numpy()
-        gap = intervals.mean(gaps, clusters)
-        usable = gap.value >= smallest and (len(part) == 1 or gap.low > gap.value / 2)
-        effect = intervals.ratio(changes, gaps, clusters).columns("effect")
-        rows.append(
-            dict(zip(keys, names, strict=True))
-            | (effect if usable else dict.fromkeys(effect, np.nan))
-            | {"status": "ok" if usable else "gap_too_small", "n": len(part)}
-            | intervals.mean(changes, clusters).columns("change")
-            | gap.columns("gap")
-        )
-    return pd.DataFrame(rows).astype({"layer": "Int64", "head": "Int64"})
+    for _, members in sorted(pd.Series(patch_of).groupby(patch_of).indices.items()):
+        sampling = Sampling.of(units.iloc[members])
+        rows.append(_effect(changes[members], gaps[members], sampling, smallest))
+    labels = prompts[keys].drop_duplicates().reset_index(drop=True)
+    return labels.join(pd.DataFrame(rows)).astype({"layer": "Int64", "head": "Int64"})
+
+
+def _effect(changes: Values, gaps: Values, sampling: Sampling, smallest: float) -> dict[str, Any]:
+    """Estimate one patch's share of the gap, with an interval by the delta method.
+
+    The gap may have either sign. It is not divided by if it is small, or if it is what is left of
+    gaps that largely cancel, unless its interval shows that it is known well enough.
+    """
+    gap = conditions.mean(gaps, sampling)
+    size = abs(gap.value)
+    consistent = size >= 0.8 * np.abs(gaps).mean()
+    precise = gap.high - gap.low < size
+    effect = Estimate.refused("the gap is too small")
+    if size > 0 and size >= smallest and (consistent or precise):
+        share = changes.mean() / gap.value
+        effect = conditions.mean(share + (changes - share * gaps) / gap.value, sampling)
+    return {
+        **effect.columns("effect"),
+        "status": "ok" if effect.status == "ok" else "gap_too_small",
+        "n": len(gaps),
+        **conditions.mean(changes, sampling).columns("change"),
+        **gap.columns("gap"),
+    }
 
 
 def gap_warning(table: pd.DataFrame) -> list[str]:
+    """Return the sentences, if any are due, that say why `effect` is empty."""
+    refused = table[table["status"] != "ok"]
+    if refused.empty:
+        return []
+    row = refused.iloc[0]
     return [
-        f"Clean and corrupt prompts differ by only {row.gap:.2g} [{row.gap_low:.2g}, "
-        f"{row.gap_high:.2g}] in {row.metric}, which is too small or too uncertain to divide by. "
-        "`effect` is left empty, and `change` has the raw changes. Use a task that the model can "
-        "do, or more prompts."
-        for row in table[table["status"] != "ok"].head(1).itertuples()
+        f"Clean and corrupt prompts differ by only {Estimate.of(row, 'gap'):.2g} on average in the "
+        f"metric {row['metric']!r}, which is too small to divide by, or what is left of gaps of "
+        "both signs. `effect` is left empty, and `change` has the raw changes. Use a task that the "
+        "model can do or more prompts, or separate the conditions with summary(by=...)."
     ]
 
 
-def skill(trials: pd.DataFrame, intact: pd.DataFrame) -> dict[str, float]:
-    """Accuracy and AUC, and the change from the intact model in the right answer's log odds."""
-    logit, before = ((table["logp_a"] - table["logp_b"]).to_numpy() for table in (trials, intact))
+def ablations_by(labels: pd.DataFrame, trials: Mapping[str, pd.DataFrame], by: By) -> pd.DataFrame:
+    """Tabulate each ablation's accuracy by condition. `labels` has a row for each ablation."""
+    labels = labels.filter([*_ABLATION, "control_for"]).reset_index(drop=True)
+    trials = {name: table.reset_index(drop=True) for name, table in trials.items()}
+
+    def summarise(intact: pd.DataFrame) -> pd.DataFrame:
+        skills = [_skill(trials[name].loc[intact.index], intact) for name in labels["ablated"]]
+        return labels.join(pd.DataFrame(skills))
+
+    return tables_by_condition(trials[INTACT], by, summarise)
+
+
+def _skill(trials: pd.DataFrame, intact: pd.DataFrame) -> dict[str, float]:
+    """Compute accuracy and AUC, and the change from the intact model's logit difference."""
+    sampling = Sampling.of(intact)
+    log_odds = (trials["logp_a"] - trials["logp_b"]).to_numpy()
     key_is_a = (trials["key"] == "A").to_numpy()
-    clusters = intervals.clusters_of_pairs(trials["text_a"], trials["text_b"])
-    return (
-        {"n": len(trials)}
-        | intervals.proportion(1.0 * ((logit > 0) == key_is_a), clusters).columns("accuracy")
-        | auc(logit, key_is_a, clusters).columns("auc")
-        | intervals.mean(np.where(key_is_a, 1, -1) * (logit - before), clusters).columns("change")
-    )
+    correct = ((log_odds > 0) == key_is_a).astype(float)
+    difference = logit_difference(trials)
+    return {
+        "n": len(trials),
+        **conditions.proportion(correct, sampling).columns("accuracy"),
+        **auc(log_odds, key_is_a, sampling.stimuli).columns("auc"),
+        **conditions.mean(difference, sampling).columns("logit_difference"),
+        **conditions.mean(difference - logit_difference(intact), sampling).columns("change"),
+    }
 
 
-def checked_metric(name: str) -> tuple:
-    if name not in METRICS:
-        raise unknown("metric", name, METRICS)
-    return METRICS[name]
+def edits_by(shifts: pd.DataFrame, by: By) -> pd.DataFrame:
+    """Tabulate accuracy and the logit difference under each edit of `Shifts`, by condition."""
+    if "key" not in shifts:
+        raise InputError("A written number has no right answer. Pass these shifts to wm.effects.")
+
+    def summarise(rows: pd.DataFrame) -> pd.DataFrame:
+        summary = []
+        keys = ["domain", "task", "direction", "layer", "dose"]
+        for labels, edited in rows.groupby(keys, sort=False):
+            sampling = Sampling.of(edited)
+            key_is_a = (edited["key"] == "A").to_numpy()
+            correct = ((edited["logit"] > 0) == key_is_a).to_numpy(float)
+            after = np.where(key_is_a, 1, -1) * edited["logit"].to_numpy()
+            before = np.where(key_is_a, 1, -1) * edited["logit_before"].to_numpy()
+            summary.append(
+                {
+                    **dict(zip(keys, labels, strict=True)),
+                    "n": len(edited),
+                    **conditions.proportion(correct, sampling).columns("accuracy"),
+                    **conditions.mean(after, sampling).columns("logit_difference"),
+                    **conditions.mean(after - before, sampling).columns("change"),
+                }
+            )
+        return pd.DataFrame(summary)
+
+    return tables_by_condition(shifts[shifts["kind"] == "fitted"], by, summarise)

@@ -1,14 +1,13 @@
 """Comparison tasks: prompts, options and answer keys."""
 
 import random
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import product
+from itertools import islice, product
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 from unicodedata import east_asian_width
 
 import numpy as np
@@ -16,18 +15,30 @@ import pandas as pd
 
 from weber_mi.core.errors import InputError
 from weber_mi.core.scales import COVARIATE
-from weber_mi.core.tabular import Tabular
+from weber_mi.core.tabular import Tabular, with_conditions
 from weber_mi.stimuli.conversation import ANSWER_CUE, Turns
+from weber_mi.stimuli.designs import MOST_PAIRS
 from weber_mi.stimuli.domain import PAPER_DOMAINS, PAPER_SEED, Domain, get_domain, is_built_in
 from weber_mi.stimuli.letters import with_a_labelled_a
-from weber_mi.stimuli.pairs import cells, worded_pairs
+from weber_mi.stimuli.listed_pairs import ListedPairs, listed_operands
+from weber_mi.stimuli.pairs import Pair, Worded, cells, worded_pairs
 from weber_mi.stimuli.tasks import SteeringDesign, Task
+from weber_mi.stimuli.templates import filled
 from weber_mi.stimuli.wording import Expression
 
 Row = dict[str, Any]
 WORD = "{word}"
 """Stays in a likelihood task's prompt, at `word_at`. Each option fills it in turn."""
-_SLOT = re.compile(r"\{(a|b|word)\}")
+Pairs: TypeAlias = pd.DataFrame | Iterable[Iterable[Any]]
+_OURS = {
+    "domain", "task", "pair", "order", "baseline", "ratio", "format", "part", "wording",
+    "text_a", "value_a", "format_a", "start", "end", "text_b", "value_b", "format_b", "start_b",
+    "end_b", "prompt", "word_at", "foil", "option_a", "option_b", "key", "favours", "system",
+    "turns", "cue", "reply", "cluster", "template", "model", "chat", "logp_a", "logp_b",
+    "option_mass", "entropy", "valid", "chance", "choices_only", "ending", "n_tokens_a",
+    "n_tokens_b", "model_input", "model_input_b", "donor",
+}  # fmt: skip
+"""The columns that we give a comparison task and its trials."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +50,7 @@ class Comparisons(Tabular):
     `prompt[start_b:end_b]` operand B. `option_a` and `option_b` list the continuations that count
     as each answer or, if the prompt has a `{word}`, the word. `key` is the right one. `favours` is
     1 if a larger operand A favours option A, and -1 if it favours B. A task with a `system`
-    prompt, earlier `turns` or its own `cue` has those columns too.
+    prompt, earlier `turns`, its own `cue` or a begun `reply` has those columns too.
 
     Example:
         >>> task = wm.comparisons("numerical", "rose_fell")
@@ -119,13 +130,22 @@ class Comparisons(Tabular):
 
 
 def comparisons(
-    domain: str | Path | Domain, task: str | Task | None = None, *, seed: int = PAPER_SEED
+    domain: str | Path | Domain | Pairs = "numerical",
+    task: str | Task | None = None,
+    *,
+    pairs: Pairs | None = None,
+    reply: str | None = None,
+    seed: int = PAPER_SEED,
 ) -> Comparisons:
-    """Every prompt of a comparison task, each pair of magnitudes in both orders.
+    """Build every prompt of a comparison task, with each pair of magnitudes in both orders.
 
     Args:
-        domain: A built-in domain's name, a file, or a `Domain`.
+        domain: A built-in domain's name, a file, or a `Domain`. Pairs of numbers may stand here.
         task: The name of one of the domain's tasks, or a `Task` of your own. By default, its first.
+        pairs: Your own pairs, in place of the task's. An operand is a number, a numeral such as
+            "9.10", an item's text, or a text with its value, as in ("two dozen", 24). In a
+            DataFrame they are the columns `a` and `b`, and any other is kept as a condition.
+        reply: The beginning of the model's reply, in place of the task's.
         seed: Decides the pairs. The default gives the paper's.
 
     Returns:
@@ -133,11 +153,42 @@ def comparisons(
 
     Example:
         >>> task = wm.comparisons("numerical", "rose_fell")
+        >>> len(wm.comparisons("numerical", "rose_fell", pairs=[(9.11, 9.9), ("2.50", 2.6)]))
+        4
     """
+    if not isinstance(domain, str | Path | Domain):
+        if pairs is not None:
+            raise InputError("Give the pairs once: first, or as `pairs` after a domain.")
+        return comparisons("numerical", task, pairs=domain, reply=reply, seed=seed)
     spec = get_domain(domain)
-    if isinstance(task, Task):
-        return _build(spec, "own", task, seed)
-    return _named(spec, *spec.task(task), seed)
+    name, design = ("own", task) if isinstance(task, Task) else spec.task(task)
+    if pairs is None and reply is None and not isinstance(task, Task):
+        return _named(spec, name, design, seed)
+    if reply is not None:
+        design = Task(**dict(design) | {"reply": reply})
+    if pairs is None:
+        return _build(spec, name, design, seed)
+    built = _build(spec, name, design.model_copy(update={"pairs": _listed(pairs)}), seed)
+    if not isinstance(pairs, pd.DataFrame):
+        return built
+    conditions = pairs.drop(columns=["a", "b"]).iloc[built.table["pair"]]
+    return replace(built, table=with_conditions(built.table, conditions.rename(columns=str), _OURS))
+
+
+def own_columns(table: pd.DataFrame) -> list[str]:
+    """List the user's own conditions among the columns of a comparison task or of its trials."""
+    return [name for name in table if name not in _OURS and not name.startswith(COVARIATE)]
+
+
+def _listed(pairs: Pairs) -> ListedPairs:
+    if isinstance(pairs, pd.DataFrame):
+        if not {"a", "b"} <= set(pairs):
+            raise InputError("A table of pairs needs the columns `a` and `b`, with the operands.")
+        pairs = zip(pairs["a"], pairs["b"], strict=True)
+    listed = list(islice(pairs, MOST_PAIRS + 1))
+    if any(isinstance(pair, str) or not isinstance(pair, Iterable) for pair in listed):
+        raise InputError("Give a list of pairs, such as [(9.11, 9.9), (40, 7)].")
+    return tuple(map(tuple, listed))
 
 
 def steering_prompts(
@@ -159,8 +210,10 @@ def steering_prompts(
     full = _named(spec, name, design, seed)
     rng = random.Random(seed)
     groups = full.table[full.table["order"] == 0].groupby("baseline", dropna=False)
-    each = max(1, prompts // groups.ngroups)
-    kept = [i for _, group in groups for i in rng.sample(list(group.index), min(each, len(group)))]
+    per_baseline = max(1, prompts // groups.ngroups)
+    kept = []
+    for _, group in groups:
+        kept += rng.sample(list(group.index), min(per_baseline, len(group)))
     return replace(full, table=full.table.loc[kept].reset_index(drop=True))
 
 
@@ -180,12 +233,14 @@ def _build_ours(domain: str, name: str, task: Task, seed: int) -> Comparisons:
 
 def _build(domain: Domain, name: str, task: Task, seed: int) -> Comparisons:
     years = task.answer == "later_year"
+    if years and isinstance(task.pairs, tuple):
+        raise InputError("A later_year task has one operand, and so takes no pairs.")
     if task.answer == "letter":
         questions = tuple(with_a_labelled_a(question, task.context) for question in task.questions)
         task = task.model_copy(update={"questions": questions})
     rows = (_year_rows if years else _pair_rows)(domain, task, seed)
     # These are columns only where they are given, so other tasks keep their cached measurements.
-    told = task.model_dump(include={"system", "turns", "cue"}, exclude_defaults=True)
+    told = task.model_dump(include={"system", "turns", "cue", "reply"}, exclude_defaults=True)
     table = pd.DataFrame({"domain": domain.name, "task": name, **row, **told} for row in rows)
     if domain.name not in PAPER_DOMAINS and table["ratio"].notna().all():
         # Where rounding has moved the pairs far from their nominal ratios, the real ones count.
@@ -220,18 +275,28 @@ def _build(domain: Domain, name: str, task: Task, seed: int) -> Comparisons:
 
 
 def _pair_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
-    rng, favours = random.Random(seed + task.seed_offset), 1 if task.asks == "larger" else -1
-    for index, (pair, first, second) in enumerate(worded_pairs(domain, task, seed, rng)):
+    rng = random.Random(seed + task.seed_offset)
+    favours = 1 if task.asks == "larger" else -1
+    if isinstance(task.pairs, tuple):
+        worded = _own_pairs(task.pairs, domain)
+    else:
+        worded = worded_pairs(domain, task, seed, rng)
+    for index, (pair, first, second) in enumerate(worded):
         question = rng.choice(task.questions) if len(task.questions) > 1 else task.questions[0]
         # "2" is always likelier than "28", which begins with it, so that can't be scored.
-        if task.answer == "operand" and max(first.text, second.text).startswith(
-            min(first.text, second.text)
-        ):
-            continue
+        shorter, longer = sorted((first.text, second.text))
+        if task.answer == "operand" and longer.startswith(shorter):
+            if not isinstance(task.pairs, tuple):
+                continue
+            raise InputError(
+                f"Pair {index}: {longer!r} begins with {shorter!r}, which would always be the "
+                "likelier answer. Drop the pair, or have the model answer with a letter."
+            )
         for order, (a, b) in enumerate([(first, second), (second, first)]):
             # A space at the end would be a token of its own, which the option should begin with.
             template = question.rstrip(" ") if task.options else question
-            prompt, places = _filled(template, {"a": a.text, "b": b.text, "word": WORD})
+            prompt, spans = filled(template, {"a": a.text, "b": b.text, "word": WORD})
+            places = {span.name: span.start for span in spans}
             option_a, option_b = _options(task, prompt, a, b)
             yield {
                 "pair": index,
@@ -268,15 +333,14 @@ def _options(task: Task, prompt: str, a: Expression, b: Expression) -> list[tupl
     return [(reply, f" {reply}") for reply in replies]
 
 
-def _filled(template: str, texts: Mapping[str, str]) -> tuple[str, dict[str, int]]:
-    """The template with its slots filled, and where each slot's text begins."""
-    filled, places = "", {}
-    # Splitting at a group leaves the slots' names at the odd places.
-    for index, part in enumerate(_SLOT.split(template)):
-        if index % 2:
-            places[part] = len(filled)
-        filled += texts[part] if index % 2 else part
-    return filled, places
+def _own_pairs(pairs: ListedPairs, domain: Domain) -> Iterator[Worded]:
+    """Yield a user's pairs. Unless all their values are positive, they have no nominal ratios."""
+    operands = [(Expression(*a), Expression(*b)) for a, b in listed_operands(pairs, domain)]
+    values = pd.DataFrame([(a.value, b.value) for a, b in operands])
+    has_ratios = "log" in domain.tested and (values > 0).all(axis=None)
+    nominal = cells(values[0], values[1]) if has_ratios else values * np.nan
+    for (a, b), (baseline, ratio) in zip(operands, nominal.to_numpy().tolist(), strict=True):
+        yield Pair(baseline, ratio, a.value, b.value), a, b
 
 
 def _year_rows(domain: Domain, task: Task, seed: int) -> Iterator[Row]:
@@ -327,8 +391,15 @@ def _operand_a(prompt: str, start: int, a: Expression) -> Row:
     }
 
 
-def conversation_of(row: Any, *, question: bool) -> tuple[str | None, Turns, str]:
-    """The system prompt, earlier turns and cue of a row of a task's `itertuples`."""
+def conversation_of(row: Any, *, question: bool) -> tuple[str | None, Turns, str, str]:
+    """Return the system prompt, earlier turns, cue and begun reply of a task's row."""
+    reply = getattr(row, "reply", "")
+    # A begun reply is cue enough.
+    cue = getattr(row, "cue", "" if reply else ANSWER_CUE) if question else ""
     # A space at the end belongs to the option.
-    cue = getattr(row, "cue", ANSWER_CUE).rstrip(" ") if question else ""
-    return getattr(row, "system", None), getattr(row, "turns", ()), cue
+    return (
+        getattr(row, "system", None),
+        getattr(row, "turns", ()),
+        cue.rstrip(" "),
+        reply.rstrip(" "),
+    )

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.tables import Tables, task_name
+from weber_mi.core.tables import Tables
 from weber_mi.experiments.causes import used
+from weber_mi.experiments.causes.component_figures import component_names, title_of
 from weber_mi.experiments.shared import pilot
 from weber_mi.figures import style
 from weber_mi.figures.cells import picked, with_task_names
@@ -34,8 +35,8 @@ _PLACES = {"last": "the last token", "all": "every token from operand A on"}
 def patch_heads(lm: "LanguageModel", task: Comparisons) -> pd.DataFrame:
     # The report gives the warning about a small gap itself.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        found = [lm.patch(task, "head*", at=at).prompts for at in _PLACES]
-    return pd.concat(found, ignore_index=True)
+        tables = [lm.patch(task, "head*", at=at).prompts for at in _PLACES]
+    return pd.concat(tables, ignore_index=True)
 
 
 def measure(run: Run) -> Iterator[Measurement]:
@@ -56,9 +57,9 @@ def analyse(run: Run, tables: Tables) -> Tables:
 def findings(tables: Tables) -> Iterator[Finding]:
     for at, heads in with_task_names(tables["heads"]).groupby("at", sort=False):
         top = heads.dropna(subset="effect").nlargest(3, "effect")
-        each = [f"{row['patch']} {Estimate.of(row, 'effect'):z.2f}" for _, row in top.iterrows()]
+        effects = [f"{row['patch']} {Estimate.of(row, 'effect'):z.2f}" for _, row in top.iterrows()]
         short = ", ".join(top["patch"])
-        detail = f"Shares of the gap between clean and corrupt prompts: {', '.join(each)}."
+        detail = f"Shares of the gap between clean and corrupt prompts: {', '.join(effects)}."
         if top.empty:
             short, detail = "cannot tell", "Clean and corrupt prompts get nearly the same answers."
         subject = f"{heads['task'].iloc[0]}, at {_PLACES[str(at)]}"
@@ -108,7 +109,7 @@ def patching_figure(tables: Tables) -> style.Figure:
     table = tables["heads" if "heads" in tables else "patching"].drop_duplicates(["patch", "at"])
     first = table.iloc[0]
     column = "effect" if (table["status"] == "ok").all() else "change"
-    title = f"Patching: {task_name(first['domain'], first['task'])}"
+    title = title_of("Patching", first)
     if "token" in table:
         tokens = table.drop_duplicates("at").sort_values("at")["token"].str.replace("\n", "\\n")
         figure, axes = style.grid(f"{title}, by layer and token", 1, 1)
@@ -125,19 +126,12 @@ def patching_figure(tables: Tables) -> style.Figure:
         heat_map(ax, part, "head", column)
         ax.set_title(f"each {component} alone, at\n{_PLACES.get(str(at), at)}")
     strongest = table.loc[table[column].abs().nlargest(_STRONGEST).index]
-    names = [_name(row) for _, row in strongest.iterrows()]
+    names = component_names(strongest)
     if table["at"].nunique() > 1:
         names = [f"{name}, {at}" for name, at in zip(names, strongest["at"], strict=True)]
     style.forest(panels[-1], strongest, column, names)
     panels[-1].set(xlabel=_LABELS[column], title="the strongest")
     return figure
-
-
-def _name(row: pd.Series) -> str:
-    if row["component"] == "set":
-        kind = "random set" if row.get("control_for") else "set"
-        return f"{kind} of {row['patch'].count('+') + 1}"
-    return row["patch"] + (" (screen)" if row["method"] == "attribution" else "")
 
 
 EXPERIMENT = Experiment(

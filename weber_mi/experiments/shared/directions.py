@@ -1,6 +1,6 @@
 """Fit a direction, a subspace or a curve to the centroids, and choose the layer to steer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from weber_mi.core.codes import CONTROLS, Curve, Direction, Subspace, polynomial
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.core.layers import site
 from weber_mi.core.scales import axis, scales
+from weber_mi.core.tabular import condition_column
+from weber_mi.core.task_states import TaskStates
 from weber_mi.stats.jackknife import leave_out
 from weber_mi.stats.ridge import Line, Points, Targets, ridge
 from weber_mi.stats.scaling import coordinates
@@ -36,30 +38,53 @@ METHODS: dict[str, tuple[Callable[[Points, Targets], Line], float]] = {
 
 
 def fit_direction(
-    activations: Activations, *, layer: int, method: str = "ridge", seed: int = PAPER_SEED
+    activations: Activations | TaskStates,
+    *,
+    layer: int,
+    by: str | None = None,
+    levels: Sequence[Any] | None = None,
+    method: str = "ridge",
+    seed: int = PAPER_SEED,
 ) -> Direction:
-    """Fit the direction along which the magnitudes' mean states follow log magnitude.
+    """Fit the direction along which activations follow log magnitude, or part two conditions.
 
     Args:
-        activations: From `lm.capture(wm.probes(domain))`. Without a log scale, the value itself is
-            fitted.
+        activations: From `lm.capture`, of probes, a task or your own prompts. The mean activation
+            of each magnitude is fitted. Without a log scale, it is fitted to the value itself.
         layer: The stream after this many blocks.
+        by: A column of the prompts' table. If it has two levels, the direction is the difference of
+            their mean activations. Otherwise it holds the magnitudes. By default those are the
+            items' `value`, or that of the operand that was read.
+        levels: The two levels of `by` that the direction points from and to. By default, they are
+            in sorted order, so from False to True.
         method: "ridge" for a ridge regression with alpha 1, or "pc1" for the first principal
             component.
         seed: Of the shuffled-label directions that serve as its controls.
 
     Returns:
-        A `Direction`, for `lm.steer`, `lm.shift`, `lm.ablate` and `lm.generate`.
+        A `Direction`, for `lm.steer`, `lm.shift`, `lm.ablate` and `lm.generate`. For a difference,
+        `smallest` and `largest` are the two means' projections, so an `amount` of 1 adds it whole.
 
     Example:
         >>> direction = wm.fit_direction(lm.capture(wm.probes("numerical")), layer=1)
         >>> vector, fit = direction.vector, direction.held_out_r2
+        >>> read = lm.capture(wm.comparisons("numerical", "rose_fell").sample(10), at="b.last")
+        >>> difference = wm.fit_direction(read, layer=1, by="key", levels=("B", "A"))
     """
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    activations = activations.in_digits()
+    rng = np.random.default_rng(seed)
+    if by is not None:
+        activations = _by_prompt(activations)
+        labels = activations.table[condition_column(activations.table, by)]
+        is_magnitude = pd.api.types.is_numeric_dtype(labels) and labels.nunique() > 2
+        if levels is not None or not is_magnitude:
+            return _difference(activations, layer, labels, levels, rng)
+    elif levels is not None:
+        raise InputError("`levels` are two values of a column. Name it with `by`.")
+    activations = _by_magnitude(activations, by)
     centroids, origin = _centroids(activations, layer, method)
-    targets, rng = axis(activations.items), np.random.default_rng(seed)
+    targets = axis(activations.items)
     fits = [METHODS[method][0](centroids, targets)]
     fits += [ridge(centroids, rng.permutation(targets)) for _ in range(CONTROLS)]
     vectors = np.array([weights / np.linalg.norm(weights) for weights, _ in fits])
@@ -78,11 +103,81 @@ def fit_direction(
     )
 
 
-def fit_subspace(activations: Activations, *, layer: int, rank: int = 4) -> Subspace:
+def _difference(
+    activations: TaskStates,
+    layer: int,
+    labels: pd.Series,
+    levels: Sequence[Any] | None,
+    rng: np.random.Generator,
+) -> Direction:
+    """Fit the difference between two conditions' mean activations."""
+    known = labels.dropna().drop_duplicates().sort_values().tolist()
+    levels = known if levels is None else list(levels)
+    if len(levels) != 2 or levels[0] == levels[1] or not all(x in known for x in levels):
+        raise InputError(
+            f"A difference needs two levels of {labels.name!r}, which has {known[:10]}. Name them "
+            "as levels=(from, to)."
+        )
+    kept = labels.isin(levels).to_numpy()
+    points = activations.layer(layer)[kept].astype(np.float64)
+    targets = (labels[kept] == levels[1]).to_numpy(float)
+    low, high = points[targets == 0].mean(axis=0), points[targets == 1].mean(axis=0)
+    if not _varies(np.stack([low, high])):
+        raise InputError(f"Both conditions have the same mean at layer {layer}. Use a later one.")
+    fits = [_mean_difference(points, targets)]
+    fits += [_mean_difference(points, rng.permutation(targets)) for _ in range(CONTROLS)]
+    vectors = np.array([weights / (np.linalg.norm(weights) or 1) for weights, _ in fits])
+    r2, held_out_r2 = _explained(_mean_difference, points, targets, tested=True)
+    return Direction(
+        basis=vectors[:1],
+        shuffled=vectors[1:],
+        centre=(low + high) / 2,
+        fitted_on=np.array([0.0, 1.0]),
+        logarithmic=False,
+        layer=layer,
+        model=activations.model,
+        domain=activations.domain,
+        method="difference",
+        site=activations.component,
+        slope=float(np.linalg.norm(high - low)),
+        smallest=float(low @ vectors[0]),
+        largest=float(high @ vectors[0]),
+        r2=r2,
+        held_out_r2=held_out_r2,
+        valid=r2 > 0.5,
+    )
+
+
+def _mean_difference(points: Points, targets: Targets) -> Line:
+    """Regress targets of 0 and 1 on the projection along their difference of means."""
+    centre = points.mean(axis=0)
+    deviations = targets - targets.mean()
+    direction = deviations @ (points - centre)
+    along = (points - centre) @ direction
+    weights = direction * (along @ deviations) / (along @ along or 1)
+    return weights, targets.mean() - centre @ weights
+
+
+def _by_prompt(activations: Activations | TaskStates) -> TaskStates:
+    if isinstance(activations, TaskStates):
+        return activations
+    layers = activations.layer_numbers.tolist()
+    states = activations.states.reshape(len(layers), len(activations.probes), -1)
+    origin = activations.site, activations.domain, activations.model
+    return TaskStates(activations.probes, states, layers, activations.at or "a.last", *origin)
+
+
+def _by_magnitude(activations: Activations | TaskStates, by: str | None = None) -> Activations:
+    if isinstance(activations, TaskStates):
+        return activations.by_value(by)
+    return activations.in_digits()
+
+
+def fit_subspace(activations: Activations | TaskStates, *, layer: int, rank: int = 4) -> Subspace:
     """Find the first principal components of the magnitudes' mean states.
 
     Args:
-        activations: From `lm.capture(wm.probes(domain))`.
+        activations: From `lm.capture`. A task's go by the operand that was read.
         layer: The stream after this many blocks.
         rank: How many components to keep.
 
@@ -92,7 +187,7 @@ def fit_subspace(activations: Activations, *, layer: int, rank: int = 4) -> Subs
     Example:
         >>> space = wm.fit_subspace(lm.capture(wm.probes("numerical")), layer=1, rank=3)
     """
-    activations = activations.in_digits()
+    activations = _by_magnitude(activations)
     centroids, origin = _centroids(activations, layer, "subspace")
     _, sizes, axes = np.linalg.svd(centroids - origin["centre"], full_matrices=False)
     if not 1 <= rank <= (most := int((sizes > 1e-9 * sizes[0]).sum())):
@@ -101,14 +196,16 @@ def fit_subspace(activations: Activations, *, layer: int, rank: int = 4) -> Subs
     return Subspace(basis=axes[:rank], variance=variance, **origin)
 
 
-def fit_curve(activations: Activations, *, layer: int, degree: int | None = None) -> Curve:
+def fit_curve(
+    activations: Activations | TaskStates, *, layer: int, degree: int | None = None
+) -> Curve:
     """Fit a polynomial in log magnitude through the magnitudes' mean states.
 
     The degree that best predicts a state left out is too stiff to steer with, since the model also
     reads detail that looks like noise. Choose it by steering instead, on half of `task.split()`.
 
     Args:
-        activations: From `lm.capture(wm.probes(domain))`.
+        activations: From `lm.capture`. A task's go by the operand that was read.
         layer: The stream after this many blocks.
         degree: By default, one for every four magnitudes, and at most 12.
 
@@ -118,7 +215,7 @@ def fit_curve(activations: Activations, *, layer: int, degree: int | None = None
     Example:
         >>> curve = wm.fit_curve(lm.capture(wm.probes("numerical")), layer=1, degree=4)
     """
-    activations = activations.in_digits()
+    activations = _by_magnitude(activations)
     centroids, origin = _centroids(activations, layer, "curve")
     count = len(set(activations.values))
     degree = int(np.clip(count // 4, 1, _HIGHEST_DEGREE)) if degree is None else degree
@@ -170,17 +267,27 @@ def _quality(
 ) -> tuple[float, float, bool]:
     """Training R2, leave-one-magnitude-out R2 and the gate. None of them depends on the basis."""
     fit, gate = METHODS[method]
+    r2, held_out_r2 = _explained(fit, points, targets, tested)
+    return r2, held_out_r2, r2 > gate
+
+
+def _explained(
+    fit: Callable[[Points, Targets], Line], points: Points, targets: Targets, tested: bool
+) -> tuple[float, float]:
+    """Return a linear probe's R2 on its training data and, if it is `tested`, on held-out data."""
+
+    def r2(predicted: Targets) -> float:
+        return float(1 - np.mean((targets - predicted) ** 2) / targets.var())
+
     held_out = np.full(len(points), np.nan)
     for kept in leave_out(len(points), _FOLDS) if tested else ():
-        rest, known = points[kept], targets[kept]
-        weights, intercept = fit(rest, known) if _varies(rest) else (0 * rest[0], known.mean())
-        held_out[~kept] = points[~kept] @ weights + intercept
+        if _varies(points[kept]):
+            weights, intercept = fit(points[kept], targets[kept])
+            held_out[~kept] = points[~kept] @ weights + intercept
+        else:
+            held_out[~kept] = targets[kept].mean()
     weights, intercept = fit(points, targets)
-    r2, held_out_r2 = (
-        float(1 - np.mean((targets - predicted) ** 2) / targets.var())
-        for predicted in (points @ weights + intercept, held_out)
-    )
-    return r2, held_out_r2, r2 > gate
+    return r2(points @ weights + intercept), r2(held_out)
 
 
 def probe_layer(directions: pd.DataFrame) -> int:

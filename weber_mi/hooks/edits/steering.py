@@ -11,6 +11,7 @@ from torch import Tensor
 
 from weber_mi.core.codes import Code, Direction, Subspace
 from weber_mi.core.errors import InputError
+from weber_mi.core.tabular import with_conditions
 from weber_mi.hooks.edits.editing import Conditions, Indices, Located, run_conditions
 from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.text.asking import Asker
@@ -20,18 +21,11 @@ from weber_mi.stimuli.edits import Dose, require_proportional, with_operand
 OwnEdit = Callable[[Float[Tensor, "token width"], pd.DataFrame], Float[Tensor, "token width"]]
 Bases = Float[np.ndarray, "basis rank width"]
 _KEPT = [
-    "domain",
-    "task",
-    "pair",
-    "order",
-    "prompt",
-    "text_a",
-    "text_b",
-    "value_a",
-    "key",
-    "favours",
-    "wording",
-]
+    "domain", "task", "pair", "order", "prompt", "text_a", "text_b", "value_a", "key", "favours",
+    "wording", "cluster", "template",
+]  # fmt: skip
+_ADDED_LATER = ["model", "at", "text_a", "text_b", "key", "median", "written", "change", "delta_p"]
+"""Columns that an analysis of edits adds or looks for, and that no user's column may pass for."""
 
 
 class Step(NamedTuple):
@@ -110,7 +104,7 @@ def by_doses(
     random: Sequence[Bases],
 ) -> pd.DataFrame:
     """Each dose as a step in each code, and as a real edit of the text."""
-    task = asker.task
+    task = asker.comparisons
     if foreign := [code.domain for code in codes if code.domain != task.domain]:
         raise InputError(
             f"A dose in {task.domain} means nothing to a code of {foreign[0]}. Fit the code to "
@@ -137,9 +131,8 @@ def by_doses(
             every.append(_conditions(located, code.layer, [step], {"random": bases}))
             texts.append(readings)
     parts = []
-    for table, text in zip(
-        _tables(every, [c.method for c in codes] * len(doses)), texts, strict=True
-    ):
+    tables = _tables(every, [code.method for code in codes] * len(doses))
+    for table, text in zip(tables, texts, strict=True):
         parts += [table, table[table["kind"] == "fitted"].assign(kind="text", **text)]
     return pd.concat(parts, ignore_index=True)
 
@@ -152,15 +145,16 @@ def ablated(located: Located, code: Code, random: Bases) -> pd.DataFrame:
 
 
 def by_function(
-    located: Located, edit: OwnEdit, layer: int, expect: str, random: Bases
+    located: Located, prompts: pd.DataFrame, edit: OwnEdit, layer: int, expect: str, random: Bases
 ) -> pd.DataFrame:
     """A user's edit of the states. Each control moves every state as far."""
     before = located.states([layer])[0]
-    rows = _rows(located).drop(columns="Index").iloc[located.prompt].reset_index(drop=True)
+    rows = prompts.iloc[located.prompt].reset_index(drop=True)
     after = torch.as_tensor(edit(torch.tensor(before), rows)).detach().cpu()
     if after.shape != before.shape or not after.isfinite().all():
         raise InputError(f"The edit must return finite states of the shape {before.shape}.")
-    change, favours = after.float().numpy() - before, _favours(located)
+    change = after.float().numpy() - before
+    favours = _favours(located)
     expected = {"up": favours, "down": -favours, "worse": _towards_wrong(located)}[expect]
     lengths = np.linalg.norm(change, axis=1, keepdims=True)
     step = Step(expect, change, lengths, {"expected": expected})
@@ -174,16 +168,21 @@ def _dosed(
     executor: Executor, asker: Asker, codes: Sequence[Code], dose: Dose, at: Place
 ) -> tuple[Located, Located]:
     """The prompts that can take a dose in every code, before and after it is written into them."""
-    rows, edited = [], []
-    for row in asker.task.table.itertuples():
-        news = [dose.held_out(row.text_a, row.value_a, code.fitted_on) for code in codes]
-        if news[0] and all(news):
+    numbers = []
+    rows = []
+    edited = []
+    for number, row in enumerate(asker.table.itertuples()):
+        dosed = [dose.held_out(row.text_a, row.value_a, code.fitted_on) for code in codes]
+        if dosed[0] and all(dosed):
+            numbers.append(number)
             rows.append(row)
-            edited.append(with_operand(row, news[0]))
-    pairs = list(zip(asker.ask_all(rows), asker.ask_all(edited), strict=True))
+            edited.append(with_operand(row, dosed[0]))
+    unedited = asker.located(executor, asker.ask_all(rows), at, editing=True)
+    rewritten = asker.located(executor, asker.ask_all(edited), at, editing=True)
+    pairs = list(zip(numbers, unedited, rewritten, strict=True))
     if any(isinstance(code, Subspace) for code in codes):
         # Its step is the real change of each token, so the tokens must correspond.
-        pairs = [(old, new) for old, new in pairs if old.count(at) == new.count(at)]
+        pairs = [(n, old, new) for n, old, new in pairs if old.count(at) == new.count(at)]
     if not pairs:
         low, high = max(c.fitted_on.min() for c in codes), min(c.fitted_on.max() for c in codes)
         raise InputError(
@@ -192,18 +191,15 @@ def _dosed(
             "after it, and is not one that the code was fitted on. Use more prompts or a "
             "smaller dose."
         )
-    before, after = zip(*pairs, strict=True)
-    return Located(executor, before, at, asker.readout), Located(executor, after, at, asker.readout)
+    kept, before, after = zip(*pairs, strict=True)
+    located = Located(executor, before, at, asker.readout, asker.conditions.iloc[list(kept)])
+    return located, Located(executor, after, at, asker.readout)
 
 
 def _states(located: Located, codes: Sequence[Code]) -> list[Float[np.ndarray, "token width"]]:
     layers = sorted({code.layer for code in codes})
     states = located.states(layers)
     return [states[layers.index(code.layer)] for code in codes]
-
-
-def _rows(located: Located) -> pd.DataFrame:
-    return pd.DataFrame([each.row for each in located.asked])
 
 
 def _favours(located: Located) -> np.ndarray:
@@ -234,22 +230,15 @@ def _conditions(
         runs = [(step, c) for step in range(len(steps)) for c in range(-1, len(kinds) - 1)]
     question = np.arange(len(located.asked)).repeat(len(runs))
     step, control = np.tile(np.array(runs, int).reshape(-1, 2).T, len(located.asked))
+    doses = np.array([one.dose for one in steps])
     table = pd.DataFrame(
-        {"question": question, "dose": np.array([each.dose for each in steps])[step]}
-        | {"kind": kinds[control + 1], "control": control}
-        | {
-            name: np.array([each.columns[name] for each in steps])[step, question]
-            for name in steps[0].columns
-        }
+        {"question": question, "dose": doses[step], "kind": kinds[control + 1], "control": control}
     )
-    own, coordinates, bases = (
-        torch.tensor(np.array(each), dtype=torch.float32)
-        for each in (
-            [each.vectors for each in steps],
-            [each.coordinates for each in steps],
-            np.concatenate(list(controls.values())),
-        )
-    )
+    for name in steps[0].columns:
+        table[name] = np.array([one.columns[name] for one in steps])[step, question]
+    own = torch.tensor(np.array([one.vectors for one in steps]), dtype=torch.float32)
+    coordinates = torch.tensor(np.array([one.coordinates for one in steps]), dtype=torch.float32)
+    bases = torch.tensor(np.concatenate(list(controls.values())), dtype=torch.float32)
 
     def vectors(rows: Indices, tokens: Indices) -> Float[Tensor, "cell width"]:
         added = own[step[rows], tokens]
@@ -268,12 +257,16 @@ def _run(every: Sequence[Conditions], names: Sequence[str]) -> pd.DataFrame:
 def _tables(every: Sequence[Conditions], names: Sequence[str]) -> list[pd.DataFrame]:
     """Run the conditions, and label each row with its prompt, its place and the code's name."""
     tables = []
-    found = run_conditions(every[0].located.executor, every)
-    for each, name, table in zip(every, names, found, strict=True):
-        located, question = each.located, table.pop("question").to_numpy()
+    readings = run_conditions(every[0].located.executor, every)
+    for conditions, name, table in zip(every, names, readings, strict=True):
+        located = conditions.located
+        question = table.pop("question").to_numpy()
         position = np.array([span[-1] for span in located.spans[:: located.n_sentences]])
-        rows = _rows(located).filter(_KEPT).assign(favours=_favours(located))
-        rows = rows.iloc[question].reset_index(drop=True)
-        rows = rows.assign(position=position[question], layer=each.layer, direction=name)
-        tables.append(rows.join(table))
+        rows = pd.DataFrame([prompt.row for prompt in located.asked]).filter(_KEPT)
+        rows = rows.assign(favours=_favours(located)).iloc[question].reset_index(drop=True)
+        rows = rows.assign(position=position[question], layer=conditions.layer, direction=name)
+        table = rows.join(table)
+        if located.conditions is not None:
+            table = with_conditions(table, located.conditions.iloc[question], _ADDED_LATER)
+        tables.append(table)
     return tables

@@ -94,7 +94,7 @@ def _inverse(features: Float[np.ndarray, "operand feature"]) -> np.ndarray:
 
 def _aligned_operands(asker: Asker, rng: np.random.Generator) -> tuple[pd.DataFrame, Any]:
     """Operands that are written alike in the commonest number of tokens, and a row for them."""
-    table, operands = asker.task.table, operands_alike(asker.task, rng)
+    table, operands = asker.task.table, operands_alike(asker.comparisons, rng)
     context = next(table[table["text_a"].isin(operands["text"])].itertuples())
     asked = asker.ask_all(with_operand(context, each) for each in _expressions(operands))
     layouts = [tuple(sentence.around_a() for sentence in each.sentences) for each in asked]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from transformers import DynamicCache
 
@@ -36,46 +36,60 @@ class PrefixCache(DynamicCache):
         if block not in self.held:
             self.held[block] = keys, values
             return keys, values
-        both = zip(self.held[block], (keys, values), strict=True)
-        return [torch.cat([old.expand(len(new), -1, -1, -1), new], dim=2) for old, new in both]
+        held_keys, held_values = (x.expand(len(keys), -1, -1, -1) for x in self.held[block])
+        return torch.cat([held_keys, keys], dim=2), torch.cat([held_values, values], dim=2)
+
+
+class GrowingCache(DynamicCache):
+    """The keys and values of a text that is being generated. Each pass extends it."""
+
+    @property
+    def length(self) -> int:
+        return self.get_seq_length()
 
 
 class Batch:
     """Rows of packed jobs that run in one forward pass, padded to the same width.
 
-    `reads` are the cells at which jobs end, and `endings` says which end where. `edited` are the
-    cells that an edit can reach. The cells that `cache` holds are attended to, but are not among
-    the inputs.
+    Each token of a row is a cell. `reads` are the cells at which jobs end, and `endings` says which
+    end where. `edited` are the cells that an edit can reach. The first cells of each row, which
+    `cache` holds, are attended to but are not among the inputs.
     """
 
     def __init__(
-        self, rows: list[Row], jobs: Sequence[Job], cache: PrefixCache | None = None
+        self, rows: list[Row], jobs: Sequence[Job], cache: PrefixCache | GrowingCache | None = None
     ) -> None:
-        self.all_jobs, self.cache, self.text_length = jobs, cache, rows[0].text_length
-        self.cached = cached = cache.length if cache is not None else 0
+        self.all_jobs = jobs
+        self.cache = cache
+        self.cached = cache.length if cache is not None else 0
+        self.text_length = rows[0].text_length
+
         widths = np.array([row.width for row in rows])
-        columns = np.arange(widths.max())
-        real = columns < widths[:, None]
-        # Padding repeats a first token, so it can't overflow unless a real token does. It attends
-        # to itself alone, so that its softmax stays finite.
-        padding = np.array([rows[0].cells[0, 0], NO_EDIT, 0, 0, 0])
-        cells = np.tile(padding[:, None, None], (1, *real.shape))
-        cells[-1] = columns + 1
-        cells[:, real] = np.concatenate([row.cells for row in rows], axis=1)
-        self.key_positions, self.ends = cells[2], cells[4]
-        self.ids, self.edits, self.positions, self.owners = cells[:4, :, cached:].copy()
-        counts = np.array([len(row.reads) for row in rows])
-        read_rows = np.arange(len(rows)).repeat(counts)
-        read_columns = np.concatenate([row.reads for row in rows]) - cached
+        is_real = np.arange(widths.max()) < widths[:, None]
+        ids, edits, positions, owners, ends = _padded(rows, is_real)
+        self.ids = ids[:, self.cached :].copy()
+        self.edits = edits[:, self.cached :].copy()
+        self.positions = positions[:, self.cached :].copy()
+        self.owners = owners[:, self.cached :].copy()
+        # Cached cells are still keys, so these two have every column.
+        self.key_positions = positions
+        self.ends = ends
+
         # The cells get a copy that has only the arrays above. Pointing back at the batch would keep
         # its jobs, and tensors on the device, until the next garbage collection.
         layout = copy.copy(self)
+        reads_per_row = np.array([len(row.reads) for row in rows])
+        read_rows = np.arange(len(rows)).repeat(reads_per_row)
+        read_columns = np.concatenate([row.reads for row in rows]) - self.cached
         self.reads = Cells(layout, read_rows, read_columns)
-        ending, reads = zip(*(row.endings for row in rows), strict=True)
-        earlier = (counts.cumsum() - counts).repeat(list(map(len, ending)))
-        self.endings = Endings(np.concatenate(ending), np.concatenate(reads) + earlier)
-        self.every = Cells(layout, *real[:, cached:].nonzero())
+        self.every = Cells(layout, *is_real[:, self.cached :].nonzero())
         self.edited = Cells(layout, *(self.edits != NO_EDIT).nonzero())
+
+        # Each row numbers its reads from 0, and the batch numbers them on through its rows.
+        first_reads = reads_per_row.cumsum() - reads_per_row
+        reads = [row.endings.reads + first for row, first in zip(rows, first_reads, strict=True)]
+        ending_jobs = np.concatenate([row.endings.jobs for row in rows])
+        self.endings = Endings(ending_jobs, np.concatenate(reads))
 
     @cached_property
     def answers(self) -> "Cells":
@@ -92,16 +106,36 @@ class Batch:
         return {"decoder_input_ids": to_device(ids, device)}
 
     def tree_inputs(self, dtype: torch.dtype, device: torch.device) -> dict[str, Tensor]:
-        """Each cell's position, and the mask that lets it attend to its own sequence alone."""
+        """Return each cell's position, and the mask that lets it attend to its own sequence alone.
+
+        A row is in depth-first order. So a query sees a key if the key is not after it, and the
+        key's branch has not yet ended.
+        """
         keys = torch.arange(self.ends.shape[1], dtype=torch.float32, device=device)
         queries = keys[self.cached :, None]
         # FP16's lowest finite number would not outweigh scores that are computed in FP32.
         causal = keys.new_full((len(queries), len(keys)), -np.inf).triu_(self.cached + 1)
         # This is huge where the query comes before the end of the key's branch, and hugely negative
         # elsewhere. A CPU does such arithmetic far faster than it compares and fills.
-        room = to_device(self.ends, device).float()[:, None] * _HUGE - (queries + 0.5) * _HUGE
-        mask = room.clamp_(max=causal).to(dtype)
+        branch_ends = to_device(self.ends, device).float()[:, None]
+        within_branch = branch_ends * _HUGE - (queries + 0.5) * _HUGE
+        mask = within_branch.clamp_(max=causal).to(dtype)
         return {"attention_mask": mask[:, None], "position_ids": to_device(self.positions, device)}
+
+
+def _padded(
+    rows: list[Row], is_real: Bool[np.ndarray, "row column"]
+) -> Int[np.ndarray, "field=5 row column"]:
+    """Stack the rows' cells, with padding after the real ones."""
+    cells = np.zeros((len(rows[0].cells), *is_real.shape), np.int64)
+    ids, edits, _, _, ends = cells
+    # Padding repeats a first token, so it can't overflow unless a real token does. It attends to
+    # itself alone, so that its softmax stays finite.
+    ids[:] = rows[0].cells[0, 0]
+    edits[:] = NO_EDIT
+    ends[:] = np.arange(is_real.shape[1]) + 1
+    cells[:, is_real] = np.concatenate([row.cells for row in rows], axis=1)
+    return cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,16 +167,15 @@ class Cells:
     @cached_property
     def distinct_prefixes(self) -> tuple[list[Tokens], Int[np.ndarray, " cell"]]:
         """The same without the repeats of each edited sequence, and which one each cell has."""
-        owners, owner_of = np.unique(
-            self.batch.owners[self.rows, self.columns], return_inverse=True
-        )
-        sequences, sequence_of = numbered(
-            self.batch.all_jobs[job].sequence for job in owners.tolist()
-        )
+        owners = self.batch.owners[self.rows, self.columns]
+        jobs, job_of = np.unique(owners, return_inverse=True)
+        sequences, sequence_of = numbered(self.batch.all_jobs[j].sequence for j in jobs.tolist())
+        # A prefix is a sequence and a position, which are packed into one number to be compared.
         width = self.batch.ends.shape[1]
-        places = sequence_of[owner_of] * width + self.positions
-        places, prefix_of = np.unique(places, return_inverse=True)
-        return [sequences[i // width][: i % width + 1] for i in places.tolist()], prefix_of
+        packed = sequence_of[job_of] * width + self.positions
+        distinct, prefix_of = np.unique(packed, return_inverse=True)
+        places = (divmod(number, width) for number in distinct.tolist())
+        return [sequences[sequence][: position + 1] for sequence, position in places], prefix_of
 
     def take(self, name: str, tensor: Tensor, keys: int = 0) -> Float[Tensor, "cell *shape"]:
         """These cells' values, from the tensor at the hook point of that name."""
@@ -156,7 +189,8 @@ class Cells:
 
     def put(self, name: str, tensor: Tensor, values: Float[Tensor, "cell *shape"]) -> Tensor:
         """A copy of the tensor, with these cells' values replaced."""
-        result, values = tensor.clone(), values.to(tensor)
+        result = tensor.clone()
+        values = values.to(tensor)
         if is_pattern(name):
             cell, row, column, key, position = self._index(True, tensor.device)
             result[row, :, column, key] = values[cell, :, position]
@@ -174,7 +208,9 @@ class Cells:
 
     def _attended(self) -> tuple[Int[np.ndarray, " entry"], ...]:
         """Each key that a cell attends to: the cell, its row and column, and the key's place."""
-        ends, queries = self.batch.ends[self.rows], self.columns[:, None] + self.batch.cached
-        cell, key = ((np.arange(ends.shape[1]) <= queries) & (queries < ends)).nonzero()
+        branch_ends = self.batch.ends[self.rows]
+        keys = np.arange(branch_ends.shape[1])
+        queries = self.columns[:, None] + self.batch.cached
+        cell, key = ((keys <= queries) & (queries < branch_ends)).nonzero()
         rows = self.rows[cell]
         return cell, rows, self.columns[cell], key, self.batch.key_positions[rows, key]

@@ -1,5 +1,6 @@
 """The one way to run the model. Capture, scoring, steering and patching are all lists of jobs."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -9,6 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from weber_mi.core import journal, progress
+from weber_mi.core.errors import InputError
 from weber_mi.core.nodes import Node, matching
 from weber_mi.hooks.engine.batch import Batch, Cells
 from weber_mi.hooks.engine.devices import to_device
@@ -24,6 +26,7 @@ from weber_mi.hooks.errors import NotFinite, not_finite
 
 __all__ = ["Edit", "Executor", "Intervention", "Recording"]
 
+_NEURON = re.compile(r"neurons?(?P<layer>\d+|\*)\.(?P<index>\d+|\*)")
 _RECORDING_BYTES = 2**30
 """The unedited streams of as many layers are recorded at once as take up this much."""
 
@@ -73,9 +76,21 @@ class Executor:
         """The hook of a layer. An encoder-decoder's layers are those of its encoder."""
         return self.runner.site(layer)
 
-    def nodes(self, name: str) -> list[Node]:
-        """The model's nodes of a name such as "neurons8", "head9.1" or "mlp*"."""
-        return matching(name, self.hook_points.nodes)
+    def nodes(self, name: str, among: Sequence[Node] | None = None) -> list[Node]:
+        """Return the nodes of a name such as "head9.1", "mlp*", "neurons8" or "neuron8.120"."""
+        every = self.hook_points.nodes
+        single = _NEURON.fullmatch(str(name).replace(" ", "").lower())
+        if not single:
+            return matching(name, every if among is None else among)
+        # There are too many neurons to list them with the other nodes.
+        neurons = []
+        for mlp in matching(f"neurons{single['layer']}", every):
+            width = self.hook_points.units(self.hook_points.name(mlp))
+            if single["index"] != "*" and int(single["index"]) >= width:
+                raise InputError(f"There is no {name!r}: that MLP has neurons 0 to {width - 1}.")
+            indices = range(width) if single["index"] == "*" else [int(single["index"])]
+            neurons += [mlp._replace(head=index) for index in indices]
+        return neurons
 
     def states(
         self, jobs: Sequence[Job], layers: Sequence[int]
@@ -148,7 +163,7 @@ class Executor:
                 every.append(_restoring(self.site(layer), part.clean or recording(layer), batch))
             waiting = set(edits)
             for name, edit in edits.items():
-                every.append(_editing(name, edit, batch.edited, passes.longest, waiting))
+                every.append(editing(name, edit, batch.edited, passes.longest, waiting))
             with torch.set_grad_enabled(gradients):
                 logits = passes.forward(batch, every, layer)[0].float()
                 # A CPU takes longer to find fresh memory for this table than to compute it.
@@ -168,8 +183,8 @@ class Executor:
     def _recorder(self, passes: Passes, layers: list[int]) -> Callable[[int], Recording]:
         """From one of `layers` to a recording of the jobs there and at its neighbours."""
         tokens = sum(map(len, {job.tokens for job in passes.jobs})) if layers else 0
-        each = tokens * self.model.cfg.d_model * self.dtype.itemsize
-        count = max(1, _RECORDING_BYTES // max(each, 1))
+        bytes_per_layer = tokens * self.model.cfg.d_model * self.dtype.itemsize
+        count = max(1, _RECORDING_BYTES // max(bytes_per_layer, 1))
 
         @lru_cache(maxsize=1)
         def record(chunk: int) -> Recording:
@@ -182,13 +197,13 @@ class Executor:
         self,
         jobs: Sequence[Job],
         names: Sequence[str],
-        found: dict[str, Tensor],
+        results: dict[str, Tensor],
         kept: journal.Entry | None = None,
     ) -> dict[str, Tensor]:
-        """Fill `found` with each hook point at each job's last token. It stops after the last."""
+        """Fill `results` with each hook point at each job's last token. It stops after the last."""
         self.hook_points.require_readable(names)
         if not names:
-            return found
+            return results
         passes = Passes(self.speedups, jobs)
         layers = {self.site(layer): layer for layer in range(self.n_blocks + 1)}
 
@@ -207,12 +222,12 @@ class Executor:
                     raise not_finite(what, self.dtype)
             owners, reads = map(torch.from_numpy, batch.endings)
             for name, values in taken.items():
-                if name not in found:
-                    found[name] = torch.empty(len(jobs), *values.shape[1:], dtype=values.dtype)
-                found[name][owners] = values[to_device(reads, values.device)].to(found[name])
+                if name not in results:
+                    results[name] = torch.empty(len(jobs), *values.shape[1:], dtype=values.dtype)
+                results[name][owners] = values[to_device(reads, values.device)].to(results[name])
 
         passes.each(run, kept, until=names)
-        return found
+        return results
 
 
 def _restoring(name: str, clean: Recording, batch: Batch) -> Hook:
@@ -222,7 +237,7 @@ def _restoring(name: str, clean: Recording, batch: Batch) -> Hook:
     return name, lambda t, hook: batch.every.put(name, t, clean.take(name, places, t.device))
 
 
-def _editing(name: str, edit: Edit, cells: Cells, keys: int, waiting: set[str]) -> Hook:
+def editing(name: str, edit: Edit, cells: Cells, keys: int, waiting: set[str]) -> Hook:
     """The hook that applies an edit in FP32, and strikes its name off `waiting`."""
 
     def apply(tensor: Tensor, hook: Any) -> Tensor:

@@ -50,16 +50,22 @@ class HookChecks:
     def nodes(self) -> list[Node]:
         """Every node of the model. A block without attention has no heads."""
         self._measure(self._node_at)
-        found = []
+        present = []
         for component in COMPONENTS:
             for name, node in self._node_at.items():
                 if node.component != component or not self._has(name, node):
                     continue
                 if component in PER_HEAD:
-                    found += [node._replace(head=head) for head in range(self._heads(node))]
+                    present += [node._replace(head=head) for head in range(self._heads(node))]
                 else:
-                    found.append(node)
-        return found
+                    present.append(node)
+        return present
+
+    def units(self, name: str) -> int:
+        """Count the heads, groups or neurons that a hook point holds."""
+        self.require_readable([name])
+        shape = self._shapes[name] or ()
+        return shape[1 if is_pattern(name) else 2]
 
     def require_readable(self, names: Iterable[str]) -> None:
         """Refuse hook points that don't hold, for each token, what we take them to."""
@@ -139,11 +145,9 @@ class HookChecks:
 
     def _misshapen(self, name: str) -> str | None:
         """What is wrong with the shape of a hook point, if anything."""
-        shape, node, length = (
-            self._shapes[name],
-            self._node_at.get(name),
-            len(self.reference.tokens),
-        )
+        shape = self._shapes[name]
+        node = self._node_at.get(name)
+        length = len(self.reference.tokens)
         if shape is None:
             return "TransformerLens does not compute it once in each pass"
         if is_pattern(name):
@@ -180,10 +184,10 @@ class HookChecks:
         targets = {name: self._downstream(node) for name, node in sources.items()}
         # The last head, so that a wrong split into heads or groups shows.
         spoilt = {name: partial(_spoil, node.component) for name, node in sources.items()}
-        clean, found = self._before_and_after(targets.values(), lambda clean: spoilt)
+        clean, changed = self._before_and_after(targets.values(), lambda clean: spoilt)
         inert = set()
         for name, node in sources.items():
-            before, after = clean.get(targets[name]), found.get(targets[name])
+            before, after = clean.get(targets[name]), changed.get(targets[name])
             if before is not None and after is not None and component in PER_HEAD[:-1]:
                 before, after = before[:, :, -1], after[:, :, -1]
             if not _changed(before, after):
@@ -206,8 +210,10 @@ class HookChecks:
             inputs = {self.runner.site(block): partial(_spoil, "resid") for block in outputs}
             return {**inputs, **{name: partial(_hold, clean[name]) for name in mlps}}
 
-        clean, found = self._before_and_after(outputs.values(), changes, also=mlps)
-        return {block for block, name in outputs.items() if not _changed(clean[name], found[name])}
+        clean, changed = self._before_and_after(outputs.values(), changes, also=mlps)
+        return {
+            block for block, name in outputs.items() if not _changed(clean[name], changed[name])
+        }
 
     @cached_property
     def _writers(self) -> dict[str, int]:
@@ -233,10 +239,10 @@ class HookChecks:
             held = {name: partial(_hold, clean[name]) for name in self._writers}
             return {**dict.fromkeys(inputs, torch.neg), **held}
 
-        clean, found = self._before_and_after(outputs, changes, also=[*inputs, *self._writers])
+        clean, changed = self._before_and_after(outputs, changes, also=[*inputs, *self._writers])
         leaking = []
         for block, (source, target) in enumerate(zip(inputs, outputs, strict=True)):
-            before, after = clean[target].double().cpu(), found[target].double().cpu()
+            before, after = clean[target].double().cpu(), changed[target].double().cpu()
             sent, arrived = -2 * clean[source].double().cpu(), after - before
             # A block may scale its whole output, as Gemma 4's do.
             gain = (sent * arrived).sum() / sent.square().sum()
@@ -258,19 +264,19 @@ class HookChecks:
         """
         targets = [name for name in targets if name in self.runner.points]
         clean: Values = {}
-        found: Values = {}
+        changed: Values = {}
 
         def keep(name: str, values: Tensor, hook: Any) -> None:
             clean[name] = values.clone()
 
         def put_back(name: str, values: Tensor, hook: Any) -> Tensor:
-            found[name] = values.clone()
+            changed[name] = values.clone()
             return _hold(clean[name], values)
 
         self._run([(name, partial(keep, name)) for name in {*targets, *also}])
         edits: list[Hook] = [(name, partial(_apply, f)) for name, f in changes(clean).items()]
         self._run([*((name, partial(put_back, name)) for name in targets), *edits])
-        return clean, found
+        return clean, changed
 
     def _run(self, hooks: list[Hook]) -> None:
         batch = self.reference.batch()

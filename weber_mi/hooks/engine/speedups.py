@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from weber_mi.hooks.engine.batch import Batch
+from weber_mi.hooks.engine.batch import Batch, GrowingCache
 from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.engine.packing import Job, pack
 from weber_mi.hooks.engine.reference import Logits, Reference
@@ -18,6 +18,7 @@ from weber_mi.hooks.errors import OutOfMemory
 
 _PREFIX = 2
 """How many of the sample's tokens a check puts in the prefix cache."""
+_CACHED_STEPS = 3
 _MOST_DISTANCE = 0.1
 """Where rounding can move logits further than this, it could also hide a fault."""
 _WINDOW = re.compile(r"sliding_window|window_size|attention_window_size|attention_chunk_size")
@@ -35,6 +36,7 @@ class SpeedupChecks:
         self._tried = _candidates(runner)
         self.passed = self._search() if self._tried else Speedups()
         self._skips: dict[int, bool] = {0: True}
+        self._caches: dict[Speedups, bool] = {}
         self._longest = 0
 
     @property
@@ -66,6 +68,13 @@ class SpeedupChecks:
             decoder = self.runner.kind == "decoder"
             self._skips[blocks] = decoder and self._agrees(partial(self._skipping, blocks))
         return self._skips[blocks]
+
+    def can_cache(self, speedups: Speedups) -> bool:
+        """Whether a text can be continued from its keys and values. A recurrent block's can't."""
+        if speedups not in self._caches:
+            takes_a_cache = self.runner.config is not None
+            self._caches[speedups] = takes_a_cache and self._agrees(partial(self._cached, speedups))
+        return self._caches[speedups]
 
     @cached_property
     def _window_is_in_mask(self) -> bool:
@@ -125,16 +134,29 @@ class SpeedupChecks:
         read_of = dict(zip(*batch.endings, strict=True))
         return torch.stack([logits[read_of[job]] for job in range(len(stops))])
 
+    def _cached(self, speedups: Speedups) -> Logits:
+        """Return the logits of the sample's last tokens, each from a pass of its own."""
+        tokens = self.reference.tokens
+        cache = GrowingCache()
+        logits = []
+        for length in range(max(len(tokens) - _CACHED_STEPS, 1), len(tokens) + 1):
+            jobs = [Job(tokens[:length])]
+            batch = Batch(pack(jobs, "none", 0), jobs, cache)
+            logits.append(
+                self.runner.forward(batch, speedups, self.runner.reading(batch, speedups))
+            )
+        return torch.cat(logits)[:, 0]
+
     def _skipping(self, blocks: int) -> Logits:
         entry = self.runner.site(blocks)
-        stream, batch = self.reference.streams[entry], self.reference.batch(copies=2)
-        restore: Hook = (
-            entry,
-            lambda t, hook: t.clone().copy_(stream.expand(2, *stream.shape[1:])),
-        )
-        return self.runner.forward(batch, Speedups(fused=self.passed.fused), [restore], (), blocks)[
-            1
-        ]
+        stream = self.reference.streams[entry]
+
+        def restore(values: torch.Tensor, hook: Any) -> torch.Tensor:
+            return values.clone().copy_(stream.expand(2, *stream.shape[1:]))
+
+        batch = self.reference.batch(copies=2)
+        speedups = Speedups(fused=self.passed.fused)
+        return self.runner.forward(batch, speedups, [(entry, restore)], (), blocks)[1]
 
 
 def _candidates(runner: Runner) -> list[str]:

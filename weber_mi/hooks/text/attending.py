@@ -19,9 +19,13 @@ from weber_mi.hooks.text import views
 from weber_mi.hooks.text.asking import Asker, Sentence
 from weber_mi.hooks.text.capturing import reading
 from weber_mi.hooks.text.places import Place
-from weber_mi.stats import intervals
+from weber_mi.stats import conditions
+from weber_mi.stats.conditions import Sampling, tables_by_condition
 
-ROLES = ("first", "word", "a", "b", "self", "other")
+_OTHER_ROLES = ("first", "self", "other", "sink")
+"""The roles that are no span of the text."""
+_OF_A_TOKEN = ["row", "word", "position", "token", "role"]
+_OF_A_PROMPT = ["task", "pair", "order", "template", "baseline", "ratio", "format", "key"]
 _MOST_DRAWN = 12
 
 
@@ -32,11 +36,12 @@ class Attention(Result):
     Args:
         table: A row for each `head`, `word` and `role`, with the mean `attention` from the place
             `at` over `n` prompts, and its interval. `word` tells a likelihood task's two sentences
-            apart. The roles are the "first" token, the "word", the operands "a" and "b", the token
-            that is looking ("self") if it has no other role, and every "other". They sum to 1.
+            apart. The roles are the "first" token, the "word", the operands "a" and "b" or your
+            own prompts' slots, the token that is looking ("self") if it has no other role, every
+            "other", and the "sink" of a model that has one. They sum to 1.
         tokens: A row for each token that can be seen in each sentence, with its prompt's `row` in
-            the task's table, the `word`, its `position`, `token` and `role`, and a column for each
-            head with its attention.
+            the task's table, the `word`, its `position`, `token` and `role`, a column for each
+            head with its attention, and the prompt's conditions. A sink has the position -1.
 
     Example:
         >>> seen = lm.attention(wm.comparisons("numerical", "rose_fell").sample(4), "head1.*")
@@ -48,6 +53,26 @@ class Attention(Result):
     def tables(self) -> dict[str, pd.DataFrame]:
         return {"attention": self.table, "attention_by_token": self.tokens}
 
+    def summary(self, by: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """Tabulate each head's attention to each role, for each condition.
+
+        Args:
+            by: A column of `tokens`, or several to cross. By default, the result is `table`.
+
+        Returns:
+            The columns of `table`, with a row for each level, head, word and role.
+
+        Example:
+            >>> task = wm.comparisons("numerical", "rose_fell").sample(4)
+            >>> table = lm.attention(task, "head1.0").summary(by="key")
+        """
+        heads = list(self.table["head"].unique())
+        roles = list(self.table["role"].unique())
+        labels = self.table.iloc[0][["at", "domain", "task"]].to_dict()
+        return tables_by_condition(
+            self.tokens, by, lambda tokens: _by_role(tokens, heads, roles).assign(**labels)
+        )
+
     def html(self, row: int = 0) -> str:
         """Draw one prompt's tokens, coloured by attention, as a page that needs no network.
 
@@ -55,7 +80,7 @@ class Attention(Result):
             row: The prompt's row in the task's table.
 
         Returns:
-            The page's HTML. Of many heads it has the 12 that look most at the operands.
+            The page's HTML. Of many heads it has the 12 that look most at operands or slots.
 
         Example:
             >>> page = lm.attention(wm.comparisons("years").sample(2), "head1.*").html(row=1)
@@ -64,8 +89,8 @@ class Attention(Result):
 
         if row not in self.tokens["row"].to_numpy():
             raise InputError(f"The prompts' rows run from 0 to {self.tokens['row'].max()}.")
-        at_operands = self.table[self.table["role"].isin(["a", "b"])]
-        heads = list(at_operands.groupby("head")["attention"].sum().nlargest(_MOST_DRAWN).index)
+        at_spans = self.table["attention"].where(~self.table["role"].isin(_OTHER_ROLES), 0)
+        heads = list(at_spans.groupby(self.table["head"]).sum().nlargest(_MOST_DRAWN).index)
         parts = [f"<h3>Attention from {escape(repr(self.table['at'].iloc[0]))}</h3>"]
         for _, sentence in self.tokens[self.tokens["row"] == row].groupby("word", sort=False):
             weights = torch.tensor(sentence[heads].to_numpy(float).round(3))
@@ -96,39 +121,54 @@ def attention(executor: Executor, asker: Asker, heads: str | Sequence[str], at: 
     nodes = list(dict.fromkeys(node for name in names for node in matching(name, known)))
     if not nodes:
         raise InputError('Name a head, such as "head9.1", or all with "head*".')
-    asked, labels = asker.ask_all(), list(map(str, nodes))
-    sentences = [
-        (row, word, sentence)
-        for row, prompt in enumerate(asked)
-        for word, sentence in zip(asker.words(prompt.row), prompt.sentences, strict=True)
-    ]
-    decode = asker.encoder.decode
-    tokens = pd.DataFrame(
-        [
-            (row, word, position, decode(sentence.tokens[position : position + 1]), role)
-            for row, word, sentence in sentences
-            for position, role in enumerate(_roles(sentence, at))
-        ],
-        columns=["row", "word", "position", "token", "role"],
-    )
-    weights = _weights(executor, [sentence for *_, sentence in sentences], nodes, at)
-    tokens = tokens.join(pd.DataFrame(weights, columns=labels))
-    task = asker.task
-    clusters = intervals.clusters_of_pairs(task.table["text_a"], task.table["text_b"])
-    table = _by_role(tokens, labels, clusters).assign(at=at, domain=task.domain, task=task.task)
-    return Attention(table, tokens)
+    labels = list(map(str, nodes))
+    asked = asker.located(executor, asker.ask_all(), at)
+    sentences = []
+    rows = []
+    for number, prompt in enumerate(asked):
+        for word, sentence in zip(asker.words(prompt.row), prompt.sentences, strict=True):
+            sentences.append(sentence)
+            texts = asker.encoder.labels(sentence.tokens + sentence.shared)
+            for position, role in enumerate(_roles(sentence, at)):
+                rows.append((number, word, position, texts[position], role))
+    weights = pd.DataFrame(_weights(executor, sentences, nodes, at), columns=labels)
+    tokens = pd.DataFrame(rows, columns=_OF_A_TOKEN).join(weights)
+    tokens = _with_sinks(tokens, labels, torch.finfo(executor.dtype).eps)
+
+    prompts = asker.table.filter(_OF_A_PROMPT).assign(cluster=asker.clusters)
+    tokens = tokens.join(prompts.reset_index(drop=True), on="row")
+    tokens = asker.labelled(tokens, tokens["row"])
+    spans = dict.fromkeys(_role_of(name) for text in sentences for name, _ in text.spans)
+    present = set(tokens["role"])
+    roles = [role for role in ("first", *spans, "self", "other", "sink") if role in present]
+    table = _by_role(tokens, labels, roles)
+    return Attention(table.assign(at=at, domain=asker.task.domain, task=asker.task.task), tokens)
+
+
+def _role_of(span: str) -> str:
+    """Name a span's role. A slot that is named like one of the other roles keeps its braces."""
+    return f"{{{span}}}" if span in _OTHER_ROLES else span
 
 
 def _roles(text: Sentence, at: Place) -> list[str]:
-    """The role of each token up to the place's last."""
+    """Return the role of each token up to the place's last."""
     looking = text.positions(at)
-    spans = dict(
-        zip(ROLES, (range(1), text.word, text.operand_a, text.operand_b, looking), strict=False)
-    )
+    spans = [(_role_of(name), span) for name, span in text.spans]
+    spans += [("first", range(1)), ("self", looking)]
     return [
-        next((role for role, span in spans.items() if position in span), "other")
+        next((role for role, span in spans if position in span), "other")
         for position in range(looking.stop)
     ]
+
+
+def _with_sinks(tokens: pd.DataFrame, heads: list[str], rounding: float) -> pd.DataFrame:
+    """Give each sentence a row for the weight that goes to no token, if any head has a sink."""
+    missing = 1 - tokens.groupby(["row", "word"], sort=False)[heads].sum()
+    if missing.max(axis=None) <= max(2 * rounding, 1e-5):
+        return tokens
+    sinks = missing.reset_index().assign(position=-1, token="(sink)", role="sink")
+    both = pd.concat([tokens, sinks], ignore_index=True)
+    return both.sort_values("row", kind="stable", ignore_index=True)
 
 
 def _weights(
@@ -143,21 +183,19 @@ def _weights(
     return torch.cat([rows.mean(dim=0)[: span.stop] for rows, span in by_text]).numpy()
 
 
-def _by_role(tokens: pd.DataFrame, heads: list[str], clusters: intervals.Clusters) -> pd.DataFrame:
-    """A role that a prompt lacks gets none of its attention."""
-    sums = tokens.groupby(["word", "role", "row"])[heads].sum()
-    roles = [role for role in ROLES if role in set(tokens["role"])]
+def _by_role(tokens: pd.DataFrame, heads: list[str], roles: list[str]) -> pd.DataFrame:
+    """Average each head's attention to each role. A role that a prompt lacks gets none of it."""
     rows = []
     for word, sentences in tokens.groupby("word", sort=False):
-        prompts = sentences["row"].unique()
-        own_clusters = pd.factorize(clusters[prompts])[0]
+        prompts = sentences.drop_duplicates("row")
+        sampling = Sampling.of(prompts)
         for role in roles:
-            shares = sums.reindex([(word, role, row) for row in prompts], fill_value=0)
+            own = sentences[sentences["role"] == role]
+            shares = own.groupby("row")[heads].sum().reindex(prompts["row"], fill_value=0)
             for head in heads:
-                mean = intervals.mean(shares[head].to_numpy(float), own_clusters)
-                names = {"head": head, "word": word, "role": role, "n": len(prompts)}
-                rows.append(names | mean.columns("attention"))
-    table = pd.DataFrame(rows)
-    return table.sort_values(
+                mean = conditions.mean(shares[head].to_numpy(float), sampling)
+                labels = {"head": head, "word": word, "role": role, "n": len(prompts)}
+                rows.append(labels | mean.columns("attention"))
+    return pd.DataFrame(rows).sort_values(
         "head", key=lambda names: names.map(heads.index), kind="stable", ignore_index=True
     )

@@ -1,16 +1,18 @@
 """Read a site of the model at a place in some texts."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
-from typing import NamedTuple
+from itertools import groupby, islice
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from jaxtyping import Float
 
 from weber_mi.core.activations import Activations
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.core.nodes import COMPONENTS, Node
+from weber_mi.core.tabular import with_conditions
 from weber_mi.core.task_states import TaskStates
 from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.engine.packing import Job
@@ -19,6 +21,11 @@ from weber_mi.hooks.text.asking import Asker
 from weber_mi.hooks.text.encoding import Encoder, read_probes
 from weber_mi.hooks.text.places import Place, Text
 from weber_mi.stimuli.probes import Probes
+from weber_mi.stimuli.prompts import Prompts
+from weber_mi.stimuli.templates import Span
+
+_MOST_LAYERS = 10_000
+"""No model has as many, so a longer list is refused without being read to its end."""
 
 
 class _Captured(NamedTuple):
@@ -30,14 +37,14 @@ class _Captured(NamedTuple):
 
 def positions_of(executor: Executor, texts: Sequence[Text], at: Place) -> list[range]:
     """The tokens that a place names in each text. An encoder's layers have no answer position."""
-    if at in ("answer", "last"):
+    if at in ("answer", "deciding", "last"):
         require_decoder(executor.kind, f"The place {at!r}")
     return [text.positions(at) for text in texts]
 
 
 def reading(text: Text, position: int) -> Job:
     """The job that reads one token of a text."""
-    return Job(text.tokens[: position + 1], text=text.tokens)
+    return Job(text.up_to(position), text=text.tokens)
 
 
 def capture_probes(
@@ -55,11 +62,9 @@ def capture_probes(
         Text(tokens=t, operand_a=range(end + 1)[-count:], operand_b=range(0), answer=len(t) - 1)
         for t, end, count in zip(tokens, table["position"], table["n_tokens"], strict=True)
     ]
-    found = _capture(executor, texts, at, site, layers)
-    states = found.states.reshape(len(found.layers), len(probes.items), -1, found.states.shape[-1])
-    some = found.layers if len(found.layers) <= executor.n_blocks else None
-    table = table.assign(**_what_was_read(encoder, texts, found.positions))
-    return Activations(states, probes.items, table, probes.domain, model, some, found.component, at)
+    captured = _capture(executor, texts, at, site, layers)
+    table = table.assign(**_what_was_read(encoder, texts, captured.positions))
+    return _as_activations(executor, captured, probes.items, table, probes.domain, model, at)
 
 
 def capture_task(
@@ -70,24 +75,89 @@ def capture_task(
     site: str,
     layers: int | Iterable[int] | None,
     sentence: str,
-) -> TaskStates:
-    """`lm.capture` for a task's prompts."""
+) -> TaskStates | Activations:
+    """Do `lm.capture` for a task's prompts. A user's own with a `value` give `Activations`."""
     if sentence not in ("A", "B"):
         raise unknown("sentence", sentence, ("A", "B"))
     task = asker.task
-    texts = [each.sentences[0 if sentence == "A" else -1] for each in asker.ask_all()]
-    found = _capture(executor, texts, at, site, layers)
-    table = task.table.assign(
-        **_what_was_read(asker.encoder, texts, found.positions),
-        n_tokens=list(map(len, found.positions)),
-    )
+    asked = asker.located(executor, asker.ask_all(), at)
+    texts = [prompt.sentences[0 if sentence == "A" else -1] for prompt in asked]
+    captured = _capture(executor, texts, at, site, layers)
+    read = pd.DataFrame(_what_was_read(asker.encoder, texts, captured.positions), task.table.index)
+    read["n_tokens"] = list(map(len, captured.positions))
+    if isinstance(task, Prompts) and "value" in task.table:
+        return _by_value(executor, asker, texts, captured, read, model, at)
     if task.likelihood:
-        table["sentence"] = sentence
-    return TaskStates(table, found.states, found.layers, at, site, task.domain, model)
+        read["sentence"] = sentence
+    ours = task.table.drop(columns=asker.conditions.columns)
+    table = asker.labelled(pd.concat([ours, read], axis=1), range(len(read)))
+    return TaskStates(table, captured.states, captured.layers, at, site, task.domain, model)
+
+
+def _by_value(
+    executor: Executor,
+    asker: Asker,
+    texts: Sequence[Text],
+    captured: _Captured,
+    read: pd.DataFrame,
+    model: str,
+    at: Place,
+) -> Activations:
+    """Arrange a table's activations from its smallest `value` to its largest.
+
+    If every value has equally many rows, those are its carriers. Otherwise each row is an item.
+    """
+    rows = asker.table
+    counts = rows["value"].value_counts()
+    carriers = int(counts.iloc[0]) if counts.nunique() == 1 else 1
+    # A carrier is the same template for every value, where the table allows.
+    templates = pd.factorize(rows["template"])[0] if "template" in rows else np.zeros(len(rows))
+    order = np.lexsort([templates, rows["value"]])
+
+    probes = pd.DataFrame({"row": rows.index, "value": rows["value"], "sentence": rows["prompt"]})
+    spans = list(map(_magnitude_span, rows.itertuples(), texts, captured.positions))
+    probes["text"] = [
+        prompt[s.start : s.end] for prompt, s in zip(rows["prompt"], spans, strict=True)
+    ]
+    probes["start"] = [span.start for span in spans]
+    probes["end"] = [span.end for span in spans]
+    probes = pd.concat([probes, read], axis=1).iloc[order].reset_index(drop=True)
+    probes.insert(0, "item", probes.index // carriers)
+    probes.insert(1, "carrier", probes.index % carriers)
+    items = probes.loc[probes["carrier"] == 0, ["text", "value"]].assign(unit="")
+    probes = with_conditions(probes, asker.conditions.drop(columns=["text", "value"]).iloc[order])
+    probes = probes.join(rows.filter(["template"]).iloc[order].reset_index(drop=True))
+    captured = captured._replace(states=captured.states[:, order])
+    return _as_activations(
+        executor, captured, items.reset_index(drop=True), probes, asker.task.domain, model, at
+    )
+
+
+def _magnitude_span(row: Any, text: Text, read: range) -> Span:
+    """Find what names a prompt's item: the slot that is read or its only one, or else all of it."""
+    for span, (_, tokens) in zip(row.spans, text.slots, strict=True):
+        if read[-1] in tokens or len(row.spans) == 1:
+            return span
+    return Span("text", 0, len(row.prompt))
+
+
+def _as_activations(
+    executor: Executor,
+    captured: _Captured,
+    items: pd.DataFrame,
+    probes: pd.DataFrame,
+    domain: str,
+    model: str,
+    at: Place,
+) -> Activations:
+    n_layers, _, width = captured.states.shape
+    states = captured.states.reshape(n_layers, len(items), -1, width)
+    selected = captured.layers if n_layers <= executor.n_blocks else None
+    return Activations(states, items, probes, domain, model, selected, captured.component, at)
 
 
 def _what_was_read(encoder: Encoder, texts: Sequence[Text], spans: Sequence[range]) -> dict:
-    read = [text.tokens[span.start : span.stop] for text, span in zip(texts, spans, strict=True)]
+    read = [text.up_to(span[-1])[span.start :] for text, span in zip(texts, spans, strict=True)]
     spelt = {tokens: encoder.tokenizer.decode(list(tokens)) for tokens in set(read)}
     return {"token": [spelt[tokens] for tokens in read], "position": [span[-1] for span in spans]}
 
@@ -100,14 +170,15 @@ def _capture(
     layers: int | Iterable[int] | None,
 ) -> _Captured:
     """Read the states. Several tokens give their mean, and a block's heads lie side by side."""
-    nodes, positions = _nodes(executor, site, layers), positions_of(executor, texts, at)
+    nodes = _nodes(executor, site, layers)
+    positions = positions_of(executor, texts, at)
     jobs = [reading(text, i) for text, span in zip(texts, positions, strict=True) for i in span]
-    by_layer = {layer: list(each) for layer, each in groupby(nodes, lambda node: node.layer)}
+    by_layer = {layer: list(own) for layer, own in groupby(nodes, lambda node: node.layer)}
     if nodes[0].component == "resid":
         states = executor.states(jobs, list(by_layer))
     else:
-        found = executor.read_nodes(jobs, nodes)
-        rows = [torch.cat([found[node] for node in each], dim=1) for each in by_layer.values()]
+        values = executor.read_nodes(jobs, nodes)
+        rows = [torch.column_stack([values[node] for node in own]) for own in by_layer.values()]
         if len({row.shape for row in rows}) > 1:
             raise InputError(f"The site {site!r} differs in width between layers. Name one layer.")
         states = torch.stack(rows)
@@ -129,8 +200,8 @@ def _nodes(executor: Executor, site: str, layers: int | Iterable[int] | None) ->
         raise InputError(f'{site!r} names several kinds of site. Name one, such as "mlp".')
     if layers is None:
         return nodes
-    wanted = list(layers) if isinstance(layers, Iterable) else [layers]
     known = sorted({node.layer for node in nodes})
+    wanted = list(islice(layers, _MOST_LAYERS)) if isinstance(layers, Iterable) else [layers]
     if not wanted or not set(wanted) <= set(known):
         raise InputError(f"The site {site!r} has the layers {known}, but `layers` is {layers!r}.")
     return [node for node in nodes if node.layer in wanted]

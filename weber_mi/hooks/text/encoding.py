@@ -162,6 +162,8 @@ class Encoder:
             tails.update(zip(merged, apart, strict=True))
         if empty := [text for (_, text), tail in tails.items() if not tail]:
             raise InputError(f"The option {empty[0]!r} has no tokens. Give it some text.")
+        if any(len(tail) > self.context for tail in tails.values()):
+            raise InputError(f"An option has over {self.context:,} tokens. Shorten it.")
         tokenised = {}
         for context, own in distinct:
             tokenised[context, own] = tuple(tails[context, text] for text in own)

@@ -259,6 +259,30 @@ def _read_steps(
     return results
 
 
+def after_space(space: str, spellings: Sequence[str]) -> list[str]:
+    """Begin each of an option's spellings with the space that was cut off the prompt."""
+    return [space + text.removeprefix(space) if text else text for text in spellings]
+
+
+def shared_beginnings(executor: Executor, questions: Sequence[Query]) -> list[Tokens]:
+    """Find the tokens that each question's two options begin with, before the one that decides.
+
+    They are counted in the spelling that the model finds likeliest.
+    """
+    steps_of = np.split(score(executor, questions).steps, Reads(questions).firsts[1:])
+    beginnings = []
+    for question, steps in zip(questions, steps_of, strict=True):
+        first, second = question.options.spelt
+        likeliest = int(question.options.by_spelling(steps).argmax())
+        spelling = (first + second)[likeliest]
+        rivals = second if likeliest < len(first) else first
+        length = 0
+        while any(rival[: length + 1] == spelling[: length + 1] for rival in rivals):
+            length += 1
+        beginnings.append(spelling[:length])
+    return beginnings
+
+
 def token_probabilities(
     executor: Executor,
     jobs: Sequence[Job],
