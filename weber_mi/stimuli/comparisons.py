@@ -36,7 +36,8 @@ _OURS = {
     "end_b", "prompt", "word_at", "foil", "option_a", "option_b", "key", "favours", "system",
     "turns", "cue", "reply", "cluster", "template", "model", "chat", "logp_a", "logp_b",
     "option_mass", "entropy", "valid", "chance", "choices_only", "ending", "n_tokens_a",
-    "n_tokens_b", "model_input", "model_input_b", "donor",
+    "n_tokens_b", "model_input", "model_input_b", "donor", "standard", "observer", "group",
+    "order_unknown",
 }  # fmt: skip
 """The columns that we give a comparison task and its trials."""
 
@@ -256,8 +257,12 @@ def _build(domain: Domain, name: str, task: Task, seed: int) -> Comparisons:
         operands = pd.DataFrame(Expression(str(y), y) for y in range(century + 1, century + 100))
         stem = f" {century // 100}"
     units = {word: unit.size for unit in domain.units for word in (unit.name, unit.many)}
-    if (task.pairs or domain.pairs) is None and not years:
-        items = domain.table().set_index("text")
+    items = domain.table().set_index("text")
+    if isinstance(task.pairs, tuple):
+        of_items = table[["text_a", "text_b"]].isin(list(items.index)).all(axis=None)
+    else:
+        of_items = (task.pairs or domain.pairs) is None and not years
+    if of_items:
         for covariate, side in product(domain.covariates, "ab"):
             table[f"{COVARIATE}{covariate}_{side}"] = table[f"text_{side}"].map(
                 items[COVARIATE + covariate]
