@@ -140,8 +140,10 @@ def test_each_planted_observer_is_judged_rightly(name):
     found = STUDY["simulate"](observer, seed=1)
     for said, truth in zip(found.answer, observer.truth, strict=True):
         assert said != truth.removeprefix("not ") if "not" in truth else truth in (said, "any")
+    row = found.loc["webers_law"]
+    if observer.fails_on is not None:
+        assert observer.fails_on in row.named and bool(row.named) == bool(observer.fails_on)
     if not np.isnan(observer.k):
-        row = found.loc["webers_law"]
         assert abs(row.effect - observer.k) < max(1.5 * (row.effect_high - row.effect), 0.1)
 
 

@@ -148,8 +148,8 @@ def test_a_cue_that_decides_is_named_and_gets_no_exponent():
     )
     texts = {"text_a": list(map("{}/{}".format, n, d)), "text_b": list(map("{}/{}".format, m, e))}
     table, tables = judged(with_odds(n / d, m / e, n - m + 0.1 * (n / d - m / e), **texts))
-    cue = tables["cues"].set_index("cue").loc["the numerals as displayed"]
-    assert (cue.agrees, cue.misleads, cue.decides) == (1, 0, True)
+    kinds = tables["kinds"].query("factor == 'the numerals as displayed'")
+    assert list(kinds.accuracy_both_orders) == [0, 1] and list(kinds.decides) == [True, False]
     assert table.answer["can_compare"] == "no" and table.reason["webers_law"] == "rival"
     assert table.effect[["webers_law", "ratio_dependent"]].isna().all()
     assert "goes by the numerals" in said(CAN_COMPARE, tables) and not said(WEBERS_LAW, tables)
@@ -161,7 +161,12 @@ def test_a_model_that_guesses_across_units_compares_only_within_one():
     odds = noise + 20 * np.log(asked.value_a / asked.value_b) * (asked.format != "crossed_units")
     texts = asked[["text_a", "text_b"]]
     table, _ = judged(with_odds(asked.value_a, asked.value_b, odds, **texts))
-    assert table.in_words["can_compare"] == "only within a unit"
+    assert table.in_words["can_compare"] == "partly: it fails on pairs in two units"
+    few = (asked.format != "crossed_units") | asked.pair.isin(
+        asked.pair[asked.format == "crossed_units"][:16]
+    )
+    table, _ = judged(with_odds(asked.value_a[few], asked.value_b[few], odds[few], **texts[few]))
+    assert table.answer["can_compare"] == "cannot_tell" and "unit" in table.in_words["can_compare"]
 
 
 def test_a_model_that_calls_the_rarer_number_larger_does_not_pass_for_webers_law():

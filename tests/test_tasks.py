@@ -81,16 +81,12 @@ def test_a_task_in_a_file_is_the_task_in_python(tmp_path):
         ),
         ({"questions": "{a} to {b}", "options": OPTIONS, "asks": "smaller"}, "Drop `asks`"),
         ({"questions": "Which is quieter: A) {a} or B) {b}?"}, 'asks = "smaller"'),
+        ({"questions": "Which is milder: A) {a} or B) {b}?"}, 'asks = "larger"'),
     ],
 )
 def test_an_unclear_task_is_refused_with_the_remedy(given, words):
     with pytest.raises(wm.InputError, match=words):
         wm.Task(**given)
-
-
-def test_a_question_whose_direction_is_unknown_says_how_it_is_keyed():
-    with pytest.warns(UserWarning, match="larger value is taken as the right answer"):
-        wm.Task(questions="Which is milder: A) {a} or B) {b}?")
 
 
 @pytest.mark.parametrize("pairs", [-1, 2.5, "9"])
@@ -157,7 +153,7 @@ def test_the_core_wordings_decide_or_else_the_pilots_choice(tiny_folder, tmp_pat
     said = core.table("verdicts").set_index("question")
     assert set(said.answer[["can_compare", "ratio_dependent", "webers_law"]]) == {"yes"}
     assert len(core.table("psychophysics")) == 10 and can_compare(core) == "yes"
-    for key in core.keys("choices"):
+    for key in [key for key in core.keys("choices") if key.details[-1] == "core"]:
         assert core[key].table.prompt.equals(other[key].table.prompt), "whatever the model"
 
     assert list(other.table("psychophysics").task) == ["so_it_has"]
@@ -169,14 +165,36 @@ def test_the_core_wordings_decide_or_else_the_pilots_choice(tiny_folder, tmp_pat
     assert ratios.max() > 20 and abs(ratios - 1).min() < 0.01
 
 
-@pytest.mark.usefixtures("without_sections")
+@pytest.fixture
+def small_full_design(monkeypatch):
+    monkeypatch.setattr(design, "FULL", design.Counts(60, 160, 2, 20, 20, 1, 80, 150, 9))
+    monkeypatch.setattr(design, "core_wordings", lambda run, domain: ["total", "crowd", "index"])
+    monkeypatch.setattr(pilot, "WORDINGS", 0)
+
+
+@pytest.mark.usefixtures("without_sections", "small_full_design")
 def test_a_full_run_asks_an_exact_model_about_longer_numbers(tiny_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(design, "FULL", design.Counts(40, 80, 2, 20, 20, 1))
     run = planted_run(tiny_folder, tmp_path, monkeypatch, lambda t: 1.0 * t.likelihood, noise=0)
     row = run.table("verdicts").set_index("question").loc["webers_law"]
     longer = run.table("errors").set_index("stimuli").loc["longer"]
     assert row.answer == "no" and row.in_words == "exact to 8 digits"
     assert longer.smallest >= 1000 and longer.largest > 10**7
+
+
+@pytest.mark.usefixtures("without_sections", "small_full_design")
+def test_the_longer_numbers_decide_if_they_have_a_k(tiny_folder, tmp_path, monkeypatch):
+    run = planted_run(tiny_folder, tmp_path, monkeypatch, lambda t: 1.0 * t.likelihood, noise=5e-4)
+    row = run.table("verdicts").set_index("question").loc["webers_law"]
+    assert run.table("errors").set_index("stimuli").faultless["core"]
+    assert row.effect_low < 1 < row.effect_high and run.table("thresholds")["size"].min() > 999
+
+
+@pytest.mark.usefixtures("without_sections", "small_full_design")
+def test_a_full_run_asks_more_pairs_near_the_threshold(tiny_folder, tmp_path, monkeypatch):
+    run = planted_run(tiny_folder, tmp_path, monkeypatch, lambda t: 1.0 * t.likelihood, noise=0.02)
+    near = run["choices/numerical/total/threshold"].table
+    assert 0.005 < abs(np.log(near.value_a / near.value_b)).median() < 0.04
+    assert run.table("errors").query("stimuli == 'core'").pairs.item() > 3 * 160
 
 
 @pytest.mark.usefixtures("without_sections")

@@ -7,13 +7,13 @@ import pandas as pd
 
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.errors import InputError
-from weber_mi.core.questions import Judgement, about, answer_table
+from weber_mi.core.questions import Answer, Judgement, about, answer_table
 from weber_mi.core.tables import Tables, stack
 from weber_mi.core.tabular import Interchanges, Result, Shifts, Trials
 from weber_mi.experiments.catalogue import EXPERIMENTS
 from weber_mi.experiments.causes.effects import judge_cause
 from weber_mi.experiments.causes.used_accounts import judge_use
-from weber_mi.experiments.choices.verdicts import judge_choices
+from weber_mi.experiments.choices.verdicts import judge_choices, pooled_and_controls
 from weber_mi.experiments.choices.weber_fraction import ratio_tables
 from weber_mi.experiments.scale.questions import judge_code
 from weber_mi.runs.answers import gathered
@@ -32,8 +32,8 @@ class Verdicts(Result):
         support: The tables behind the answers, by name.
 
     Example:
-        >>> found = wm.verdicts(lm.capture(wm.probes("years")))
-        >>> answers = found.table.set_index("question")["answer"]
+        >>> judged = wm.verdicts(lm.capture(wm.probes("years")))
+        >>> answers = judged.table.set_index("question")["answer"]
     """
 
     support: Tables = field(repr=False)
@@ -62,10 +62,10 @@ def verdicts(
         data: The result of `lm.capture`, best of `wm.probes(domain, dense=True)`, or its distances.
         twins: The same from three or more untrained copies of the model, which `wm.load(name,
             untrained=seed)` gives. Without them, `learned` is never yes.
-        trials: From `lm.choose`. Of a list, the first decides, and any other that asks for the
-            smaller is a check on it.
+        trials: From `lm.choose`. A list is pooled, as prompt templates of one comparison. Any that
+            asks for the smaller is a control for those that ask for the larger.
         shifts: From `lm.shift(task, code)`. It can show that `causal` is yes, but never no.
-        wordings: Trials of the same comparison in other words, which are pooled with the first.
+        wordings: Trials of the same comparison in other prompt templates, which are pooled too.
         interchanges: From `lm.interchange`. If it is given, it decides `causal`.
         frequency: From `lm.frequency` of the same probes, or your own table with the columns `text`
             and `frequency` (a log). By default it is the estimate that `lm.capture` made or, for
@@ -86,11 +86,13 @@ def verdicts(
         >>> table = wm.verdicts(lm.capture(design), twins=twins, frequency=frequency).table
     """
     trials = [trials] if isinstance(trials, Trials) else trials
-    tables = [each.table for each in (*trials, *wordings, shifts, interchanges) if each]
-    domains = {*([data.domain] if data else []), *(d for t in tables for d in set(t["domain"]))}
+    domains = {data.domain} if data else set()
+    models = {data.model} if data else set()
+    for measurement in filter(None, (*trials, *wordings, shifts, interchanges)):
+        domains |= set(measurement.table["domain"])
+        models |= set(measurement.table.get("model", ()))
     if len(domains) != 1:
         raise InputError(f"Verdicts need measurements of one domain, and got {sorted(domains)}.")
-    models = {m for t in tables for m in t.get("model", ())} | ({data.model} if data else set())
     if len(models) > 1:
         raise InputError(f"Verdicts need measurements of one model, and got {sorted(models)}.")
     (domain,) = domains
@@ -98,7 +100,8 @@ def verdicts(
         data = _with_frequency(data, frequency)
     judgements = []
     if trials or wordings:
-        judgements.append(judge_choices([*trials[:1], *wordings], trials[1:], frequency))
+        pooled, controls = pooled_and_controls(trials)
+        judgements.append(judge_choices([*pooled, *wordings], controls, frequency))
         judgements.append(Judgement({}, stack(map(ratio_tables, [*trials, *wordings]))))
     if shifts:
         judgements.append(judge_cause(shifts))
@@ -106,10 +109,12 @@ def verdicts(
         judgements.append(judge_use(interchanges))
     if data:
         judgements.append(judge_code(data, twins))
-    answers = {name: answer for each in judgements for name, answer in each.answers.items()}
+    answers: dict[str, Answer] = {}
+    for judgement in judgements:
+        answers |= judgement.answers
     own = {"verdicts": answer_table(about(domain, answers), QUESTIONS)}
     table = gathered([own], QUESTIONS, [domain])["verdicts"]
-    return Verdicts(table, stack(each.tables for each in judgements))
+    return Verdicts(table, stack(judgement.tables for judgement in judgements))
 
 
 def _with_frequency(

@@ -20,29 +20,31 @@ _BINS = 14
 
 
 def _panels(tables: Tables, domain: str) -> dict[str, Callable[[Axes], Axes]]:
-    """The panels that a domain has results for, by title."""
-    found: dict[str, Callable[[Axes], Axes]] = {}
+    """List the panels that a domain has results for, by title."""
+    panels: dict[str, Callable[[Axes], Axes]] = {}
     if len(rows(tables, "scale_line", domain=domain)):
-        found["Its number line"] = partial(draw_number_line, tables=tables, domain=domain)
+        panels["Its number line"] = partial(draw_number_line, tables=tables, domain=domain)
     bands = rows(tables, "thresholds", domain=domain)
     if domain in figures.judged_on_errors(tables) and figures.has_thresholds(bands):
-        found["Its thresholds"] = partial(figures.draw_thresholds, bands=bands)
+        panels["Its thresholds"] = partial(figures.draw_thresholds, bands=bands)
     if (
         len(accounts := rows(tables, "used_accounts", domain=domain))
         and accounts["match"].notna().any()
     ):
-        found["The code that it uses"] = partial(used.used_by_layer, tables=tables, domain=domain)
-    return found
+        panels["The representation that it uses"] = partial(
+            used.used_by_layer, tables=tables, domain=domain
+        )
+    return panels
 
 
 @style.applied()
 def figure(tables: Tables) -> style.Figure | None:
-    """For the first of the domains with the most to show."""
+    """Draw the main results of the first of the domains with the most to show."""
     by_domain = {name: _panels(tables, name) for name in tables["verdicts"]["domain"].unique()}
     domain = max(by_domain, key=lambda name: len(by_domain[name]))
     if not (panels := by_domain[domain]):
         return None
-    wide = "The code that it uses" in panels
+    wide = "The representation that it uses" in panels
     figure = style.Figure(figsize=(3.1 * len(panels) + 1.3 * wide + 0.4, 2.6), layout="constrained")
     axes = figure.subplots(1, len(panels), squeeze=False)[0]
     for ax, (title, draw) in zip(axes, panels.items(), strict=True):
@@ -59,7 +61,7 @@ def figure(tables: Tables) -> style.Figure | None:
 
 @style.applied()
 def overlaid(tables: Tables) -> style.Figure | None:
-    """Several models' thresholds, and their number lines, over each other for one domain."""
+    """Draw several models' thresholds, and their number lines, over each other for one domain."""
     models = list(tables["verdicts"]["model"].unique())
     both = pd.concat([rows(tables, "thresholds"), rows(tables, "scale_line")])
     if len(models) < 2 or both.empty:
@@ -84,15 +86,10 @@ def overlaid(tables: Tables) -> style.Figure | None:
 
 
 def _thresholds(ax: Axes, thresholds: pd.DataFrame, models: list[str]) -> None:
-    """Those at the commonest criterion, since curves at different ones can't be compared."""
+    """Draw each model's thresholds, dotted if their criterion is not the commonest."""
     measured = thresholds.dropna(subset="threshold")
-    criterion = (
-        (measured if len(measured) else thresholds)
-        .groupby("model")["criterion"]
-        .first()
-        .mode()
-        .max()
-    )
+    criteria = (measured if len(measured) else thresholds).groupby("model")["criterion"].first()
+    criterion = criteria.mode().max()
     for model, bands in thresholds.groupby("model", sort=False):
         if figures.has_thresholds(bands):
             own = bands["criterion"].iloc[0]
@@ -105,7 +102,7 @@ def _thresholds(ax: Axes, thresholds: pd.DataFrame, models: list[str]) -> None:
             figures.threshold_line(
                 ax, bands, label=f"{model}, at {own:.0%}" if differs else model, **look
             )
-    ax.set_ylabel(f"difference for {criterion:.0%} right")
+    ax.set_ylabel(f"threshold ({criterion:.0%} correct)")
     if len(measured):
         ends = thresholds["size"].agg(["min", "max"]).to_numpy()
         fraction = measured["fraction"].median()
@@ -117,7 +114,7 @@ def _thresholds(ax: Axes, thresholds: pd.DataFrame, models: list[str]) -> None:
 
 
 def _line(ax: Axes, lines: pd.DataFrame, models: list[str]) -> None:
-    """Each model's places in standard units, as medians of neighbouring magnitudes."""
+    """Draw each model's places in standard units, as medians of neighbouring magnitudes."""
     lines = lines.query("distance == 'euclidean' and part != 'overlap'")
     for model, line in lines.groupby("model", sort=False):
         line = line.assign(place=(line["place"] - line["place"].mean()) / line["place"].std())
@@ -135,14 +132,13 @@ def _line(ax: Axes, lines: pd.DataFrame, models: list[str]) -> None:
 EXPERIMENT = Experiment(
     name="overview",
     part="opening",
-    needs=tuple(each.EXPERIMENT for each in (code, choices, used)),
+    needs=(code.EXPERIMENT, choices.EXPERIMENT, used.EXPERIMENT),
     sections=(
         Section(
             "The main results",
             "The number line places each value by its distances from the others. A threshold is "
-            "the difference that the model needs. A code that the model uses reproduces the "
-            "effect of "
-            "editing the text when it is written in.",
+            "the just-noticeable difference. A representation that the model uses reproduces the "
+            "effect of editing the text when it is patched in.",
             table="verdicts",
             figure="summary",
             show=None,

@@ -27,6 +27,7 @@ Parameters = Float[np.ndarray, " parameter"]
 Jacobian = Float[np.ndarray, "n parameter"]
 
 _LEAST_STEEPNESS = 0.1
+_NO_LAPSE = 1e-12
 _LEAST_LAPSE = 1e-4
 _GREATEST_LAPSE = 0.8
 _GREATEST_LAPSE_OF_A_BOUND = 0.45
@@ -131,14 +132,15 @@ def fit_errors(
     sides: Vector | Predictors,
     *,
     gaussian: bool = False,
+    lapses: bool = True,
 ) -> ErrorFit:
     """Fit the psychometric function to each row's share of right answers in its `trials`.
 
     A `log_difference` of minus infinity stands for equal values, which show only the bias.
-    `gaussian` fixes the steepness at 1.
+    `gaussian` fixes the steepness at 1. Without `lapses`, their rate is fixed at next to 0.
     """
     answers = _Answers(right, trials, log_difference, predictors, sides.reshape(len(right), -1))
-    best = _most_likely(answers, gaussian)
+    best = _most_likely(answers, gaussian, lapses)
     p, jacobian = answers.curve(best)
     is_free = np.ones(len(best), bool)
     is_free[-2] = not gaussian
@@ -169,7 +171,7 @@ def fit_errors(
     )
 
 
-def _most_likely(answers: _Answers, gaussian: bool) -> Parameters:
+def _most_likely(answers: _Answers, gaussian: bool, lapses: bool) -> Parameters:
     """Maximise the likelihood from two starts, since either can end in a local maximum."""
     # The errors lie at about the threshold, so a regression on them is a good start.
     apart = np.isfinite(answers.log_difference)
@@ -180,8 +182,9 @@ def _most_likely(answers: _Answers, gaussian: bool) -> Parameters:
     )[0]
     start = np.r_[coefficients, np.zeros(answers.sides.shape[1])]
     least_log_steepness = 0.0 if gaussian else np.log(_LEAST_STEEPNESS)
-    bounds = [(None, None)] * len(start)
-    bounds += [(least_log_steepness, 0.0), (_LEAST_LAPSE, _GREATEST_LAPSE)]
+    bounds: list[tuple[float | None, float | None]] = [(None, None)] * len(start)
+    bounds.append((least_log_steepness, 0.0))
+    bounds.append((_LEAST_LAPSE, _GREATEST_LAPSE) if lapses else (_NO_LAPSE, _NO_LAPSE))
     steep_with_lapses = np.r_[start, 0, 0.1]
     shallow = np.r_[start, max(-0.7, least_log_steepness), 0.02]
     fits = [

@@ -1,4 +1,4 @@
-"""Shortcuts: what two operands' spellings say about which is larger, without their magnitudes."""
+"""Heuristics: what two operands' spellings say about which is larger, without their magnitudes."""
 
 import re
 from functools import lru_cache
@@ -13,14 +13,16 @@ from weber_mi.files.numbers import NUMERAL, numerals_in
 
 SOLVES = 0.95
 NUMERALS = "the numerals as displayed"
+_SIGN = "[-\N{MINUS SIGN}\N{EN DASH}]|minus"
 _ROUND = {5: 0.5, 10: 0.5, 100: 1.0, 1000: 1.0}
 
 
 class Spelling(NamedTuple):
     """How an operand is written.
 
-    `numeral` is the first one shown, or NaN. If it is the only one, `unit` is the rest of the text
-    in the singular, and `digits` are its own. Otherwise they are None, and the value's digits.
+    `numeral` is the first one shown, or NaN. If it is the only one, it has the value's sign, `unit`
+    is the rest of the text in the singular, and `digits` are its own. Otherwise `unit` is None, and
+    `digits` are the value's.
     """
 
     numeral: float
@@ -33,14 +35,16 @@ def spelling(text: str, value: float) -> Spelling:
     """Split an operand into its numeral, unit and digits."""
     numerals = numerals_in(text)
     if len(numerals) == 1:
-        unit = re.sub(NUMERAL, "", text).strip().removesuffix("s")
-        return Spelling(float(numerals[0]), unit, numerals[0])
+        rest = re.sub(NUMERAL, "", text)
+        unit = re.sub(_SIGN, "", rest, count=1) if value < 0 else rest.removeprefix("+")
+        numeral = -float(numerals[0]) if value < 0 else float(numerals[0])
+        return Spelling(numeral, unit.strip().removesuffix("s"), numerals[0])
     digits = np.format_float_positional(abs(value), precision=6, trim="-")
     return Spelling(float(numerals[0]) if numerals else np.nan, None, digits)
 
 
 def first_difference(a: str, b: str) -> tuple[int, int]:
-    """The place of the first digit in which two numerals differ, and a's digit there less b's.
+    """Return the place of the first digit in which two numerals differ, and the gap there.
 
     If one has more digits before the decimal point, the place is -1 and the gap is in length.
     """
@@ -52,7 +56,7 @@ def first_difference(a: str, b: str) -> tuple[int, int]:
 
 
 def solving_cues(table: pd.DataFrame) -> dict[str, float]:
-    """The cues that alone pick the larger operand in nearly all of a task's prompts, and how often.
+    """Find the cues that alone pick the larger operand in nearly all prompts, and how often.
 
     A cue is read whichever way works, so "the shorter text" counts as length.
     """
@@ -65,35 +69,52 @@ def solving_cues(table: pd.DataFrame) -> dict[str, float]:
 
 
 def cue_signs(table: pd.DataFrame) -> pd.DataFrame:
-    """A column for each cue: 1 in the rows where it favours operand A, -1 for B, and otherwise 0.
+    """Make a column for each cue: 1 where it favours operand A, -1 for B, and otherwise 0.
 
-    Comparing numerals is no shortcut where they are the values, and is left out there.
+    Comparing numerals is no heuristic where they are the values, and is left out there.
     """
-    a, b = (
-        pd.DataFrame(map(spelling, table[f"text_{side}"], table[f"value_{side}"]), table.index)
-        for side in "ab"
-    )
-    larger = np.sign(table["value_a"] - table["value_b"])
-    gaps = {"length": table["text_a"].str.len() - table["text_b"].str.len()}
-    shown = a["numeral"].notna() & b["numeral"].notna()
-    gaps["the first digit"] = (_leading(a) - _leading(b)).where(shown)
-    if not np.allclose(a["numeral"][shown], table["value_a"][shown]):
+    a = _spellings(table, "a")
+    b = _spellings(table, "b")
+    a_is_larger = np.sign(table["value_a"] - table["value_b"])
+    have_numerals = a["numeral"].notna() & b["numeral"].notna()
+    gaps = {
+        "length": table["text_a"].str.len() - table["text_b"].str.len(),
+        "the first digit": (_leading(a) - _leading(b)).where(have_numerals),
+    }
+    by_unit = _by_category(a["unit"], b["unit"], a_is_larger)
+    if not np.allclose(a["numeral"][have_numerals], table["value_a"][have_numerals]):
         gaps[NUMERALS] = a["numeral"] - b["numeral"]
-    gaps["the unit"] = _by_category(a["unit"], b["unit"], larger)
-    if NUMERALS in gaps:
-        sizes = table["value_a"] / a["numeral"] - table["value_b"] / b["numeral"]
-        gaps["the unit"] = sizes.where(gaps["the unit"].notna())
-    for name in (c.removesuffix("_a") for c in table if re.fullmatch(f"{COVARIATE}.*_a", c)):
-        first, second = table[f"{name}_a"], table[f"{name}_b"]
+        unit_sizes = table["value_a"] / a["numeral"] - table["value_b"] / b["numeral"]
+        by_unit = unit_sizes.where(by_unit.notna())
+    gaps["the unit"] = by_unit
+    for column in table.filter(regex=f"^{COVARIATE}.*_a$"):
+        name = column.removesuffix("_a")
+        first = table[f"{name}_a"]
+        second = table[f"{name}_b"]
         is_number = pd.api.types.is_numeric_dtype(first)
-        gap = first - second if is_number else _by_category(first, second, larger)
+        gap = first - second if is_number else _by_category(first, second, a_is_larger)
         gaps[name.removeprefix(COVARIATE)] = gap
     return np.sign(pd.DataFrame(gaps, dtype=float)).fillna(0)
 
 
+def _spellings(table: pd.DataFrame, side: str) -> pd.DataFrame:
+    spellings = map(spelling, table[f"text_{side}"].tolist(), table[f"value_{side}"].tolist())
+    return pd.DataFrame(spellings, table.index)
+
+
 def roundness(numerals: pd.Series) -> pd.Series:
-    """A stand-in for frequency that needs no model: 1 for each final zero, and a half for a 5."""
+    """Stand in for frequency without a model: 1 for each final zero, and a half for a final 5."""
     return sum(weight * (numerals % step == 0) for step, weight in _ROUND.items())
+
+
+def digit_count(numerals: pd.Series) -> pd.Series:
+    """Count each numeral's digits before the decimal point."""
+    return np.floor(np.log10(numerals.abs().clip(lower=1))) + 1
+
+
+def first_digit(numerals: pd.Series) -> pd.Series:
+    """Return each numeral's first digit, which is 0 below 1."""
+    return numerals.abs() // 10 ** (digit_count(numerals) - 1)
 
 
 def _leading(spellings: pd.DataFrame) -> pd.Series:

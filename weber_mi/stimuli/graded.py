@@ -1,4 +1,4 @@
-"""Pairs for psychophysics: size and ratio vary apart, and some pairs set shortcuts against them."""
+"""Pairs for psychophysics: size and ratio vary apart, and some set heuristics against them."""
 
 import math
 from collections.abc import Iterator
@@ -18,15 +18,15 @@ _ATTEMPTS = 50
 def graded_pairs(
     domain: Domain, design: GradedDesign, write: Wording | None, rng: Random
 ) -> list[Operands]:
-    """Distinct pairs, in a random order within each.
+    """Draw distinct pairs, in a random order within each.
 
     Most are plain. Two in ten set a pair that straddles a round number beside one of the same ratio
     that doesn't (190 and 210; 210 and 232). Two in ten cross units (3000 metres and 2 km) or,
     without units, one in ten has decimals (9.11 and 9.9). `write` replaces the plain way of writing
     values, and then there are neither crossed units nor decimals.
     """
-    units = [_unit(domain, name) for name in design.units]
-    found: dict[frozenset[str], Operands] = {}
+    units = graded_units(domain, design)
+    drawn: dict[frozenset[str], Operands] = {}
     plain = ["plain"] * 3
     kinds = cycle([*plain, "boundary", "trap" if units else "plain", *plain, "trap"])
     for _ in range(_ATTEMPTS * design.count):
@@ -34,11 +34,11 @@ def graded_pairs(
         for a, b in _draw(next(kinds), design, units, unit, write, domain, rng):
             if a.value != b.value:
                 shown = (a, b) if rng.random() < 0.5 else (b, a)
-                found.setdefault(frozenset((a.text, b.text)), shown)
-        if len(found) >= design.count:
-            return list(found.values())[: design.count]
+                drawn.setdefault(frozenset((a.text, b.text)), shown)
+        if len(drawn) >= design.count:
+            return list(drawn.values())[: design.count]
     raise InputError(
-        f"{domain.name}: the graded design has only {len(found)} distinct pairs. Lower its "
+        f"{domain.name}: the graded design has only {len(drawn)} distinct pairs. Lower its "
         "`count`, or widen its numerals or ratios."
     )
 
@@ -61,8 +61,8 @@ def _draw(
         smaller = _around_a_round_number(ratio, design, rng)
     else:
         smaller = [_log_uniform(design.low, design.high / ratio, rng)]
-    for each in smaller:
-        numerals = round(each), round(round(each) * ratio)
+    for numeral in map(round, smaller):
+        numerals = numeral, round(numeral * ratio)
         if design.low <= numerals[0] < numerals[1] <= design.high:
             a, b = (n * unit.size if unit else n for n in numerals)
             if write:
@@ -72,7 +72,7 @@ def _draw(
 
 
 def _around_a_round_number(ratio: float, design: GradedDesign, rng: Random) -> list[float]:
-    """The smaller numerals of a pair across a change of first digit, and of the pair just above."""
+    """Draw the smaller numerals of a pair across a change of first digit, and of one just above."""
     size = _log_uniform(design.low, design.high / ratio, rng)
     step = 10 ** math.floor(math.log10(size))
     boundary = math.ceil(size / step) * step
@@ -81,9 +81,12 @@ def _around_a_round_number(ratio: float, design: GradedDesign, rng: Random) -> l
 
 def _decimals(rng: Random) -> Iterator[Operands]:
     """One numeral has a digit more, and half the time it is the smaller."""
-    whole, tenths, hundredths = rng.randint(1, 9), rng.randint(1, 9), rng.randint(11, 99)
+    whole = rng.randint(1, 9)
+    tenths = rng.randint(1, 9)
+    hundredths = rng.randint(11, 99)
     if hundredths % 10:
-        a, b = f"{whole}.{tenths}", f"{whole}.{hundredths}"
+        a = f"{whole}.{tenths}"
+        b = f"{whole}.{hundredths}"
         yield Expression(a, float(a), "decimals"), Expression(b, float(b), "decimals")
 
 
@@ -96,7 +99,8 @@ def _crossed_units(ratio: float, units: list[Unit], rng: Random) -> Iterator[Ope
     fine, coarse = ordered[place : place + 2]
     value = rng.randint(2, 9) * coarse.size
     other = max(round(value * ratio ** rng.choice([-1, 1]) / fine.size), 1)
-    a, b = in_unit(value, coarse), in_unit(other * fine.size, fine)
+    a = in_unit(value, coarse)
+    b = in_unit(other * fine.size, fine)
     yield a._replace(format="crossed_units"), b._replace(format="crossed_units")
 
 
@@ -104,8 +108,10 @@ def _log_uniform(low: float, high: float, rng: Random) -> float:
     return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
-def _unit(domain: Domain, name: str) -> Unit:
-    named = {word: unit for unit in domain.units for word in (unit.name, unit.many)}
-    if name not in named:
-        raise unknown(f"unit for {domain.name}'s graded pairs:", name, named)
-    return named[name]
+def graded_units(domain: Domain, design: GradedDesign) -> list[Unit]:
+    """Look up the units that a graded design names."""
+    by_name = {word: unit for unit in domain.units for word in (unit.name, unit.many)}
+    for name in design.units:
+        if name not in by_name:
+            raise unknown(f"unit for {domain.name}'s graded pairs:", name, by_name)
+    return [by_name[name] for name in design.units]

@@ -9,7 +9,7 @@ from jaxtyping import Bool
 
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.scales import COVARIATE
-from weber_mi.experiments.choices.cues import FREQUENCY, ROUNDNESS
+from weber_mi.experiments.choices.kinds import FREQUENCY, ROUNDNESS
 from weber_mi.experiments.choices.margins import as_arrays, item_numbers
 from weber_mi.stats import intervals
 from weber_mi.stats.exponent import Pairs

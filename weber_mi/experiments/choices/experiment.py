@@ -1,168 +1,255 @@
 """Do the model's choices follow Weber's law? Measured on the tasks that it can do."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
+from weber_mi.core.estimate import Estimate
 from weber_mi.core.questions import Judgement, Results, about, answer_table, results
 from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import Trials
 from weber_mi.experiments.choices import design, figures
-from weber_mi.experiments.choices.cues import ONE_UNIT
-from weber_mi.experiments.choices.psychophysics import psychophysics
-from weber_mi.experiments.choices.verdicts import QUESTIONS, judge_by_pilot, judge_choices
+from weber_mi.experiments.choices.psychophysics import group_table, groups_of, psychophysics
+from weber_mi.experiments.choices.verdicts import (
+    QUESTIONS,
+    judge_by_pilot,
+    judge_choices,
+    pooled_and_controls,
+)
 from weber_mi.experiments.choices.weber_fraction import ratio_tables
 from weber_mi.experiments.shared import listed_tasks, pilot
-from weber_mi.figures.cells import MOST_NAMED, cell, domains_in_words, picked
+from weber_mi.figures.cells import MOST_NAMED, cell, domains_in_words, listed, picked
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
+from weber_mi.runs.keys import Key
+
+Asked = tuple[str, frozenset[str]]
+"""A template's name, and the texts of a pair."""
+_GROUP_MEANS = {
+    "weber_fraction": "the Weber fraction",
+    "pse": "the point of subjective equality",
+    "k_errors": "k",
+}
+_BESIDE_THE_CORE = {"core": "band", "hard": "hard", "threshold": "threshold", "": "threshold"}
+_OF_A_CHOSEN_TASK = {"core": "band", "": "band", "hard": "hard"}
+_LONGER = {"longer": "band", "longer_hard": "hard"}
+"""The designs that are analysed together, each with the `part` that its pairs have."""
 
 
 def analyse(run: Run, tables: Tables) -> Results:
     judged = {domain: _of_domain(run, domain) for domain in run.domains}
-    return results(judged)
+    analysed = dict(results(judged))
+    imported = [run[key] for key in run.keys("trials")] if not run.keys("pilots") else []
+    if (groups := groups_of(imported)) and "psychophysics" in analysed:
+        analysed["groups"] = group_table(pd.DataFrame(analysed["psychophysics"]), groups)
+    return analysed
 
 
 def _of_domain(run: Run, domain: str) -> Judgement:
-    """Without a pilot, as in an import, the first task decides, and each other gets its own k."""
-    asked = _listed(run, domain)
+    own_tasks = _listed(run, domain)
     if run.keys("pilots", domain):
-        (answers, support), further = _after_a_pilot(run, domain, asked)
+        judgement = _after_a_pilot(run, domain, own_tasks)
+        others = _chosen(run, domain)
+    elif own_tasks:
+        judgement = judge_choices(_deciding(run, domain), own_tasks)
+        others = own_tasks
     else:
-        answers, support = judge_choices(asked[:1], asked) if asked else Judgement({}, {})
-        further = asked[1:]
-    others = [_beside_the_verdict(trials) for trials in further]
-    return Judgement(answers, stack([*map(ratio_tables, asked), support, *others]))
+        return Judgement({}, {})
+    deciding = set(rows(judgement.tables, "psychophysics").get("task", ()))
+    beside = [
+        _beside_the_verdict(trials)
+        for trials in others
+        if deciding and trials.table["task"].iloc[0] not in deciding
+    ]
+    tables = stack([*map(ratio_tables, own_tasks), judgement.tables, *beside])
+    return Judgement(judgement.answers, tables)
 
 
-def _after_a_pilot(run: Run, domain: str, listed: list[Trials]) -> tuple[Judgement, list[Trials]]:
-    """Return the judgement, and the trials of the other tasks that the pilot chose."""
+def _after_a_pilot(run: Run, domain: str, own_tasks: list[Trials]) -> Judgement:
     tried = pilot.results(run, domain)
     wordings = _deciding(run, domain)
     if not wordings:
-        return judge_by_pilot(domain, tried), []
+        return judge_by_pilot(domain, tried)
     failed = (~tried["can_compare"]).sum()
     note = f"It failed {failed} of the {len(tried)} tasks in the pilot." if failed else ""
     frequency_key = design.frequency_key(domain)
     frequency = run[frequency_key].table if frequency_key in run else None
-    longer = design.asked(run, domain, "longer")
-    judgement = judge_choices(wordings, listed, frequency, longer=longer, note=note)
-    deciding = set(judgement.tables["psychophysics"]["task"])
-    further = [
-        trials for trials in _chosen(run, domain) if trials.table["task"].iloc[0] not in deciding
-    ]
-    return judgement, further
+    longer = _of_core_templates(run, domain, _LONGER)
+    return judge_choices(wordings, own_tasks, frequency, longer=longer, note=note)
 
 
 def _deciding(run: Run, domain: str) -> list[Trials]:
-    """The core wordings if it can do them, and otherwise the tasks that the pilot chose."""
+    """Return the core templates if the model can do them, and else the tasks that the pilot chose.
+
+    Without a pilot, as in an import, the tasks are pooled. A domain's file, such as the paper's,
+    lists different experiments as its tasks, and there the first decides.
+    """
     if not run.keys("pilots", domain):
-        return _listed(run, domain)[:1]
-    core = design.asked(run, domain)
+        own_tasks = _listed(run, domain)
+        return (
+            own_tasks[:1]
+            if _of_the_domains_file(run, domain)
+            else pooled_and_controls(own_tasks)[0]
+        )
+    core = _of_core_templates(run, domain, _BESIDE_THE_CORE)
     return core if design.can_do_core(run, domain) else _chosen(run, domain) or core
 
 
+def _of_the_domains_file(run: Run, domain: str) -> list[Key]:
+    spec = run.settings.specs.get(domain)
+    return [key for key in run.keys("trials", domain) if spec and key.details[0] in spec.tasks]
+
+
 def _listed(run: Run, domain: str) -> list[Trials]:
-    spec, keys = run.settings.specs.get(domain), run.keys("trials", domain)
-    return [run[key] for key in [k for k in keys if spec and k.details[0] in spec.tasks] or keys]
+    return [run[key] for key in _of_the_domains_file(run, domain) or run.keys("trials", domain)]
+
+
+def _of_core_templates(run: Run, domain: str, designs: dict[str, str]) -> list[Trials]:
+    return design.asked(run, domain, design.core_wordings(run, run.settings.specs[domain]), designs)
 
 
 def _chosen(run: Run, domain: str) -> list[Trials]:
-    """For each task that the pilot chose, its core pairs and its further ones together."""
-    tasks = []
-    for name in pilot.able_tasks(run, domain):
-        keys = [design.key(domain, name, "core"), design.key(domain, name)]
-        if tables := [run[key].table for key in keys if key in run]:
-            table = pd.concat(tables, ignore_index=True).fillna({"part": "band"})
-            tasks.append(Trials(table.assign(pair=pilot.pair_names(table).factorize()[0])))
-    return tasks
+    return design.asked(run, domain, pilot.able_tasks(run, domain), _OF_A_CHOSEN_TASK)
 
 
 def on_shared(first: Run, second: Run) -> list[Tables]:
-    """Both runs judged again on the pairs that they share, if those are most of one's but not all.
+    """Judge both runs again on the pairs that they share, if those are most of one's but not all.
 
     Runs with different seeds share too few, but sample the same design, and are compared whole.
     """
-    judged: list[list[Tables]] = [[], []]
+    of_first: list[Tables] = []
+    of_second: list[Tables] = []
     for domain in [name for name in first.domains if name in second.domains]:
-        tables = [[trials.table for trials in _deciding(run, domain)] for run in (first, second)]
-        asked = [{pair for table in own for pair in _asked(table)} for own in tables]
-        shared = asked[0] & asked[1]
-        if asked[0] == asked[1] or len(shared) <= min(map(len, asked)) / 2:
-            continue
-        for own, parts in zip(tables, judged, strict=True):
-            kept = [table[_asked(table).isin(shared)] for table in own]
-            answers, support = judge_choices([Trials(table) for table in kept if len(table)])
-            verdicts = answer_table(about(domain, answers), QUESTIONS)
-            parts.append({"verdicts": verdicts, "influences": rows(support, "influences")})
-    return [stack(parts) for parts in judged]
+        first_trials = _deciding(first, domain)
+        second_trials = _deciding(second, domain)
+        first_pairs = _all_asked(first_trials)
+        second_pairs = _all_asked(second_trials)
+        shared = first_pairs & second_pairs
+        is_most = len(shared) > min(len(first_pairs), len(second_pairs)) / 2
+        if is_most and first_pairs != second_pairs:
+            of_first.append(_judged_on(shared, first_trials, domain))
+            of_second.append(_judged_on(shared, second_trials, domain))
+    return [stack(of_first), stack(of_second)]
 
 
-def _asked(trials: pd.DataFrame) -> pd.Series:
-    """Each trial's wording and pair."""
-    return pd.Series(zip(trials["task"], pilot.pair_names(trials), strict=True), trials.index)
+def _judged_on(shared: set[Asked], wordings: list[Trials], domain: str) -> Tables:
+    kept = [trials.table[_asked(trials).isin(shared)] for trials in wordings]
+    answers, support = judge_choices([Trials(table) for table in kept if len(table)])
+    verdicts = answer_table(about(domain, answers), QUESTIONS)
+    return {"verdicts": verdicts, "influences": rows(support, "influences")}
+
+
+def _asked(trials: Trials) -> pd.Series:
+    """Name each trial's template and pair."""
+    table = trials.table
+    return pd.Series(zip(table["task"], pilot.pair_names(table), strict=True), table.index)
+
+
+def _all_asked(wordings: list[Trials]) -> set[Asked]:
+    return {asked for trials in wordings for asked in _asked(trials)}
 
 
 def _beside_the_verdict(trials: Trials) -> Tables:
-    """The estimates of a task that no verdict rests on."""
-    found = psychophysics(trials)
-    errors = rows(found.support, "errors").assign(stimuli=found.table["task"].iloc[0])
-    return {"psychophysics": found.table, "errors": errors}
+    """Give the estimates of a task that no verdict rests on."""
+    fit = psychophysics(trials)
+    errors = rows(fit.support, "errors").assign(stimuli=fit.table["task"].iloc[0])
+    return {"psychophysics": fit.table, "errors": errors}
+
+
+def summary(tables: Tables) -> Iterator[str]:
+    """Give the groups' estimates on the first screen."""
+    for _, group in rows(tables, "groups").head(MOST_NAMED).iterrows():
+        means = []
+        for column, name in _GROUP_MEANS.items():
+            if pd.notna(group[column]):
+                means.append(f"{name} is {Estimate.of(group, column).text(cell)}")
+        if means:
+            yield (
+                f"Over the {group.observers} observers of {group.domain} ({group.task}), "
+                f"{listed(means)}. The intervals count the variation between observers."
+            )
 
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
     measured = rows(tables, "errors", stimuli="core")
-    for _, row in measured.head(MOST_NAMED).iterrows():
-        tasks = rows(tables, "psychophysics", domain=row.domain).iloc[: row.wordings]
-        spec = run.settings.specs.get(row.domain)
-        templates = [
-            f"“{spec.tasks[n].template}”" for n in tasks["task"] if spec and n in spec.tasks
-        ]
-        # The domains' files have the other wordings.
-        is_first = row.domain == measured["domain"].iloc[0]
-        words = "; ".join(templates) if is_first else f"such as {templates[0]}" if templates else ""
-        yield (
-            f"For {domains_in_words([row.domain])}, we judged {tasks['pairs'].sum():,} pairs in "
-            f"{row.wordings} wording{'s' * (row.wordings > 1)}{f' ({words})' if words else ''}, "
-            f"of which {row.pairs:,} near ones, from {cell(row.smallest)} to {cell(row.largest)}, "
-            "were "
-            "fitted."
-        )
-    if any(design.asked(run, name) for name in run.settings.specs):
+    for index, errors in enumerate(measured.head(MOST_NAMED).itertuples()):
+        # The domains' files have the other domains' templates.
+        yield _what_was_asked(run, tables, errors, all_templates=index == 0)
+    if any(design.core_wordings(run, spec) for spec in run.settings.specs.values()):
         yield (
             "Where a sentence has two verbs, the model is asked no question. Its choice is the "
-            "verb after which the second value is likelier. Each wording has its own pairs, from "
-            "neighbours to a ratio of 50, and those above a ratio of 3, with decimals or with "
-            "two units are left out of the fits."
+            "verb after which the second value is likelier. Each prompt template has its own pairs."
         )
     if len(measured):
         yield (
             "A pair's margin is the log odds of the right answer, averaged over both orders, and "
             "an error is a negative margin (with choices alone or one order, a wrong trial). We "
             "fitted P(right) = 1/2 + (1 - lapse)(Φ((|a - b| / (c √(ab)^k))^s) - 1/2) by maximum "
-            "likelihood, with a c for each wording and unit. Confidence's own k is that of a "
-            "monotone function of ln|a - b| - k ln √(ab), fitted to the margins. Intervals are "
-            "clustered by operand and, from three wordings on, by wording. The ratio was set "
-            "against shortcuts by five-fold cross-validation."
+            "likelihood, with a c for each template and unit and a bias for each format. Pairs "
+            "above a ratio of 3, or with decimals, two units or unequal token counts, were left "
+            "out of that fit. Confidence's own k is that of a monotone function of ln|a - b| - k "
+            "ln √(ab), fitted to the margins. Intervals are clustered by operand and, from three "
+            "templates on, by template. The ratio was tested against heuristics by five-fold "
+            "cross-validation."
         )
+    if "kinds" in tables:
+        yield (
+            "All pairs count in the error analysis. A kind of pair fails if its accuracy is more "
+            "than 10 points below what its sizes and differences predict, by a one-sided test with "
+            "Bonferroni's correction for the number of kinds."
+        )
+
+
+def _what_was_asked(run: Run, tables: Tables, errors: Any, *, all_templates: bool) -> str:
+    tasks = rows(tables, "psychophysics", domain=errors.domain).iloc[: errors.wordings]
+    spec = run.settings.specs.get(errors.domain)
+    known = spec.tasks if spec else {}
+    templates = [f"“{known[name].template}”" for name in tasks["task"] if name in known]
+    shown = ""
+    if templates:
+        shown = f" ({'; '.join(templates)})" if all_templates else f" (such as {templates[0]})"
+    return (
+        f"For {domains_in_words([errors.domain])}, we judged {tasks['pairs'].sum():,} pairs in "
+        f"{errors.wordings} prompt template{'s' if errors.wordings > 1 else ''}{shown}, and fitted "
+        f"{errors.pairs:,} near ones, from {cell(errors.smallest)} to {cell(errors.largest)}."
+    )
 
 
 def _shown_errors(errors: pd.DataFrame) -> pd.DataFrame:
     errors = errors.dropna(subset="k_errors")
-    effects = errors.filter(like="_effect")
-    errors = errors.assign(**(100 * effects).round(1), **errors.filter(like="k_").round(2))
-    names = errors["domain"].where(
-        errors["stimuli"] == "core", errors["domain"] + ": " + errors["stimuli"]
-    )
-    headings = {"domain": "domain", "k_errors": "k", "distance_effect": "distance effect"}
-    return picked(errors.assign(domain=names), headings | {"size_effect": "size effect"})
+    in_points = (100 * errors.filter(like="_effect")).round(1)
+    exponents = errors.filter(like="k_").round(2)
+    is_core = errors["stimuli"] == "core"
+    names = errors["domain"].where(is_core, errors["domain"] + ": " + errors["stimuli"])
+    headings = {
+        "domain": "domain",
+        "k_errors": "k",
+        "distance_effect": "distance effect",
+        "size_effect": "size effect",
+    }
+    return picked(errors.assign(**in_points, **exponents, domain=names), headings)
 
 
-def _shown_cues(cues: pd.DataFrame) -> pd.DataFrame:
-    """The cues that clearly matter."""
-    cues = cues[(cues["misleads_high"] < cues["agrees_low"]) & (cues["cue"] != ONE_UNIT)].round(2)
-    headings = {"agrees": "right where it agrees", "misleads": "where it misleads"}
-    return picked(cues, {"domain": "domain", "cue": "cue", **headings, "decides": "decides"})
+def _shown_kinds(kinds: pd.DataFrame) -> pd.DataFrame:
+    """Keep the kinds of pair that the verdicts name."""
+    failures = kinds.dropna(subset="rank").sort_values(["domain", "rank"]).round(2)
+    headings = {
+        "domain": "domain",
+        "kind": "it fails on",
+        "pairs": "pairs",
+        "accuracy": "single prompts",
+        "accuracy_both_orders": "both orders",
+        "expected": "expected",
+        "example": "such as",
+    }
+    return picked(failures, headings)
+
+
+def _shown_groups(groups: pd.DataFrame) -> pd.DataFrame:
+    headings = {"domain": "group", "task": "task", "observers": "observers"}
+    headings |= {"weber_fraction": "Weber fraction", "pse": "PSE", "k_errors": "k"}
+    return picked(groups, headings)
 
 
 EXPERIMENT = Experiment(
@@ -172,6 +259,7 @@ EXPERIMENT = Experiment(
     measure=design.measure_other_tasks,
     analyse=analyse,
     questions=QUESTIONS,
+    summary=summary,
     methods=methods,
     on_shared=on_shared,
     tables=(
@@ -184,20 +272,30 @@ EXPERIMENT = Experiment(
         "error_accounts",
         "error_map",
         "thresholds",
-        "cues",
+        "kinds",
+        "groups",
     ),
     sections=(
         Section(
-            "The cues",
-            "A cue decides if the model is clearly worse than a guess where it misleads. A smaller "
-            "gap may only mean that it misleads on the closest pairs.",
-            table="cues",
-            show=_shown_cues,
+            "Accuracy by kind of pair",
+            "Every pair that was asked counts here. A kind fails if the model is clearly more than "
+            "10 points below the accuracy that the pairs' sizes and differences predict. Averaging "
+            "over both orders removes a position bias, which single prompts still have.",
+            table="kinds",
+            show=_shown_kinds,
+            draw=figures.kinds_figure,
             evidence_for=("can_compare",),
         ),
         Section(
+            "Groups of observers",
+            "Each is the mean of the observers' own estimates, with Student's interval over "
+            "observers. The PSE is the point of subjective equality.",
+            table="groups",
+            show=_shown_groups,
+        ),
+        Section(
             "Confidence",
-            "The log odds of the right answer in each domain's first wording, over both orders.",
+            "The log odds of the right answer in a domain's first template, over both orders.",
             table="choice_curves",
             figure="psychophysics",
             show=None,
@@ -216,9 +314,9 @@ EXPERIMENT = Experiment(
             evidence_for=("webers_law",),
         ),
         Section(
-            "The magnitude against its shortcuts",
-            "Each account was fitted to four fifths of the pairs and tested on the rest. The ratio "
-            "beats one whose interval ends left of the dashed line. Power has a fitted k.",
+            "The magnitude against heuristics",
+            "Each hypothesis was fitted to four fifths of the pairs and tested on the rest. The "
+            "ratio beats one whose interval ends left of the dashed line. Power fits its k.",
             table="psychophysics",
             figure="choice_accounts",
             show=None,

@@ -1,7 +1,8 @@
-"""The figures of choices: the map of errors, the thresholds, confidence, and the accounts."""
+"""The figures of choices: accuracy by kind of pair, the thresholds, confidence and hypotheses."""
 
 from collections.abc import Callable
 from functools import partial
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,47 @@ from weber_mi.figures.cells import domains_in_words
 _MOST_DRAWN = 6
 _SIZE_COLOURS = (style.SKY, style.BLUE, "#012a4a")
 _FEWEST_IN_A_CELL = 3
+_MOST_KINDS = 9
+
+
+def draw_kinds(ax: Axes, kinds: pd.DataFrame) -> Axes:
+    """Draw one domain's rows of `kinds`: the named failures, and then the least accurate kinds."""
+    shortfall = kinds["expected"] - kinds["accuracy_both_orders"].fillna(kinds["accuracy"])
+    kinds = kinds.assign(shortfall=-shortfall).sort_values(["rank", "shortfall"]).head(_MOST_KINDS)
+    places = np.arange(len(kinds))
+    measures = {"accuracy_both_orders": "both orders", "accuracy": "single prompts"}
+    for index, (column, label) in enumerate(measures.items()):
+        if kinds[column].notna().any():
+            aside = places + 0.3 * index - 0.15
+            bars = style.errors(kinds, column)
+            look = style.series(index)
+            ax.errorbar(kinds[column], aside, xerr=bars, linestyle="", ms=4, label=label, **look)
+    ax.plot(kinds["expected"], places, "|", color="black", ms=11, label="expected from distance")
+    ax.axvline(0.5, color=style.GREY, linewidth=0.8, linestyle=":")
+    labels = [fill(f"{kind.kind} ({kind.pairs:,})", 48) for kind in kinds.itertuples()]
+    ax.set_yticks(places, labels, fontsize=7.5, parse_math=False)
+    for tick, fails in zip(ax.get_yticklabels(), kinds["fails"], strict=True):
+        tick.set_fontweight("bold" if fails else "normal")
+    ax.set(xlabel="accuracy", xlim=(-0.02, 1.02), ylim=(len(kinds) - 0.4, -0.6))
+    return ax
+
+
+@style.applied()
+def kinds_figure(tables: Tables) -> style.Figure | None:
+    able = judged_on_errors(tables, "kinds")
+    failing = rows(tables, "kinds", fails=True).get("domain", ())
+    domains = list(dict.fromkeys([*able, *failing]))[:_MOST_DRAWN]
+    if not domains:
+        return None
+    figure, axes = style.grid("Accuracy by kind of pair: failures in bold", len(domains), 1)
+    figure.set_size_inches(7.5, 3.1 * len(domains) + 0.7)
+    for domain, (ax,) in zip(domains, axes, strict=True):
+        draw_kinds(ax, rows(tables, "kinds", domain=domain)).set_title(domains_in_words([domain]))
+    return style.legend_below(figure)
 
 
 def draw_map(ax: Axes, cells: pd.DataFrame) -> Axes:
-    """One domain's rows of `error_map`. Under Weber's law, its colours lie in level stripes."""
+    """Draw one domain's `error_map`. Under Weber's law, its colours lie in level stripes."""
     enough = cells["judgements"] >= min(_FEWEST_IN_A_CELL, cells["judgements"].median())
     steps = (CELLS_PER_DECADE * np.log10(cells[["smaller", "percent"]])).round().astype(int)
     x, y = (np.arange(steps[name].min(), steps[name].max() + 2) for name in steps)
@@ -28,7 +66,7 @@ def draw_map(ax: Axes, cells: pd.DataFrame) -> Axes:
     grid[steps["percent"] - y[0], steps["smaller"] - x[0]] = cells["accuracy"].where(enough)
     edges = (10 ** (steps / CELLS_PER_DECADE) for steps in (x, y))
     mesh = ax.pcolormesh(*edges, grid, cmap="viridis", vmin=0.5, vmax=1)
-    ax.figure.colorbar(mesh, ax=ax, label="share right", extend="min", pad=0.02)
+    ax.figure.colorbar(mesh, ax=ax, label="accuracy", extend="min", pad=0.02)
     ax.set(xlabel="the smaller value", ylabel="the other is larger by (%)")
     style.log_axis(ax, "x")
     style.log_axis(ax, "y")
@@ -36,18 +74,19 @@ def draw_map(ax: Axes, cells: pd.DataFrame) -> Axes:
 
 
 def threshold_line(ax: Axes, bands: pd.DataFrame, **look: Any) -> None:
-    """One domain's rows of `thresholds`. One that is below one step gets a triangle."""
-    known, below = bands.dropna(subset="threshold"), bands[bands["below_one_step"]]
+    """Draw one domain's `thresholds`. One that is below one step gets a triangle."""
+    known = bands.dropna(subset="threshold")
+    below = bands[bands["below_one_step"]]
     bars = style.errors(known, "threshold")
     line, *_ = ax.errorbar(known["size"], known["threshold"], bars, **look)
     ax.plot(below["size"], np.ones(len(below)), "v", color=line.get_color(), fillstyle="none", ms=6)
     ax.set(
-        xlabel="size of the pair", ylabel=f"difference for {bands['criterion'].iloc[0]:.0%} right"
+        xlabel="size of the pair", ylabel=f"threshold ({bands['criterion'].iloc[0]:.0%} correct)"
     )
 
 
 def draw_thresholds(ax: Axes, bands: pd.DataFrame) -> Axes:
-    """The thresholds, beside the lines of Weber's law and of a fixed difference through them."""
+    """Draw the thresholds, with the lines of Weber's law and of a fixed difference through them."""
     threshold_line(ax, bands, label="measured", **style.series(0))
     ends = np.array([bands["size_from"].min(), bands["size_to"].max()])
     if len(known := bands.dropna(subset="threshold")):
@@ -69,16 +108,16 @@ def has_thresholds(bands: pd.DataFrame) -> bool:
     return len(bands) > 0 and bool((bands["threshold"].notna() | bands["below_one_step"]).any())
 
 
-def judged_on_errors(tables: Tables) -> list[str]:
-    """The domains whose errors say something about magnitude, by the verdicts if there are any."""
+def judged_on_errors(tables: Tables, table: str = "error_map") -> list[str]:
+    """List a table's domains, but for those in which the verdicts say that it can't compare."""
     verdicts = rows(tables, "verdicts", question="can_compare", answer="no")
     unable = set(verdicts["domain"]) if len(verdicts) else set()
-    measured = rows(tables, "error_map").get("domain", pd.Series()).unique()
+    measured = rows(tables, table).get("domain", pd.Series()).unique()
     return [domain for domain in measured if domain not in unable]
 
 
 def _with_accounts(tables: Tables) -> list[str]:
-    """The first of those, and any other that had enough data for a verdict on its confidence."""
+    """List the first able domain, and any other with enough data for a verdict on confidence."""
     able = judged_on_errors(tables)
     few = rows(tables, "verdicts", question="ratio_dependent", reason="too_few_data").get(
         "domain", ()
@@ -106,7 +145,7 @@ def errors_figure(tables: Tables) -> style.Figure | None:
 
 
 def margin_curves(ax: Axes, points: pd.DataFrame, axis: str = "ratio") -> Axes:
-    """One task's rows of `choice_curves`: how sure the choice is, for each band of sizes."""
+    """Draw one task's `choice_curves`: confidence, for each band of sizes."""
     bands = _along(ax, points[points["sizes"] != "all"], axis).groupby("sizes", sort=False)
     for (sizes, band), colour, marker in zip(bands, _SIZE_COLOURS, style.MARKERS, strict=False):
         style.band(ax, band, "x", "margin", color=colour, marker=marker, label=sizes)
@@ -130,7 +169,7 @@ def accuracy_curve(ax: Axes, points: pd.DataFrame) -> Axes:
 
 
 def _along(ax: Axes, points: pd.DataFrame, axis: str) -> pd.DataFrame:
-    """The points of one axis. A ratio shows as a percentage, which spreads out the close pairs."""
+    """Keep one axis's points. A ratio shows as a percentage, which spreads out the close pairs."""
     points = points[points["axis"] == axis]
     if axis == "ratio":
         ax.set_xlabel("ratio: one is larger by (%)")
@@ -140,7 +179,7 @@ def _along(ax: Axes, points: pd.DataFrame, axis: str) -> pd.DataFrame:
 
 
 def best_curves(tables: Tables, domain: str) -> pd.DataFrame:
-    """The points of a domain's first wording that has any."""
+    """Return the points of a domain's first prompt template that has any."""
     points = rows(tables, "choice_curves", domain=domain)
     return points[points["task"] == points["task"].iloc[0]] if len(points) else points
 
@@ -149,7 +188,7 @@ def best_curves(tables: Tables, domain: str) -> pd.DataFrame:
 def confidence_figure(tables: Tables) -> style.Figure | None:
     if not (domains := [d for d in _with_accounts(tables) if len(best_curves(tables, d))]):
         return None
-    figure, axes = style.grid("How sure is the choice?", len(domains), 2)
+    figure, axes = style.grid("How confident is the choice?", len(domains), 2)
     for domain, (left, right) in zip(domains, axes, strict=True):
         _confidence_panels(left, right, tables, domain)
     return figure
@@ -165,16 +204,20 @@ def _confidence_panels(left: Axes, right: Axes, tables: Tables, domain: str) -> 
 
 @style.applied()
 def psychophysics_figure(tables: Tables) -> style.Figure:
-    """For one result: the first wording's confidence and accuracy, the map, and the thresholds."""
+    """Draw the first template's confidence and accuracy, the error map, and the thresholds."""
+    if "groups" in tables:
+        return _observers_figure(tables)
     first = tables["psychophysics"].iloc[0]
     panels: list[Callable[[Axes], Axes]] = []
     if len(points := best_curves(tables, first.domain)):
         panels += [partial(margin_curves, points=points, axis=x) for x in ("difference", "ratio")]
         panels.append(partial(accuracy_curve, points=points))
-    if "error_map" in tables:
-        panels.append(partial(draw_map, cells=tables["error_map"]))
-    if has_thresholds(rows(tables, "thresholds")):
-        panels.append(partial(draw_thresholds, bands=tables["thresholds"]))
+    if len(cells := rows(tables, "error_map", domain=first.domain)):
+        panels.append(partial(draw_map, cells=cells))
+    if has_thresholds(bands := rows(tables, "thresholds", domain=first.domain)):
+        panels.append(partial(draw_thresholds, bands=bands))
+    if not panels and (by_kind := kinds_figure(tables)):
+        return by_kind
     figure, axes = style.flow("Confidence and errors", max(len(panels), 1))
     if not panels:
         axes[0].set_title(f"no curve: {first.note}")
@@ -183,17 +226,36 @@ def psychophysics_figure(tables: Tables) -> style.Figure:
     return figure
 
 
+def _observers_figure(tables: Tables) -> style.Figure:
+    """Draw each observer's estimates above their group's."""
+    estimates = pd.concat([tables["psychophysics"], tables["groups"]], ignore_index=True)
+    is_group = estimates["observers"].notna()
+    labels = estimates["domain"].mask(is_group, estimates["domain"] + ": mean")
+    measures = {"weber_fraction": "Weber fraction", "pse": "point of subjective equality"}
+    measures |= {"k_errors": "k from errors"}
+    drawn = [name for name in measures if estimates[name].notna().any()] or ["weber_fraction"]
+    figure, axes = style.flow("Observers and their mean", len(drawn), sharey=True)
+    figure.set_figheight(min(1.5 + 0.2 * len(estimates), 20))
+    for ax, name in zip(axes, drawn, strict=True):
+        for group, some in estimates.groupby(is_group):
+            look = style.series(1 if group else 0)
+            ax.errorbar(some[name], some.index, xerr=style.errors(some, name), linestyle="", **look)
+        ax.set(xlabel=measures[name], ylim=(len(estimates) - 0.4, -0.6))
+    axes[0].set_yticks(estimates.index, labels, fontsize=7.5, parse_math=False)
+    return figure
+
+
 def rival_accounts(ax: Axes, accounts: pd.DataFrame) -> Axes:
-    """One domain's rows of `choice_accounts`. Each bar is the interval of the gap to the ratio."""
+    """Draw one domain's `choice_accounts`. Each bar is the interval of the gap to the ratio."""
     accounts = accounts.sort_values("held_out_r2", ascending=False, ignore_index=True)
     ratio = accounts.set_index("account").loc["ratio", "held_out_r2"]
     for is_magnitude, part in accounts.groupby(accounts["account"].isin(MAGNITUDE)):
         look = style.series(0 if is_magnitude else 1)
-        label = "magnitude" if is_magnitude else "shortcut"
+        label = "magnitude" if is_magnitude else "heuristic"
         bars = style.errors(part, "ratio_lead")[::-1]
         ax.errorbar(part["held_out_r2"], part.index, xerr=bars, linestyle="", label=label, **look)
     ax.axvline(ratio, color=style.GREY, linewidth=0.8, linestyle="--")
-    labels = accounts["account"].str.replace("_", " ")
+    labels = accounts["account"].str.replace("_", " ").str.replace("shortcuts", "heuristics")
     ax.set(yticks=accounts.index, yticklabels=labels, ylim=(len(accounts) - 0.4, -0.6))
     ax.set_xlabel("held-out R²")
     return ax

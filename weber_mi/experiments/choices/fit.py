@@ -1,5 +1,6 @@
 """Fit the errors: the exponent k with which the threshold grows, and the threshold at each size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,21 +11,23 @@ from jaxtyping import Int
 from weber_mi.core.estimate import Estimate
 from weber_mi.experiments.choices.margins import (
     accuracy,
+    form_in_words,
     has_units,
     pooled,
+    token_surplus,
+    with_equal_tokens,
     with_sizes,
     within_units,
     without_traps,
 )
 from weber_mi.experiments.shared.trials import NEARLY_ALL
 from weber_mi.stats.exponent import FEWEST_PAIRS
-from weber_mi.stats.intervals import Z
+from weber_mi.stats.intervals import Z, wilson
 from weber_mi.stats.single_index import Predictors, Vector, influence
 from weber_mi.stats.thresholds import ErrorFit, Parameters, fit_errors, largest_fraction
 
 FINE_RATIO = 1.005
 """Pairs that are no further apart than this are among the finest."""
-FARTHER = 20
 CRITERIA = (0.75, 0.85, 0.9, 0.95)
 CELLS_PER_DECADE = 4
 WIDEST_INTERVAL = 10
@@ -36,6 +39,10 @@ _FEWEST_REPEATED_PAIRS = 6
 _FEWEST_FINEST = 5
 _LEAST_SPREAD = 0.1
 """Of ln size, among pairs of the same difference."""
+FEWEST_MIXED_PAIRS = 10
+"""A format gets a bias of its own if it meets another format in this many pairs."""
+_MOST_ERRORS_FROM_BIAS = 0.5
+_PLAUSIBLE_K = (0, 3)
 _MOST_BANDS = 6
 _JUDGEMENTS_PER_BAND = 150
 
@@ -52,10 +59,27 @@ class ErrorExponent:
     """What the biases add to each pair's share of right answers."""
 
 
+class FormatBias(NamedTuple):
+    """A bias that makes the operands in one format seem larger, or smaller, than the others."""
+
+    form: str
+    """In words, such as "an arithmetic expression"."""
+    favours: bool
+    errors: int
+    """Those on the pairs on which the bias misleads."""
+    explained: float
+    """The share of all the errors that those pairs have beyond the others' rate."""
+
+
+def fitted_band(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Keep the `margins` that show magnitude: no far pairs, traps or unequal token counts."""
+    band = pairs[pairs["part"].isin(["band", "threshold"]) & pairs["has_ratio"]]
+    return with_equal_tokens(without_traps(band))
+
+
 def near_pairs(pairs: pd.DataFrame) -> pd.DataFrame:
-    """Keep the `margins` that a threshold is fitted to: no far pairs, traps or crossed units."""
-    near = without_traps(pairs[pairs["part"] == "band"])
-    return with_sizes(within_units(near))
+    """Keep the `margins` that a threshold is fitted to: the `fitted_band`, within a unit."""
+    return with_sizes(within_units(fitted_band(pairs)))
 
 
 def error_exponent(pairs: pd.DataFrame) -> ErrorExponent:
@@ -77,6 +101,9 @@ def _why_no_exponent(pairs: pd.DataFrame) -> str:
         )
     if is_faultless(pairs):
         return "it makes next to no errors, even on the closest pairs"
+    if bias := format_bias(pairs):
+        way = "towards" if bias.favours else "against"
+        return f"a bias {way} the operand that is {bias.form} explains most of its errors"
     operands = pd.concat([pairs["low"], pairs["high"]])
     has_one_standard = operands.value_counts().max() >= NEARLY_ALL * len(pairs)
     size = _centred_size(pairs)
@@ -87,6 +114,32 @@ def _why_no_exponent(pairs: pd.DataFrame) -> str:
     if not effect_of_doubling(pairs, varied="difference", held="size").low > 0:
         return "its errors are not shown to grow rarer with distance"
     return ""
+
+
+def format_bias(pairs: pd.DataFrame) -> FormatBias | None:
+    """Find a bias towards one format that explains most of the errors, if there is one.
+
+    It misleads in both orders, so averaging over them doesn't cancel it.
+    """
+    if (pairs["form_smaller"] == pairs["form_larger"]).all():
+        return None
+    smaller = pairs["form_smaller"].map(form_in_words)
+    larger = pairs["form_larger"].map(form_in_words)
+    all_errors = pairs["judgements"] @ (1 - pairs["correct"])
+    biases = []
+    for form in sorted({*smaller, *larger} - {form_in_words("")}):
+        as_smaller = pairs[(smaller == form) & (larger != form)]
+        as_larger = pairs[(smaller != form) & (larger == form)]
+        if min(len(as_smaller), len(as_larger)) < FEWEST_MIXED_PAIRS / 2:
+            continue
+        misled, helped = sorted([as_smaller, as_larger], key=accuracy)
+        count = misled["judgements"].sum()
+        if wilson(accuracy(misled), count).high < wilson(accuracy(helped), len(helped)).low:
+            explained = count * (accuracy(helped) - accuracy(misled)) / all_errors
+            errors = round(count * (1 - accuracy(misled)))
+            biases.append(FormatBias(form, misled is as_smaller, errors, explained))
+    strongest = max(biases, key=lambda bias: bias.explained, default=None)
+    return strongest if strongest and strongest.explained > _MOST_ERRORS_FROM_BIAS else None
 
 
 def fraction_bound(pairs: pd.DataFrame) -> float:
@@ -140,6 +193,7 @@ def error_row(pairs: pd.DataFrame, exponent: ErrorExponent) -> dict[str, Any]:
     judgements = pairs["judgements"].to_numpy(float)
     finest = _finest(pairs)
     faultless = len(pairs) >= _FEWEST_REPEATED_PAIRS and is_faultless(pairs)
+    bias = format_bias(pairs) or FormatBias("", False, 0, np.nan)
     row = {
         "wordings": pairs["wording"].nunique(),
         "pairs": len(pairs),
@@ -149,9 +203,16 @@ def error_row(pairs: pd.DataFrame, exponent: ErrorExponent) -> dict[str, Any]:
         "both_orders": pairs["both_orders"].all(),
         "judgements": int(judgements.sum()),
         "errors": round(judgements @ (1 - pairs["correct"].to_numpy())),
+        "equal_tokens": (pairs["n_tokens_larger"] == pairs["n_tokens_smaller"]).all(),
         "finest_accuracy": accuracy(finest),
+        "finest_single_accuracy": accuracy(finest.assign(correct=finest["right"])),
+        "biased_format": bias.form,
+        "favours_format": bias.favours,
+        "format_errors": bias.errors,
         "faultless": faultless,
-        "exact": faultless and len(finest) >= _FEWEST_FINEST and accuracy(finest) >= NEARLY_ALL,
+        "no_threshold": faultless
+        and len(finest) >= _FEWEST_FINEST
+        and accuracy(finest) >= NEARLY_ALL,
         **exponent.k.columns("k_errors"),
         "note": exponent.k.reason,
         "lapse": exponent.lapse,
@@ -206,7 +267,8 @@ def _by_order(pairs: pd.DataFrame) -> _Rows:
 
     trials = np.r_[first, judgements - first]
     counts = np.r_[first_right, right - first_right]
-    side = np.r_[is_single, -1.0 * is_single]
+    has_side = is_single & ~pairs["order_unknown"].to_numpy(bool)
+    side = np.r_[has_side, -1.0 * has_side]
     (asked,) = trials.nonzero()
     shares = (counts[asked] / trials[asked]).clip(0, 1)
     return _Rows(asked % len(pairs), shares, trials[asked], side[asked])
@@ -219,8 +281,9 @@ def fitted(pairs: pd.DataFrame, predictors: Predictors, offset: Vector | float =
     """
     rows = _by_order(pairs)
     log_difference = np.log(pairs["difference"].to_numpy()) - offset
+    sides = np.c_[rows.side, _operand_biases(pairs)[rows.pair]]
     fit = fit_errors(
-        rows.right, rows.trials, log_difference[rows.pair], predictors[rows.pair], rows.side
+        rows.right, rows.trials, log_difference[rows.pair], predictors[rows.pair], sides
     )
     shares = rows.trials / pairs["judgements"].to_numpy(float)[rows.pair]
     return replace(
@@ -229,6 +292,56 @@ def fitted(pairs: pd.DataFrame, predictors: Predictors, offset: Vector | float =
         expected=np.bincount(rows.pair, shares * fit.expected),
         from_bias=np.bincount(rows.pair, shares * fit.from_bias),
     )
+
+
+def _operand_biases(pairs: pd.DataFrame) -> Predictors:
+    """Make columns for the biases towards a format, and towards the operand with more tokens.
+
+    Such a bias may count for more at some sizes than at others, so each is a parabola in ln size.
+    """
+    mixed = pairs[pairs["form_smaller"] != pairs["form_larger"]]
+    counts = pd.concat([mixed["form_smaller"], mixed["form_larger"]]).value_counts()
+    # The commonest format is the one that the others are biased against.
+    forms = counts.index[counts >= FEWEST_MIXED_PAIRS][1:]
+    signs = [1.0 * (pairs["form_larger"] == f) - (pairs["form_smaller"] == f) for f in forms]
+    if (token_surplus(pairs) != 0).sum() >= FEWEST_MIXED_PAIRS:
+        signs.append(np.sign(token_surplus(pairs)))
+    parabola = np.vander(_centred_size(pairs), 3)
+    columns = [sign.to_numpy()[:, None] * parabola for sign in signs]
+    return np.column_stack([np.zeros((len(pairs), 0)), *columns])
+
+
+def expected_accuracy(pairs: pd.DataFrame) -> Vector:
+    """Predict each pair's accuracy from its size and difference alone, by a fit to all of them."""
+    smaller = pairs["value_smaller"].to_numpy()
+    larger = pairs["value_larger"].to_numpy()
+    # Unlike the geometric mean, this size exists at zero and below.
+    log_size = np.log(abs(smaller) + abs(larger))
+    rows = _by_order(pairs)
+    places = np.c_[np.log(larger - smaller), log_size - log_size.mean()][rows.pair]
+    # Alike pairs are pooled, since a whole map has half a million.
+    cells, cell_of_row = np.unique(np.c_[places.round(1), rows.side], axis=0, return_inverse=True)
+    log_difference, size, side = cells.T
+    trials = np.bincount(cell_of_row, rows.trials)
+    right = np.bincount(cell_of_row, rows.trials * rows.right) / trials
+    intercept = np.ones((len(cells), 1))
+    fit = fit_errors(right, trials, log_difference, np.c_[size, intercept], side)
+    k = np.clip(fit.parameters[0], *_PLAUSIBLE_K)
+    if k != fit.parameters[0]:
+        # Such a k would explain away a failure on all the large values, or on all the small ones.
+        fit = fit_errors(right, trials, log_difference - k * size, intercept, side)
+    expected = np.bincount(rows.pair, rows.trials * fit.expected[cell_of_row])
+    return expected / pairs["judgements"].to_numpy(float)
+
+
+def threshold_function(pairs: pd.DataFrame, criterion: float) -> Callable[[Vector], Vector]:
+    """Fit the threshold as a function of size to `near_pairs`: by their k, or else Weber's law."""
+    fitted_k = error_exponent(pairs).k
+    k = np.clip(fitted_k.value, *_PLAUSIBLE_K) if fitted_k.status == "ok" else 1
+    fit = fitted(pairs, np.ones((len(pairs), 1)), k * np.log(pairs["size"].to_numpy()))
+    reachable = min(criterion, 0.5 + 0.4 * (1 - fit.lapse))
+    log_threshold, _ = fit.log_threshold(np.ones(1), reachable)
+    return lambda sizes: np.exp(log_threshold) * sizes**k
 
 
 def interval(value: float, gradient: Parameters, fit: ErrorFit, pairs: pd.DataFrame) -> Estimate:

@@ -1,6 +1,6 @@
 """`wm.psychophysics`: how errors, and how confidence, depend on a pair's size and difference."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple
@@ -15,17 +15,17 @@ from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, stack
 from weber_mi.core.tabular import Result, Trials
 from weber_mi.experiments.choices.accounts import ACCOUNT_COLUMNS, compare_accounts
-from weber_mi.experiments.choices.cues import FREQUENCY, cue_table, with_roundness
 from weber_mi.experiments.choices.fit import (
-    FARTHER,
     ErrorExponent,
     error_exponent,
     error_map,
     error_row,
+    fitted_band,
     fraction_bound,
     near_pairs,
     thresholds,
 )
+from weber_mi.experiments.choices.kinds import FREQUENCY, kinds_table, named, with_roundness
 from weber_mi.experiments.choices.margins import (
     accuracy,
     as_arrays,
@@ -43,7 +43,7 @@ from weber_mi.experiments.choices.weber_fraction import (
     unbiased_fraction,
 )
 from weber_mi.experiments.shared.sensitivity import sensitivity
-from weber_mi.experiments.shared.trials import has_choices_only, of_one_task, scored
+from weber_mi.experiments.shared.trials import NEARLY_ALL, has_choices_only, of_one_task, scored
 from weber_mi.stats import intervals
 from weber_mi.stats.choices import auc_parts
 from weber_mi.stats.exponent import FEWEST_PAIRS, Exponent, fit_exponent
@@ -51,6 +51,15 @@ from weber_mi.stats.heterogeneity import variance_between
 from weber_mi.stats.single_index import Vector
 
 GUESSES = Estimate.refused("the choices can't be told from guesses")
+_GROUP_MEASURES = {
+    "weber_fraction": True,
+    "pse": True,
+    "pse_ratio": True,
+    "k_errors": False,
+    "k_confidence": False,
+}
+"""Whether each is averaged on a log scale."""
+_LEAST_SHARE_OF_OBSERVERS = 0.8
 _SIZE_BANDS = 3
 _POINTS_OF_A_BAND = 5
 _POINTS_OF_ALL = 8
@@ -63,7 +72,11 @@ class Psychophysics(Result):
     `table` has a row for each prompt template. `k_errors` pools them all, and is the exponent of
     Weber's law. `k_confidence` pools those that have one. `accounts` tests the magnitude against
     the heuristics on confidence, and `curves` holds the points of its figure. `tables()` has the
-    rest, under a run's names: `errors`, `thresholds`, `error_map`, `error_accounts` and `cues`.
+    rest, under a run's names: `kinds`, with the accuracy on each kind of pair, `errors`,
+    `thresholds`, `error_map` and `error_accounts`.
+
+    Of several observers, `table` has a row for each, and the table `groups` has their mean. The
+    two exponents are then the group's.
 
     Example:
         >>> fit = wm.psychophysics(lm.choose(wm.comparisons("numerical", "rose_fell").sample(9)))
@@ -88,7 +101,9 @@ class Psychophysics(Result):
 
 
 def psychophysics(
-    trials: Trials | Sequence[Trials], *, frequency: pd.DataFrame | None = None
+    trials: Trials | Sequence[Trials] | Mapping[str, Trials],
+    *,
+    frequency: pd.DataFrame | None = None,
 ) -> Psychophysics:
     """Fit the exponent k with which the threshold grows with the size of a pair.
 
@@ -97,9 +112,13 @@ def psychophysics(
     is fitted to a pair's margin, half the difference of its two orders' log odds, in which a
     position bias cancels. With choices alone, the two are the same.
 
+    `k_errors` is fitted to pairs with equal token counts, and allows for a bias towards a format.
+    The table `kinds` counts every pair.
+
     Args:
         trials: From `lm.comparison_map`, `lm.choose` or `wm.read_trials`. A list holds prompt
             templates of one comparison. With three or more, pooled intervals count how they vary.
+            All that `wm.read_trials` gives for a group of observers may be passed together.
         frequency: From `lm.frequency`, for the heuristic that the rarer number is the larger.
             Without it, roundness stands in.
 
@@ -117,25 +136,92 @@ def psychophysics(
         >>> fit = wm.psychophysics([lm.choose(task.sample(40)) for task in tasks])
         >>> table = fit.table[["task", "auc", "k_errors", "k_errors_low", "k_errors_high"]]
     """
-    given = [trials] if isinstance(trials, Trials) else trials
-    tables = [_with_frequency(of_one_task(one, at_standard=True), frequency) for one in given]
-    domains = sorted({table["domain"].iloc[0] for table in tables})
-    if len(domains) != 1:
-        raise InputError(f"Pass prompt templates of one domain at a time. These are of {domains}.")
+    if isinstance(trials, Trials):
+        trials = [trials]
+    given = list(trials.values() if isinstance(trials, Mapping) else trials)
+    by_domain: dict[str, list[pd.DataFrame]] = {}
+    for one in given:
+        table = _with_frequency(of_one_task(one, at_standard=True), frequency)
+        by_domain.setdefault(table["domain"].iloc[0], []).append(table)
+    if len(by_domain) == 1:
+        return _of_one_observer(*by_domain.values())
+    groups = groups_of(given)
+    if set(groups) != set(by_domain) or not groups:
+        raise InputError(
+            "Pass the prompt templates of one domain at a time, or the observers of a table with "
+            f"an `observer` column. These are of {sorted(by_domain)}."
+        )
+    return _of_observers([_of_one_observer(tables) for tables in by_domain.values()], groups)
+
+
+def _of_one_observer(tables: list[pd.DataFrame]) -> Psychophysics:
     templates = [_fit_template(table) for table in _named_apart(tables)]
     table = pd.DataFrame(template.row for template in templates)
     curves = pd.DataFrame(point for template in templates for point in template.curves)
     k_confidence, accounts, influences = _pool_confidence(templates)
     pairs = pd.concat([template.pairs for template in templates], ignore_index=True)
-    k_errors, support = _pool_errors(pairs, (table["auc_low"] > 0.5).mean() >= 0.5)
+    kinds = kinds_table(pairs[pairs["part"] != "standard"]) if len(pairs) else pd.DataFrame()
+    k_errors, support = _pool_errors(pairs, kinds, _is_above_chance(table).mean() >= 0.5)
     if all(map(has_choices_only, tables)):
         k_confidence = k_errors
         if len(accounts) and "error_accounts" in support:
             accounts = support["error_accounts"].copy()
-    support = stack([support, {"influences": influences}])
+    support = stack([{"kinds": kinds}, support, {"influences": influences}])
     for part in (accounts, *support.values()):
-        part.insert(0, "domain", domains[0])
+        part.insert(0, "domain", table["domain"].iloc[0])
     return Psychophysics(table, k_confidence, accounts, curves, k_errors, support)
+
+
+def groups_of(trials: Sequence[Trials]) -> dict[str, str]:
+    """Map the domain of each observer among some imported trials to the name of their group."""
+    of_observers = [one.table for one in trials if {"observer", "group"} <= set(one.table)]
+    return {table["domain"].iloc[0]: table["group"].iloc[0] for table in of_observers}
+
+
+def _of_observers(observers: list[Psychophysics], groups: Mapping[str, str]) -> Psychophysics:
+    tables = stack(observer.tables() for observer in observers)
+    table = tables.pop("psychophysics")
+    means = group_table(table, groups)
+    k_confidence = k_errors = Estimate.refused("each group and task has its own, in `groups`")
+    if len(means) == 1:
+        k_confidence = Estimate.of(means.iloc[0], "k_confidence")
+        k_errors = Estimate.of(means.iloc[0], "k_errors")
+    accounts = tables.pop("choice_accounts", pd.DataFrame(columns=["domain", *ACCOUNT_COLUMNS]))
+    curves = tables.pop("choice_curves", pd.DataFrame())
+    support = stack([{"groups": means}, tables])
+    return Psychophysics(table, k_confidence, accounts, curves, k_errors, support)
+
+
+def group_table(table: pd.DataFrame, groups: Mapping[str, str]) -> pd.DataFrame:
+    """Average the observers' rows of `psychophysics` within each group and task.
+
+    An observer is the unit of sampling, so each interval is Student's over their estimates.
+    """
+    rows = []
+    for (group, task), observers in table.groupby([table["domain"].map(groups), "task"]):
+        if len(observers) < 2:
+            continue
+        row = {"domain": group, "task": task, "observers": len(observers)}
+        for name, is_ratio in _GROUP_MEASURES.items():
+            row |= _group_mean(observers[name], is_ratio).columns(name)
+            row[f"{name}_observers"] = observers[name].count()
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def _group_mean(estimates: pd.Series, geometric: bool) -> Estimate:
+    known = estimates.dropna().to_numpy(float)
+    # Those without an estimate are the keenest or the poorest, so the rest may not be typical.
+    if len(known) < max(2, _LEAST_SHARE_OF_OBSERVERS * len(estimates)):
+        return Estimate.refused("too few of the observers have an estimate")
+    mean = intervals.mean(np.log(known) if geometric else known, np.arange(len(known)))
+    return Estimate(*np.exp([mean.value, mean.low, mean.high]).tolist()) if geometric else mean
+
+
+def _is_above_chance(skill: Any) -> Any:
+    """Judge by the AUC or, where the key never varies, by accuracy. `skill` is a row or a table."""
+    by_accuracy = pd.isna(skill["auc"]) & (skill["unbiased_accuracy_low"] > 0.5)
+    return (skill["auc_low"] > 0.5) | by_accuracy
 
 
 def _with_frequency(trials: pd.DataFrame, frequency: pd.DataFrame | None) -> pd.DataFrame:
@@ -175,22 +261,24 @@ def _fit_template(trials: pd.DataFrame) -> _Template:
     choices_only = has_choices_only(trials)
     sample = _shared_sample(trials)
     skill = sensitivity(sample)
-    with_ratios = trials[trials["ratio"].notna()]
+    of_pairs = trials[trials["value_b"].notna()]
+    pairs = margins(of_pairs) if len(of_pairs) else pd.DataFrame()
+    near = near_pairs(pairs) if len(pairs) else pairs
 
-    pairs = confidence_pairs = pd.DataFrame()
+    confidence_pairs = pd.DataFrame()
     confidence = Exponent(NO_RATIOS, "unclear", NO_RATIOS, np.zeros(0))
     k_errors = fraction = NO_RATIOS
     bound = np.nan
-    if len(with_ratios):
-        pairs = margins(with_ratios)
+    if len(near):
         confidence_pairs = within_units(_confidence_band(pairs))
-        fraction = unbiased_fraction(_trials_of(pairs, confidence_pairs, with_ratios))
+        fraction = unbiased_fraction(_trials_of(near, of_pairs))
         confidence = confidence._replace(k=GUESSES, slope=GUESSES)
         k_errors = GUESSES
-    if len(confidence_pairs) and skill["auc_low"] > 0.5:
-        confidence = fit_exponent(as_arrays(confidence_pairs))
-        k_errors = error_exponent(near_pairs(pairs)).k
+    if len(near) and _is_above_chance(skill):
+        k_errors = error_exponent(near).k
         bound = np.nan if k_errors.status == "ok" else fraction_bound(pairs)
+        if len(confidence_pairs):
+            confidence = fit_exponent(as_arrays(confidence_pairs))
     k_confidence = k_errors if choices_only else confidence.k
 
     row = {
@@ -217,20 +305,20 @@ def _fit_template(trials: pd.DataFrame) -> _Template:
 
 def _shared_sample(trials: pd.DataFrame) -> pd.DataFrame:
     """Keep the trials that the AUC is of: the seeded sample, which all models are asked."""
-    is_sampled = trials["part"] != "rest" if "part" in trials else True
+    is_sampled = trials["part"].isin(["band", "far", "trap"]) if "part" in trials else True
     return trials[is_sampled & (trials["value_a"] != trials["value_b"])]
 
 
 def _confidence_band(pairs: pd.DataFrame) -> pd.DataFrame:
-    return pairs[(pairs["part"] == "band") & pairs["has_confidence"]]
+    return pairs[(pairs["part"] == "band") & pairs["has_ratio"] & pairs["has_confidence"]]
 
 
-def _trials_of(pairs: pd.DataFrame, kept: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
-    """Return the trials of the `kept` pairs, and those at a standard."""
-    kept = pd.concat([kept, pairs[pairs["part"] == "standard"]])
-    texts = set(map(frozenset, zip(kept["text_smaller"], kept["text_larger"], strict=True)))
-    asked = map(frozenset, zip(trials["text_a"], trials["text_b"], strict=True))
-    return trials[[pair in texts for pair in asked]]
+def _trials_of(pairs: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
+    """Keep the trials of those pairs, and any at a standard."""
+    kept = set(map(frozenset, pairs[["text_smaller", "text_larger"]].to_numpy().tolist()))
+    asked = map(frozenset, trials[["text_a", "text_b"]].to_numpy().tolist())
+    is_kept = np.array([pair in kept for pair in asked])
+    return trials[is_kept | (trials["value_a"] == trials["value_b"])]
 
 
 def mean_auc(wordings: Sequence[Trials], table: pd.DataFrame) -> tuple[Estimate, pd.DataFrame]:
@@ -255,26 +343,31 @@ def mean_auc(wordings: Sequence[Trials], table: pd.DataFrame) -> tuple[Estimate,
     return area, influence_rows("can_compare", influence, pairs)
 
 
-def _pool_errors(pairs: pd.DataFrame, above_chance: bool) -> tuple[Estimate, Tables]:
+def _pool_errors(
+    pairs: pd.DataFrame, kinds: pd.DataFrame, above_chance: bool
+) -> tuple[Estimate, Tables]:
     """Fit k to the errors of all the templates together, and make the tables that go with it."""
     if pairs.empty or (near := near_pairs(pairs)).empty:
         return NO_RATIOS, {}
     exponent = error_exponent(near) if above_chance else ErrorExponent(GUESSES)
     has_exponent = exponent.k.status == "ok"
-    row = {"stimuli": "core"} | error_row(near, exponent)
+    row: dict[str, Any] = {"stimuli": "core", **error_row(near, exponent)}
     row["largest_fraction"] = fraction_bound(pairs) if above_chance and not has_exponent else np.nan
-    pairs = pairs[pairs["part"] != "standard"]
-    far = pairs[(pairs["value_larger"] > FARTHER * pairs["value_smaller"]) & ~pairs["crossed"]]
-    row |= {"far_pairs": len(far), "far_accuracy": accuracy(far)}
+    row["exact"] = (
+        row["no_threshold"]
+        and row["finest_single_accuracy"] >= NEARLY_ALL
+        and accuracy(pairs[pairs["part"] != "standard"]) >= NEARLY_ALL
+        and named(kinds).empty
+    )
+    mapped = pairs[pairs["has_ratio"] & ~pairs["part"].isin(["standard", "longer"])]
     tables = {
         "errors": pd.DataFrame([row]),
-        "cues": cue_table(with_roundness(pairs[pairs["part"] != "rest"])),
-        "error_map": error_map(with_sizes(within_units(without_traps(pairs)))),
+        "error_map": error_map(with_sizes(within_units(without_traps(mapped)))),
     }
     if has_exponent or row["faultless"]:
         tables["thresholds"] = thresholds(near, exponent.k.value if has_exponent else 1)
     if has_exponent:
-        band = with_roundness(without_traps(pairs[pairs["part"] == "band"]))
+        band = with_roundness(fitted_band(pairs))
         from_bias = pd.Series(exponent.from_bias, near.index).reindex(band.index, fill_value=0)
         margin = 2 * (band["correct"] - from_bias) - 1
         as_margins = band.assign(margin=margin, weight=band["judgements"])
@@ -330,12 +423,12 @@ def _curve_points(pairs: pd.DataFrame) -> list[dict[str, object]]:
 
     points: list[dict[str, object]] = []
     for axis, (sizes, band) in product(("ratio", "difference"), bands.items()):
-        x = band[axis].to_numpy()
+        x, margin_of_pair, right_of_pair = band[[axis, "margin", "right"]].to_numpy(float).T
         most_points = _POINTS_OF_ALL if sizes == "all" else _POINTS_OF_A_BAND
         for members in _bins(rankdata(x), min(most_points, len(band) // 6 + 1)):
             independent = np.arange(len(members))
-            margin = intervals.mean(band["margin"].to_numpy()[members], independent)
-            right = intervals.proportion(band["right"].to_numpy()[members], independent)
+            margin = intervals.mean(margin_of_pair[members], independent)
+            right = intervals.proportion(right_of_pair[members], independent)
             place = {
                 "sizes": sizes,
                 "axis": axis,

@@ -6,7 +6,7 @@ and its sentence on the report's first screen.
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,19 +16,17 @@ from weber_mi.core.questions import Answer, Judgement, Question, Rule, first_tha
 from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import Trials
 from weber_mi.experiments.choices.accounts import MAGNITUDE, better_shortcut, unbeaten_shortcut
-from weber_mi.experiments.choices.cues import AMONG_DECIMALS, ONE_UNIT, cue_in_words, deciding_cue
-from weber_mi.experiments.choices.fit import FARTHER
+from weber_mi.experiments.choices.kinds import ONE_UNIT, SHORTFALL, TWO_UNITS, named
 from weber_mi.experiments.choices.psychophysics import (
     GUESSES,
     Psychophysics,
     mean_auc,
     psychophysics,
 )
-from weber_mi.experiments.shared.sensitivity import LEAST_AUC, sensitivity
-from weber_mi.experiments.shared.trials import NEARLY_ALL, has_choices_only, scored
-from weber_mi.figures.cells import MOST_NAMED, cell, domains_in_words
-from weber_mi.stats.intervals import FEWEST_WORDINGS, wilson
-from weber_mi.stimuli.cues import NUMERALS
+from weber_mi.experiments.shared.sensitivity import LEAST_AUC, gives_neither_answer, sensitivity
+from weber_mi.experiments.shared.trials import has_choices_only, scored
+from weber_mi.figures.cells import MOST_NAMED, cell, domains_in_words, listed
+from weber_mi.stats.intervals import FEWEST_WORDINGS
 
 TOLERANCE = 0.25
 """How far k may be from 1 under Weber's law."""
@@ -50,7 +48,26 @@ class _Measured(NamedTuple):
     reversed_area: Estimate
     """The AUC when the model is asked for the smaller value instead."""
     longer: Psychophysics | None
-    choices_only: bool
+    trials: list[pd.DataFrame]
+    """Each template's, scored."""
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        """The rows of the kinds of pair on which the model clearly fails, the worst first."""
+        return named(rows(self.fit.support, "kinds"))
+
+    @property
+    def heuristic(self) -> pd.Series | None:
+        """The row of a heuristic that decides the answers, if one does."""
+        deciding = rows({"failures": self.failures}, "failures", decides=True)
+        return deciding.iloc[0] if len(deciding) else None
+
+    @property
+    def has_one_place(self) -> bool:
+        """Whether the right answer of a pair was always shown in the same position."""
+        has_positions = not all(np.all(table.get("order_unknown", False)) for table in self.trials)
+        has_pairs = self.trials[0]["value_b"].notna().any()
+        return self.area.status != "ok" and has_pairs and has_positions
 
     @property
     def things(self) -> str:
@@ -75,17 +92,17 @@ def judge_choices(
 ) -> Judgement:
     """Answer the three questions from prompt templates of one comparison.
 
-    One of the `others` that asks for the smaller value is a control. `longer` has the same
+    Any of the `others` that asks for the smaller value is a control. `longer` has the same
     templates on larger numbers. `note` is added to the evidence on whether the model can compare.
     """
-    fit = psychophysics(wordings, frequency=frequency)
+    fit = psychophysics([_with_longer(trials, longer) for trials in wordings], frequency=frequency)
     area, influences = mean_auc(wordings, fit.table)
     measured = _Measured(
         fit=fit,
         area=area,
-        reversed_area=_reversed_area(wordings[0], others),
+        reversed_area=_reversed_area(wordings, others),
         longer=psychophysics(longer) if longer else None,
-        choices_only=all(has_choices_only(scored(trials.table)) for trials in wordings),
+        trials=[scored(trials.table) for trials in wordings],
     )
     ability = _judge_ability(measured, note)
     doubts = list(_doubts(measured, ability))
@@ -95,11 +112,37 @@ def judge_choices(
         confidence = _judge_confidence(measured)
         errors = _judge_errors(measured)
 
-    tables = [fit.tables(), {"influences": influences.assign(domain=fit.table["domain"].iloc[0])}]
-    if measured.longer:
-        tables.append({"errors": measured.longer.support["errors"].assign(stimuli="longer")})
+    influences = influences.assign(domain=fit.table["domain"].iloc[0])
     answers = {"can_compare": ability, "ratio_dependent": confidence, "webers_law": errors}
-    return Judgement(answers, stack(tables))
+    return Judgement(answers, stack([_tables(measured), {"influences": influences}]))
+
+
+def _with_longer(trials: Trials, longer: Sequence[Trials]) -> Trials:
+    """Add a template's trials on longer numbers, which count in the error analysis."""
+    table = trials.table
+    for other in longer:
+        if other.table["task"].iloc[0] == table["task"].iloc[0]:
+            later_pairs = other.table["pair"] + table["pair"].max() + 1
+            added = other.table.assign(part="longer", pair=later_pairs)
+            table = pd.concat([table, added], ignore_index=True).fillna({"part": "band"})
+    return Trials(table)
+
+
+def _tables(measured: _Measured) -> Tables:
+    """Gather the tables. If the longer numbers have a k, the thresholds are theirs."""
+    tables = measured.fit.tables()
+    if measured.longer is None:
+        return tables
+    longer = measured.longer.support
+    added = {"errors": rows(longer, "errors").assign(stimuli="longer")}
+    if measured.longer.k_errors.status == "ok":
+        for name in ("thresholds", "error_accounts"):
+            tables[name] = rows(longer, name)
+        added["error_map"] = longer["error_map"]
+        added["influences"] = rows(longer, "influences", question="webers_law")
+        if "influences" in tables:
+            tables["influences"] = tables["influences"].query("question != 'webers_law'")
+    return stack([tables, added])
 
 
 def judge_by_pilot(domain: str, tried: pd.DataFrame) -> Judgement:
@@ -134,14 +177,29 @@ def judge_by_pilot(domain: str, tried: pd.DataFrame) -> Judgement:
     return Judgement({"can_compare": first_that_holds(ability_rules()), **answers}, {})
 
 
-def _reversed_area(first: Trials, others: Sequence[Trials]) -> Estimate:
-    """Return the AUC of a task that asks for the smaller, where the first asks for the larger."""
+def _reversed_area(wordings: Sequence[Trials], others: Sequence[Trials]) -> Estimate:
+    """Return the lowest AUC of the `others` that ask the opposite question: for the smaller."""
     # A task with options of its own, such as "rose" and "fell", has no such mirror.
-    is_lettered = "option_a" not in first.table or first.table["option_a"].iloc[0][0] == "A"
-    mirrors = [trials for trials in others if trials.table["favours"].iloc[0] < 0]
-    if not (mirrors and is_lettered and first.table["favours"].iloc[0] > 0):
-        return Estimate(np.nan)
-    return Estimate.of(sensitivity(scored(mirrors[0].table)), "auc")
+    has_mirror = False
+    for trials in wordings:
+        is_lettered = "option_a" not in trials.table or trials.table["option_a"].iloc[0][0] == "A"
+        has_mirror |= is_lettered and not asks_for_smaller(trials)
+    mirrors = filter(asks_for_smaller, others if has_mirror else ())
+    areas = [Estimate.of(sensitivity(scored(mirror.table)), "auc") for mirror in mirrors]
+    known = [area for area in areas if area.status == "ok"]
+    return min(known, key=lambda area: area.high, default=Estimate(np.nan))
+
+
+def asks_for_smaller(trials: Trials) -> bool:
+    return bool(trials.table["favours"].iloc[0] < 0)
+
+
+def pooled_and_controls(tasks: Sequence[Trials]) -> tuple[list[Trials], list[Trials]]:
+    """Split tasks into those that are pooled, and those that ask for the smaller as a control."""
+    for_larger = [trials for trials in tasks if not asks_for_smaller(trials)]
+    if not for_larger:
+        return list(tasks), []
+    return for_larger, [trials for trials in tasks if asks_for_smaller(trials)]
 
 
 # Can it compare?
@@ -152,7 +210,8 @@ def _judge_ability(measured: _Measured, note: str) -> Answer:
     where = table["task"].iloc[0] if len(table) == 1 else f"{len(table)} prompt templates"
     text = f"In {where}, {table['unbiased_accuracy'].mean():.0%} of its single answers are correct"
     if measured.area.status == "ok":
-        text += "" if measured.choices_only else " once its bias towards one option is removed"
+        choices_only = all(map(has_choices_only, measured.trials))
+        text += "" if choices_only else " once its bias towards one option is removed"
         text += f", and the AUC is {measured.area:.2f}"
     text = f"{text}.{measured.scope} {note}".strip()
     return first_that_holds(_ability_rules(measured), text, effect=measured.area)
@@ -171,20 +230,42 @@ def _ability_rules(measured: _Measured) -> Iterator[Rule]:
         in_words="no: it prefers the larger",
         headline=f"Of two {things} it picks the larger, even when it is asked for the smaller.",
     )
-    if area.status != "ok":
-        yield Rule("errors" in fit.support, "cannot_tell", _ONE_PLACE, reason="too_few_data")
-        yield Rule(fit.table["can_compare"].all(), "yes", "", headline=f"It can compare {things}.")
-        yield Rule(True, "no", "", headline=unable)
-    cues = rows(fit.support, "cues")
-    if (cue := deciding_cue(cues)) is not None:
+    for trials in filter(gives_neither_answer, measured.trials):
+        mass = f"{trials['option_mass'].mean():.1%} of its probability"
+        yield Rule(
+            True,
+            "cannot_tell",
+            f"But in {trials['task'].iloc[0]} it would give neither answer: the two options hold "
+            f"{mass}. Begin its reply for it, with the task's `reply`, or reword the question.",
+            reason="not_applicable",
+            in_words="it gives neither answer",
+            headline=f"Asked to compare {things}, it gives neither answer: they hold {mass}.",
+        )
+    yield Rule(measured.has_one_place, "cannot_tell", _ONE_PLACE, reason="too_few_data")
+    if (heuristic := measured.heuristic) is not None:
         yield Rule(
             True,
             "no",
-            f"But it goes by {cue.cue}: {cue_in_words(cue)}.",
-            in_words=f"no: it goes by {cue.cue}",
-            headline=f"For {things} it goes by {cue.cue}, and not by the magnitude: where that "
-            f"misleads, it is {cue.misleads:.0%} correct.",
+            f"But it goes by {heuristic.factor}. {_failures_in_full(measured.failures)}",
+            in_words=f"no: it goes by {heuristic.factor}",
+            headline=f"For {things} it goes by {heuristic.factor}, and not by the magnitude: "
+            f"where that misleads, it is {_share(heuristic)}, as in {heuristic.example}.",
         )
+    if len(failures := measured.failures):
+        elsewhere = failures["elsewhere"].iloc[0]
+        yield Rule(
+            elsewhere >= LEAST_AUC,
+            "cannot_tell",
+            f"{_failures_in_full(failures)} On the other pairs it is {elsewhere:.0%} correct.",
+            reason="in_between",
+            in_words=f"partly: it fails on {_failures_in_short(failures)}",
+            headline=f"It compares {things} only in part: it fails on "
+            f"{listed(map(_failure, failures.itertuples()))}. On the other pairs it is "
+            f"{elsewhere:.0%} correct.",
+        )
+    if area.status != "ok":
+        yield Rule(fit.table["can_compare"].all(), "yes", "", headline=f"It can compare {things}.")
+        yield Rule(True, "no", "", headline=unable)
     yield Rule(
         area.value < LEAST_AUC and fit.k_errors.status == "ok",
         "cannot_tell",
@@ -206,36 +287,65 @@ def _ability_rules(measured: _Measured) -> Iterator[Rule]:
         f"More pairs would show whether it reaches {LEAST_AUC}.",
         reason=unsettled(area, 0.1),
     )
-    # CUES
-    by_name = {cue.cue: cue for _, cue in cues.iterrows()}
-    for name, in_words in {
-        ONE_UNIT: "only within a unit",
-        NUMERALS: "only where the numerals agree",
-    }.items():
-        if (cue := by_name.get(name)) is not None:
-            yield Rule(
-                cue.misleads_low <= 0.5 and cue.misleads < cue.agrees_low,
-                "cannot_tell",
-                f"But it may go by {cue.cue}: {cue_in_words(cue)}.",
-                reason="rival",
-                in_words=in_words,
-                headline=f"On {things} it is {cue.agrees:.0%} correct with the help of {name}, "
-                f"and {cue.misleads:.0%} without.",
-            )
-    limits = ""
-    if (cue := by_name.get(AMONG_DECIMALS)) is not None and cue.decides:
-        limits += f" Among decimals it goes by length: {cue_in_words(cue)}."
-    for row in rows(fit.support, "errors").itertuples():
-        near = min(1 - row.errors / row.judgements, NEARLY_ALL)
-        if row.far_pairs > 0 and wilson(row.far_accuracy, row.far_pairs).high < near:
-            limits += f" Beyond a ratio of {FARTHER} it is only {row.far_accuracy:.0%} correct."
+    units = rows(fit.support, "kinds", factor="unit")
+    if len(units) and {ONE_UNIT, TWO_UNITS} <= set(units["kind"]):
+        accuracies = units.set_index("kind")
+        within = accuracies.loc[ONE_UNIT, "unbiased_accuracy"]
+        across = accuracies.loc[TWO_UNITS]
+        shares = (
+            f"{within:.0%} correct within a unit and {across.unbiased_accuracy:.0%} across units"
+        )
+        yield Rule(
+            np.fmax(across.accuracy_low, across.accuracy_both_orders_low) <= 0.5
+            and across.unbiased_accuracy < within - SHORTFALL,
+            "cannot_tell",
+            f"But it is {shares}, on {across.pairs} pairs, which is not shown to beat a guess.",
+            reason="too_few_data",
+            in_words="only within a unit",
+            headline=f"On {things} it is {shares}.",
+        )
+    kinds = len(rows(fit.support, "kinds"))
     yield Rule(
         True,
         "yes",
-        limits.strip(),
+        f"It fails on none of the {kinds} kinds of pair that were asked." if kinds else "",
         in_words=f"yes: AUC {area.value:.2f}",
-        headline=f"It can compare {things} (AUC {area.value:.2f}).{limits}",
+        headline=f"It can compare {things} (AUC {area.value:.2f}).",
     )
+
+
+def _share(kind: Any) -> str:
+    """Word the accuracy on which a row of `kinds` failed."""
+    if kind.fails_in == "both orders" and pd.notna(kind.accuracy_both_orders):
+        return f"{kind.accuracy_both_orders:.0%} correct"
+    if pd.notna(kind.accuracy_both_orders):
+        return f"{kind.unbiased_accuracy:.0%} correct in single prompts"
+    return f"{kind.unbiased_accuracy:.0%} correct"
+
+
+def _failure(kind: Any) -> str:
+    return f"{kind.kind} ({_share(kind)}, as in {kind.example})"
+
+
+def _failures_in_short(failures: pd.DataFrame) -> str:
+    others = len(failures) - 1
+    more = f", and on {others} other kind{'s' if others > 1 else ''}" if others else ""
+    return failures["kind"].iloc[0] + more
+
+
+def _failures_in_full(failures: pd.DataFrame) -> str:
+    sentences = []
+    for kind in failures.itertuples():
+        shares = f"{kind.unbiased_accuracy:.0%} of its single answers are correct"
+        if pd.notna(kind.accuracy_both_orders):
+            shares = (
+                f"{kind.accuracy_both_orders:.0%} are correct over both orders, and "
+                f"{kind.unbiased_accuracy:.0%} of single prompts without the bias"
+            )
+        sentences.append(
+            f"It fails on {kind.kind}, such as {kind.example}: of {kind.pairs:,}, {shares}."
+        )
+    return " ".join(sentences)
 
 
 def _doubts(measured: _Measured, ability: Answer) -> Iterator[Rule]:
@@ -249,9 +359,15 @@ def _doubts(measured: _Measured, ability: Answer) -> Iterator[Rule]:
         "asks for the smaller value.",
         reason="not_applicable",
     )
-    if (cue := deciding_cue(rows(fit.support, "cues"))) is not None:
-        says = f"There is no k, because it goes by {cue.cue}."
+    if measured.heuristic is not None:
+        says = f"There is no k, because it goes by {measured.heuristic.factor}."
         yield Rule(True, "cannot_tell", says, reason="rival", in_words="a heuristic decides")
+    yield Rule(
+        any(map(gives_neither_answer, measured.trials)),
+        "cannot_tell",
+        "There is no k, because the model would give neither answer.",
+        reason="not_applicable",
+    )
     yield Rule(
         ability.answer == "no",
         "cannot_tell",
@@ -260,7 +376,7 @@ def _doubts(measured: _Measured, ability: Answer) -> Iterator[Rule]:
     )
     has_ratios = "errors" in fit.support
     yield Rule(not has_ratios, "cannot_tell", "The task has no ratios.", reason="not_applicable")
-    yield Rule(pd.isna(area.value), "cannot_tell", _ONE_PLACE, reason="too_few_data")
+    yield Rule(measured.has_one_place, "cannot_tell", _ONE_PLACE, reason="too_few_data")
     yield Rule(
         fit.k_errors == GUESSES,
         "cannot_tell",
@@ -393,22 +509,23 @@ def _confidence_rules(
 
 
 def _judge_errors(measured: _Measured) -> Answer:
-    fit = measured.fit
-    errors = fit.support["errors"].iloc[0]
-    k = fit.k_errors
-    text = _errors_in_words(errors)
-    if measured.longer:
-        text += " " + _errors_in_words(measured.longer.support["errors"].iloc[0])
+    """Judge by the core pairs' k, unless the longer numbers have one."""
+    fits = [fit for fit in (measured.fit, measured.longer) if fit and "errors" in fit.support]
+    text = " ".join(_errors_in_words(fit.support["errors"].iloc[0]) for fit in fits)
     text += measured.scope
-    if k.status != "ok":
+    with_exponent = [fit for fit in fits if fit.k_errors.status == "ok"]
+    if not with_exponent:
+        errors = [fit.support["errors"].iloc[0] for fit in fits]
         return first_that_holds(_rules_without_exponent(measured, errors), text)
+    deciding = with_exponent[-1]
+    k = deciding.k_errors
     text += (
-        f" The threshold grows as size to the power k = {k:z.2f}, where Weber's law is 1 and a "
-        "fixed difference 0."
+        f" {'There the' if len(fits) > 1 else 'The'} threshold grows as size to the power k = "
+        f"{k:z.2f}, where Weber's law is 1 and a fixed difference 0."
     )
-    if fit.table["within_units"].any():
+    if deciding.table["within_units"].any():
         text += " That is within a unit."
-    rules = _exponent_rules(measured, fit)
+    rules = _exponent_rules(measured, deciding)
     return first_that_holds(
         rules, text, effect=k, control_effect=0.0, compared_with="a fixed difference"
     )
@@ -418,14 +535,33 @@ def _errors_in_words(errors: pd.Series) -> str:
     """Say how many errors a row of `errors` counts, and on what."""
     numerals = "numerals " if errors.of_numerals else ""
     templates = f"{errors.wordings} prompt template{'s' if errors.wordings > 1 else ''}"
-    judged = "pairs, each judged over both orders" if errors.both_orders else "trials"
+    judged = "near pairs" if errors.both_orders else "trials"
+    judged += " with equal token counts" if errors.equal_tokens else ""
+    judged += ", each judged over both orders" if errors.both_orders else ""
     return (
         f"On {numerals}{cell(errors.smallest)} to {cell(errors.largest)} in {templates}, it errs "
         f"in {errors.errors:,} of {errors.judgements:,} {judged}."
     )
 
 
-def _rules_without_exponent(measured: _Measured, errors: pd.Series) -> Iterator[Rule]:
+def _rules_without_exponent(measured: _Measured, ranges: list[pd.Series]) -> Iterator[Rule]:
+    """`ranges` has the core pairs' row of `errors`, and then any longer numbers'."""
+    errors = ranges[0]
+    if errors.biased_format and not errors.faultless:
+        way = "favours" if errors.favours_format else "underrates"
+        side = "smaller" if errors.favours_format else "larger"
+        bias = (
+            f"it {way} an operand that is {errors.biased_format}: {errors.format_errors:,} of its "
+            f"{errors.errors:,} errors have one as the {side} operand"
+        )
+        yield Rule(
+            True,
+            "cannot_tell",
+            f"There is no k, because {bias}.",
+            reason="rival",
+            in_words=f"no k: it {way} an operand that is {errors.biased_format}",
+            headline=f"For {measured.things} there is no k, because {bias}.",
+        )
     no_exponent = (
         f"There is no k, because {errors.note}. More trials, on closer pairs and at more sizes, "
         "would settle it."
@@ -433,24 +569,56 @@ def _rules_without_exponent(measured: _Measured, errors: pd.Series) -> Iterator[
     yield Rule(pd.isna(errors.largest_fraction), "cannot_tell", no_exponent, reason="too_few_data")
     bound = f"{100 * errors.largest_fraction:.2g}%"
     bounded = f"Any Weber fraction is below {bound}, at 75% correct."
-    in_words = f"exact to {cell(errors.largest)}"
-    if measured.longer and (longer := measured.longer.support["errors"].iloc[0]).exact:
-        in_words = f"exact to {len(f'{longer.largest:.0f}')} digits"
-    yield Rule(
-        errors.exact,
-        "no",
-        f"{bounded} It is exact: it is correct on {errors.finest_accuracy:.0%} of the closest "
-        "pairs of large values, so no threshold shows.",
-        in_words=in_words,
-        headline=f"{_for_range(measured, errors)} it is exact, even on the closest pairs, so "
-        f"Weber's law does not hold: any Weber fraction is below {bound}.",
-    )
+    if errors.no_threshold:
+        yield from _exact_rules(measured, ranges, bound)
     yield Rule(
         True,
         "cannot_tell",
         f"{bounded} {no_exponent}",
         reason="too_few_data",
         in_words=f"cannot tell: its fraction is below {bound}",
+    )
+
+
+def _exact_rules(measured: _Measured, ranges: list[pd.Series], bound: str) -> Iterator[Rule]:
+    """Word the verdict on a model whose near pairs show no threshold."""
+    widest = [errors for errors in ranges if errors.no_threshold][-1]
+    reach = (
+        cell(widest.largest) if widest is ranges[0] else f"{len(f'{widest.largest:.0f}')} digits"
+    )
+    finest = f"{widest.finest_accuracy:.0%} of the closest pairs of large values"
+    if widest.both_orders:
+        finest += f" over both orders, and on {widest.finest_single_accuracy:.0%} in single prompts"
+    says = (
+        f"No threshold shows up to {reach}: it is correct on {finest}. Any Weber fraction is below "
+        f"{bound}, at 75% correct."
+    )
+    headline = (
+        f"For {measured.things} up to {reach} it shows no threshold, so Weber's law does not hold: "
+        f"it is correct on {finest}."
+    )
+    if len(failures := measured.failures):
+        yield Rule(
+            True,
+            "no",
+            f"{says} But it fails on {listed(failures['kind'])}.",
+            in_words=f"no threshold up to {reach}, but it fails on other pairs",
+            headline=headline,
+        )
+    yield Rule(
+        not (ranges[0].exact and widest.exact),
+        "no",
+        says,
+        in_words=f"no threshold up to {reach}{', over both orders' if widest.both_orders else ''}",
+        headline=headline,
+    )
+    yield Rule(
+        True,
+        "no",
+        f"It is exact. {says}",
+        in_words=f"exact to {reach}",
+        headline=f"For {measured.things} up to {reach} it is exact, even on the closest pairs, so "
+        f"Weber's law does not hold: any Weber fraction is below {bound}.",
     )
 
 
@@ -544,6 +712,15 @@ def _exponent_rules(measured: _Measured, fit: Psychophysics) -> Iterator[Rule]:
     yield Rule(
         bool(heuristic), "cannot_tell", f"But {heuristic}.", reason="rival", headline=undecided
     )
+    if len(failures := measured.failures):
+        yield Rule(
+            True,
+            "cannot_tell",
+            f"That is Weber's law on the near pairs, but it fails on {listed(failures['kind'])}.",
+            reason="in_between",
+            in_words=f"on near pairs only: {words}",
+            headline=headline("its errors follow Weber's law on the near pairs only"),
+        )
     yield Rule(
         True,
         "yes",

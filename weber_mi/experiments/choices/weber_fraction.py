@@ -9,15 +9,22 @@ from scipy.stats import chi2
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables
 from weber_mi.core.tabular import Trials
-from weber_mi.experiments.choices.fit import TOO_WIDE, WIDEST_INTERVAL, normal_interval
+from weber_mi.experiments.choices.fit import (
+    FEWEST_MIXED_PAIRS,
+    TOO_WIDE,
+    WIDEST_INTERVAL,
+    normal_interval,
+)
+from weber_mi.experiments.choices.margins import form_of
 from weber_mi.experiments.shared.sensitivity import bias
 from weber_mi.experiments.shared.trials import clusters, one_option, scored
 from weber_mi.stats import intervals
 from weber_mi.stats.choices import auc
 from weber_mi.stats.exponent import FEWEST_PAIRS
 from weber_mi.stats.mantel import spearman
-from weber_mi.stats.single_index import Vector
+from weber_mi.stats.single_index import Predictors, Vector
 from weber_mi.stats.thresholds import ErrorFit, Parameters, fit_errors, log_likelihoods
+from weber_mi.stimuli.cues import spelling
 
 NO_RATIOS = Estimate.refused("this task has no ratios")
 _FLATTER_THAN_GAUSSIAN = chi2.ppf(0.9, 1) / 2
@@ -96,17 +103,17 @@ def _log_ratio(choices: pd.DataFrame) -> pd.Series:
 
 
 def _fit_curve(choices: pd.DataFrame, distance: pd.Series) -> Curve:
-    """Fit accuracy to a distance, with a bias for option A and one for a rewritten operand.
+    """Fit accuracy to a distance, with a bias for option A and one for each further format.
 
     The steepness is free. A lab's few levels say little about it, so there the curve is the usual
     cumulative Gaussian, unless a flatter one fits significantly better.
     """
     towards_a = np.where(choices["key"] == "A", 1.0, -1.0)
-    a_is_rewritten = 1.0 * (choices["format_a"] != "digits") - (choices["format_b"] != "digits")
     has_positions = ~choices["order_unknown"] if "order_unknown" in choices else True
-    table = choices[["text_a", "text_b", "right"]].assign(
-        distance=distance, position=towards_a * has_positions, rewritten=towards_a * a_is_rewritten
+    sides = (
+        towards_a[:, None] * np.c_[np.ones(len(choices)) * has_positions, _format_signs(choices)]
     )
+    table = choices[["text_a", "text_b", "right"]].assign(distance=distance)
     by_prompt = table.groupby(["text_a", "text_b"], sort=False, as_index=False)
     prompts = by_prompt.mean().assign(trials=by_prompt.size()["size"])
     with np.errstate(divide="ignore"):
@@ -116,7 +123,7 @@ def _fit_curve(choices: pd.DataFrame, distance: pd.Series) -> Curve:
         prompts["trials"].to_numpy(float),
         log_distance,
         np.ones((len(prompts), 1)),
-        prompts[["position", "rewritten"]].to_numpy(float),
+        sides[~table.duplicated(["text_a", "text_b"])],
     )
     fit = fit_errors(*data)
     if _are_repeated(prompts):
@@ -125,6 +132,20 @@ def _fit_curve(choices: pd.DataFrame, distance: pd.Series) -> Curve:
             fit = gaussian
     expected = fit.expected[by_prompt.ngroup().to_numpy()]
     return Curve(fit, prompts, log_likelihoods(table["right"].to_numpy(), expected))
+
+
+def _format_signs(choices: pd.DataFrame) -> Predictors:
+    """Make a column for each format but the plainest: 1 if A alone is in it, and -1 if B is."""
+    forms = []
+    for side in "ab":
+        texts = choices[f"text_{side}"].tolist()
+        spellings = map(spelling, texts, choices[f"value_{side}"].tolist())
+        forms.append(np.array(list(map(form_of, texts, spellings, choices[f"format_{side}"]))))
+    a, b = forms
+    names, counts = np.unique(np.r_[a[a != b], b[a != b]], return_counts=True)
+    # A plain numeral's form is empty, and so comes first.
+    biased = names[counts >= FEWEST_MIXED_PAIRS][1:]
+    return 1.0 * (a[:, None] == biased) - (b[:, None] == biased)
 
 
 def _are_repeated(prompts: pd.DataFrame) -> bool:
@@ -213,14 +234,14 @@ def _skill(choices: pd.DataFrame) -> dict[str, float]:
 
 def _format_row(choices: pd.DataFrame, curve: Curve) -> dict[str, Any]:
     fraction = _weber_fraction(choices, curve)
-    position_bias, format_bias = curve.fit.biases
+    position_bias, *format_biases = curve.fit.biases
     return {
         "pairs": clusters(choices).max() + 1,
         **_skill(choices),
         "slope": np.exp(min(-curve.fit.parameters[0], 50)),
         "steepness": curve.fit.steepness,
         "bias": position_bias,
-        "side_bias": format_bias,
+        "side_bias": format_biases[0] if len(format_biases) == 1 else np.nan,
         "lapse": curve.fit.lapse,
         **fraction.columns("weber_fraction"),
         "status": fraction.status,

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_ndtr, ndtri
 
 from weber_mi.core.tables import Tables
 from weber_mi.experiments.shared.sensitivity import LEAST_AUC, centred, sensitivity
@@ -15,13 +14,19 @@ from weber_mi.runs.experiment import Experiment
 from weber_mi.runs.folder import Run, Stored
 from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement, choose
+from weber_mi.stats.thresholds import fit_errors
 from weber_mi.stimuli.comparisons import Comparisons, comparisons
 from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.tasks import Task
 
-PAIRS, QUICK_PAIRS = 32, 12
-WORDINGS, QUICK_WORDINGS = 3, 2
-_LEAST_RATIO, _GREATEST_RATIO = (1.005, 1.1), (3, 10)
+PAIRS = 32
+QUICK_PAIRS = 12
+WORDINGS = 3
+QUICK_WORDINGS = 2
+_THRESHOLDS = np.geomspace(1e-3, 3, 100)
+"""The pilot's threshold is rounded to one of these, so that a rounding error changes no pair."""
+_LEAST_RATIO = (1.005, 1.1)
+_GREATEST_RATIO = (3, 10)
 """The limits within which the pilot sets the two ends of the range of ratios."""
 _REACH = 4
 """The log ratios run from this many times below the pilot's threshold to as many above."""
@@ -32,7 +37,8 @@ def pilot_key(domain: str, task: str) -> Key:
 
 
 def measure(run: Run) -> Iterator[Measurement]:
-    seed, most = run.settings.seed, QUICK_PAIRS if run.settings.quick else PAIRS
+    seed = run.settings.seed
+    most = QUICK_PAIRS if run.settings.quick else PAIRS
     for domain in run.settings.specs.values():
         for name in [name for name, task in domain.tasks.items() if task.piloted]:
             task = comparisons(domain, name, seed=seed)
@@ -43,7 +49,7 @@ def measure(run: Run) -> Iterator[Measurement]:
 
 
 def results(run: Run, domain: str) -> pd.DataFrame:
-    """A row for each of a domain's tasks that was tried. `rank` orders those that are chosen."""
+    """Tabulate the skill on each of a domain's piloted tasks. `rank` orders the chosen ones."""
     spec = run.settings.specs.get(domain)
     tasks = {n: t for n, t in spec.tasks.items() if pilot_key(domain, n) in run} if spec else {}
     if not spec or not tasks:
@@ -61,7 +67,7 @@ def results(run: Run, domain: str) -> pd.DataFrame:
 
 
 def trials_of(run: Run, domain: str, task: str) -> pd.DataFrame:
-    """A task's scored pilot trials. The table is shared between callers, so don't change it."""
+    """Return a task's scored pilot trials. Callers share the table, so don't change it."""
     return _trials(run.stored(pilot_key(domain, task)))
 
 
@@ -73,7 +79,7 @@ def _trials(stored: Stored) -> pd.DataFrame:
 
 @lru_cache(maxsize=1024)
 def _skill(stored: Stored) -> Mapping[str, Any]:
-    """What one task's trials show."""
+    """Compute one task's accuracy and sensitivity."""
     trials = _trials(stored)
     counts = {"pairs": trials["pair"].nunique(), "accuracy": trials["correct"].mean()}
     return {"prompt": trials["prompt"].iloc[0]} | counts | sensitivity(trials)
@@ -85,13 +91,13 @@ def can_compare(trials: Stored) -> bool:
 
 
 def _is_eligible(domain: Domain, task: Task) -> bool:
-    """Not a control: one that mirrors another task's question, or strips a variable's units."""
+    """Whether a task is no control, which mirrors another's question or strips the units."""
     mirrors = task.asks == "smaller" and any(t.asks == "larger" for t in domain.tasks.values())
     return not mirrors and not (domain.units and task.wording == "digits")
 
 
 def able_tasks(run: Run, domain: str) -> list[str]:
-    """The tasks that the verdicts rest on, the best first. None if the model can do none."""
+    """List the tasks that the pilot chose, the best first."""
     return list(results(run, domain).dropna(subset="rank").sort_values("rank")["task"])
 
 
@@ -102,14 +108,16 @@ def is_unable(run: Run, domain: str, task: str) -> bool:
 
 
 def held_out(run: Run, domain: str, name: str, pairs: int | None = None) -> Comparisons:
-    """A task on pairs that the pilot did not use: at most `pairs`, or its design's own count.
+    """Build a task on pairs that the pilot did not use: at most `pairs`, or its design's count.
 
     Where the domain has a graded design, they come from that, with the threshold among the ratios.
     """
-    spec, seed = run.settings.specs[domain], run.settings.seed
+    spec = run.settings.specs[domain]
+    seed = run.settings.seed
     tried = _tried_pairs(run, spec)
     if spec.graded and is_graded(spec, name):
-        pairs, seed = pairs or spec.graded.count, seed + 1
+        pairs = pairs or spec.graded.count
+        seed += 1
         every = regraded(spec, name, ratio_range(run, domain), pairs + QUICK_PAIRS, seed)
     else:
         every = comparisons(spec, name, seed=seed)
@@ -130,7 +138,7 @@ def is_graded(domain: Domain, name: str) -> bool:
 def regraded(
     domain: Domain, name: str, ratios: tuple[float, float], count: int, seed: int
 ) -> Comparisons:
-    """A task on that many graded pairs, from the least of the `ratios` to the greatest."""
+    """Build a task on that many graded pairs, from the least of the `ratios` to the greatest."""
     assert domain.graded
     graded = domain.graded.model_copy(update={"ratios": ratios, "count": count})
     tasks = {name: domain.tasks[name].model_copy(update={"pairs": "graded"})}
@@ -139,33 +147,47 @@ def regraded(
 
 
 def ratio_range(run: Run, domain: str) -> tuple[float, float]:
-    """The least and the greatest ratio, on either side of the chosen tasks' 75% threshold."""
+    """Choose the least and the greatest ratio, on either side of the chosen tasks' threshold."""
     design = run.settings.specs[domain].graded
     assert design
-    trials = [trials_of(run, domain, task) for task in able_tasks(run, domain)]
-    if not trials:
+    pilots = [trials_of(run, domain, task) for task in able_tasks(run, domain)]
+    if not pilots:
         return design.ratios
-    signed = np.concatenate(
-        [np.sign(centred(each)) * abs(np.log(each["value_a"] / each["value_b"])) for each in trials]
-    )
-    # The likeliest threshold of a cumulative normal in the log ratio.
-    thresholds = np.geomspace(1e-3, 3, 100)
-    fits = log_ndtr(ndtri(0.75) * signed[~np.isnan(signed), None] / thresholds).sum(axis=0)
-    threshold = thresholds[np.argmax(fits)]
-    greatest = min(
-        np.clip(np.exp(threshold * _REACH), *_GREATEST_RATIO), design.high / design.low / 2
-    )
-    least = min(np.clip(np.exp(threshold / _REACH), *_LEAST_RATIO), np.sqrt(greatest))
+    threshold = _threshold(pilots)
+    greatest = np.clip(np.exp(threshold * _REACH), *_GREATEST_RATIO)
+    greatest = min(greatest, design.high / design.low / 2)
+    least = np.clip(np.exp(threshold / _REACH), *_LEAST_RATIO)
+    least = min(least, np.sqrt(greatest))
     return round(float(least), 3), round(float(greatest), 3)
 
 
+def _threshold(pilots: list[pd.DataFrame]) -> float:
+    """Fit the log ratio at which 75% are right. So few pairs can settle only a plain probit."""
+    margin = np.concatenate([centred(trials) for trials in pilots])
+    both = pd.concat(pilots)
+    log_ratio = abs(np.log(both["value_a"] / both["value_b"])).to_numpy()
+    decided = (log_ratio > 0) & (margin != 0)
+    right = 1.0 * (margin[decided] > 0)
+    if right.all():
+        return _THRESHOLDS[0]
+    ones = np.ones(len(right))
+    log_distance = np.log(log_ratio[decided])
+    fit = fit_errors(
+        right, ones, log_distance, ones[:, None], 0 * ones, gaussian=True, lapses=False
+    )
+    log_threshold, _ = fit.log_threshold(np.ones(1), 0.75)
+    return _THRESHOLDS[np.argmin(abs(np.log(_THRESHOLDS) - log_threshold))]
+
+
 def _tried_pairs(run: Run, domain: Domain) -> set[frozenset[str]]:
-    pilots = (trials_of(run, domain.name, task) for task in able_tasks(run, domain.name))
-    return {pair for each in pilots for pair in pair_names(each)}
+    tried = set()
+    for task in able_tasks(run, domain.name):
+        tried |= set(pair_names(trials_of(run, domain.name, task)))
+    return tried
 
 
 def pair_names(table: pd.DataFrame) -> pd.Series:
-    """Each row's pair, in whichever order. Without an operand B, its prompt."""
+    """Name each row's pair, in whichever order. Without an operand B, its prompt stands in."""
     other = table["text_b"].where(table["text_b"] != "", table.get("prompt"))
     return pd.Series(map(frozenset, zip(table["text_a"], other, strict=True)), table.index)
 
@@ -188,7 +210,7 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
         task = run.settings.specs[str(row.domain)].tasks[str(row.task)]
         best.append(f"“{task.template}” ({row.domain})")
     if best and "causal" in run.settings.stages:
-        yield f"The states were edited and decoded in each domain's best: {'; '.join(best)}."
+        yield f"The activations were edited and decoded in each domain's best: {'; '.join(best)}."
 
 
 EXPERIMENT = Experiment(

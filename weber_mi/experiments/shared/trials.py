@@ -15,6 +15,8 @@ MOST_WITHOUT_LOG_ODDS = 0.1
 
 An API omits the log-probability of the surest answers, so the rest would understate confidence.
 """
+SCORES = ["logit", "says_a", "tie", "correct"]
+"""The columns that `scored` adds."""
 REQUIRED = (
     "domain", "task", "pair", "baseline", "ratio", "text_a", "text_b", "key",
     "logp_a", "logp_b", "option_mass", "entropy", "valid", "chance",
