@@ -30,6 +30,29 @@ def cell(value: Any) -> str:
     return str(value)
 
 
+def amount(value: float) -> str:
+    """Write a magnitude with three significant digits, or as a whole number from 100 up."""
+    if not 100 <= abs(value) < 1e9:
+        return f"{value:z.3g}"
+    return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.0f}"
+
+
+def short_name(model: str) -> str:
+    """Name a model in a title: without its revision, or the device that drew its weights."""
+    return re.sub(r"@\w+|(?<=\d) on \S+ in \w+$", "", model)
+
+
+def visible(token: str) -> str:
+    """Show a token's spaces and control characters."""
+    shown = (letter if letter.isprintable() else ascii(letter)[1:-1] for letter in token)
+    return "".join(shown).replace(" ", "\N{OPEN BOX}")
+
+
+def compact(token: str) -> str:
+    """Show a token as `visible` does, but without the space that begins a word."""
+    return visible(token.removeprefix(" ") or token)
+
+
 def spoken(table: pd.DataFrame) -> pd.DataFrame:
     """With spaces for the underscores in our own codes. Names stay as they are."""
     coded = table.columns.intersection(["status", "verdict", "control", "answer", "question"])

@@ -4,7 +4,7 @@ import io
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 from unicodedata import bidirectional
 
 import matplotlib as mpl
@@ -58,6 +58,20 @@ class Figure(matplotlib.figure.Figure):
 
     def _repr_png_(self) -> bytes:
         return encoded(self, "png")
+
+
+AnyFigure = matplotlib.figure.Figure
+"""Ours, or the one that holds a user's own axes."""
+
+
+def single(width: float, height: float) -> Axes:
+    """Make a figure of one panel, with that size in inches."""
+    return Figure(figsize=(width, height), layout="constrained").subplots()
+
+
+def figure_of(ax: Axes) -> AnyFigure:
+    """Find the whole figure of some axes, which may lie in a subfigure."""
+    return cast(AnyFigure, ax.figure.canvas.figure)
 
 
 def encoded(figure: matplotlib.figure.Figure, kind: str) -> bytes:

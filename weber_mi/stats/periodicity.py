@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 from scipy.linalg import orth
+from scipy.ndimage import median_filter
+from scipy.signal import find_peaks
 
 from weber_mi.stats.scaling import span
 
@@ -18,13 +20,15 @@ Values = Float[np.ndarray, " item"]
 FEWEST_VALUES = 14
 """With fewer, the trend alone would fit most of them."""
 _DEGREE = 5
-_MOST_NAMED = 4
+_MOST_NAMED = 3
+_PEAK_HEIGHT = 4
+_PEAK_WINDOW = 17
 
 
 class Period(NamedTuple):
     """The strongest period, with its `share` of the detrended variance and its p.
 
-    `p` allows for having tried every period. `significant` lists the strongest of those that pass
+    `p` allows for having tried every period. `significant` lists the three strongest that pass
     the same test, such as "2, 5, 10".
     """
 
@@ -63,6 +67,15 @@ def spectrum(gram: Gram, values: Values) -> Spectrum:
     share = power.clip(0) / (count * autocovariance[0]) if has_variance else 0 * power
     step = np.ptp(values) / (count - 1)
     return Spectrum(np.fft.rfftfreq(length, step)[1:], share[1:])
+
+
+def peaks(fourier: Spectrum) -> list[int]:
+    """Index the three highest peaks that stand well above the power at nearby frequencies."""
+    background = median_filter(fourier.power, _PEAK_WINDOW, mode="mirror")
+    # Padded, so that the last frequency, a period of two steps, can be a peak.
+    least = np.append(_PEAK_HEIGHT * background, 0)
+    places, _ = find_peaks(np.append(fourier.power, 0), least, distance=_PEAK_WINDOW // 4)
+    return sorted(places.tolist(), key=lambda place: -fourier.power[place])[:_MOST_NAMED]
 
 
 def best_period(

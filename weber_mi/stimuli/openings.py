@@ -14,6 +14,14 @@ OPENINGS = (
 """Each favours some magnitudes for reasons of its own, so one alone is a poor estimate."""
 FEW_OPENINGS = OPENINGS[:4]
 """Those of a quick run, and of the estimate that comes with captured activations."""
+CONTEXTS = (
+    *OPENINGS, "We ordered", "The price went up by", "He waited", "A group of", "The team scored",
+    "The report, which came out on Monday, lists", "When I looked the next morning, there were",
+    "It weighs", "Nobody expected the bill to come to", "The village lies within", "It lasted",
+    "Yesterday was a long day. I read", "Our estimate is between that and", "The recipe calls for",
+    "In the end they sold",
+)  # fmt: skip
+"""Varied beginnings, from which a linear probe learns to ignore what precedes a magnitude."""
 BY_SENTENCE = "frequency_in_"
 """Begins the name of each column that holds one sentence's log-probabilities."""
 

@@ -206,7 +206,7 @@ def _periods_shown(summary: pd.DataFrame) -> pd.DataFrame:
         "period": "strongest period",
         "layer": "at layer",
         "share": "its share of the detrended variance",
-        "significant": "significant periods there",
+        "significant": "three strongest, if significant",
     }
     return picked(summary, headings)
 

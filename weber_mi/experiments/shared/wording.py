@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from weber_mi.core.questions import Answer, Reason, Rule
+from weber_mi.core.questions import Reason, Rule
 
 
 @dataclass(frozen=True)
@@ -48,29 +48,6 @@ class Wording:
             in_words = f"cannot tell: needs {self.needs}"
             says = f"{says} It would take {self.needs} to settle this.".strip()
         return Rule(holds, answer, says, reason=reason, in_words=in_words, headline=headline)
-
-
-def worded(
-    answer: Answer,
-    estimate: str,
-    *,
-    needs: str,
-    yes: str = "yes",
-    no: str = "no",
-    between: str = "",
-) -> Answer:
-    """The answer with its `in_words`. Only a yes, a no or a precise estimate shows a number.
-
-    One that lacks data says, there and in its evidence, what it `needs`.
-    """
-    if answer.answer != "cannot_tell":
-        return answer._replace(in_words=f"{yes if answer.answer == 'yes' else no}: {estimate}")
-    if answer.reason == "in_between":
-        return answer._replace(in_words=f"{between or 'in between'}: {estimate}")
-    if answer.reason == "too_few_data":
-        evidence = f"{answer.evidence} It would take {needs} to settle this."
-        return answer._replace(in_words=f"cannot tell: needs {needs}", evidence=evidence)
-    return answer
 
 
 def span_text(low: float, high: float) -> str:

@@ -12,32 +12,34 @@ def labels(tokens: Iterable[str]) -> list[str]:
     return [escape(token, quote=False) for token in tokens]
 
 
+class Embedded:
+    """Turns views into markup, and keeps the `library` that a page must hold once before them."""
+
+    def __init__(self) -> None:
+        self.library = ""
+
+    def markup(self, view: Any) -> str:
+        """Give a view's markup. circuitsvis leaves its div open, and its other forms go online."""
+        head, _, arguments = view.local_src.rpartition(_CALL)
+        div, _, self.library = head.partition('<script crossorigin type="module">')
+        arguments = arguments.removesuffix("</script>")
+        return f"{div.strip().removesuffix('/>')}></div><script>{_CALL}{arguments}</script>"
+
+
 def page(parts: Sequence[Any]) -> str:
-    """A page of HTML texts and views. It holds the views' library once."""
-    body, library = "", ""
-    for part in parts:
-        markup, library = (part, library) if isinstance(part, str) else _split(part)
-        body += markup
+    """Make a page of HTML texts and views."""
+    embedded = Embedded()
+    body = "".join(part if isinstance(part, str) else embedded.markup(part) for part in parts)
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><link rel="icon" href="data:,">'
         "<style>div[style*=padding-bottom] { padding-bottom: 0 !important }</style>"
         '<title>weber_mi</title><body style="font-family: sans-serif">'
-        f"<script>{library}</script>{body}</body></html>"
+        f"<script>{embedded.library}</script>{body}</body></html>"
     )
 
 
 def framed(html: str, rem: int) -> str:
-    """A page within a notebook's cell, of that height."""
+    """Frame a page within a notebook's cell, of that height."""
     style = f"width: 100%; height: {rem}rem; border: 0; background: white"
-    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{escape(html)}"></iframe>'
-
-
-def _split(view: Any) -> tuple[str, str]:
-    """A view's markup, and the library that it needs.
-
-    circuitsvis leaves its div open, and its other forms use the network.
-    """
-    head, _, arguments = view.local_src.rpartition(_CALL)
-    div, _, library = head.partition('<script crossorigin type="module">')
-    arguments = arguments.removesuffix("</script>")
-    return f"{div.strip().removesuffix('/>')}></div><script>{_CALL}{arguments}</script>", library
+    allowed = "allow-scripts allow-downloads"
+    return f'<iframe sandbox="{allowed}" style="{style}" srcdoc="{escape(html)}"></iframe>'

@@ -1,0 +1,1 @@
+"""Views of activations: figures for a paper, the interactive explorer, and single neurons."""
