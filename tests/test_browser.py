@@ -170,7 +170,7 @@ def test_an_inspection_in_a_notebook(visit):
     frame.get_by_text("Head selector").locator("visible=true").first.wait_for()
     assert frame.locator("body").inner_text().replace("\xa0", " ").count(HOSTILE) >= 3
     assert frame.locator(".selected").first.get_attribute("data-layer") == str(seen.layer)
-    assert frame.locator(".has-magnitude").count() == 2 * (tiny.BLOCKS + 1)
+    assert frame.locator(".has-magnitude").count() == 3 * (tiny.BLOCKS + 1)  # 57, 1 and 8
     frame.locator("#layer").fill("1")
     decoded = seen.table.iloc[seen.read, 1]
     said = frame.locator(".at-layer >> visible=true").first.inner_text()
