@@ -46,7 +46,9 @@ def parse(text: str, mark: str) -> float | None:
 
 def as_text(number: float | np.number) -> str:
     """Write a number as a person would: without an exponent, and 0.1 + 0.2 as 0.3."""
-    if isinstance(number, int | np.integer) or (float(number).is_integer() and abs(number) < 2**53):
+    if isinstance(number, int | np.integer) or (
+        float(number).is_integer() and abs(float(number)) < 2**53
+    ):
         return str(int(number))
     digits = 6 if isinstance(number, np.float32) else 12
     return np.format_float_positional(float(f"{number:.{digits}g}"), trim="-")

@@ -239,8 +239,9 @@ def _refuse_hashed_label(
 ) -> None:
     """Refuse a row such as "#2 pencil,6", which could be a comment or data."""
     for index in compress(range(len(hashed)), hashed):
-        is_label = re.match(r"#[^\s#]", firsts[index]) and not readings(firsts[index][1:])
-        is_label = is_label or (used.get("text") == 0 and readings(firsts[index][1:]))
+        rest = firsts[index][1:]
+        # A number after the # is a row that was commented out, unless the column holds texts.
+        is_label = re.match(r"[^\s#]", rest) and (used.get("text") == 0 or not readings(rest))
         has_number = any(readings(table.columns[name][index]) for name in used if used[name])
         if is_label and has_number:
             raise InputError(

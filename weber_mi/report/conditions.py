@@ -16,8 +16,8 @@ def conversation_facts(run: Run) -> dict[str, str]:
     settings = run.settings
     told: dict[str, Task | EstimationTask] = {}
     for domain in settings.specs.values():
-        for name, task in [*domain.tasks.items(), *domain.estimation.items()]:
-            told[f" of {domain.name}, {name}"] = task
+        for tasks in (domain.tasks, domain.estimation):
+            told |= {f" of {domain.name}, {name}": tasks[name] for name in tasks}
     facts = {"System prompt": settings.system or "", "Earlier turns": _turns(settings.turns)}
     for whose, task in told.items():
         if task.system != settings.system:

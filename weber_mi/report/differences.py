@@ -47,7 +47,8 @@ def differences(
     analysed: Analysed, pairs: Sequence[tuple[str, str]], experiments: Sequence[Experiment]
 ) -> pd.DataFrame:
     """Make a row for each pair of models, and each effect that both have."""
-    effects, owners = {}, {}
+    effects = {}
+    owners: dict[str, Experiment] = {}
     for name, (run, tables) in analysed.items():
         own = {
             "verdicts": effects_of(experiments, tables),

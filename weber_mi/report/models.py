@@ -69,7 +69,7 @@ def pairs_of(models: pd.DataFrame, reference: str | None) -> list[tuple[str, str
     if reference not in (*names, PREVIOUS, None):
         raise unknown("reference", str(reference), [*names, PREVIOUS])
     if reference in names:
-        return [(model, reference) for model in names if model != reference]
+        return [(model, str(reference)) for model in names if model != reference]
     lineages = _checkpoints(models)
     if reference is None and len(names) <= MOST_IN_ALL_PAIRS and len(lineages) < 2:
         return [(model, other) for other, model in combinations(names, 2)]
