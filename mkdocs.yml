@@ -50,6 +50,7 @@ nav:
   - Methods:
       - verdicts.md
       - choices.md
+      - noise.md
       - estimates.md
       - calibration.md
       - methods.md

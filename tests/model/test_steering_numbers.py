@@ -69,11 +69,14 @@ def test_an_ablation_equals_a_hook_set_by_hand(lm, states):
 def test_the_true_state_at_the_embedding_is_the_edit_of_the_text(lm):
     design = wm.EstimationTask(questions=SENTENCE, values=range(10, 99, 2))
     edits = lm.interchange(
-        wm.estimation_prompts("numerical", design), layers=[0], swaps=8, resolution=0.1
+        wm.estimation_prompts("numerical", design), layers=[0], swaps=8, resolution=0.02
     )
     true = edits.table.query("kind == 'true' and use == 'accounts'")
-    np.testing.assert_allclose(true.mass, true.mass_text, rtol=1e-3)
-    assert not np.allclose(true.mass, true.mass_before, rtol=1e-2)
+    # The share of numerals that can't be read is sampled, with other draws for another text.
+    patched, unedited = (
+        abs(np.log(true[name] / true.mass_text)) for name in ("mass", "mass_before")
+    )
+    assert patched.max() < 0.07 and patched.mean() < unedited.mean() / 3
     assert abs(np.log(true.new_value / true.value_a)).min() > 0.4
     assert "true_state" in set(wm.used_accounts(edits).table.account)
 
@@ -116,3 +119,25 @@ def test_what_an_edit_cannot_mean_is_refused(lm, states):
         lm.ablate(wm.comparisons("years").sample(1), axis, resolution=0.1)
     with pytest.raises(wm.InputError, match="needs Comparisons"):
         lm.ablate_components(TASK, "mlp1")
+
+
+def test_the_curve_and_its_chord_equal_a_hook_set_by_hand(lm):
+    template = "It had {x} and now has"
+    curve = wm.fit_curve(lm.capture(wm.probes("numerical")), layer=1)
+    paths = lm.steer_number(template, curve, 20, 180, steps=3, resolution=0.1)
+    assert list(paths.table.target) == [20, 60, 180] * 3
+    prompt = template.replace("{x}", "20")
+    position = len(lm.tokenizer.encode("It had 20")) - 1
+    steps = curve.move(np.array([20.0, 20]), np.array([60.0, 180]), None) @ curve.basis
+    for path, vector in {"curve": steps[0], "chord": steps[1] / 2}.items():
+
+        def add(stream, hook, vector=vector):
+            stream[:, position] += stream.new_tensor(vector)
+            return stream
+
+        by_hand = lm.next_number(prompt, resolution=0.1, hooks=[("blocks.1.hook_resid_pre", add)])
+        ours = paths.distribution.query(f"path == {path!r} and target == 60")
+        np.testing.assert_allclose(ours.probability, by_hand.distribution.probability, rtol=1e-3)
+    assert (paths.table.query("path == 'text' or dose == 0").distance < 1e-4).all()
+    with pytest.raises(wm.InputError, match="range that the curve"):
+        lm.steer_number(template, curve, 20, 10**6)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from weber_mi.core.tabular import Tabular
+from weber_mi.core.tabular import Result, Tabular
 
 QUARTILES = {"median": 0.5, "q25": 0.25, "q75": 0.75}
 
@@ -46,6 +46,28 @@ class NextNumber(Tabular):
     """
 
     distribution: pd.DataFrame = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class NumberPaths(Result):
+    """The distribution of a written number as an operand is steered, from `lm.steer_number`.
+
+    Args:
+        table: A row for each `path` ("text", "curve" or "chord") and `dose`, which runs from 0 to 1
+            and stands for the value `target`. It has the answer's `mass`, `median`, `q25` and
+            `q75`. `distance` is the Wasserstein distance from the text edit's answer, in ln value.
+        distribution: A row for each `value` of each of those answers, with its `probability`.
+
+    Example:
+        >>> curve = wm.fit_curve(lm.capture(wm.probes("numerical")), layer=1)
+        >>> paths = lm.steer_number("It had {x}, and now has", curve, 20, 180, resolution=0.1)
+        >>> figure = wm.plot(paths)
+    """
+
+    distribution: pd.DataFrame = field(repr=False)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"number_paths": self.table, "number_distributions": self.distribution}
 
 
 def quartiles(distribution: dict[float, float]) -> dict[str, float]:

@@ -52,6 +52,17 @@ def _depth_of_user() -> int:
 
 
 @contextmanager
+def silenced() -> Iterator[None]:
+    """Pass no note on within the block, for a caller that reports the same in its own way."""
+    token = _listeners.set(())
+    try:
+        with warnings.catch_warnings(action="ignore", category=WeberWarning):
+            yield
+    finally:
+        _listeners.reset(token)
+
+
+@contextmanager
 def listening(listener: Callable[[Note], None]) -> Iterator[None]:
     """Call `listener` with each note that is told within the block."""
     token = _listeners.set((*_listeners.get(), listener))

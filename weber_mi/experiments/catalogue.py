@@ -10,6 +10,8 @@ _MODULES = (
     "shared.pilot",
     "scale.experiment",
     "choices.experiment",
+    "noise.experiment",
+    "noise.figures",
     "estimates.experiment",
     "estimates.dose",
     "causes.used",

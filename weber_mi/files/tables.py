@@ -228,6 +228,8 @@ def _table(
         table.skip((row == table.rows[-1] for row in table.rows), "of totals")
         hashed.pop()
     # If every row begins with #, they are ranks or colours and not comments.
+    if not firsts:
+        raise InputError(f"{sheet.source} has a header, but no rows. Add some.")
     if not all(hashed):
         _refuse_hashed_label(table, firsts, hashed, used)
         table.skip(hashed, "that began with #, as comments")

@@ -1,15 +1,20 @@
 """The methods of `LanguageModel` that read the numerals that it would write next."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from weber_mi.core.arguments import explaining
+from weber_mi.core.codes import Code, Curve
 from weber_mi.core.errors import InputError
-from weber_mi.core.estimates import Estimates, NextNumber
+from weber_mi.core.estimates import Estimates, NextNumber, NumberPaths
 from weber_mi.core.tabular import Trials
+from weber_mi.files.numbers import as_text
+from weber_mi.hooks.base import Loaded
+from weber_mi.hooks.edits.noise import Noise, noisy_map
+from weber_mi.hooks.edits.paths import SLOT, along_paths, values_along
 from weber_mi.hooks.engine.half_precision import Hook
-from weber_mi.hooks.kinds import require_answers
-from weber_mi.hooks.text.comparison_map import comparison_map, plan_map
+from weber_mi.hooks.kinds import require_answers, require_decoder
+from weber_mi.hooks.text.comparison_map import comparison_map, each_value_first, plan_map
 from weber_mi.hooks.text.encoding import Encoded
 from weber_mi.hooks.text.estimating import as_estimates, as_next_number, encode_prompts
 from weber_mi.hooks.text.numerals import RESOLUTION, Distribution, numeral_query, read_numerals
@@ -17,18 +22,15 @@ from weber_mi.stimuli.comparisons import Comparisons
 from weber_mi.stimuli.conversation import Turns
 from weber_mi.stimuli.domain import PAPER_SEED
 from weber_mi.stimuli.estimation_prompts import EstimationPrompts
-from weber_mi.stimuli.maps import Values
-
-if TYPE_CHECKING:
-    from weber_mi.hooks.model import LanguageModel
+from weber_mi.stimuli.maps import Values, map_operands
 
 
 @explaining
-class ReadingNumbers:
+class ReadingNumbers(Loaded):
     """Methods of a `LanguageModel`, which inherits them."""
 
-    def comparison_map(  # type: ignore[misc]
-        self: "LanguageModel",
+    def comparison_map(
+        self,
         task: Comparisons,
         values: Values | None = None,
         *,
@@ -36,6 +38,11 @@ class ReadingNumbers:
         ending: bool | None = None,
         seed: int = PAPER_SEED,
         rest: bool = True,
+        noise: float | None = None,
+        layer: int | None = None,
+        draws: int = 1,
+        along: Code | None = None,
+        apart_from: Code | None = None,
     ) -> Trials:
         """Ask a likelihood task about every pair of some values, or about a band and a sample.
 
@@ -51,22 +58,59 @@ class ReadingNumbers:
                 of the values, which is then the sample.
             ending: Whether what follows operand B is scored too, as in `choose`. By default it is
                 wherever operand B's tokens also begin a longer numeral.
-            seed: Decides the sample.
+            seed: Decides the sample, and the noise.
             rest: False asks only the sample, even where the other pairs are cheap.
+            noise: Adds Gaussian noise to each of operand A's tokens. It has the covariance of the
+                values' own activations there, times this level squared. Both words get one draw.
+            layer: Where the noise is added: the residual stream after this many blocks.
+            draws: How many times each pair is asked, each time with new noise.
+            along: Keeps the noise to a direction or subspace, such as `wm.fit_direction` gives.
+            apart_from: Keeps it to all directions but those.
 
         Returns:
             `Trials`, with the columns of `choose`, and `ending`. A pair's `part` is "band" or,
-            above a ratio of 3, "far" if it is in the sample, and otherwise "rest".
+            above a ratio of 3, "far" if it is in the sample, and otherwise "rest". With noise,
+            there is a row for each `draw`, with the `noise`, its `layer`, and the `variance_share`
+            that `along` or `apart_from` left.
 
         Example:
             >>> task = wm.comparisons("numerical", "rose_fell")
-            >>> found = wm.psychophysics(lm.comparison_map(task, range(10, 40), pairs=50))
+            >>> fit = wm.psychophysics(lm.comparison_map(task, range(10, 40), pairs=50))
+            >>> noisy = lm.comparison_map(task, range(10, 20), noise=0.7, layer=1, draws=2)
         """
-        plan = plan_map(self.encoder, self.name, task, values, pairs, ending, seed, rest=rest)
-        return comparison_map(self.executor, plan)
+        operands = map_operands(task, values)
+        if noise is None:
+            if layer is not None or draws != 1 or along is not None or apart_from is not None:
+                raise InputError(
+                    "`layer`, `draws`, `along` and `apart_from` need a level of `noise`."
+                )
+            plan = plan_map(self.encoder, self.name, task, operands, pairs, ending, seed, rest=rest)
+            return comparison_map(self.executor, plan)
+        wanted = self._noise(Noise(noise, layer, draws, seed), along, apart_from)
+        plan = plan_map(self.encoder, self.name, task, operands, pairs, ending, seed, rest=rest)
+        return noisy_map(
+            self.executor, plan, each_value_first(self.encoder, task, operands), wanted
+        )
 
-    def next_number(  # type: ignore[misc]
-        self: "LanguageModel",
+    def _noise(self, noise: Noise, along: Code | None, apart_from: Code | None) -> Noise:
+        """Check the noise, and keep it to the one direction or subspace that was given, if any."""
+        require_decoder(self.kind, "Noise in an operand")
+        if along is not None and apart_from is not None:
+            raise InputError("Give `along` or `apart_from`, and not both.")
+        code = apart_from if along is None else along
+        if code is not None:
+            self._require_own(code, Code)
+            if noise.layer not in (None, code.layer):
+                raise InputError(
+                    f"That {type(code).__name__.lower()} was fitted at layer {code.layer}, and the "
+                    f"noise is at layer {noise.layer}. Fit it there."
+                )
+            noise = replace(noise, layer=code.layer, basis=code.basis, within=along is not None)
+        noise.check(self.executor.n_blocks)
+        return noise
+
+    def next_number(
+        self,
         prompts: str | Sequence[str],
         *,
         chat: bool = False,
@@ -110,8 +154,8 @@ class ReadingNumbers:
         encoded = self._encode(cut, chat, system, turns, reply.rstrip(" "))
         return as_next_number(texts, encoded, self._numerals(encoded, resolution, seed, hooks))
 
-    def estimate(  # type: ignore[misc]
-        self: "LanguageModel",
+    def estimate(
+        self,
         task: EstimationPrompts,
         *,
         chat: bool | None = None,
@@ -141,8 +185,57 @@ class ReadingNumbers:
         distributions = self._numerals(encoded, resolution, seed, hooks)
         return as_estimates(task, encoded, distributions, self.name)
 
-    def _numerals(  # type: ignore[misc]
-        self: "LanguageModel",
+    def steer_number(
+        self,
+        template: str,
+        curve: Curve,
+        start: float,
+        end: float,
+        *,
+        steps: int = 5,
+        chat: bool = False,
+        reply: str = "",
+        resolution: float = 0.005,
+        seed: int = PAPER_SEED,
+    ) -> NumberPaths:
+        """Steer a number in a prompt, and give the whole distribution of the number that follows.
+
+        The operand's last token is moved from `start` towards `end` along the curve, and along the
+        straight chord between the same two ends. Each dose is set beside the edit of the text. The
+        two paths can give the same median and very different distributions.
+
+        Args:
+            template: A prompt with one `{x}`, after which the model writes a number.
+            curve: From `wm.fit_curve`, best of values in this same prompt.
+            start: The value in the prompt that is steered.
+            end: The value at a dose of 1.
+            steps: How many doses, evenly spaced on the curve's scale.
+            chat: Whether the prompt is a user's turn in the chat template.
+            reply: The beginning of the model's reply.
+            resolution: As in `next_number`.
+            seed: As in `next_number`.
+
+        Returns:
+            `NumberPaths`, which `wm.plot` draws.
+
+        Example:
+            >>> curve = wm.fit_curve(lm.capture(wm.probes("numerical")), layer=1)
+            >>> paths = lm.steer_number("It had {x}, and now has", curve, 20, 180, resolution=0.1)
+        """
+        require_decoder(self.kind, "Steering a written number")
+        if not isinstance(curve, Curve):
+            raise InputError("This takes a curve, from wm.fit_curve(activations, layer=...).")
+        self._require_own(curve, Curve)
+        if template.count(SLOT) != 1:
+            raise InputError("Put exactly one {x} in the template, where the number goes.")
+        values = values_along(curve, start, end, steps)
+        texts = [template.rstrip(" ").replace(SLOT, as_text(value)) for value in values]
+        prompts = self._encode(texts, chat, None, (), reply.rstrip(" "))
+        model = self.executor, self.encoder
+        return along_paths(*model, template, prompts, values, curve, resolution, seed)
+
+    def _numerals(
+        self,
         prompts: Sequence[Encoded],
         resolution: float,
         seed: int,

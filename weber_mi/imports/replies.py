@@ -24,6 +24,8 @@ _ODD_SHARE = 0.05
 """Up to this share of the replies, or a single one, are oddities and not a second convention."""
 _MOST_GAIN = 30
 """Replies with a unit and without it may differ by this factor, relative to their stimuli."""
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+"""From the full-width forms of a Chinese or Japanese keyboard to ASCII."""
 _SINGULARS = {"feet": "foot", "people": "person", "children": "child", "men": "man"}
 
 
@@ -40,6 +42,7 @@ def parsed(cell: str) -> Reply:
     """Divide a reply into its number and its unit. It has no values unless it is no more."""
     if isinstance(cell, Stored):
         return Reply(cell, {} if cell.number is None else dict.fromkeys(".,", cell.number))
+    cell = cell.translate(_NARROW)
     # In a table of lengths, "5m" has a unit. After a currency sign it is millions.
     spaced = cell if regex.search(r"\p{Sc}", cell) else regex.sub(r"(?<=\d)m\b", " m", cell)
     match = _REPLY.fullmatch(spaced) if len(cell) <= _LONGEST_REPLY else None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from weber_mi.core import notes
 from weber_mi.core.activations import Activations
 from weber_mi.core.tabular import Trials
 from weber_mi.runs.keys import Key
@@ -51,4 +52,6 @@ def capture(lm: "LanguageModel", probes: Probes) -> Activations:
 
 
 def choose(lm: "LanguageModel", task: Comparisons, chat: bool | None) -> Trials:
-    return lm.choose(task, chat=chat)
+    # The report says once which tasks' options hold little of the model's probability.
+    with notes.silenced():
+        return lm.choose(task, chat=chat)

@@ -1,4 +1,4 @@
-"""Write a factor into a number's states, and read the factor by which the answer changes."""
+"""Steer a number's activations by a factor, and read the factor by which the answer changes."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.tables import Tables, stack, task_name
+from weber_mi.core.tables import Tables, stack
 from weber_mi.core.tabular import Shifts
 from weber_mi.experiments.causes.effects import effects
 from weber_mi.experiments.estimates import experiment as estimates
+from weber_mi.experiments.estimates.figures import task_in_words
 from weber_mi.experiments.shared.directions import fit_curve
 from weber_mi.figures import style
 from weber_mi.runs.experiment import Experiment, Section
@@ -37,6 +38,7 @@ class Design(NamedTuple):
 
 QUICK = Design(("times 2",), (1 / 2, 5 / 6), 4, 0.06)
 FULL = Design(("times 1.5", "times 3"), (1 / 12, 1 / 4, 1 / 2, 2 / 3, 5 / 6), 10, 0.04)
+_ASIDE = 1.025
 _VALUES, _FEWEST_FITTED, _FEWEST_PROMPTS = 120, 8, 3
 
 
@@ -98,17 +100,17 @@ def summary(tables: Tables) -> Iterator[str]:
     greatest = table[table["written"] == table["written"].max()]
     row = greatest.iloc[(len(greatest) - 1) // 2]
     yield (
-        f"Writing “{row['dose']}” into a number's state at layer {row['layer']} multiplies the "
-        f"number that it writes by {Estimate.of(row, 'factor'):.2f}, and editing the text by "
-        f"{row['text_factor']:.2f}."
+        f"Steering a number's activation by “{row['dose']}” at layer {row['layer']} multiplies the "
+        f"median written number by {Estimate.of(row, 'factor'):.2f}, where editing the text "
+        f"multiplies it by {row['text_factor']:.2f}."
     )
 
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
     table, values = tables["doses"], run[run.keys("doses")[0]].table["value_a"]
     yield (
-        f"In the first wording of “{table['task'].iloc[0].replace('_', ' ')}”, a polynomial in the "
-        "log value was fitted to the state of the operand's last token. Its step for each dose was "
+        f"In the first template for {task_in_words(table['task'].iloc[0])}, a polynomial in the "
+        "log value was fitted to the operand's last activation. Its step for each dose was "
         f"added there in {table['n'].max()} prompts with other values, from {values.min():g} to "
         f"{values.max():g}. A factor is the geometric mean of the median answer over the unedited "
         "one."
@@ -117,27 +119,26 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
 
 @style.applied()
 def dose_figure(tables: Tables) -> style.Figure:
-    """The factor written in against the factor that comes out. A line is a code at a layer."""
-    table = tables["doses"]
-    # Without a dose, every factor is 1.
-    ones = dict.fromkeys(["written", *table.filter(like="factor")], 1)
-    unedited = table.drop_duplicates(["direction", "layer"]).assign(dose="none", **ones)
-    table = pd.concat([table, unedited]).sort_values("written", kind="stable")
-    first, text = table.iloc[0], table.drop_duplicates("dose")
-    title = f"Steering the number that it writes: {task_name(first['domain'], first['task'])}"
+    """Draw the factor that is steered in against that which comes out, with a line for a layer."""
+    table = tables["doses"].sort_values("written", kind="stable")
+    title = f"Steering the written number: {task_in_words(table['task'].iloc[0])}"
     figure, ((ax,),) = style.grid(title, 1, 1)
-    figure.set_size_inches(6.4, 4.8)
-    for index, ((method, layer), part) in enumerate(table.groupby(["direction", "layer"])):
-        look = {"label": f"{method}, layer {layer}", **style.series(index)}
-        ax.errorbar(part["written"], part["factor"], style.errors(part, "factor"), **look)
+    figure.set_size_inches(6.4, 4.6)
+    lines = table.groupby(["direction", "layer"])
+    for index, ((method, layer), part) in enumerate(lines):
+        # Each line stands a little aside, so that no error bar hides another.
+        factors = part["written"] * _ASIDE ** (index + 1)
+        look = {"label": f"{method}, layer {layer}", "capsize": 2, **style.series(index)}
+        ax.errorbar(factors, part["factor"], style.errors(part, "factor"), **look)
         if "random_factor" in part:
-            look = {"color": style.GREY, "linestyle": ":", "label": "random steps"}
-            ax.plot(part["written"], part["random_factor"], **look)
-    look = {"color": "black", "linestyle": "--", "label": "editing the text"}
+            look = {"color": style.GREY, "linestyle": ":", "label": "random directions"}
+            ax.plot(factors, part["random_factor"], **look)
+    text = table.drop_duplicates("dose")
+    look = {"color": "black", "linestyle": "--", "capsize": 2, "label": "editing the text"}
     ax.errorbar(text["written"], text["text_factor"], style.errors(text, "text_factor"), **look)
     for axis in "xy":
         style.log_axis(ax, axis, sorted({1, *text["written"].round(2)}))
-    ax.set(xlabel="factor written in", ylabel="factor that comes out")
+    ax.set(xlabel="factor applied to the operand", ylabel="factor in the median answer (95% CI)")
     return style.legend_below(figure)
 
 
@@ -152,10 +153,10 @@ EXPERIMENT = Experiment(
     methods=methods,
     sections=(
         Section(
-            "Steering the number that it writes",
-            "A curve through other values' states gives the step for each factor. It is added at "
-            "the operand's last token, which may carry little of the number if each digit is a "
-            "token.",
+            "Steering the written number",
+            "A curve fitted to other values' activations gives the step for each factor. It is "
+            "added at the operand's last token, which may carry little of the number if each digit "
+            "is a token. Points are offset horizontally for legibility.",
             table="doses",
             show=None,
             draw=dose_figure,

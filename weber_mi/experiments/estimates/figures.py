@@ -1,4 +1,4 @@
-"""The figure of the estimates: the median and the spread against the stimulus, task by task."""
+"""Figures of written numbers: their medians and spreads, and their distributions under steering."""
 
 from textwrap import fill
 from typing import Any
@@ -7,11 +7,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from weber_mi.core.errors import InputError
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, rows
 from weber_mi.figures import style
 
 _MOST_DRAWN = 5
+_BINS = 18
+_PATHS: dict[str, dict[str, Any]] = {
+    "text": {"label": "editing the text", "fill": True, "color": "#d4d4d4"},
+    "curve": {"label": "along the fitted curve", "color": style.BLUE, "linewidth": 1.5},
+    "chord": {"label": "along the straight chord", "color": style.ORANGE, "linewidth": 1.5},
+}
 _BUILT_IN_TASKS = {
     "carried_over": "predicting a similar quantity",
     "pages": "predicting a chapter's last page",
@@ -84,3 +91,25 @@ def _panel(ax: Axes, points: pd.DataFrame, y: pd.Series, exponent: float) -> Non
     ax.plot(ends, np.exp(offset) * ends**exponent, color="black", linewidth=1)
     style.log_axis(ax, "x")
     style.log_axis(ax, "y")
+
+
+@style.applied()
+def paths_figure(tables: Tables) -> style.Figure:
+    """Draw the answer's distribution at each dose, for the text edit, the curve and the chord."""
+    table, distributions = tables["number_paths"], tables["number_distributions"]
+    if table["median"].isna().all():
+        raise InputError("The model writes no number after this prompt, so there is none to draw.")
+    low = max(table["q25"].min(), table["q75"].max() / 1000) / 4
+    edges = np.geomspace(low, 4 * table["q75"].max(), _BINS + 1)
+    title = f"Distribution of the written number under steering at layer {table['layer'].iloc[0]}"
+    doses = table[table["dose"] > 0].groupby(["dose", "target"])
+    figure, axes = style.flow(title, doses.ngroups, 4, sharex=True, sharey=True)
+    for ax, ((dose, target), _) in zip(axes, doses, strict=True):
+        for path, look in _PATHS.items():
+            own = distributions[(distributions["path"] == path) & (distributions["dose"] == dose)]
+            shares, _ = np.histogram(own["value"], edges, weights=own["probability"])
+            ax.stairs(shares / max(own["probability"].sum(), 1e-30), edges, **look)
+        ax.set(title=f"dose {dose:.2f} (the value {target:g})", xlabel="written number")
+        style.log_axis(ax, "x")
+    axes[0].set_ylabel("probability, among numbers")
+    return style.legend_below(figure)

@@ -13,7 +13,7 @@ from weber_mi.hooks.text.asking import Asked, Asker
 from weber_mi.hooks.text.encoding import Encoder, Tokens
 from weber_mi.hooks.text.scoring import Query, score
 from weber_mi.stimuli.comparisons import WORD, Comparisons
-from weber_mi.stimuli.maps import Values, map_operands, map_pairs, on_pairs
+from weber_mi.stimuli.maps import map_pairs, on_pairs
 
 _CHEAP_STEMS = 16
 """Every pair is scored if all the second operands together take no more passes than this."""
@@ -50,7 +50,7 @@ def plan_map(
     encoder: Encoder,
     name: str,
     task: Comparisons,
-    values: Values | None,
+    operands: pd.DataFrame,
     sample: int | Sequence[tuple[float, float]],
     ending: bool | None,
     seed: int,
@@ -58,7 +58,6 @@ def plan_map(
     rest: bool,
 ) -> MapPlan:
     """Choose a map's pairs and tokenise them. Without `rest`, they are only the `sample`."""
-    operands = map_operands(task, values)
     pairs = map_pairs(operands["value"].to_numpy(), sample, seed)
     asker = Asker(encoder, on_pairs(task, operands, pairs.head(1)), None)
     if ending is None:
@@ -83,22 +82,37 @@ def plan_map(
     return _grouped(asker, table, ended)
 
 
+def each_value_first(encoder: Encoder, task: Comparisons, operands: pd.DataFrame) -> list[Asked]:
+    """Tokenise one prompt for each of a map's operands, in which it is operand A."""
+    numbers = np.arange(len(operands))
+    table = on_pairs(task, operands, pd.DataFrame({"smaller": numbers, "larger": 0, "part": ""}))
+    return Asker(encoder, table, None).ask_all(table.table[::2].itertuples())
+
+
 def _needing_an_ending(encoder: Encoder, operands: pd.DataFrame) -> set[str]:
     """Find the operands whose tokens leave open which number they are, as "4", "0" may become 400.
 
-    If any digit at all can follow some operand's tokens, every operand gets its ending. Otherwise
-    only those do that begin a longer numeral in the map's range, as GPT-2's " 36" begins " 362".
+    Where that is the tokenizer's rule, as with digits or groups of three, every operand gets its
+    ending. Otherwise only those do that begin a longer numeral in the map's range, as GPT-2's " 36"
+    begins " 362".
     """
     texts = list(operands["text"])
     if not all(text[-1].isdigit() for text in texts):
         return set(texts)
-    context, reach, ended = encoder.encode("to"), 2 * operands["value"].max(), set()
-    for text, value in zip(texts, operands["value"], strict=True):
+    context = encoder.encode("to")
+
+    def goes_on(text: str) -> list[bool]:
+        """Say, for each digit, whether the text with that digit begins with the text's tokens."""
         own, *longer = encoder.continuations(context, [f" {text}{end}" for end in ["", *_DIGITS]])
-        continued = [tokens[: len(own)] == own for tokens in longer]
-        if all(continued):
+        return [tokens[: len(own)] == own for tokens in longer]
+
+    ended = set()
+    for text, value in zip(texts, operands["value"], strict=True):
+        continued = goes_on(text)
+        if all(continued) and all(all(goes_on(digit + text[1:])) for digit in _DIGITS[1:]):
             return set(texts)
-        if any(continued) and (10 * value <= reach or not text.isdigit()):
+        is_in_range = 10 * value <= 2 * operands["value"].max() or not text.isdigit()
+        if all(continued) or (any(continued) and is_in_range):
             ended.add(text)
     return ended
 
