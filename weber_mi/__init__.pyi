@@ -10,6 +10,8 @@ from .core.errors import WeberError as WeberError
 from .core.estimate import Estimate as Estimate
 from .core.estimates import Estimates as Estimates
 from .core.estimates import NextNumber as NextNumber
+from .core.estimates import NumberPaths as NumberPaths
+from .core.lens import Lens as Lens
 from .core.notes import WeberWarning as WeberWarning
 from .core.questions import Answer as Answer
 from .core.questions import Question as Question
@@ -44,11 +46,13 @@ from .experiments.paper.statistics.precision import precision as precision
 from .experiments.plot import plot as plot
 from .experiments.scale.rivals import Rivals as Rivals
 from .experiments.scale.rivals import rivals as rivals
-from .experiments.scale.tuning_curves import TuningCurves as TuningCurves
-from .experiments.scale.tuning_curves import tuning_curves as tuning_curves
 from .experiments.shared.directions import fit_curve as fit_curve
 from .experiments.shared.directions import fit_direction as fit_direction
 from .experiments.shared.directions import fit_subspace as fit_subspace
+from .experiments.views.explore import Explorer as Explorer
+from .experiments.views.explore import explore as explore
+from .experiments.views.tuning_curves import TuningCurves as TuningCurves
+from .experiments.views.tuning_curves import tuning_curves as tuning_curves
 from .hooks.loading.load import load as load
 from .hooks.loading.load import wrap as wrap
 from .hooks.model import LanguageModel as LanguageModel

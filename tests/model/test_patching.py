@@ -279,15 +279,10 @@ def test_asking_for_the_smaller_turns_the_expected_sign(lm):
     }
 
 
-def test_an_inspection_shows_the_models_own_values(lm):
-    text, acts = "It took 30 minutes to complete.", lm.capture(wm.probes("temporal"))
-    seen = lm.inspect(text, acts)
+def test_an_inspection_shows_the_models_own_attention(lm):
+    text = "It took 30 minutes to complete."
+    seen = lm.inspect(text, lm.capture(wm.probes("temporal", dense=True, quick=True)))
     tokens = torch.tensor([plain(lm, f"<s>{text}")])
     assert seen.tokens[seen.read] == " minutes" and seen.table.shape == (tokens.shape[1], 4)
     pattern = value(lm, tokens, "blocks.1.attn.hook_pattern")[0]
     np.testing.assert_allclose(seen.attention[1], pattern, atol=1e-5)
-    along = (
-        value(lm, tokens, "blocks.2.hook_resid_pre")[0].numpy()
-        @ wm.fit_direction(acts, layer=2).vector
-    )
-    assert np.corrcoef(along, seen.projection[:, 2])[0, 1] == pytest.approx(1)

@@ -1,6 +1,5 @@
 """Which attention heads carry the magnitude to the answer?"""
 
-import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -9,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from weber_mi.core import notes
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables
 from weber_mi.experiments.causes import used
@@ -34,7 +34,7 @@ _PLACES = {"last": "the last token", "all": "every token from operand A on"}
 
 def patch_heads(lm: "LanguageModel", task: Comparisons) -> pd.DataFrame:
     # The report gives the warning about a small gap itself.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    with notes.silenced():
         tables = [lm.patch(task, "head*", at=at).prompts for at in _PLACES]
     return pd.concat(tables, ignore_index=True)
 
