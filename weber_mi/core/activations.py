@@ -1,4 +1,4 @@
-"""Residual-stream states for a set of magnitudes, and the distances between them."""
+"""Activations for a set of magnitudes, and the distances between them."""
 
 import hashlib
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ METRICS: tuple[Metric, ...] = ("cosine", "euclidean")
 
 
 def rdm(points: Float[np.ndarray, "item width"], metric: Metric) -> Float[np.ndarray, " pair"]:
-    """Distances between all rows, in row-major upper-triangle order."""
+    """Measure the distances between all rows, in row-major upper-triangle order."""
     # Identical states must tie exactly, and a matrix product may round their rows differently.
     copies = pd.factorize(np.array([row.tobytes() for row in points], object))[0]
     distinct = points[np.unique(copies, return_index=True)[1]].astype(np.float64, copy=False)
@@ -137,7 +137,7 @@ class Distances(_ByLayer):
         return self
 
     def in_digits(self) -> Self:
-        """The distances without the dense design's number words, which are not pooled with digits.
+        """Leave out the dense design's number words, which are not pooled with digits.
 
         Returns:
             The distances between the other items.
@@ -148,11 +148,12 @@ class Distances(_ByLayer):
         """
         count = _digit_items(self.items)
         pairs = np.triu_indices(len(self.items), 1)[1] < count
-        cosine, euclidean = self.cosine[:, pairs], self.euclidean[:, pairs]
+        cosine = self.cosine[:, pairs]
+        euclidean = self.euclidean[:, pairs]
         return replace(self, cosine=cosine, euclidean=euclidean, items=self.items[:count])
 
     def to_rsatoolbox(self, metric: Metric = "cosine") -> Any:
-        """An RDM for each layer, with the items' texts and values as its patterns.
+        """Make an RDM for each layer, with the items' texts and values as its patterns.
 
         Args:
             metric: "cosine" or "euclidean".
@@ -176,11 +177,11 @@ class Distances(_ByLayer):
 @explaining
 @dataclass(frozen=True, eq=False)
 class Activations(_ByLayer):
-    """The state at each magnitude's token, at layers 0 to `n_blocks`, in every carrier sentence.
+    """The activation at each magnitude's token, at layers 0 to `n_blocks`, in every sentence.
 
     Args:
         states: An array of layer by item by carrier by width.
-        items: The columns text, value and unit.
+        items: The columns text, value and unit and, from `lm.capture`, the model's frequencies.
         probes: A row for each item and carrier: the sentence, the token that was read, its
             position, and how many tokens the magnitude took.
         domain: The name of the items' domain.
@@ -216,7 +217,7 @@ class Activations(_ByLayer):
         return self.items["value"].to_numpy(float)
 
     def centroids(self, layer: int) -> Float[np.ndarray, "item width"]:
-        """Each item's mean state over the carriers, upcast before it is summed.
+        """Average each item's activations over the carriers, upcast before they are summed.
 
         Args:
             layer: The layer's number.
@@ -232,7 +233,7 @@ class Activations(_ByLayer):
         return self.states[place].mean(axis=1, dtype=np.float64)
 
     def distances(self) -> Distances:
-        """Cosine and Euclidean distances between the centroids at every layer.
+        """Measure the cosine and Euclidean distances between the centroids at every layer.
 
         Returns:
             The `Distances`, which are computed once and then kept.
@@ -280,7 +281,7 @@ class Activations(_ByLayer):
         )
 
     def in_digits(self) -> Self:
-        """The states without the dense design's number words, which are not pooled with digits.
+        """Leave out the dense design's number words, which are not pooled with digits.
 
         Returns:
             The activations of the other items.
@@ -295,7 +296,7 @@ class Activations(_ByLayer):
         return replace(self, states=self.states[:, :count], items=self.items[:count], probes=probes)
 
     def to_numpy(self) -> Float[np.ndarray, "layer item carrier width"]:
-        """A copy of the states, in FP32 at least.
+        """Copy the activations to an array, in FP32 at least.
 
         Returns:
             An array of layer by item by carrier by width.
@@ -307,7 +308,7 @@ class Activations(_ByLayer):
         return self.states.astype(np.result_type(self.states, np.float32))
 
     def to_torch(self) -> Any:
-        """A copy of the states as a tensor on the CPU, in FP32 at least.
+        """Copy the activations to a tensor on the CPU, in FP32 at least.
 
         Returns:
             A tensor of layer by item by carrier by width.
@@ -320,7 +321,7 @@ class Activations(_ByLayer):
         return import_module("torch").from_numpy(self.to_numpy())
 
     def to_rsatoolbox(self, layer: int) -> Any:
-        """One layer for rsatoolbox, with an observation for each item and carrier.
+        """Convert one layer for rsatoolbox, with an observation for each item and carrier.
 
         Args:
             layer: The layer's number.
@@ -340,7 +341,7 @@ class Activations(_ByLayer):
         )
 
     def to_pandas(self) -> pd.DataFrame:
-        """A labelled row for each layer and probe, and a column for each dimension.
+        """Tabulate a labelled row for each layer and sentence, and a column for each dimension.
 
         Returns:
             A table whose index has the levels layer, text, value, carrier and token. Its `attrs`
@@ -387,7 +388,8 @@ def require_read_alike(twin: Distances, subject: Distances) -> None:
     """Refuse a twin that is known to have been read elsewhere than the model: it is no control."""
     same_tokens = twin.reading is not None and twin.reading == subject.reading
     for name in ("site",) if same_tokens else ("site", "at"):
-        its, ours = getattr(twin, name), getattr(subject, name)
+        its = getattr(twin, name)
+        ours = getattr(subject, name)
         if its != ours and None not in (its, ours):
             raise InputError(
                 f"A twin was read with {name}={its!r}, and the model with {name}={ours!r}. "
@@ -418,19 +420,21 @@ def _rsatoolbox() -> Any:
 
 
 def _places(name: str, known: np.ndarray, wanted: Any) -> np.ndarray:
-    """The indices of the `wanted` labels among the `known` ones. A slice includes both ends."""
-    if wanted is None or isinstance(wanted, slice):
-        low, high = (None, None) if wanted is None else (wanted.start, wanted.stop)
-        kept = (known >= (-np.inf if low is None else low)) & (
-            known <= (np.inf if high is None else high)
-        )
-        absent = [] if kept.any() else [f"from {low} to {high}"]
+    """Index the `wanted` labels among the `known` ones. A slice includes both ends."""
+    if wanted is None:
+        return np.arange(len(known))
+    if isinstance(wanted, slice):
+        low = -np.inf if wanted.start is None else wanted.start
+        high = np.inf if wanted.stop is None else wanted.stop
+        kept = (known >= low) & (known <= high)
+        absent = [] if kept.any() else [f"from {wanted.start} to {wanted.stop}"]
     else:
         listed = list(wanted) if np.iterable(wanted) else [wanted]
-        kept, absent = np.isin(known, listed), [each for each in listed if each not in list(known)]
+        kept = np.isin(known, listed)
+        absent = [label for label in listed if label not in list(known)]
     if absent or not kept.any():
         raise InputError(
             f"There is no {name} {absent[0] if absent else 'in an empty list'}. Choose from: "
-            f"{', '.join(f'{each:g}' for each in np.unique(known))}."
+            f"{', '.join(f'{label:g}' for label in np.unique(known))}."
         )
     return kept.nonzero()[0]

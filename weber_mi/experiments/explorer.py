@@ -4,6 +4,7 @@ from weber_mi.experiments.scale import experiment as scale
 from weber_mi.experiments.views.explore import (
     MOST_POINTS,
     MOST_POINTS_TIMES_LAYERS,
+    Explorer,
     explore,
     markup,
 )
@@ -17,7 +18,7 @@ _MOST_DOMAINS = 2 * MOST_NAMED
 
 def view(run: Run) -> str:
     """Render the activations that the verdicts are about, for the first few domains."""
-    views = []
+    views: list[Explorer] = []
     for domain in run.settings.specs:
         data = scale.judged_data(run, domain)
         if data is None or len(views) == _MOST_DOMAINS:

@@ -124,5 +124,5 @@ def joined_headlines(headlines: Iterable[object]) -> Iterator[str]:
 def sentences(tables: Tables, question: str, **templates: str) -> Iterator[str]:
     """For each answer that a question got, its template with those domains in place of the {}."""
     for answer, template in templates.items():
-        if len(found := answered(tables, question, answer)):
-            yield template.format(domains_in_words(found["domain"]))
+        if len(verdicts := answered(tables, question, answer)):
+            yield template.format(domains_in_words(verdicts["domain"]))

@@ -1,6 +1,7 @@
 """Draw the distribution of the numeral that a model writes next, and the logit lens."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -165,7 +166,13 @@ def _draw_predictions(ax: Axes, table: pd.DataFrame) -> None:
     first = top["position"].min()
     for row in top.itertuples():
         ink = "white" if row.probability > 0.6 else "black"
-        look = {"ha": "center", "va": "center", "fontsize": 7, "color": ink, "in_layout": False}
+        look: dict[str, Any] = {
+            "ha": "center",
+            "va": "center",
+            "fontsize": 7,
+            "color": ink,
+            "in_layout": False,
+        }
         ax.text(row.position - first, row.layer, _token(row.token), **look)
     inputs = top.drop_duplicates("position")["input"].map(_token)
     ax.set_xticks(range(len(inputs)), inputs, fontsize=8, parse_math=False)
@@ -192,7 +199,7 @@ def _draw_numerals(ax: Axes, lens: Lens, text: str) -> None:
         ax.set(xlabel="first digit only (area: share)", xticks=range(10))
         return
     for row in mass.itertuples():
-        look = {"color": style.BLUE, "alpha": 1 if row.mass >= _FAINT else 0.3}
+        look: dict[str, Any] = {"color": style.BLUE, "alpha": 1 if row.mass >= _FAINT else 0.3}
         ax.plot([row.q25, row.q75], [row.layer] * 2, **look)
         ax.plot(row.median, row.layer, "o", **look)
     ax.set_xlabel(f"median numeral and quartiles\n(faint: P(numeral) < {_FAINT:.0%})")

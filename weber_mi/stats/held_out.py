@@ -12,12 +12,13 @@ from weber_mi.stats.jackknife import pairs_among, sums_without_each
 from weber_mi.stats.linked import Pairs, Terms, link
 
 Mask = Bool[np.ndarray, " pair"]
-_GROUPS, _FOLDS = 4, 5
+_GROUPS = 4
+_FOLDS = 5
 _ALPHAS = np.logspace(-6, 2, 17)
 
 
 class Fitted(NamedTuple):
-    """`gaps` is the account's own distance, and `predicted` that through a rising link."""
+    """`gaps` is the hypothesis's own distance, and `predicted` that through a rising link."""
 
     label: str
     gaps: Pairs
@@ -32,7 +33,7 @@ def halves(n_items: int) -> Iterator[tuple[Mask, Mask]]:
 
 
 class Family:
-    """An account's alternatives, ready to be fitted to any of the pairs."""
+    """A hypothesis's alternatives, ready to be fitted to any of the pairs."""
 
     def __init__(self, options: Mapping[str, Terms]) -> None:
         self.options = {label: t / t.std(axis=1, keepdims=True) for label, t in options.items()}
@@ -74,28 +75,46 @@ def explained(
 def readouts(
     points: Float[np.ndarray, "item width"], targets: Float[np.ndarray, "item scale"]
 ) -> dict[str, Float[np.ndarray, "item scale"]]:
-    """Each target as read by a ridge probe, the first principal component and the first PLS one.
+    """Decode held-out targets with a ridge probe, the first principal and the first PLS component.
 
     The ridge penalty is chosen by leaving one out, among the items that are fitted.
     """
-    found = {name: np.empty_like(targets) for name in ("ridge", "pca", "pls")}
+    decoded = {name: np.empty_like(targets) for name in ("ridge", "pca", "pls")}
     for fold in range(_FOLDS):
-        new = np.arange(len(points)) % _FOLDS == fold
-        centre, level = points[~new].mean(axis=0), targets[~new].mean(axis=0)
-        u, s, vt = np.linalg.svd(points[~new] - centre, full_matrices=False)
-        y, x = targets[~new] - level, (points[new] - centre) @ vt.T
-        along, alphas = u.T @ y, _ALPHAS * (s**2).sum() / len(y) + 1e-30
-        shrink = s**2 / (s**2 + alphas[:, None])
-        leverage = 1 / len(y) + shrink @ (u**2).T
-        errors = (y - (u * shrink[:, None]) @ along) / (1 - leverage)[..., None]
-        best = alphas[(errors**2).sum(axis=1).argmin(axis=0)]
-        axes = {"pca": np.eye(len(s))[:, [0] * len(level)], "pls": s[:, None] * along}
-        found["ridge"][new] = level + x @ (s[:, None] / (s[:, None] ** 2 + best) * along)
-        for name, axis in axes.items():
-            fitted = s[:, None] * axis
-            slope = (fitted * along).sum(axis=0) / ((fitted**2).sum(axis=0) + 1e-300)
-            found[name][new] = level + x @ axis * slope
-    return found
+        tested = np.arange(len(points)) % _FOLDS == fold
+        centre = points[~tested].mean(axis=0)
+        intercepts = targets[~tested].mean(axis=0)
+        # Everything is fitted in the basis of the fitted points' principal components.
+        left, sizes, axes = np.linalg.svd(points[~tested] - centre, full_matrices=False)
+        centred_targets = targets[~tested] - intercepts
+        along = left.T @ centred_targets
+        new_points = (points[tested] - centre) @ axes.T
+
+        penalty = _ridge_penalties(left, sizes, centred_targets)
+        weights = sizes[:, None] / (sizes[:, None] ** 2 + penalty) * along
+        decoded["ridge"][tested] = intercepts + new_points @ weights
+
+        first_component = np.zeros_like(along)
+        first_component[0] = 1
+        for name, direction in {"pca": first_component, "pls": sizes[:, None] * along}.items():
+            scores = sizes[:, None] * direction
+            slope = (scores * along).sum(axis=0) / ((scores**2).sum(axis=0) + 1e-300)
+            decoded[name][tested] = intercepts + new_points @ direction * slope
+    return decoded
+
+
+def _ridge_penalties(
+    left: Float[np.ndarray, "item component"],
+    sizes: Float[np.ndarray, " component"],
+    targets: Float[np.ndarray, "item scale"],
+) -> Float[np.ndarray, " scale"]:
+    """Choose each target's penalty by its leave-one-out error, from the centred points' SVD."""
+    penalties = _ALPHAS * (sizes**2).sum() / len(targets) + 1e-30
+    shrinkage = sizes**2 / (sizes**2 + penalties[:, None])
+    leverage = 1 / len(targets) + shrinkage @ (left**2).T
+    fitted = (left * shrinkage[:, None]) @ (left.T @ targets)
+    errors = (targets - fitted) / (1 - leverage)[..., None]
+    return penalties[(errors**2).sum(axis=1).argmin(axis=0)]
 
 
 def _weights(terms: Terms, observed: Pairs, seen: Mask) -> Float[np.ndarray, " term"]:

@@ -1,4 +1,4 @@
-"""How closely an edit of the states does what editing the text does.
+"""How closely patching activations does what editing the text does.
 
 Each function takes rows of `Interchanges`, whose clusters are the values of operand A.
 """
@@ -11,9 +11,9 @@ from weber_mi.core.estimate import Estimate
 from weber_mi.stats import intervals
 
 SCALES = ("linear", "log", "curve")
-"""The accounts that are functions of the magnitude, and not of its spelling."""
+"""The hypotheses that are functions of the magnitude, and not of its spelling."""
 LEAST_SHARE = 0.2
-"""A code counts as used if it does at least this much of what editing the text does."""
+"""A representation counts as used if it does at least this much of what editing the text does."""
 LEAST_TEXT_EFFECT = 0.1
 """In log odds. A smaller effect of editing the text is not worth taking shares of."""
 _AS_GOOD = 0.05
@@ -61,17 +61,17 @@ def lead(rows: pd.DataFrame, other: pd.DataFrame) -> Estimate:
 
 
 def beats(rows: pd.DataFrame, other: pd.DataFrame) -> bool:
-    """The one-standard-error rule of cross-validation, for a match is on held-out values.
+    """Apply the one-standard-error rule of cross-validation, since a match is held out.
 
     Asking for a whole 95% interval would name a simple account whenever the swaps are few.
     """
-    found = lead(rows, other)
-    standard_error = (found.high - found.low) / 4
-    return found.value > max(standard_error, TRIVIAL_LEAD)
+    advantage = lead(rows, other)
+    standard_error = (advantage.high - advantage.low) / 4
+    return advantage.value > max(standard_error, TRIVIAL_LEAD)
 
 
 def unbeaten(layer: pd.DataFrame) -> list[str]:
-    """The accounts that none beats at one layer: the lowest rank first, and then the best match."""
+    """List the hypotheses that none beats at one layer, by lowest rank and then best match."""
     parts = {str(name): part for name, part in layer.groupby("account", sort=False)}
     miss = {name: _misses(part).mean() for name, part in parts.items()}
     closest_first = sorted(parts, key=miss.__getitem__)
@@ -84,7 +84,7 @@ def unbeaten(layer: pd.DataFrame) -> list[str]:
 
 
 def tied(layer: pd.DataFrame) -> list[str]:
-    """The accounts that the best match at one layer does not lead by a whole 95% interval."""
+    """List the hypotheses that the best at one layer does not lead by a whole 95% interval."""
     parts = {str(name): part for name, part in layer.groupby("account", sort=False)}
     best = min(parts.values(), key=lambda part: _misses(part).mean())
     leads = {name: lead(best, part) for name, part in parts.items()}
@@ -92,7 +92,7 @@ def tied(layer: pd.DataFrame) -> list[str]:
 
 
 def best_account(layer: pd.DataFrame) -> str:
-    """The simplest account that none beats."""
+    """Name the simplest hypothesis that none beats."""
     return unbeaten(layer)[0]
 
 
@@ -126,7 +126,7 @@ def _ceilings(rows: pd.DataFrame) -> dict[int, float]:
 
 
 def choose_place(rows: pd.DataFrame) -> tuple[int, str, str]:
-    """The layer, tokens and account at which to test.
+    """Choose the layer, tokens and hypothesis at which to test.
 
     Among the places within 0.05 of the best match, take the deepest layer, and then a single token.
     """

@@ -60,7 +60,8 @@ def estimate(
     twice. That matters only where the true effect is near zero, and it can be taken off. So can
     the differences between `strata`, where the design fixes how many items each one has.
     """
-    value, count = float(samples[0]), len(samples) - 1
+    value = float(samples[0])
+    count = len(samples) - 1
     strata = np.zeros(count, int) if strata is None else strata
     means = np.bincount(strata, samples[1:]) / np.bincount(strata)
     parts = (means[strata] - samples[1:]) * np.sqrt((count - 1) / count)
@@ -73,7 +74,8 @@ def estimate(
 
 def reaching(effect: Estimate, values: Float[np.ndarray, " other"]) -> Estimate:
     """The estimate, with its interval widened if need be to include these values."""
-    half, reach = effect.high - effect.value, float(abs(values - effect.value).max(initial=0))
+    half = effect.high - effect.value
+    reach = float(abs(values - effect.value).max(initial=0))
     if not reach > half > 0:
         return effect
     influence = [part * reach / half for part in effect.influence]
@@ -89,7 +91,8 @@ def with_spread(effect: Estimate, others: Float[np.ndarray, " other"]) -> Estima
         return effect
     parts = np.r_[effect.influence, (others - others.mean()) / np.sqrt(len(others) - 1)]
     half = float(stdtrit(len(effect.influence) - 1, 0.975) * np.linalg.norm(parts))
-    low, high = effect.value - half, effect.value + half
+    low = effect.value - half
+    high = effect.value + half
     return Estimate(effect.value, low, high, influence=parts.tolist())
 
 

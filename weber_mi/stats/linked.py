@@ -38,7 +38,9 @@ Scale = Float[np.ndarray, " item"]
 Samples = Float[np.ndarray, " sample"]
 """A statistic of all the items, followed by that statistic without each of them."""
 _KNOTS = (0.05, 0.25, 0.6)
-_STEPS, _NUDGE, _MARGIN = 4, 1e-5, 0.2
+_STEPS = 4
+_NUDGE = 1e-5
+_MARGIN = 0.2
 _EXPONENTS = np.linspace(*FREE_BOUNDS, 17)
 """The grid skips the exponent 1: on the numbers 1-9 that scale is collinear with a control."""
 
@@ -48,7 +50,8 @@ def link(gaps: Pairs, like: Pairs | None = None) -> Terms:
     like = gaps if like is None else like
     top = like.max() or 1
     apart = like[like > 0] / top if like.any() else np.ones(1)
-    x, knots = gaps / top, np.quantile(apart[:: len(apart) // 1000 + 1], _KNOTS)[:, None]
+    x = gaps / top
+    knots = np.quantile(apart[:: len(apart) // 1000 + 1], _KNOTS)[:, None]
     return np.vstack([x**2, x, x / (x + knots)])
 
 
@@ -76,7 +79,8 @@ class PartialRegression:
         first, second = np.triu_indices(count, 1)
         (used,) = ((groups[first] == groups[second]) & (groups[first] >= 0)).nonzero()
         self._used = used[np.argsort(groups[first[used]], kind="stable")]
-        self._first, self._second = first[self._used], second[self._used]
+        self._first = first[self._used]
+        self._second = second[self._used]
         ends = np.unique(groups[self._first], return_counts=True)[1].cumsum()
         self._blocks = [slice(*each) for each in zip([0, *ends], ends, strict=False)]
         places = np.r_[self._first, self._second], np.tile(np.arange(len(used)), 2)
@@ -105,7 +109,8 @@ class PartialRegression:
         if not (len(ys) and len(xs)):
             return Estimate(0.0, 0.0, 0.0)
         row, column = np.unravel_index((ys @ xs.T).argmax(), (len(ys), len(xs)))
-        y, x = ys[row], xs[column]
+        y = ys[row]
+        x = xs[column]
         xy, xx, yy = self._sums(np.stack([x * y, x * x, y * y]))
         r = xy / np.sqrt(xx * yy + 1e-300)
         by_pairs = ((x * y - r[0] * (x * x + y * y) / 2) ** 2).sum()
@@ -127,7 +132,8 @@ class PartialRegression:
 
         Unused pairs get zero.
         """
-        gaps, distances = self._gaps(scale), np.zeros((1 + len(others), len(observed)))
+        gaps = self._gaps(scale)
+        distances = np.zeros((1 + len(others), len(observed)))
         weights = _weights(self._residuals(self._link(gaps)), self._rdm_residuals(observed)[0])
         for row, places in enumerate([scale, *others]):
             distances[row, self._used] = weights @ self._link(self._gaps(places), gaps)
@@ -170,7 +176,8 @@ class PartialRegression:
         self, observed: Pairs, start: Scale, bends: Float[np.ndarray, "bend item"]
     ) -> FreeScale:
         """The scale that fits best when any mixture of `bends` may be added to the `start`."""
-        residuals, scale = self._rdm_residuals(observed), start / start.std()
+        residuals = self._rdm_residuals(observed)
+        scale = start / start.std()
         error = self._misfit(residuals, scale)[0, 0]
         for _ in range(_STEPS):
             curves, slopes, rest = self._linearised(residuals[0], scale)
@@ -191,7 +198,8 @@ class PartialRegression:
 
         Every place is tried. A local step would hardly leave the scale, however noisy the item.
         """
-        gaps, own = self._gaps(scale), scale.copy()
+        gaps = self._gaps(scale)
+        own = scale.copy()
         raw = self._link(gaps)
         curves = self._residuals(raw)
         weights = _weights(curves, residuals)
@@ -202,7 +210,8 @@ class PartialRegression:
             )
             observed = np.zeros((len(members), len(members)))
             observed[tuple(ends.reshape(2, -1))] = adjusted[block]
-            observed, others = observed + observed.T, 1 - np.eye(len(members))
+            observed = observed + observed.T
+            others = 1 - np.eye(len(members))
             margin = _MARGIN * np.ptp(scale[members])
             places = np.linspace(scale[members].min() - margin, scale[members].max() + margin, 300)
             apart = abs(scale[members, None] - places)
@@ -299,7 +308,8 @@ def _unbeaten_dips(curves: Float[np.ndarray, "x sample"]) -> list[int]:
 
 def _minima(grid: Float[np.ndarray, " x"], curves: Float[np.ndarray, "x sample"]) -> Samples:
     """Where each curve is least. A parabola refines it: samples differ by less than a step."""
-    best, columns = curves.argmin(axis=0), np.arange(curves.shape[1])
+    best = curves.argmin(axis=0)
+    columns = np.arange(curves.shape[1])
     inner = best.clip(1, len(grid) - 2)
     left, centre, right = (curves[inner + i, columns] for i in (-1, 0, 1))
     shift = (left - right) / (2 * (left - 2 * centre + right).clip(1e-300))

@@ -36,7 +36,8 @@ def spearman_interval(
         return fisher_z(spearman(observed[:, pairs], predicted[..., pairs]))
 
     n_items = num_obs_y(observed[0])
-    centre, half = without(np.ones(n_items, bool)), half_width(without, n_items)
+    centre = without(np.ones(n_items, bool))
+    half = half_width(without, n_items)
     return np.tanh(centre - half), np.tanh(centre + half)
 
 
@@ -52,7 +53,8 @@ def mantel(
     Permuting items only rearranges ranks, so they are taken once, and permuting the prediction
     instead of the observations lets one matrix product serve every layer.
     """
-    ranks, target = unit_ranks(observed), unit_ranks(predicted)
+    ranks = unit_ranks(observed)
+    target = unit_ranks(predicted)
     rho = ranks @ target
     reached = np.zeros(len(observed))
     for permuted in permuted_rdms(target, permutations, rng):

@@ -74,7 +74,8 @@ def fit_power(
     parabola through the best point. Fits that end on a bound tie there exactly.
     """
     grid, step = np.linspace(*bounds, 400, retstep=True)
-    scaled, target = values / gmean(values), standardise(observed)
+    scaled = values / gmean(values)
+    target = standardise(observed)
     parts = np.array_split(grid, min(len(grid) * target.shape[-1] // _CELLS_AT_ONCE + 1, len(grid)))
     predicted = (standardise(differences(boxcox(scaled, part[:, None]))) for part in parts)
     fits = np.hstack([target @ some.T for some in predicted]) ** 2

@@ -27,7 +27,8 @@ def shrink_scatter(
     which the terms explain most of the variance. The map is linear, so it doesn't bend a straight
     code. Shrinking further would make pure noise look ordered.
     """
-    gram, count = inner_products(squares), len(explained)
+    gram = inner_products(squares)
+    count = len(explained)
     few = min(MOST_DIRECTIONS, (count - explained.shape[1]) // 4)
     if few < 1:
         return squares

@@ -1,4 +1,4 @@
-"""The dense design: enough magnitudes, irregularly spaced, to tell the accounts of a code apart."""
+"""The dense design: enough magnitudes, irregularly spaced, to tell the hypotheses apart."""
 
 from itertools import pairwise
 
@@ -13,7 +13,8 @@ from weber_mi.stimuli.wording import spell
 
 _BARE = Unit(many="")
 _LARGEST_NUMERAL = 100_000
-_LARGER_DECADES, _PER_DECADE = 2, 40
+_LARGER_DECADES = 2
+_PER_DECADE = 40
 
 
 def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) -> pd.DataFrame:
@@ -28,19 +29,42 @@ def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) 
     """
     if (design := domain.dense) is None:
         raise InputError(f"The domain {domain.name!r} has no dense design. Give it `dense`.")
-    units, rng = _units(domain, design), np.random.default_rng(seed)
+    units = _units(domain, design)
+    rng = np.random.default_rng(seed)
+    parts = _drawn(design, units, rng)
+    grid = [magnitude for magnitude, part in parts if part == "grid"]
+    others = [magnitude for magnitude, part in parts if part != "grid"]
+    part_of = dict(parts)
+    step = 2 if quick else 1
+    rows = []
+    for numeral, unit in [*grid[::step], *others[::step]]:
+        text = unit.written(str(numeral))
+        words = {"words": text.replace(str(numeral), spell(numeral), 1)} if design.words else {}
+        item = {"text": text, "value": numeral * unit.size, "unit": unit.name}
+        rows.append(item | {"part": part_of[numeral, unit]} | words)
+    table = pd.DataFrame(rows).astype({"value": float}).sort_values("value", ignore_index=True)
+    if domain.ends and not table["value"].between(*domain.ends, inclusive="neither").all():
+        raise InputError(f"{domain.name}: the dense design leaves the bounds. Narrow its range.")
+    return domain.on_scales(table)
+
+
+def _drawn(
+    design: DenseDesign, units: list[Unit], rng: np.random.Generator
+) -> list[tuple[tuple[int, Unit], str]]:
+    """Draw the design's magnitudes, each a numeral and a unit, with the part that it belongs to."""
+    first_unit = units[0]
     start = design.low + int(rng.integers(design.step))
-    grid = [(numeral, units[0]) for numeral in range(start, design.high + 1, design.step)]
-    taken = {numeral * unit.size for numeral, unit in grid}
-    middle, size = design.low + (design.high - design.low) * 2 // 5, design.count // 4
-    near = range(middle, min(middle + 2 * size, design.high + 1))
-    drawn = [(int(n), units[0]) for n in rng.permutation(near) if n * units[0].size not in taken]
-    del drawn[size:]
-    parts = dict.fromkeys(grid, "grid") | dict.fromkeys(drawn, "crowd")
-    overlap = _overlap(design, units, rng)
-    parts |= dict.fromkeys(overlap, "overlap")
-    drawn += overlap
-    taken |= {numeral * unit.size for numeral, unit in drawn}
+    grid = range(start, design.high + 1, design.step)
+    drawn = [((numeral, first_unit), "grid") for numeral in grid]
+
+    crowd_size = design.count // 4
+    crowd_start = design.low + (design.high - design.low) * 2 // 5
+    neighbours = range(crowd_start, min(crowd_start + 2 * crowd_size, design.high + 1))
+    crowd = [int(numeral) for numeral in rng.permutation(neighbours) if int(numeral) not in grid]
+    drawn += [((numeral, first_unit), "crowd") for numeral in crowd[:crowd_size]]
+    drawn += [(magnitude, "overlap") for magnitude in _overlap(design, units, rng)]
+
+    taken = {numeral * unit.size for (numeral, unit), _ in drawn}
     for _ in range(100 * design.count):
         if len(taken) >= design.count:
             break
@@ -48,19 +72,8 @@ def dense_items(domain: Domain, *, quick: bool = False, seed: int = PAPER_SEED) 
         unit = units[rng.integers(len(units))]
         if numeral * unit.size not in taken:
             taken.add(numeral * unit.size)
-            drawn.append((numeral, unit))
-    if quick:
-        grid, drawn = grid[::2], drawn[::2]
-    rows = []
-    for numeral, unit in [*grid, *drawn]:
-        text = unit.written(str(numeral))
-        words = {"words": text.replace(str(numeral), spell(numeral), 1)} if design.words else {}
-        item = {"text": text, "value": numeral * unit.size, "unit": unit.name}
-        rows.append(item | {"part": parts.get((numeral, unit), "spread")} | words)
-    table = pd.DataFrame(rows).astype({"value": float}).sort_values("value", ignore_index=True)
-    if domain.ends and not table["value"].between(*domain.ends, inclusive="neither").all():
-        raise InputError(f"{domain.name}: the dense design leaves the bounds. Narrow its range.")
-    return domain.on_scales(table)
+            drawn.append(((numeral, unit), "spread"))
+    return drawn
 
 
 def is_open_ended(domain: Domain) -> bool:
@@ -74,7 +87,8 @@ def larger_items(domain: Domain, seed: int) -> pd.DataFrame:
     Every fourth is rounded to two digits, so that frequency is not a function of size alone.
     """
     assert domain.dense
-    rng, count = np.random.default_rng(seed), _LARGER_DECADES * _PER_DECADE
+    rng = np.random.default_rng(seed)
+    count = _LARGER_DECADES * _PER_DECADE
     decades = (np.arange(count) + rng.random(count)) / _PER_DECADE
     drawn = ((domain.dense.high + 1) * 10**decades).astype(int)
     last_place = 10 ** (np.log10(drawn[::4]).astype(int) - 1)
@@ -88,16 +102,17 @@ def _overlap(
     design: DenseDesign, units: list[Unit], rng: np.random.Generator
 ) -> list[tuple[int, Unit]]:
     """Numerals above `high` that carry a unit over the first decade of the next larger one."""
-    found = []
+    overlapping = []
     for small, large in pairwise(sorted(units, key=lambda unit: unit.size)):
         ratio = large.size / small.size
-        start, stop = max(design.high + 1, design.low * ratio), 10 * design.low * ratio
+        start = max(design.high + 1, design.low * ratio)
+        stop = 10 * design.low * ratio
         if start < stop <= _LARGEST_NUMERAL:
             drawn = np.exp(rng.uniform(np.log(start), np.log(stop), design.count // 10))
             # People write three digits at most. A whole number of the larger unit may be taken.
             numerals = {int(float(f"{each:.3g}")) for each in drawn}
-            found += [(n, small) for n in sorted(numerals) if n % ratio and n > design.high]
-    return found
+            overlapping += [(n, small) for n in sorted(numerals) if n % ratio and n > design.high]
+    return overlapping
 
 
 def _units(domain: Domain, design: DenseDesign) -> list[Unit]:

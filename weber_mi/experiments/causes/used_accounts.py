@@ -87,7 +87,7 @@ def used_accounts(interchanges: Interchanges) -> UsedAccounts:
     text_effect = interchange.text_effect(survey.drop_duplicates("swap"))
     is_clear = interchange.can_divide_by(text_effect)
 
-    scores = []
+    scores: list[dict[str, Any]] = []
     for _, layer in survey.groupby("layer"):
         scores += _layer_scores(layer, is_clear)
     texts = pd.concat([table["text_a"], table["new_text"]])

@@ -37,36 +37,42 @@ class Control:
 
 def digit_boundary(numbers: Distances) -> Control:
     """Are two numbers further apart when their digit counts differ, at the same ratio?"""
-    log, digits = _log(numbers), differences(numbers.items["text"].str.len().to_numpy(float))
-    crossing, within = np.flatnonzero(digits > 0), np.flatnonzero(digits == 0)
-    nearest = within[np.abs(log[crossing, None] - log[within]).round(12).argmin(axis=1)]
-    close = np.abs(log[crossing] - log[nearest]) <= np.log(RATIO_TOLERANCE) + 1e-12
-    across, matched = numbers.euclidean[:, crossing[close]], numbers.euclidean[:, nearest[close]]
+    log_ratio = _log(numbers)
+    digit_gap = differences(numbers.items["text"].str.len().to_numpy(float))
+    # Each pair that crosses a boundary is matched with the pair of nearest ratio that doesn't.
+    crossing = np.flatnonzero(digit_gap > 0)
+    within = np.flatnonzero(digit_gap == 0)
+    nearest = within[abs(log_ratio[crossing, None] - log_ratio[within]).round(12).argmin(axis=1)]
+    is_close = abs(log_ratio[crossing] - log_ratio[nearest]) <= np.log(RATIO_TOLERANCE) + 1e-12
+    across = numbers.euclidean[:, crossing[is_close]]
+    matched = numbers.euclidean[:, nearest[is_close]]
     with np.errstate(divide="ignore", invalid="ignore"):
-        d = (across - matched).mean(axis=1) / np.sqrt(
-            (across.var(axis=1) + matched.var(axis=1)) / 2
-        )
+        pooled_sd = np.sqrt((across.var(axis=1) + matched.var(axis=1)) / 2)
+        cohens_d = (across - matched).mean(axis=1) / pooled_sd
 
     def shares(kept: Kept) -> Float[np.ndarray, "measure layer"]:
+        """Compute the unique R² of the log and of digit count, and then their partial R²."""
         pairs = pairs_among(kept)
-        observed, terms = numbers.cosine[:, pairs], np.stack([log, digits])[:, pairs]
-        without = np.stack([r_squared(observed, term) for term in terms[::-1]])
-        unique = joint_r_squared(observed, terms) - without
-        return np.vstack([unique, unique / np.maximum(1 - without, 1e-12)])
+        observed = numbers.cosine[:, pairs]
+        terms = np.stack([log_ratio, digit_gap])[:, pairs]
+        of_the_other = np.stack([r_squared(observed, term) for term in terms[::-1]])
+        unique = joint_r_squared(observed, terms) - of_the_other
+        return np.vstack([unique, unique / np.maximum(1 - of_the_other, 1e-12)])
 
-    n = len(numbers.items)
+    count = len(numbers.items)
+    estimates = shares(np.ones(count, bool))
+    half = half_width(shares, count)
+    bounded = np.stack([estimates, (estimates - half).clip(0), (estimates + half).clip(max=1)], 1)
     names = ["unique_r2_log", "unique_r2_digits", "partial_r2_log", "partial_r2_digits"]
-    parts, half = shares(np.ones(n, bool)), half_width(shares, n)
-    bounded = np.stack([parts, (parts - half).clip(0), (parts + half).clip(max=1)], axis=1)
-    median = float(np.median(_primary(d)))
-    mean = _primary(parts.T).mean(axis=0)
+    median_d = float(np.median(_primary(cohens_d)))
+    unique_log, unique_digits, partial_log, partial_digits = _primary(estimates.T).mean(axis=0)
     return Control(
-        _graded(median, passes=0.2, flags=0.5),
-        f"Crossing a digit boundary adds d = {median:z.2f} to distance, on the {close.sum()} of "
-        f"{len(close)} pairs that have a match within 10% in ratio. Of all variance, log distance "
-        f"alone explains {mean[0]:.0%} and digit count alone {mean[1]:.0%} (unique R²); their "
-        f"partial R² are {mean[2]:.0%} and {mean[3]:.0%}.",
-        _layers(cohens_d=d, **dict(zip(names, bounded, strict=True))),
+        _graded(median_d, passes=0.2, flags=0.5),
+        f"Crossing a digit boundary adds d = {median_d:z.2f} to distance, on the {is_close.sum()} "
+        f"of {len(is_close)} pairs that have a match within 10% in ratio. Of all variance, log "
+        f"distance alone explains {unique_log:.0%} and digit count alone {unique_digits:.0%} "
+        f"(unique R²); their partial R² are {partial_log:.0%} and {partial_digits:.0%}.",
+        _layers(cohens_d=cohens_d, **dict(zip(names, bounded, strict=True))),
     )
 
 
@@ -78,8 +84,10 @@ def single_token(numbers: Distances) -> Control:
     if single.sum() < MIN_SINGLE_TOKENS:
         count = f"{single.sum()} of {len(single)}"
         return Control("not_applicable", f"Only {count} numbers are one token: too few to refit.")
-    pairs, log = pairs_among(single), _log(numbers)
-    every, kept = r_squared(numbers.cosine, log), r_squared(numbers.cosine[:, pairs], log[pairs])
+    pairs = pairs_among(single)
+    log = _log(numbers)
+    every = r_squared(numbers.cosine, log)
+    kept = r_squared(numbers.cosine[:, pairs], log[pairs])
     change = float(np.abs(_primary(kept - every)).mean())
     return Control(
         _graded(change, passes=0.05, flags=0.1),
@@ -119,14 +127,14 @@ def unit_boundary(at_unit: Distances, at_end: Distances) -> Control:
 
 def dtype_agreement(fp16: Distances, bf16: Distances) -> Control:
     """Do FP16 and BF16 give the same RDMs?"""
-    pearson, rank = (
-        (scale(fp16.cosine) * scale(bf16.cosine)).sum(axis=1) for scale in (standardise, unit_ranks)
-    )
-    worst = _primary(pearson).min(), _primary(rank).min()
+    pearson = (standardise(fp16.cosine) * standardise(bf16.cosine)).sum(axis=1)
+    rank = (unit_ranks(fp16.cosine) * unit_ranks(bf16.cosine)).sum(axis=1)
+    worst_pearson = _primary(pearson).min()
+    worst_rank = _primary(rank).min()
     return Control(
-        "passed" if worst[0] > 0.99 and worst[1] > 0.99 else "flagged",
-        f"At the worst primary layer, the FP16 and BF16 RDMs have Pearson {worst[0]:.4f} and "
-        f"Spearman {worst[1]:.4f}. Both must be above 0.99.",
+        "passed" if worst_pearson > 0.99 and worst_rank > 0.99 else "flagged",
+        f"At the worst primary layer, the FP16 and BF16 RDMs have Pearson {worst_pearson:.4f} and "
+        f"Spearman {worst_rank:.4f}. Both must be above 0.99.",
         _layers(pearson=pearson, spearman=rank),
     )
 
@@ -137,7 +145,8 @@ def match_nouns(frequencies: pd.DataFrame) -> pd.DataFrame:
     `frequencies` has text, logp and value, which is missing for a noun.
     """
     is_noun = frequencies["value"].isna()
-    numbers, nouns = frequencies[~is_noun], frequencies[is_noun]
+    numbers = frequencies[~is_noun]
+    nouns = frequencies[is_noun]
     gaps = np.abs(numbers["logp"].to_numpy()[:, None] - nouns["logp"].to_numpy())
     # Absolute gaps tie between orders of the same nouns. The tiny square prefers the sorted one.
     matched = nouns.iloc[linear_sum_assignment(gaps + 1e-6 * gaps**2)[1]].reset_index(drop=True)
@@ -146,22 +155,25 @@ def match_nouns(frequencies: pd.DataFrame) -> pd.DataFrame:
 
 def matched_nouns(nouns: Distances, numbers: Distances) -> Control:
     """Would words of the same frequencies show the same geometry?"""
-    logp, wanted = (nouns.items[column].to_numpy() for column in ("logp", "number_logp"))
+    logp = nouns.items["logp"].to_numpy()
+    wanted = nouns.items["number_logp"].to_numpy()
     match = float(spearman(logp, wanted))
-    ours, theirs = _rho(nouns.cosine, _log(nouns)), _rho(numbers.cosine, _log(numbers))
+    ours = _rho(nouns.cosine, _log(nouns))
+    theirs = _rho(numbers.cosine, _log(numbers))
     meaning = _rho(nouns.cosine, nouns.cosine[0])
     frequency = _rho(nouns.cosine, differences(rankdata(logp)))
-    noun, number = _primary(ours.T).mean(axis=0), _primary(theirs.T).mean(axis=0)
+    noun_rho, _, noun_high = _primary(ours.T).mean(axis=0)
+    number_rho, number_low, _ = _primary(theirs.T).mean(axis=0)
     evidence = (
         f"Nouns matched in frequency (Spearman {match:.2f}, mean gap "
-        f"{np.abs(logp - wanted).mean():.2f} nats) have log rho {noun[0]:z.2f}, against "
-        f"{number[0]:z.2f} for the numbers. Their geometry follows meaning at "
+        f"{np.abs(logp - wanted).mean():.2f} nats) have log rho {noun_rho:z.2f}, against "
+        f"{number_rho:z.2f} for the numbers. Their geometry follows meaning at "
         f"{_primary(meaning[0]).mean():z.2f} and frequency at {_primary(frequency[0]).mean():z.2f}."
     )
     layers = _layers(nouns=ours, numbers=theirs, meaning=meaning, frequency=frequency)
     if not match > NOUN_GATE:
         return Control("inconclusive", f"The match misses the {NOUN_GATE} gate. {evidence}", layers)
-    return Control("passed" if noun[2] < number[1] else "flagged", evidence, layers)
+    return Control("passed" if noun_high < number_low else "flagged", evidence, layers)
 
 
 def shuffled_magnitudes(shuffled: Distances) -> Control:
@@ -201,6 +213,7 @@ def _log(distances: Distances) -> Float[np.ndarray, " pair"]:
 def _rho(
     observed: Float[np.ndarray, "layer pair"], predicted: Float[np.ndarray, " pair"]
 ) -> Float[np.ndarray, "3 layer"]:
+    """Compute each layer's Spearman rho, and the low and the high end of its interval."""
     return np.stack([spearman(observed, predicted), *spearman_interval(observed, predicted)])
 
 
@@ -209,7 +222,9 @@ def _primary(by_layer: Float[np.ndarray, "layer *rest"]) -> Float[np.ndarray, "p
 
 
 def _graded(value: float, *, passes: float, flags: float) -> Status:
-    return "passed" if value < passes else "flagged" if value > flags else "inconclusive"
+    if value < passes:
+        return "passed"
+    return "flagged" if value > flags else "inconclusive"
 
 
 def _layers(**measures: ByLayer | Float[np.ndarray, "3 layer"]) -> pd.DataFrame:

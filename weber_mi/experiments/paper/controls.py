@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
 
 _HALF = ("float16", "bfloat16")
-NUMBERS, WITH_UNITS = PAPER_DOMAINS[:1], PAPER_DOMAINS[1:]
+NUMBERS = PAPER_DOMAINS[:1]
+WITH_UNITS = PAPER_DOMAINS[1:]
 
 
 _FREQUENCIES = Key("scores", "numerical", "frequency")
@@ -114,10 +115,10 @@ def analyse(run: Run, tables: Tables) -> Tables:
     for name, (domains, variants, analyse) in made.items():
         for domain in domains:
             needed = [f"{domain}/{variant}".rstrip("/") for variant in variants]
-            if absent := [each for each in needed if not run.has_representations(each)]:
+            if absent := [data for data in needed if not run.has_representations(data)]:
                 result = Control("not_applicable", _why_not(run, absent[0]))
             else:
-                result = analyse(*(run.representations(each).distances() for each in needed))
+                result = analyse(*(run.representations(data).distances() for data in needed))
             index = {"control": name, "domain": domain}
             summary = pd.DataFrame([index | {"status": result.status, "evidence": result.evidence}])
             layers = pd.DataFrame(index, result.layers.index).join(result.layers)
@@ -126,9 +127,10 @@ def analyse(run: Run, tables: Tables) -> Tables:
 
 
 def _why_not(run: Run, name: str) -> str:
-    manifest, domain = run.manifest, name.split("/")[0]
+    manifest = run.manifest
+    domain = name.split("/")[0]
     if manifest.imported_from:
-        return "The imported data doesn't include the states that this needs."
+        return "The imported data doesn't include the activations that this needs."
     if domain not in manifest.settings.domains:
         return f"The {domain} domain was not part of this run."
     if manifest.settings.untrained and name.endswith(_HALF):
@@ -179,7 +181,8 @@ def figure(tables: Tables) -> style.Figure | None:
         measures_by_layer(ax, layers, names).set_ylabel(label)
         ax.ticklabel_format(axis="y", useOffset=False)
         ax.set_title(f"{row.control.replace('_', ' ')}, {row.domain}\n{row.status}", pad=18)
-        lines, above = ax.get_lines(), (0.5, 0.97)
+        lines = ax.get_lines()
+        above = (0.5, 0.97)
         ax.legend(handles=lines, loc="lower center", bbox_to_anchor=above, ncols=2, fontsize=8)
     return figure
 

@@ -158,7 +158,8 @@ def same_weber_fraction(fits: pd.DataFrame) -> tuple[int, float, float]:
 
 def _effects(table: pd.DataFrame) -> dict[str, float]:
     """H6's three nested logistic models, on nominal values."""
-    baseline, ratio = table["baseline"], table["ratio"]
+    baseline = table["baseline"]
+    ratio = table["ratio"]
     distance = baseline * (ratio - 1)
     terms = np.column_stack([distance, np.log(baseline * (1 + ratio) / 2), distance * baseline])
     design = np.column_stack([np.ones(len(terms)), terms / terms.mean(axis=0)])

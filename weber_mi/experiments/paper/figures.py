@@ -31,8 +31,8 @@ B1 = {"domain": "numerical", "task": "cross_format"}
 
 
 def _models(tables: Tables, name: str, **wanted: object) -> list[str]:
-    found = rows(tables, name, **wanted)
-    return list(found["model"].unique()) if len(found) else []
+    table = rows(tables, name, **wanted)
+    return list(table["model"].unique()) if len(table) else []
 
 
 def _look(tables: Tables, model: str) -> dict[str, Any]:
@@ -52,10 +52,10 @@ def _rsa(tables: Tables) -> style.Figure | None:
     models = _models(tables, "geometry")
     figure, axes = style.grid("RSA at every layer", len(models), len(domains))
     for (m, d), ax in np.ndenumerate(axes):
-        found = rows(tables, "geometry", model=models[m], domain=domains[d])
+        table = rows(tables, "geometry", model=models[m], domain=domains[d])
         ax.set_title(f"{models[m]}\n{domains[d]}")
-        if len(found):
-            rsa_by_layer(ax, found)
+        if len(table):
+            rsa_by_layer(ax, table)
         else:
             _absent(ax)
     return figure
@@ -82,7 +82,8 @@ def _compression(tables: Tables) -> style.Figure | None:
     figure, axes = style.grid("Compression and precision", 2, len(domains))
     for domain, (top, bottom) in zip(domains, axes.T, strict=True):
         for model in _models(tables, "exponents", domain=domain):
-            which, look = {"model": model, "domain": domain}, _look(tables, model)
+            which = {"model": model, "domain": domain}
+            look = _look(tables, model)
             style.band(top, rows(tables, "exponents", **which), "layer", "box_cox", ms=2.5, **look)
             precision_curve(bottom, rows(tables, "precision_steps", measure="raw", **which), **look)
         top.axhline(0, color=style.GREY, linewidth=0.8, linestyle="--", label="log (linear is 1)")
@@ -129,7 +130,8 @@ def _digits(tables: Tables) -> style.Figure | None:
 
 def _across_models(tables: Tables) -> style.Figure | None:
     which = {"domain": "numerical", "metric": "cosine", "account": "log"}
-    shaped, asked = _models(tables, "geometry", **which), _models(tables, "behaviour", **B1)
+    shaped = _models(tables, "geometry", **which)
+    asked = _models(tables, "behaviour", **B1)
     if len({*shaped, *asked}) < 2:
         return None
     figure, ((left, middle, right),) = style.grid("Numbers across models", 1, 3)
@@ -139,7 +141,8 @@ def _across_models(tables: Tables) -> style.Figure | None:
         style.band(left, table, "depth", "rho", ms=2.5, **_look(tables, model))
     left.set(title="geometry", xlabel="relative depth", ylabel="rho with log distance")
     for index, model in enumerate(asked):
-        look, task = _look(tables, model), rows(tables, "behaviour", model=model, **B1)
+        look = _look(tables, model)
+        task = rows(tables, "behaviour", model=model, **B1)
         points = rows(tables, "accuracy_by_ratio", model=model, **B1)
         fit = rows(tables, "psychometric", model=model, baseline="all", **B1)
         accuracy_by_ratio(middle, points, fit, **look)

@@ -26,11 +26,11 @@ ACCOUNTS: dict[str, dict[str, Any]] = {
 
 def analyse(run: Run, tables: Tables) -> Tables:
     options: dict[str, Any] = {"permutations": run.settings.permutations, "seed": run.settings.seed}
-    found = stack(
+    made = stack(
         geometry(run.representations(domain), **options).tables()
         for domain in listed_probes.probed_domains(run)
     )
-    return found | {"geometry_summary": _summary(found)} if found else {}
+    return made | {"geometry_summary": _summary(made)} if made else {}
 
 
 def h1_layers(geometry: pd.DataFrame) -> pd.DataFrame:
@@ -50,9 +50,11 @@ def narrow_domains(tables: Tables) -> list[str]:
 
 def _summary(tables: Tables) -> pd.DataFrame:
     """Means over the primary layers, and `closer_to_log`: H1's rule, for one domain and metric."""
-    primary, which = rows(tables, "geometry", primary=True), ["domain", "metric"]
+    primary = rows(tables, "geometry", primary=True)
+    which = ["domain", "metric"]
     mean = primary.groupby([*which, "account"], sort=False)[["rho", "r2"]].mean().unstack()
-    power, counts = primary[primary["account"] == "power"].groupby(which), h1_layers(primary)
+    power = primary[primary["account"] == "power"].groupby(which)
+    counts = h1_layers(primary)
     majority = counts["passing"] > counts["layers"] / 2
     columns = {
         "passing": counts["passing"],

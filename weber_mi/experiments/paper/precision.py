@@ -20,8 +20,8 @@ MEASURES = {"raw": "raw", "normalised": "per log step", "per_unit": "per unit"}
 def analyse(run: Run, tables: Tables) -> Tables:
     """Each domain's precision by layer, and its summary."""
     domains = listed_probes.probed_domains(run)
-    found = stack(precision(run.representations(domain)).tables() for domain in domains)
-    return found | {"precision_summary": _summary(found)} if found else {}
+    made = stack(precision(run.representations(domain)).tables() for domain in domains)
+    return made | {"precision_summary": _summary(made)} if made else {}
 
 
 def h3_layers(precision: pd.DataFrame) -> pd.DataFrame:
@@ -33,7 +33,8 @@ def h3_layers(precision: pd.DataFrame) -> pd.DataFrame:
 def _summary(tables: Tables) -> pd.DataFrame:
     """`falls` is H3's rule for one domain. The other columns are means over the primary layers."""
     primary = rows(tables, "precision", primary=True).groupby(["measure", "domain"])
-    mean, counts = primary[["rho", "exponent"]].mean(), h3_layers(tables["precision"])
+    mean = primary[["rho", "exponent"]].mean()
+    counts = h3_layers(tables["precision"])
     measures = tables["precision"]["measure"].unique()
     columns = {
         f"{measure}_{name}": mean.loc[measure, name] for measure in measures for name in mean
@@ -59,7 +60,8 @@ def figure(tables: Tables) -> style.Figure:
     figure, axes = style.grid("Precision: how close are neighbouring magnitudes?", 2, len(domains))
     for domain, (top, bottom) in zip(domains, axes.T, strict=True):
         for index, (measure, label) in enumerate(MEASURES.items()):
-            which, look = {"domain": domain, "measure": measure}, style.series(index)
+            which = {"domain": domain, "measure": measure}
+            look = style.series(index)
             if len(layers := rows(tables, "precision", **which)):
                 precision_curve(top, rows(tables, "precision_steps", **which), label=label, **look)
                 bottom.plot(layers["layer"], layers["rho"], markersize=3, **look)

@@ -1,6 +1,7 @@
 """Figures of activations for a paper: principal components, RDMs, neurons and fitted directions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ _UNITS = {"neurons": "neuron"}
 
 
 def _listed(numbers: int | Sequence[int] | None) -> list:
-    return list(numbers) if np.iterable(numbers) else [numbers]  # type: ignore[arg-type]
+    return list(numbers) if np.iterable(numbers) else [numbers]
 
 
 def _panels(count: int, ax: Axes | None, width: float = 3.9, height: float = 3.2) -> list[Axes]:
@@ -63,7 +64,11 @@ def _scatter(
             ax.scatter(x[own], y[own], size, color=colouring.colours[code], label=level, lw=0)
         if has_key:
             handles = ax.collections[-len(colouring.levels) :]
-            beside = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "handletextpad": 0}
+            beside: dict[str, Any] = {
+                "loc": "center left",
+                "bbox_to_anchor": (1, 0.5),
+                "handletextpad": 0,
+            }
             ax.legend(handles, colouring.levels, title=colouring.label, fontsize=8, **beside)
         return
     norm = LogNorm() if colouring.logarithmic else None
@@ -105,7 +110,9 @@ def components_figure(
         axes = list(figure.subplots(1, len(widths), width_ratios=widths))
     for panel, number in zip(axes, layers, strict=False):
         scores, shares = _components(points.activations(number), values, number)
-        _scatter(panel, *scores.T[:2], colouring, color is not None and number == layers[-1])
+        _scatter(
+            panel, scores[:, 0], scores[:, 1], colouring, color is not None and number == layers[-1]
+        )
         panel.set_xlabel(f"PC1 ({shares[0]:.0%} of variance)")
         panel.set_ylabel(f"PC2 ({shares[1]:.0%} of variance)")
         panel.set_title(f"{short_name(data.model)}, {_where(data.site, number)}")
@@ -149,7 +156,12 @@ def _draw_spectrum(
     ax.plot(fourier.frequency, fourier.power, color=style.BLUE, linewidth=1)
     for peak in peaks(fourier):
         top = (fourier.frequency[peak], fourier.power[peak])
-        look = {"xytext": (0, 2), "textcoords": "offset points", "ha": "center", "fontsize": 8}
+        look: dict[str, Any] = {
+            "xytext": (0, 2),
+            "textcoords": "offset points",
+            "ha": "center",
+            "fontsize": 8,
+        }
         ax.annotate(amount(1 / top[0]), top, **look)
     ticks = fourier.frequency[-1] * np.array([0.04, 0.2, 0.4, 0.6, 0.8, 1])
     ax.set_xticks(ticks, [amount(1 / tick) for tick in ticks])
@@ -169,7 +181,7 @@ def rdm_figure(
     layers = [points.layer_or_middle(number) for number in _listed(layer)]
     ticks = np.unique(np.linspace(0, len(data.items) - 1, 7).round().astype(int))
     labels = [_tick_label(item.text, item.value) for item in data.items.iloc[ticks].itertuples()]
-    slanted = {"rotation": 45, "ha": "right"} if max(map(len, labels)) > 4 else {}
+    slanted: dict[str, Any] = {"rotation": 45, "ha": "right"} if max(map(len, labels)) > 4 else {}
     axes = _panels(len(layers), ax, 4.3, 3.6)
     for panel, number in zip(axes, layers, strict=True):
         matrix = squareform(data.by(metric)[points.layers.index(number)], checks=False)
@@ -311,7 +323,7 @@ def _draw_projections(ax: Axes, code: Code, points: Points, color: Color | None)
     values = points.table["value"].to_numpy(float)
     colouring = points.colouring("value" if color is None else color)
     if len(code.basis) > 1:
-        _scatter(ax, *coordinates.T[:2], colouring)
+        _scatter(ax, coordinates[:, 0], coordinates[:, 1], colouring)
         ax.set(xlabel="component 1 of the subspace", ylabel="component 2 of the subspace")
         return
     if isinstance(code, Direction):
@@ -340,7 +352,7 @@ def _draw_curve(ax: Axes, code: Curve, points: Points | None, color: Color | Non
     else:
         coordinates = (fitted - centre) @ plane
         colouring = _bare_colouring(code.fitted_on, "value" if color is None else str(color))
-    _scatter(ax, *coordinates.T, colouring)
+    _scatter(ax, coordinates[:, 0], coordinates[:, 1], colouring)
     # Between sparse magnitudes a polynomial may swing far out, and the frame does not follow it.
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
     ax.plot(*((on_curve(_along(code)) - centre) @ plane).T, color=style.GREY, lw=1, zorder=0)
@@ -365,7 +377,7 @@ def _draw_weights(ax: Axes, code: Code) -> None:
         return
     reach = abs(code.basis).max()
     extent = (-0.5, code.basis.shape[1] - 0.5, len(code.basis) + 0.5, 0.5)
-    look = {"cmap": "RdBu_r", "aspect": "auto", "interpolation": "nearest"}
+    look: dict[str, Any] = {"cmap": "RdBu_r", "aspect": "auto", "interpolation": "nearest"}
     image = ax.imshow(code.basis, vmin=-reach, vmax=reach, extent=extent, **look)
     ax.figure.colorbar(image, ax=ax, label="weight")
     ax.set(xlabel="dimension", ylabel="basis vector")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from weber_mi.files.numbers import numerals_in
 from weber_mi.stats.scatter import inner_products
 from weber_mi.stimuli.openings import BY_SENTENCE
 
-Color = str | Sequence[Any] | np.ndarray | pd.Series | Callable[[pd.DataFrame], Any]
+Color: TypeAlias = str | Sequence[Any] | np.ndarray | pd.Series | Callable[[pd.DataFrame], Any]
 MOST_CATEGORIES = 20
 _BOOKKEEPING = [
     "item", "carrier", "text", "value", "sentence", "start", "end", "token", "position", "n_tokens",
@@ -129,8 +129,8 @@ class Points:
             raise InputError(
                 f"`color` must be a name, or a value for each of the {len(self.table)} points."
             )
-        name = getattr(color, "__name__", None) or getattr(color, "name", None)
-        label = name if isinstance(name, str) and name != "<lambda>" else "condition"
+        own = getattr(color, "name" if isinstance(color, pd.Series) else "__name__", None)
+        label = own if isinstance(own, str) and own not in ("<lambda>", "value") else "condition"
         return colouring_of(label, pd.Series(list(given)))
 
 

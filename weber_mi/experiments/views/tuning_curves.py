@@ -33,10 +33,11 @@ class TuningCurves(Result):
 
 
 def tuning_curves(activations: Activations, *, top: int = 12) -> TuningCurves:
-    """The units that are most smoothly tuned to the magnitude, and each one's curve.
+    """Find the units that are most smoothly tuned to the magnitude, and each one's curve.
 
     Units are chosen on half of the carrier sentences and described on the other half. Among
-    thousands, some look tuned by chance, so compare with an untrained copy of the model.
+    thousands, some look tuned by chance, so compare with a randomly initialised baseline. To draw
+    a neuron of your choice, use `wm.plot(activations, neuron=...)`.
 
     Args:
         activations: From `lm.capture(probes, site="neurons")`, or any other site. It takes two
@@ -56,15 +57,16 @@ def tuning_curves(activations: Activations, *, top: int = 12) -> TuningCurves:
     activations = activations.in_digits()
     if activations.states.shape[2] < 2 or top < 1:
         raise InputError("Tuning curves need two carrier sentences or more, and a `top` of 1 up.")
-    items, values = activations.items, activations.values
-    chosen_on, tested_on = (
-        activations.states[:, :, i::2].mean(axis=2, dtype=float) for i in (0, 1)
-    )
+    items = activations.items
+    values = activations.values
+    chosen_on = activations.states[:, :, 0::2].mean(axis=2, dtype=float)
+    tested_on = activations.states[:, :, 1::2].mean(axis=2, dtype=float)
     bells = {name: _bells(scale) for name, scale in scales(items).items()}
     every = np.concatenate(list(bells.values()))
     fits = np.stack([abs(every @ _standard(layer.T).T).max(axis=0) for layer in chosen_on])
     best = np.unravel_index(np.argsort(-fits, axis=None, kind="stable")[:top], fits.shape)
-    units, curves = [], []
+    units = []
+    curves = []
     for row, unit in zip(*best, strict=True):
         first, second = _standard(np.stack([chosen_on[row, :, unit], tested_on[row, :, unit]]))
         index = {

@@ -32,7 +32,9 @@ def probe_stimuli(domain: Domain) -> Probes:
     items = pd.concat(designs).drop_duplicates("text", ignore_index=True)
     items = items.drop(columns=["format", "part"], errors="ignore")
     if not (domain.dense and is_built_in(domain) and wide(items)):
-        return cross(domain.name, items, domain.carriers)
+        every = cross(domain.name, items, domain.carriers).table
+        drawn = every.sample(min(len(every), _SENTENCES), random_state=PAPER_SEED)
+        return _one_item_each(drawn, items, domain.name)
     carriers = [*domain.carriers, *(f"{context} {{x}}" for context in CONTEXTS)]
     every = cross(domain.name, items, carriers).table
     values = np.unique(items["value"])
@@ -43,10 +45,14 @@ def probe_stimuli(domain: Domain) -> Probes:
     # The listed items, which are round and so the commonest in texts, get a sentence at least.
     is_listed = every["item"] < len(designs[0])
     keys[keys[is_listed].groupby(every["item"]).idxmin()] = 0
-    drawn = every.loc[keys.nsmallest(_SENTENCES).index].sort_index()
-    # Each sentence is an item of its own, since the items have unequal numbers of them.
+    return _one_item_each(every.loc[keys.nsmallest(_SENTENCES).index], items, domain.name)
+
+
+def _one_item_each(drawn: pd.DataFrame, items: pd.DataFrame, domain: str) -> Probes:
+    """Make each sentence an item of its own, since the items have unequal numbers of them."""
+    drawn = drawn.sort_index()
     sentences = drawn.assign(item=range(len(drawn))).reset_index(drop=True)
-    return Probes(sentences, items.iloc[drawn["item"]].reset_index(drop=True), domain.name)
+    return Probes(sentences, items.iloc[drawn["item"]].reset_index(drop=True), domain)
 
 
 @dataclass(frozen=True)
