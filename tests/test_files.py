@@ -17,9 +17,8 @@ import weber_mi as wm
 from conftest import fuzzed
 from weber_mi.core import notes
 from weber_mi.files.counts import read_counts
-from weber_mi.files.csv_text import csv_bytes, read_csv
-from weber_mi.files.latex import latex_bytes
 from weber_mi.files.tables import read_table
+from weber_mi.files.writing import csv_bytes, latex_bytes, read_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::weber_mi.core.notes.WeberWarning")
 

@@ -47,13 +47,15 @@ def corpus(
     read: list[notes.Note] = []
     with terminal.step("counting"), notes.listening(read.append):
         if counts:
-            found = read_counts(counts, options)
+            frequencies = read_counts(counts, options)
         elif dataset:
             streams = corpus_text.dataset_streams(dataset, config, split, field, documents)
-            found = count_streams(streams)
+            frequencies = count_streams(streams)
         else:
-            found = count_streams(corpus_text.file_streams(paths or [], field, options.encoding))
-    result = analyse_counts(found)
+            frequencies = count_streams(
+                corpus_text.file_streams(paths or [], field, options.encoding)
+            )
+    result = analyse_counts(frequencies)
     source = str(counts or dataset or ", ".join(map(str, paths or [])))
     folder.publish(corpus_files(result, {"Source": source, "Read": " ".join(map(str, read))}))
     terminal.say(*result.summary())

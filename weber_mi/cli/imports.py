@@ -49,24 +49,19 @@ def import_(
 ) -> None:
     """Analyse activations, RDMs, trials or estimates that were made elsewhere."""
     from weber_mi.files.options import TableOptions
-    from weber_mi.imports.folder import imported_run
+    from weber_mi.imports.folder import Import, imported_run
 
-    options = TableOptions(**table_options(encoding, decimal, column))
-    meanings = assignments("--keys", re.split(r"(?<=[^,]),", keys)) if keys else None
-    terminal.analyse_and_summarise(
-        imported_run(
-            out,
-            domain,
-            activations,
-            rdms,
-            trials,
-            name,
-            as_listed,
-            options,
-            meanings,
-            standard,
-            estimates,
-            pool or (),
-            holds,
-        )
+    given = Import(
+        domain=domain,
+        activations=activations,
+        rdms=rdms,
+        trials=trials,
+        estimates=estimates,
+        as_listed=as_listed,
+        options=TableOptions(**table_options(encoding, decimal, column)),
+        keys=assignments("--keys", re.split(r"(?<=[^,]),", keys)) if keys else None,
+        standard=standard,
+        pool=pool or (),
+        holds=holds,
     )
+    terminal.analyse_and_summarise(imported_run(out, given, name))

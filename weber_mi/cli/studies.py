@@ -49,12 +49,14 @@ def sweep(
         outcomes = sweep.sweep(grid, EXPERIMENTS, out, terminal.step)
     else:
         outcomes = sweep_priors(grid, out, terminal.step)
-    runs = [each for each in outcomes if each.run != sweep.COMPARED]
+    runs = [outcome for outcome in outcomes if outcome.run != sweep.COMPARED]
     terminal.table(pd.DataFrame(runs).drop(columns="note"))
-    failed_runs = sum(each.status == "failed" for each in runs)
+    failed_runs = sum(outcome.status == "failed" for outcome in runs)
     if failed_runs < len(runs) == len(outcomes):
         terminal.report(out / sweep.COMPARED)
-    if faults := [f"{each.run}: {each.note}" for each in outcomes if each.status == "failed"]:
+    if faults := [
+        f"{outcome.run}: {outcome.note}" for outcome in outcomes if outcome.status == "failed"
+    ]:
         summary = (
             f"{failed_runs} of {len(runs)} runs failed. Mend what follows, and repeat the command."
         )

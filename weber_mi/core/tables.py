@@ -38,12 +38,12 @@ def rows(tables: Tables, name: str, **wanted: object) -> pd.DataFrame:
 
 def stack(parts: Iterable[Tables]) -> dict[str, pd.DataFrame]:
     """Join tables of the same name. A table without rows is left out."""
-    found: dict[str, list[pd.DataFrame]] = {}
+    by_name: dict[str, list[pd.DataFrame]] = {}
     for tables in parts:
         for name, table in tables.items():
             if len(table):
-                found.setdefault(name, []).append(table)
-    return {name: pd.concat(each, ignore_index=True) for name, each in found.items()}
+                by_name.setdefault(name, []).append(table)
+    return {name: pd.concat(each, ignore_index=True) for name, each in by_name.items()}
 
 
 def by_model(runs: Mapping[str, Tables]) -> dict[str, pd.DataFrame]:

@@ -95,16 +95,16 @@ Fit = tuple[dict[str, float], Float[np.ndarray, " value"]]
 def _by_likelihood(counts: Counts, x: Float[np.ndarray, " value"], limit: float) -> Fit:
     """The multinomial fit. Its interval treats mentions as independent, so it is too narrow."""
     total = counts.sum()
-    found = minimize_scalar(
+    best = minimize_scalar(
         lambda b: -(counts / total) @ log_softmax(-b * x),
         bounds=(-10 * limit, 10 * limit),
         options={"xatol": 1e-10},
     )
-    p = np.exp(log_softmax(-found.x * x))
+    p = np.exp(log_softmax(-best.x * x))
     half = intervals.Z / np.sqrt(total * (p @ (x - p @ x) ** 2))
-    interval = {"parameter_low": found.x - half, "parameter_high": found.x + half}
-    quality = {"aic": 2 * total * found.fun + 2, "nats_per_mention": found.fun}
-    return {"parameter": found.x, **interval, **quality}, p
+    interval = {"parameter_low": best.x - half, "parameter_high": best.x + half}
+    quality = {"aic": 2 * total * best.fun + 2, "nats_per_mention": best.fun}
+    return {"parameter": best.x, **interval, **quality}, p
 
 
 def _by_least_squares(

@@ -50,19 +50,25 @@ _WHOLE_LINES = re.compile(rb".*\n", re.DOTALL)
 def file_streams(paths: Sequence[Path], field: str, encoding: str | None = None) -> list[Stream]:
     """A stream for each file. A folder stands for the text, JSONL and Parquet files under it."""
     # A file that two names lead to is read once. Its format is that of the name, not the target.
-    files, others = dict[Path, Path](), list[str]()
+    files: dict[Path, Path] = {}
+    others = []
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist. For a Hugging Face data set, use --dataset.")
-        inside = [
-            p for p in sorted(path.rglob("*")) if p.is_file() and not _hidden(p.relative_to(path))
-        ]
-        found = [p for p in inside if _format(p)] if path.is_dir() else [path]
-        if not found:
+        if not path.is_dir():
+            files.setdefault(path.resolve(), path)
+            continue
+        readable = []
+        for file in sorted(path.rglob("*")):
+            if not file.is_file() or _hidden(file.relative_to(path)):
+                continue
+            if _format(file):
+                readable.append(file)
+                files.setdefault(file.resolve(), file)
+            else:
+                others.append(file.name)
+        if not readable:
             raise InputError(f"{path} has no {', '.join(_FORMATS)} files. Name the files.")
-        others += [p.name for p in inside if not _format(p)]
-        for file in found:
-            files.setdefault(file.resolve(), file)
     formats = Counter(_format(file) or "text" for file in files.values())
     facts = [f"Files read: {', '.join(f'{n:,} as {name}' for name, n in formats.items())}."]
     if set(formats) != {"text"}:

@@ -23,16 +23,16 @@ def designs(domain: Domain, *, quick: bool, seed: int) -> dict[str, Probes]:
 
 def tasks(domain: Domain, seed: int) -> pd.DataFrame:
     """A row for each task: a prompt, its right answer, and any cue that solves the task alone."""
-    found = []
+    examples = []
     for name in domain.tasks:
         table = comparisons(domain, name, seed=seed).table
         row = table.iloc[len(table) // 2]
         right = row["option_a"] if row["key"] == "A" else row["option_b"]
         answer = f"{right[0].strip()} or later" if "foil" in row else right[0].strip()
         cues = ", ".join(f"{cue} ({share:.0%})" for cue, share in solving_cues(table).items())
-        found.append((name, len(table), row["prompt"], answer, cues or "none"))
+        examples.append((name, len(table), row["prompt"], answer, cues or "none"))
     columns = ["task", "prompts", "such as", "its key", "a cue that alone solves it"]
-    return pd.DataFrame(found, columns=columns)
+    return pd.DataFrame(examples, columns=columns)
 
 
 def inputs(domain: Domain, seed: int, encoder: "Encoder | None") -> Iterator[tuple[str, str]]:

@@ -123,12 +123,10 @@ def sweep(
     runs = grid.runs(experiments)
     reference = grid.reference_among(runs)
     OutputFolder(out / COMPARED, "compare")
-    work = {
-        name: None
-        if _is_done(out / name, each)
-        else partial(_run, each, experiments, out.absolute() / name)
-        for name, each in runs.items()
-    }
+    work: dict[str, Work | None] = dict.fromkeys(runs)
+    for name, settings in runs.items():
+        if not _is_done(out / name, settings):
+            work[name] = partial(_run, settings, experiments, out.absolute() / name)
     outcomes = carry_out(work, grid.slurm, out, step)
     failed = {each.run: each.note for each in outcomes if each.status == "failed"}
     done = [out / name for name in runs if name not in failed]

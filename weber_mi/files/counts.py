@@ -30,15 +30,15 @@ def read_counts(path: Path, options: TableOptions = UNSTATED) -> Counts:
     data = read_bytes(path, 64 * MIB)
     pairs = _pairs(data, path, options) if records.is_json(data, path) else None
     table = pairs or read_table(path, COLUMNS, {}, options)
-    values, found = (np.array(table.numbers(name, whole=True), np.int64) for name in COLUMNS)
+    values, frequencies = (np.array(table.numbers(name, whole=True), np.int64) for name in COLUMNS)
     seen = set()
     for index, value in enumerate(values):
-        if value in seen or found[index] < 0:
+        if value in seen or frequencies[index] < 0:
             fault = "is listed twice" if value in seen else "has a negative count"
             raise InputError(f"{table.place(index)}: {value} {fault}. Give each integer one count.")
         seen.add(value)
     counts, inside = np.zeros(LARGEST, np.int64), (values >= 1) & (values <= LARGEST)
-    counts[values[inside] - 1] = found[inside]
+    counts[values[inside] - 1] = frequencies[inside]
     if not inside.all():
         table.remarks.append(f"{(~inside).sum():,} lie outside 1 to {LARGEST}, and are not used.")
     table.tell()

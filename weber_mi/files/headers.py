@@ -76,22 +76,29 @@ def key(name: str) -> str:
 
 
 def _places(header: Sequence[str], names: Names, options: TableOptions) -> dict[str, list[int]]:
-    """Where the header has each name or, failing that, another. "Value (kg)" counts as "value"."""
-    wanted = {name: options.columns.get(name, name) or "" for name in names}
-    found: dict[str, list[int]] = {name: [] for name in names}
-    # A column that one name has taken, by a closer match, is not offered to another.
+    """Find the places in a header that could be each column. The closest kind of match wins.
+
+    A match is exact; or blind to case and spaces; or also to a unit, as in "Value (kg)"; or by one
+    of the column's other names. A place that one column has taken is not offered to another.
+    """
+    places: dict[str, list[int]] = {name: [] for name in names}
     free = dict(enumerate(header))
-    for likeness in (tidy, key, lambda text: key(re.sub(r"[(\[\uff08].*|[*:]\s*$", "", text))):
-        alike: dict[str, list[int]] = {}
-        for at, text in free.items():
-            alike.setdefault(likeness(text), []).append(at)
-        for name in (name for name in names if wanted[name] and not found[name]):
-            found[name] = alike.pop(
-                tidy(wanted[name]) if likeness is tidy else key(wanted[name]), []
-            )
-        free = {at: free[at] for places in alike.values() for at in places}
-    for name in (name for name in names if not found[name] and name not in options.columns):
-        for pattern in names[name]:
-            matching = [at for text in alike if re.fullmatch(pattern, text) for at in alike[text]]
-            found[name] = found[name] or matching
-    return found
+    for of_header, of_name in ((tidy, tidy), (key, key), (_key_without_unit, key)):
+        spelt = {at: of_header(text) for at, text in free.items()}
+        for name in names:
+            wanted = options.columns.get(name, name)
+            if wanted and not places[name]:
+                sought = of_name(wanted)
+                places[name] = [at for at in free if spelt[at] == sought]
+                for at in places[name]:
+                    del free[at]
+    spelt = {at: _key_without_unit(text) for at, text in free.items()}
+    for name, patterns in names.items():
+        for pattern in patterns:
+            if not places[name] and name not in options.columns:
+                places[name] = [at for at in free if re.fullmatch(pattern, spelt[at])]
+    return places
+
+
+def _key_without_unit(text: str) -> str:
+    return key(re.sub(r"[(\[\uff08].*|[*:]\s*$", "", text))

@@ -26,14 +26,14 @@ _PARTS = re.compile(
 def parse(text: str, mark: str) -> float | None:
     """The number that a text stands for if `mark` is its decimal mark. "5%" is 0.05."""
     # Normalising would turn a superscript into a digit.
-    if not text.isascii() and any(unicodedata.category(each) == "No" for each in text):
+    if not text.isascii() and any(unicodedata.category(character) == "No" for character in text):
         return None
     text = _GAP.sub("", unicodedata.normalize("NFKC", text).translate(_MINUS).strip().lstrip("'"))
     parts = _PARTS.fullmatch(f"-{text[1:-1]}" if text[:1] + text[-1:] == "()" else text)
     if not parts or (parts["sign"] and parts["inner_sign"]):
         return None
     symbols = parts["before"][-1:] + parts["after"].removesuffix("%")
-    if any(unicodedata.category(each) != "Sc" for each in symbols):
+    if any(unicodedata.category(character) != "Sc" for character in symbols):
         return None
     for locale in _LOCALES[mark]:
         with suppress(ValueError, ArithmeticError):
@@ -61,12 +61,12 @@ def readings(text: str) -> dict[str, float]:
 
 def numerals_in(text: str) -> list[str]:
     """Each number in a text, with a decimal point and no separators. "1,200" is read as English."""
-    found = []
+    numerals = []
     for numeral in re.findall(NUMERAL, text):
         marks = readings(numeral) or {".": 0}
         digits = re.sub(r"[^\d.]" if "." in marks else r"[^\d,]", "", numeral).replace(",", ".")
-        found.append(".".join(digits.split(".")[:2]))
-    return found
+        numerals.append(".".join(digits.split(".")[:2]))
+    return numerals
 
 
 def symbol(text: str) -> str:

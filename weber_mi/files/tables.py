@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import mode
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from weber_mi.core.errors import InputError
@@ -45,64 +46,86 @@ def read_table(
     keep_others: bool = False,
 ) -> Table:
     """The named columns of a file. With `keep_others`, the rest are there too, by their place."""
-    data, options = read_bytes(path, limit), options.for_columns({**needed, **optional})
+    data = read_bytes(path, limit)
+    names = {**needed, **optional}
+    options = options.for_columns(names)
     if records.is_json(data, path):
         frame = records.frame(records.parsed(data, path, options.encoding), path)
         return frame_table(frame, needed, optional, options, path.name, keep_others)
-    (sheets, encoding), found, seen = _sheets(data, path, options, limit), [], list[str]()
+    sheets, encoding = _sheets(data, path, options, limit)
+    tables = []
+    possible_headers: list[str] = []
     for sheet in sheets:
         for above, header in enumerate(islice(sheet.rows, _HEADER_WITHIN)):
-            seen += header if sheet.delimiter != " " else []
+            if sheet.delimiter != " ":
+                possible_headers += header
             if first_absent(header, needed, options) is None:
-                names = {**needed, **optional}
-                found.append(_table(sheet, header, above, names, options, keep_others))
+                tables.append(_table(sheet, header, above, names, options, keep_others))
                 break
-        if found and sheet.delimiter:
+        # Of a text, the first delimiter that shows the header is the right one.
+        if tables and sheet.delimiter:
             break
-    if len(found) > 1:
-        raise InputError(f"{path} has such a table on {len(found)} sheets. Keep one of them.")
-    if not found:
-        raise no_header(str(path), seen, needed, options)
-    used = chain.from_iterable(found[0].columns[name] for name in found[0].headers)
-    if encoding == "cp1252" and not options.encoding and (word := doubtful_word(used, data)):
+    if len(tables) > 1:
+        raise InputError(f"{path} has such a table on {len(tables)} sheets. Keep one of them.")
+    if not tables:
+        raise no_header(str(path), possible_headers, needed, options)
+    (table,) = tables
+    if encoding == "cp1252" and not options.encoding:
+        _require_western_letters(table, data, path)
+    _skip_units(table, needed)
+    table.settle(needed)
+    return table
+
+
+def _require_western_letters(table: Table, data: bytes, path: Path) -> None:
+    """Refuse a file that was read as Windows-1252, if its letters may be in another encoding."""
+    used_cells = chain.from_iterable(table.columns[name] for name in table.headers)
+    if word := doubtful_word(used_cells, data):
         raise InputError(
             f"{path} is in an 8-bit encoding that can't be told for sure: as Windows-1252 it has "
             f'{word[:40]!r}. Save it as UTF-8, which Excel calls "CSV UTF-8", or {_ENCODING}.'
         )
-    _skip_units(found[0], needed)
-    found[0].settle(needed)
-    return found[0]
 
 
 def read_square(path: Path, size: int, options: TableOptions) -> pd.DataFrame | None:
-    """A square of numbers that fills a file, or else None. One side may have texts as labels."""
-    for sheet in _sheets(read_bytes(path, 64 * MIB), path, options, 64 * MIB)[0]:
-        rows = {
-            number: list(map(tidy, row))
-            for number, row in enumerate(islice(sheet.rows, size + _HEADER_WITHIN), 1)
-            if sum(bool(cell.strip()) for cell in row) >= size and not row[0].startswith("# ")
-        }
-        if len(rows) not in (size, size + 1):
-            continue
-        top = rows.pop(min(rows)) if len(rows) > size else []
-        header = list(filter(None, top))[-size:] or None
-        width = max(at + 1 for row in rows.values() for at, cell in enumerate(row) if cell)
-        cells = pd.DataFrame(rows.values(), dtype=object).fillna("")
-        index = list(cells.pop(0)) if width > size else None
-        numbered = top[:1] in ([""], (header or [])[:1]) and all(map(str.isdigit, index or ()))
-        if width > size + 1 or (header and index and not numbered):
-            continue
-        columns = {str(at): list(cells[at]) for at in cells.columns[:size]}
-        if any(re.search(r"[;\t|]|\d \d", cell) for column in columns.values() for cell in column):
-            continue  # These commas are decimal marks.
-        table = Table(sheet.source, {}, [], sheet.delimiter, options.decimal, list(rows), columns)
-        numbers = table.numbers(*columns)
-        table.tell()
-        # R heads unnamed columns V1, V2 and so on.
-        unnamed = header == [f"V{at + 1}" for at in range(size)]
-        square = [numbers[row::size] for row in range(size)]
-        return pd.DataFrame(square, index, None if unnamed else header)
+    """Read a square of numbers that fills a file, or give None. One side may have labels."""
+    sheets, _ = _sheets(read_bytes(path, 64 * MIB), path, options, 64 * MIB)
+    for sheet in sheets:
+        if (square := _square(sheet, size, options)) is not None:
+            return square
     return None
+
+
+def _square(sheet: _Sheet, size: int, options: TableOptions) -> pd.DataFrame | None:
+    rows = {}
+    for number, row in enumerate(islice(sheet.rows, size + _HEADER_WITHIN), 1):
+        filled = sum(bool(cell.strip()) for cell in row)
+        if filled >= size and not row[0].startswith("# "):
+            rows[number] = list(map(tidy, row))
+    if len(rows) not in (size, size + 1):
+        return None
+    top = rows.pop(min(rows)) if len(rows) > size else []
+    header = list(filter(None, top))[-size:] or None
+    cells = pd.DataFrame(rows.values(), dtype=object).fillna("")
+    width = 1 + cells.columns[(cells != "").any()].max()
+    if width > size + 1:
+        return None
+    index = list(cells.pop(0)) if width > size else None
+    if header and index:
+        # Texts on both sides are left to `read_table`, which finds the columns by name.
+        has_corner = top[0] not in ("", header[0])
+        if has_corner or not all(map(str.isdigit, index)):
+            return None
+    columns = {str(at): list(cells[at]) for at in cells.columns[:size]}
+    # Another delimiter within a cell shows that these commas are decimal marks.
+    if any(re.search(r"[;\t|]|\d \d", cell) for cell in chain(*columns.values())):
+        return None
+    table = Table(sheet.source, {}, [], sheet.delimiter, options.decimal, list(rows), columns)
+    by_column = np.reshape(table.numbers(*columns), (size, size))
+    table.tell()
+    if header == [f"V{at + 1}" for at in range(size)]:
+        header = None  # That is how R heads columns without names.
+    return pd.DataFrame(by_column.T, index, header)
 
 
 def frame_table(
@@ -193,47 +216,63 @@ def _table(
     if keep_others:
         chosen |= table.keep_others(header, used.values())
     table.columns = {name: [] for name in chosen}
-    keys, firsts = list(map(key, header)), []
     longest = max(len(header), mode([len(row) for row in (header, *top) if row]))
+    first_cells = []
     for number, row in enumerate(chain(top, sheet.rows), above + 2):
         if sheet.delimiter and _swallows_rows(row, sheet.delimiter, used, len(header)):
             raise InputError(
                 f"{sheet.source}, row {number}: a quote opens a cell that runs on over the next "
                 'rows. Remove that ", or save the table as .xlsx or as JSON lines.'
             )
-        first = row[0].strip() if row else ""
-        if not any(map(str.strip, row)):
-            table.skipped["empty"] += 1
-        elif first and key(first) == keys[0] and list(map(key, row)) == keys:
-            table.skipped["repeating the header"] += 1
-        elif first.startswith(("#", "```")) and not any(map(str.strip, row[1:])):
-            table.skipped["of comment"] += 1
-        else:
-            too_long = len(row) > longest or any(map(str.strip, row[len(header) :]))
-            if too_long and sheet.delimiter and not first.startswith("#"):
-                raise InputError(
-                    f"{sheet.source}, row {number}, has more than the header's {len(header)} "
-                    f"cells. Quote a cell that holds a {sheet.delimiter!r}, and drop separators."
-                )
-            firsts.append(first)
-            table.rows.append(number)
-            for group, shift in ((table.columns, 0), (table.beside, 1)):
-                for name, cells in group.items():
-                    at = chosen[name] + shift
-                    cells.append(tidy(row[at]) if at < len(row) else "")
-        if len(table.rows) > MOST_ROWS:
+        if why := _why_no_data(row, header):
+            table.skipped[why] += 1
+            continue
+        too_long = len(row) > longest or any(map(str.strip, row[len(header) :]))
+        if too_long and sheet.delimiter and not row[0].strip().startswith("#"):
+            raise InputError(
+                f"{sheet.source}, row {number}, has more than the header's {len(header)} "
+                f"cells. Quote a cell that holds a {sheet.delimiter!r}, and drop separators."
+            )
+        if len(table.rows) == MOST_ROWS:
             raise InputError(f"{sheet.source} has over {MOST_ROWS:,} rows. Give a smaller table.")
-    hashed = [x.startswith("#") and not re.fullmatch(SPREADSHEET_ERROR, x) for x in firsts]
-    if firsts and chosen.get("text") != 0 and re.fullmatch(_TOTAL, firsts[-1]):
-        table.skip((row == table.rows[-1] for row in table.rows), "of totals")
-        hashed.pop()
-    # If every row begins with #, they are ranks or colours and not comments.
-    if not firsts:
+        first_cells.append(row[0].strip())
+        table.rows.append(number)
+        for name, cells in table.columns.items():
+            cells.append(_cell_at(row, chosen[name]))
+        for name, cells in table.beside.items():
+            cells.append(_cell_at(row, chosen[name] + 1))
+    if not table.rows:
         raise InputError(f"{sheet.source} has a header, but no rows. Add some.")
+    _skip_totals_and_comments(table, first_cells, used)
+    return table
+
+
+def _cell_at(row: Sequence[str], place: int) -> str:
+    return tidy(row[place]) if place < len(row) else ""
+
+
+def _why_no_data(row: Sequence[str], header: Sequence[str]) -> str:
+    """Say what a row is, if it is empty, a repeat of the header or a comment in one cell."""
+    if not any(map(str.strip, row)):
+        return "empty"
+    first = row[0].strip()
+    if first and key(first) == key(header[0]) and list(map(key, row)) == list(map(key, header)):
+        return "repeating the header"
+    if first.startswith(("#", "```")) and not any(map(str.strip, row[1:])):
+        return "of comment"
+    return ""
+
+
+def _skip_totals_and_comments(table: Table, firsts: list[str], used: Places) -> None:
+    """Leave out a last row of totals, and the rows whose `firsts` cells begin with #."""
+    if used.get("text") != 0 and re.fullmatch(_TOTAL, firsts[-1]):
+        table.skip([row == table.rows[-1] for row in table.rows], "of totals")
+        firsts = firsts[:-1]
+    hashed = [x.startswith("#") and not re.fullmatch(SPREADSHEET_ERROR, x) for x in firsts]
+    # If every row begins with #, they are ranks or colours and not comments.
     if not all(hashed):
         _refuse_hashed_label(table, firsts, hashed, used)
         table.skip(hashed, "that began with #, as comments")
-    return table
 
 
 def _refuse_hashed_label(
@@ -270,22 +309,27 @@ def _qualtrics_rows(top: Sequence[Sequence[str]]) -> int:
 
 
 def _swallows_rows(row: Sequence[str], delimiter: str, chosen: Places, width: int) -> bool:
-    """Whether a quoted cell's later lines are rows: they have numbers where the row has them.
+    """Say whether a quoted cell's later lines are rows: they have numbers where the row has them.
 
     A ditto mark does this, and so does a reply that was cut off in a quotation.
     """
-    if "\n" not in (text := delimiter.join(row)):
+    text = delimiter.join(row)
+    if "\n" not in text:
         return False
-    first, *later = (line.split(delimiter) for line in text.split("\n"))
+    first, *later = [line.split(delimiter) for line in text.split("\n")]
     numeric = [at for at in chosen.values() if at < len(first) and readings(first[at])]
-    like_rows = [
-        max(chosen.values()) < len(cells) <= width and all(readings(cells[at]) for at in numeric)
-        for cells in later
-    ]
+    if not numeric:
+        return False
+    like_rows = []
+    for cells in later:
+        fits_the_table = max(chosen.values()) < len(cells) <= width
+        if fits_the_table and all(readings(cells[at]) for at in numeric):
+            like_rows.append(cells)
     # Prose may have one such line by chance, but hardly one that reaches the quoted cell's column.
-    column = next(at for at, cell in enumerate(row) if "\n" in cell)
-    long = any(like and len(cells) > column for like, cells in zip(like_rows, later, strict=True))
-    return bool(numeric) and (long or 0 < sum(like_rows) == sum(map(any, later)))
+    quoted_column = next(at for at, cell in enumerate(row) if "\n" in cell)
+    if any(len(cells) > quoted_column for cells in like_rows):
+        return True
+    return 0 < len(like_rows) == sum(map(any, later))
 
 
 def _has_row_names(header: Sequence[str], rows: Sequence[Sequence[str]], delimiter: str) -> bool:

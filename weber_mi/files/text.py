@@ -29,14 +29,14 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def encoding_of(data: bytes) -> str:
     """Which of `ENCODINGS` the bytes are in. If none, "utf-8", which then fails to decode them."""
-    found = chardet.detect(
+    detected = chardet.detect(
         data,
         max_bytes=len(data) + 1,
         include_encodings=ENCODINGS,
         no_match_encoding="utf-8",
         compat_names=False,
     )
-    return found["encoding"] or "utf-8"
+    return detected["encoding"] or "utf-8"
 
 
 def doubtful_word(texts: Iterable[str], data: bytes) -> str:

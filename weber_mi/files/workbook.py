@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from decimal import ROUND_HALF_UP, Decimal, localcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -40,21 +41,30 @@ def sheets(data: bytes, path: Path, limit: int) -> dict[str, list[list[str]]]:
 
 
 def _rows(values: list[list[Any]], sheet: Any) -> list[list[str]]:
-    """One sheet's cells as they show, from calamine's `values` and openpyxl's formats."""
-    rows, formulas = [[""] * len(row) for row in values], []
+    """Give one sheet's cells as they show, from calamine's `values` and openpyxl's formats."""
+    if not values:
+        return []
+    width = len(values[0])
+    rows = [[""] * width for _ in values]
+    formulas = []
     # Some programs record a wrong size, at which reading would stop.
     sheet.reset_dimensions()
-    for row in sheet.iter_rows(max_col=len(values[0])) if values else ():
-        for cell in (each for each in row if each.value is not None):
-            r, c = cell.row - 1, cell.column - 1
-            rows += [[""] * len(row) for _ in range(len(rows), r + 1)]
-            value = values[r][c] if r < len(values) else ""
-            rows[r][c] = _cell(cell.value if cell.data_type == "e" else value, cell.number_format)
-            if cell.data_type == "f":
-                formulas.append((r, c))
-    if not any(rows[r][c] for r, c in formulas):
-        for r, c in formulas:
-            rows[r][c] = Stored("=...", fault=_UNCALCULATED)
+    for cell in chain.from_iterable(sheet.iter_rows(max_col=width)):
+        if cell.value is None:
+            continue
+        row = cell.row - 1
+        column = cell.column - 1
+        while len(rows) <= row:
+            rows.append([""] * width)
+        value = values[row][column] if row < len(values) else ""
+        if cell.data_type == "e":
+            value = cell.value  # calamine leaves out an error such as #N/A.
+        rows[row][column] = _cell(value, cell.number_format)
+        if cell.data_type == "f":
+            formulas.append((row, column))
+    if not any(rows[row][column] for row, column in formulas):
+        for row, column in formulas:
+            rows[row][column] = Stored("=...", fault=_UNCALCULATED)
     return rows
 
 
@@ -68,10 +78,10 @@ def _cell(value: Any, code: str) -> str:
         return Stored(f"{value:.15g}", value)
     first, *others = code.split(";")
     first = re.sub(r"\[\$([^-\]]*)[^\]]*\]", r'"\1"', first)
-    found = _FORMAT.fullmatch(re.sub(r"[_*].|\[[^\]]*\]|\\", "", first))
-    if not found or (others and value < 0) or (len(others) > 1 and value == 0):
+    parts = _FORMAT.fullmatch(re.sub(r"[_*].|\[[^\]]*\]|\\", "", first))
+    if not parts or (others and value < 0) or (len(others) > 1 and value == 0):
         return Stored(f"{value:.15g}", value, _UNSHOWN)
-    before, grouped, decimals, after = found.groups("")
+    before, grouped, decimals, after = parts.groups("")
     percent = "%" in re.sub(r'"[^"]*"', "", before + after)
     size = Decimal(f"{abs(value):.15g}") * (100 if percent else 1)
     with localcontext(rounding=ROUND_HALF_UP):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -121,36 +122,50 @@ def _log_probabilities(given: Table) -> np.ndarray:
 def _choices(
     given: Table, trials: Mapping[str, np.ndarray], keys: Keys | None, standard: bool
 ) -> np.ndarray:
-    """Each response as "A" or "B", as "" if there is none, or as "?" if it is not known."""
+    """Give each response as "A" or "B", as "" if there is none, or as "?" if it is not known."""
     stated = _stated(keys)
+    has_named_keys = any(stated.values())
+    meanings = dict.fromkeys(MISSING, "")
     # Once the user has named keys, "a" may be any key on the keyboard.
-    named = any(stated.values())
-    # A standard may have been shown on either side.
-    usual = {} if named else _LETTERS | (_ROLES if standard else _SIDES)
-    meanings = dict.fromkeys(MISSING, "") | usual | stated
+    if not has_named_keys:
+        # A standard may have been shown on either side.
+        meanings |= _LETTERS | (_ROLES if standard else _SIDES)
+    meanings |= stated
+
     responses = list(map(_key, given.texts("choice")))
-    known = {x: meanings.get(x, meanings.get(x.strip(_AROUND) or x, "?")) for x in responses}
-    used = {x.strip(_AROUND) or x: answer for x, answer in known.items() if answer in ("A", "B")}
-    given.remarks += [f"The response {x!r} is {y}." for x, y in used.items() if y != x.upper()]
-    said = np.array([known[response] for response in responses], "U1")
-    others = {response for response, answer in known.items() if answer == "?"}
+    answers = {}
+    for response in dict.fromkeys(responses):
+        bare = response.strip(_AROUND) or response
+        answers[response] = meanings.get(response, meanings.get(bare, "?"))
+        if answers[response] in ("A", "B") and answers[response] != bare.upper():
+            given.remarks.append(f"The response {bare!r} is {answers[response]}.")
+    said = np.array([answers[response] for response in responses], "U1")
+
+    unknown = {response for response, answer in answers.items() if answer == "?"}
     # Those could be the options' numbers as well as their values.
-    if named or others <= {"0", "1"} or others <= {"1", "2"}:
+    if has_named_keys or unknown <= {"0", "1"} or unknown <= {"1", "2"}:
         return said
     for row in np.flatnonzero(said == "?"):
-        reply, trial = responses[row], {name: column[row] for name, column in trials.items()}
-        if standard and (word := reply.strip(_AROUND)) in _MORE + _LESS:
-            said[row] = "B" if (word in _MORE) == (trial["favours"] > 0) else "A"
-            remark = "A response such as 'larger' is about the comparison, and not the standard."
-        else:
-            sides = [side for side in "ab" if _names(reply, side, trial)]
-            # Equal values are both named, and their trial is left out anyway.
-            tied = sides and trial["value_a"] == trial["value_b"]
-            said[row] = sides[0].upper() if len(sides) == 1 or tied else "?"
-            remark = "A response that is one of the two magnitudes chooses it."
+        trial = {name: column[row] for name, column in trials.items()}
+        said[row], remark = _by_meaning(responses[row], trial, standard)
         if said[row] != "?" and remark not in given.remarks:
             given.remarks.append(remark)
     return said
+
+
+def _by_meaning(reply: str, trial: Mapping[str, Any], standard: bool) -> tuple[str, str]:
+    """Read a reply such as "longer" or "12 g" as a choice, and say by which rule."""
+    word = reply.strip(_AROUND)
+    if standard and word in _MORE + _LESS:
+        chooses_comparison = (word in _MORE) == (trial["favours"] > 0)
+        rule = "A response such as 'larger' is about the comparison, and not the standard."
+        return "B" if chooses_comparison else "A", rule
+    rule = "A response that is one of the two magnitudes chooses it."
+    named = [side for side in "ab" if _names(reply, side, trial)]
+    # Equal values are both named, and neither is the right answer.
+    if len(named) == 1 or (named and trial["value_a"] == trial["value_b"]):
+        return named[0].upper(), rule
+    return "?", rule
 
 
 def _names(reply: str, side: str, trial: Mapping[str, object]) -> bool:

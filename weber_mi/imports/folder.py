@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,94 +24,111 @@ from weber_mi.runs.folder import Manifest, ModelRecord, Run, earlier_run, locked
 from weber_mi.runs.hashing import digest
 from weber_mi.runs.settings import Settings
 from weber_mi.stimuli.designs import plain
-from weber_mi.stimuli.domain import get_domain
+from weber_mi.stimuli.domain import Domain, get_domain
 from weber_mi.stimuli.items import item_columns
 
 _REVISION = "imported"
 
 
-def imported_run(
-    out: Path,
-    domain: str | None,
-    activations: Path | None,
-    rdms: Path | None,
-    trials: Path | None,
-    name: str | None,
-    as_listed: bool = False,
-    options: TableOptions = UNSTATED,
-    keys: Keys | None = None,
-    standard: float | None = None,
-    estimates: Path | None = None,
-    pool: Sequence[str] = (),
-    holds: Any = None,
-) -> Run:
+@dataclass(frozen=True)
+class Import:
+    """The files that `weber-mi import` was given, and what the user stated about them."""
+
+    domain: str | None = None
+    activations: Path | None = None
+    rdms: Path | None = None
+    trials: Path | None = None
+    estimates: Path | None = None
+    as_listed: bool = False
+    options: TableOptions = UNSTATED
+    keys: Keys | None = None
+    standard: float | None = None
+    pool: Sequence[str] = ()
+    holds: Any = None
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for file in (self.activations, self.rdms, self.trials, self.estimates) if file]
+
+    def check(self) -> None:
+        """Refuse options that don't go together."""
+        if not self.files or (self.activations and self.rdms):
+            raise InputError(
+                "Give --activations or --rdms, or --trials, or --estimates, or one of each kind."
+            )
+        if not self.trials and (self.keys or self.standard is not None):
+            raise InputError("--keys and --standard go with --trials. Drop them.")
+        if self.pool and not (self.trials or self.estimates):
+            raise InputError("--pool goes with --trials or --estimates. Drop it.")
+        if self.holds and not self.rdms:
+            raise InputError("--holds goes with --rdms. Drop it.")
+        if not self.domain and (self.activations or self.rdms):
+            raise InputError("Say which magnitudes these are, with --domain FILE.")
+
+    def measurements(self, spec: Domain | None, model: str) -> dict[str, Any]:
+        """Read each file, and name what it holds as a run's measurements."""
+        item_names = item_columns(spec.covariates if spec else ())
+        self.options.check_columns([*COLUMNS, *ESTIMATE_COLUMNS, *item_names])
+        measurements: dict[str, Any] = {}
+        texts = [item.text for item in spec.items] if spec and self.as_listed else None
+        if spec and self.activations:
+            activations = read_activations(self.activations, spec, texts=texts, model=model)
+            measurements[f"activations/{spec.name}"] = activations
+        if spec and self.rdms:
+            stated = self.options.model_dump(exclude={"columns"})
+            rdms = read_rdms(self.rdms, spec, texts=texts, model=model, holds=self.holds, **stated)
+            measurements[f"distances/{spec.name}"] = rdms
+        shared: dict[str, Any] = {"domain": spec or "imported", "pool": self.pool}
+        if self.trials:
+            stated = self.options.for_columns(COLUMNS).model_dump() | shared
+            by_task = read_trials(self.trials, keys=self.keys, standard=self.standard, **stated)
+            for task, trials in by_task.items():
+                measurements[f"trials/{task}"] = trials
+        if self.estimates:
+            stated = self.options.for_columns(ESTIMATE_COLUMNS).model_dump() | shared
+            for task, estimates in read_estimates(self.estimates, **stated).items():
+                measurements[f"estimates/{task}"] = estimates
+        return measurements
+
+    def digest(self, spec: Domain | None) -> str:
+        """Digest the files and the options, to tell a repeat of an import from another."""
+        stated = repr((spec, self.as_listed, self.options, self.keys, self.standard))
+        return digest([*map(_digest, self.files), stated, *filter(None, [self.holds])])
+
+
+def imported_run(out: Path, given: Import, name: str | None) -> Run:
     """Read the files into a run folder, which is then ready to be analysed.
 
     An import may be repeated, with more data too. A folder that holds other data is refused.
     """
-    files = [file for file in (activations, rdms, trials, estimates) if file]
-    if not files or (activations and rdms):
-        raise InputError(
-            "Give --activations or --rdms, or --trials, or --estimates, or one of each kind."
-        )
-    if not trials and (keys or standard is not None):
-        raise InputError("--keys and --standard go with --trials. Drop them.")
-    if (pool and not (trials or estimates)) or (holds and not rdms):
-        raise InputError("--pool goes with --trials or --estimates, and --holds with --rdms.")
-    if not domain and (activations or rdms):
-        raise InputError("Say which magnitudes these are, with --domain FILE.")
-    name, found, read = plain(name or files[0].stem), dict[str, Any](), list[notes.Note]()
+    given.check()
+    name = plain(name or given.files[0].stem)
+    read: list[notes.Note] = []
     with notes.listening(read.append):
-        spec = get_domain(domain, options) if domain else None
-        of_items = item_columns(spec.covariates if spec else ())
-        options.check_columns([*COLUMNS, *ESTIMATE_COLUMNS, *of_items])
-        texts = [item.text for item in spec.items] if spec and as_listed else None
-        if spec and activations:
-            states = read_activations(activations, spec, texts=texts, model=name)
-            found[f"activations/{spec.name}"] = states
-        if spec and rdms:
-            stated = options.model_dump(exclude={"columns"})
-            found[f"distances/{spec.name}"] = read_rdms(
-                rdms, spec, texts=texts, model=name, holds=holds, **stated
-            )
-        if trials:
-            stated = options.for_columns(COLUMNS).model_dump()
-            tasks = read_trials(
-                trials, domain=spec or "imported", keys=keys, standard=standard, pool=pool, **stated
-            )
-            found |= {f"trials/{task}": each for task, each in tasks.items()}
-        if estimates:
-            stated = options.for_columns(ESTIMATE_COLUMNS).model_dump()
-            sets = read_estimates(estimates, domain=spec or "imported", pool=pool, **stated)
-            found |= {f"estimates/{task}": each for task, each in sets.items()}
+        spec = get_domain(given.domain, given.options) if given.domain else None
+        measurements = given.measurements(spec, name)
     settings = Settings.of(model=name, domains=[spec] if spec else [])
     manifest = Manifest(
         settings=settings.model_copy(update={"read": tuple(read)}),
         model=ModelRecord(id=name, revision=_REVISION, label=name, dtype="", device=""),
         versions=versions(),
-        imported_from=", ".join(file.name for file in files),
-        import_digest=digest(
-            [
-                *map(_digest, files),
-                repr((spec, as_listed, options, keys, standard)),
-                *([holds] if holds else []),
-            ]
-        ),
-        notes=[STAND_IN] if rdms and not saved_kind(rdms) else [],
+        imported_from=", ".join(file.name for file in given.files),
+        import_digest=given.digest(spec),
+        notes=[STAND_IN] if given.rdms and not saved_kind(given.rdms) else [],
         finished=False,
     )
     with locked(out):
         earlier = earlier_run(out, name, _REVISION)
         if earlier and earlier.manifest.outputs:
             repeated = earlier.manifest.import_digest == manifest.import_digest
-            if not (repeated or _held_by(earlier, found.values())):
+            if not (repeated or _held_by(earlier, measurements.values())):
                 raise InputError(
                     f"{out} holds another import, of {earlier.manifest.imported_from}. Nothing was "
                     "changed. Choose another --out, or delete that folder."
                 )
             manifest.outputs = earlier.manifest.outputs
         run = Run(out, manifest)
-        run.fill(found)
+        run.fill(measurements)
     return run
 
 

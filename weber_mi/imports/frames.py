@@ -34,48 +34,58 @@ def states_of(
     texts: Sequence[str] | None,
     dimensions: Sequence[Hashable] | None,
 ) -> States:
-    """A table with a row for each item, and perhaps for each layer and carrier too."""
+    """Read a table with a row for each item, and perhaps for each layer and carrier too."""
     states, labels = _separated(frame, domain, dimensions)
-    doubts, count = list[str](), len(domain.items)
+    doubts: list[str] = []
     if dimensions is None:
         states, doubts = _one_series(states)
-    roles = {role: _take(labels, role) for role in ("layer", "carrier")}
+    layer_labels = _take(labels, "layer")
+    layers = np.zeros(len(frame), int) if layer_labels is None else layer_numbers(layer_labels)
+    carriers = _take(labels, "carrier")
+    if carriers is None:
+        carriers = np.zeros(len(frame))
     # Tokens are the items' labels only if nothing else is.
-    tokens = _take(others := dict(labels), "token")
-    labels = others if matching(others, domain) else labels
+    without_tokens = dict(labels)
+    tokens = _take(without_tokens, "token")
+    if matching(without_tokens, domain):
+        labels = without_tokens
+
     named = matching(labels, domain)
-    layers = layer_numbers([0] * len(frame) if roles["layer"] is None else roles["layer"])
+    count = len(domain.items)
     if not named and (len(frame) != count or len(set(layers)) > 1):
         raise InputError(
             f"The table has {len(frame):,} rows, and no label holds the {count} items of "
             f"{domain.name}. Label each row with its item's text or value."
         )
-    repeats = len(frame) > count * len(set(layers))
-    unused = [x for x in labels if x not in named and (repeats or x.startswith("column"))]
-    doubts += [f"Ignored the {name}." for name in unused]
-    items_of_rows = next(iter(named.values()), None)
-    for name in unused if repeats else ():
-        _refuse_second_factor(name, labels[name], items_of_rows, layers, roles["carrier"])
-    what = f"a table of {len(frame):,} states of width {states.shape[1]:,}"
+    items_repeat = len(frame) > count * len(set(layers))
+    for name in labels:
+        if name not in named and items_repeat:
+            _refuse_second_factor(name, labels[name], next(iter(named.values())), layers, carriers)
+        if name not in named and (items_repeat or name.startswith("column")):
+            doubts.append(f"Ignored the {name}.")
+    what = f"a table of {len(frame):,} activations of width {states.shape[1]:,}"
     items = item_of_each_row(labels, domain, texts, what, *doubts)
+
     sizes = pd.crosstab(layers, items).to_numpy()
     if sizes.min() < sizes.max():
         raise InputError(
             "Some items have more rows than others. Give each the same, in each layer."
         )
-    carriers = np.zeros(len(frame)) if roles["carrier"] is None else roles["carrier"]
     order = np.lexsort((pd.factorize(carriers, sort=True)[0], items, layers))
     array = as_array(states)[order].reshape(len(sizes), count, sizes.max(), -1)
     first_layer = order[: count * sizes.max()]
-    probes = {} if tokens is None else {"token": tokens[first_layer].astype(str)}
+    probes = {}
+    if tokens is not None:
+        probes["token"] = tokens[first_layer].astype(str)
     numbers = carriers[first_layer].reshape(count, -1)
+    # The carriers keep their numbers if every item has the same, different ones.
     if numbers.dtype.kind == "i" and (numbers == numbers[0]).all() and np.diff(numbers).all():
         probes["carrier"] = numbers.ravel()
     return States(array, selection(layers), probes)
 
 
 def _refuse_second_factor(
-    name: str, label: Sequence[Any], items: Any, layers: np.ndarray, carriers: np.ndarray | None
+    name: str, label: Sequence[Any], items: Any, layers: np.ndarray, carriers: np.ndarray
 ) -> None:
     """Refuse a label that is crossed with the items, and may be layers, models or conditions."""
     rows = pd.DataFrame({"item": items, "layer": layers, "carrier": carriers})

@@ -22,17 +22,17 @@ def matching(labels: Labels, domain: Domain) -> dict[str, Items]:
 
     Labels that name different items, or only most of them, are refused.
     """
-    found, partial, table = {}, {}, domain.table()
-    for name, each in labels.items():
-        items = _items(each, table)
+    complete, partial, table = {}, {}, domain.table()
+    for name, column in labels.items():
+        items = _items(column, table)
         share = len(set(items) - {-1}) / len(table)
         if share == 1 and items.min() >= 0:
-            found[name] = items
-        elif share > 0.5 and not is_counter(each):
+            complete[name] = items
+        elif share > 0.5 and not is_counter(column):
             partial[name] = items
     for name, items in partial.items():
         # Values can't tell "1 MB" from "1000 KB", but the texts beside them can.
-        if not any(((items == whole) | (items < 0)).all() for whole in found.values()):
+        if not any(((items == whole) | (items < 0)).all() for whole in complete.values()):
             stray = (
                 f"has {list(labels[name])[items.argmin()]!r}" if items.min() < 0 else "lacks some"
             )
@@ -40,34 +40,36 @@ def matching(labels: Labels, domain: Domain) -> dict[str, Items]:
                 f"The {name} holds most items of {domain.name}, but {stray}. Label each row with "
                 "an item's text or value, and give every item."
             )
-    if len({tuple(items) for items in found.values()}) > 1:
+    if len({tuple(items) for items in complete.values()}) > 1:
         # Rows that are merely numbered in turn may match the values by accident.
-        found = {name: items for name, items in found.items() if not _in_turn(labels[name])}
-    if len({tuple(items) for items in found.values()}) > 1:
-        raise InputError(f"The {' and the '.join(found)} name different items. Drop one of them.")
-    return found
+        complete = {name: items for name, items in complete.items() if not _in_turn(labels[name])}
+    if len({tuple(items) for items in complete.values()}) > 1:
+        raise InputError(
+            f"The {' and the '.join(complete)} name different items. Drop one of them."
+        )
+    return complete
 
 
 def item_of_each_row(
     labels: Labels, domain: Domain, texts: Sequence[str] | None, what: str, *doubts: str
 ) -> Items:
     """Find each row's item by `labels`, or else by `texts`, or else by position, and say which."""
-    if found := matching(labels, domain):
-        tell(f"Read {what}, in the order of the {next(iter(found))}.", *doubts)
-        return next(iter(found.values()))
+    if named := matching(labels, domain):
+        tell(f"Read {what}, in the order of the {next(iter(named))}.", *doubts)
+        return next(iter(named.values()))
     if texts is not None:
         items = _items(texts, domain.table())
         if sorted(items) != list(range(len(domain.items))):
             raise InputError(f"The texts must be those of {domain.name}, each once.")
         tell(f"Read {what}, in the order that was stated.", *doubts)
         return items
-    for name, each in labels.items():
-        if len(set(map(str, each))) < len(domain.items) or _in_turn(each):
+    for name, column in labels.items():
+        if len(set(map(str, column))) < len(domain.items) or _in_turn(column):
             continue
         # Shuffled row numbers leave open whether they or the rows' places give the order.
-        if not _numbers(each).is_monotonic_increasing:
+        if not _numbers(column).is_monotonic_increasing:
             raise InputError(
-                f"The {name} begins with {next(iter(each))!r}, and matches neither the texts nor "
+                f"The {name} begins with {next(iter(column))!r}, and matches neither the texts nor "
                 f"the values of {domain.name}. Relabel it, or give the items' order with texts=."
             )
     if list(domain.table()["text"]) != [item.text for item in domain.items]:

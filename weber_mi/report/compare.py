@@ -79,16 +79,15 @@ def compare(
     known_cautions: Sequence[str] = (),
 ) -> Differences:
     """Compare runs, which are left unchanged. Only primary ones decide the paper's hypotheses."""
-    folder, paths = OutputFolder(out, "compare") if out else None, [*primary, *exploratory]
+    folder = OutputFolder(out, "compare") if out else None
+    paths = [*primary, *exploratory]
     if not paths:
         raise InputError("There are no runs to compare. Give their folders.")
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("The same run is given twice. Give each once.")
     experiments, opened = complete(experiments), [open_run(path) for path in paths]
     runs = dict(zip(_names(opened), opened, strict=True))
-    if reference not in runs:
-        by_folder = [name for name, run in runs.items() if run.path.resolve().name == reference]
-        reference = by_folder[0] if len(by_folder) == 1 else reference
+    reference = _name_of(reference, runs)
     pairs = pairs_of(models_table(runs), reference)
     analysed = {name: (run, tables_of(run, experiments)) for name, run in runs.items()}
     tables = side_by_side(analysed, list(runs)[: len(primary)], experiments, reference)
@@ -108,6 +107,14 @@ def compare(
         )
         folder.publish(files)
     return result
+
+
+def _name_of(reference: str | None, runs: Mapping[str, Run]) -> str | None:
+    """Give a run's name in the comparison, where the reference names it by its folder."""
+    in_that_folder = [name for name, run in runs.items() if run.path.resolve().name == reference]
+    if reference not in runs and len(in_that_folder) == 1:
+        return in_that_folder[0]
+    return reference
 
 
 def side_by_side(

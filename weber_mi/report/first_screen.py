@@ -43,24 +43,25 @@ class FirstScreen(NamedTuple):
 
 
 def first_screen(experiments: Sequence[Experiment], tables: Tables) -> FirstScreen:
-    verdicts: dict[str, list[Cell]] = {}
+    verdicts = {}
+    grid = []
+    tallies = {}
     for question in questions_of(experiments):
         cells = list(_cells(question, tables))
-        if any(cell.short != DASH for cell in cells):
-            verdicts[question.id] = cells
+        if all(cell.short == DASH for cell in cells):
+            continue
+        verdicts[question.id] = cells
+        grid.append({cell.subject: cell.short for cell in cells})
+        tallies[question.id] = Counter(map(_tallied_as, cells))
     paragraphs = list(tables["summary"]["text"]) if "summary" in tables else []
     opening = [experiment for experiment in experiments if experiment.part == "opening"]
     paragraphs += [finding.detail for finding in findings(opening, tables)]
-    grid = [{cell.subject: cell.short for cell in cells} for cells in verdicts.values()]
-    tallies = {
-        name: Counter(
-            c.short if c.short == DASH else (c.answer or c.short).replace("_", " ") for c in cells
-        )
-        for name, cells in verdicts.items()
-    }
-    return FirstScreen(
-        paragraphs, pd.DataFrame(grid, list(verdicts)).fillna(DASH), verdicts, tallies
-    )
+    table = pd.DataFrame(grid, list(verdicts)).fillna(DASH)
+    return FirstScreen(paragraphs, table, verdicts, tallies)
+
+
+def _tallied_as(cell: Cell) -> str:
+    return DASH if cell.short == DASH else cell.answer.replace("_", " ")
 
 
 def evidence(cells: Sequence[Cell]) -> list[Cell]:

@@ -90,13 +90,10 @@ def sections(
             given = visible_tables(experiment, stacked if section.by_model else tables)
             if section.table in given:
                 present.append((section, given, experiment))
-    drawings = in_processes(
-        [
-            partial(_drawn, each.figure or each.table, each.draw, given)
-            for each, given, _ in present
-        ],
-        [is_built_in(each.draw) for each, _, _ in present],
-    )
+    calls = []
+    for section, given, _ in present:
+        calls.append(partial(_drawn, section.figure or section.table, section.draw, given))
+    drawings = in_processes(calls, [is_built_in(section.draw) for section, _, _ in present])
     blocks: list[Block] = []
     files: dict[str, bytes] = {}
     for (section, given, experiment), drawn in zip(present, drawings, strict=True):
@@ -134,10 +131,12 @@ def warnings(run: Run, experiments: Sequence[Experiment], tables: Tables) -> lis
 
 
 def _cautions(run: Run, experiments: Sequence[Experiment], tables: Tables) -> list[str]:
-    found: list[str] = []
-    for each in experiments:
-        found += each.cautions(visible_run(each, run), visible_tables(each, tables))
-    return list(dict.fromkeys(found))
+    cautions: list[str] = []
+    for experiment in experiments:
+        cautions += experiment.cautions(
+            visible_run(experiment, run), visible_tables(experiment, tables)
+        )
+    return list(dict.fromkeys(cautions))
 
 
 def _methods(run: Run, experiments: Sequence[Experiment], tables: Tables) -> list[str]:

@@ -49,14 +49,14 @@ def figure(tables: Tables, bands: Mapping[str, tuple[float, float] | None]) -> s
     if axis == "step" and models["stage"].nunique() > 1:
         axis = _ORDER
     effects = rows(tables, "model_effects").merge(models, on="model")
-    measured = effects.groupby(["domain", "question"], sort=False).filter(
-        lambda p: p["effect"].notna().any()
-    )
-    domains = list(measured["domain"].unique())
-    panels = sorted(
-        measured.groupby(["domain", "question"], sort=False), key=lambda p: domains.index(p[0][0])
-    )
-    if not (panels := panels[:_MOST_PANELS]):
+    panels = []
+    for domain, of_domain in effects.groupby("domain", sort=False):
+        for question, part in of_domain.groupby("question", sort=False):
+            if part["effect"].notna().any():
+                panels.append(((domain, question), part))
+    domains = {domain for (domain, _), _ in panels}
+    panels = panels[:_MOST_PANELS]
+    if not panels:
         return None
     title = f"Effects against {_AXES.get(axis, axis)}" if axis else "Effects by model"
     figure, axes = style.flow(title, len(panels), 3 if len(panels) <= 9 else 4)

@@ -1,6 +1,6 @@
 """From a run's measurements to its tables, without the model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -28,39 +28,53 @@ from weber_mi.runs.journal import Journal
 def tabulate(
     run: Run, experiments: Sequence[Experiment], finished_parts: Journal | None = None
 ) -> dict[str, pd.DataFrame]:
-    """Every experiment's tables. `finished_parts` stores them, so that a killed run can resume."""
+    """Make every experiment's tables. `finished_parts` stores them, so a killed run can resume."""
     _require_measurements(run)
     ordered = needs_first(experiments)
     made: dict[Experiment, Tables] = {}
-
-    def tables_of(some: Sequence[Experiment]) -> dict[str, pd.DataFrame]:
-        own = {name: table for each in some for name, table in made[each].items()}
-        own |= stack({"influences": rows(made[each], "influences")} for each in some)
-        return own | {**gathered(map(made.__getitem__, some), questions_of(some), run.domains)}
-
     for wave in _waves(ordered):
         # A user's own code may have been edited since, so its tables are always made afresh.
-        stores = {each: finished_parts if is_built_in(each.analyse) else None for each in wave}
-        missing = [each for each in wave if each.name not in (stores[each] or ())]
+        ours = [experiment for experiment in wave if is_built_in(experiment.analyse)]
+        stored = [experiment for experiment in ours if experiment.name in (finished_parts or ())]
         calls = []
-        for each in missing:
-            given = tables_of([need for need in each.needs if need in made])
-            calls.append(partial(each.analyse, visible_run(each, run), visible_tables(each, given)))
-        results = in_processes(calls, [is_built_in(each.analyse) for each in missing])
-        for each, store in stores.items():
+        may_use_a_process = []
+        for experiment in wave:
+            if experiment not in stored:
+                needs = [need for need in experiment.needs if need in made]
+                given = visible_tables(experiment, _together(needs, made, run))
+                calls.append(partial(experiment.analyse, visible_run(experiment, run), given))
+                may_use_a_process.append(experiment in ours)
+        results = in_processes(calls, may_use_a_process)
+        for experiment in wave:
             # The figures take about as long again.
             progress.advance(len(made), 2 * len(ordered))
-            make = partial(_tables_of, each, results)
-            made[each] = make() if store is None else store.tables(each.name, make)
-    return tables_of(ordered)
+            make = partial(_tables_of, experiment, results)
+            if finished_parts is not None and experiment in ours:
+                made[experiment] = finished_parts.tables(experiment.name, make)
+            else:
+                made[experiment] = make()
+    return _together(ordered, made, run)
+
+
+def _together(
+    experiments: Sequence[Experiment], made: Mapping[Experiment, Tables], run: Run
+) -> dict[str, pd.DataFrame]:
+    """Join some experiments' tables. Their influences and their verdicts each become one table."""
+    parts = [made[experiment] for experiment in experiments]
+    tables: dict[str, pd.DataFrame] = {}
+    for part in parts:
+        tables.update(part)
+    tables.update(stack({"influences": rows(part, "influences")} for part in parts))
+    tables.update(gathered(parts, questions_of(experiments), run.domains))
+    return tables
 
 
 def _waves(ordered: Sequence[Experiment]) -> list[list[Experiment]]:
     """Groups that can be analysed side by side, since each reads only earlier groups' tables."""
     depths: dict[Experiment, int] = {}
-    for each in ordered:
-        read = [need for need in each.needs if need.tables or need.questions]
-        depths[each] = max((depths[need] + 1 for need in read), default=0)
+    for experiment in ordered:
+        read = [need for need in experiment.needs if need.tables or need.questions]
+        depths[experiment] = max((depths[need] + 1 for need in read), default=0)
     return [[e for e in ordered if depths[e] == depth] for depth in sorted(set(depths.values()))]
 
 

@@ -121,7 +121,7 @@ def save(measurement: Activations | Distances | Tabular, path: Path) -> None:
 
 def load(kind: str, path: Path) -> Any:
     try:
-        found = _contents(path)
+        contents = _contents(path)
     except PermissionError:
         raise
     except _UNREADABLE as error:
@@ -129,9 +129,9 @@ def load(kind: str, path: Path) -> Any:
             f"{path} is missing or damaged. Repeat the command that made this run: it "
             "measures only that again."
         ) from error
-    if isinstance(found, pd.DataFrame):
-        return KINDS[kind](found)
-    return KINDS[kind](**found)
+    if isinstance(contents, pd.DataFrame):
+        return KINDS[kind](contents)
+    return KINDS[kind](**contents)
 
 
 def as_kind(name: str, result: Any) -> Activations | Distances | Tabular:

@@ -170,14 +170,14 @@ class Experiment:
 def visible_run(experiment: Experiment, run: Run) -> Run:
     """A copy of the run that lists only the measurements that an experiment may read."""
     readable, manifest = (experiment, *experiment.needs), run.manifest
-    names = {each.name for each in readable}
-    patterns = [pattern for each in readable for pattern in each.adopts]
+    names = {other.name for other in readable}
+    patterns = [pattern for other in readable for pattern in other.adopts]
     files = {}
     for name, file in manifest.measurements.items():
         key = parse_key(name)
         owner = manifest.owners.get(name)
         owner = RENAMED_OWNERS.get(owner, owner) if owner else None
-        if owner in names or (owner is None and any(matches(key, each) for each in patterns)):
+        if owner in names or (owner is None and any(matches(key, other) for other in patterns)):
             files[name] = file
     return Run(run.path, manifest.model_copy(update={"measurements": files}, deep=True))
 

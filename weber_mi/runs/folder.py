@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.arguments import explaining
 from weber_mi.core.errors import InputError, unknown
-from weber_mi.files.csv_text import read_csv
+from weber_mi.files.writing import read_csv
 from weber_mi.runs import cache
 from weber_mi.runs.keys import Key, parse_key
 from weber_mi.runs.settings import Settings
@@ -260,8 +260,8 @@ def open_run(path: str | Path) -> Run:
 def _opened(path: Path, file: Path) -> Run:
     try:
         content = json.loads(file.read_text("utf-8"))
-        found = int(content["format_version"])
-        if found <= FORMAT_VERSION:
+        stored_version = int(content["format_version"])
+        if stored_version <= FORMAT_VERSION:
             return Run(path, Manifest.model_validate(content))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
@@ -269,8 +269,8 @@ def _opened(path: Path, file: Path) -> Run:
             "file and repeat its command. Otherwise use another folder."
         ) from error
     raise InputError(
-        f"{path} has format version {found}, and this release reads up to {FORMAT_VERSION}. "
-        "Upgrade weber-mi."
+        f"{path} has format version {stored_version}, and this release reads up to "
+        f"{FORMAT_VERSION}. Upgrade weber-mi."
     )
 
 
@@ -344,10 +344,10 @@ def refuse_if_taken(path: Path) -> None:
 
 def versions() -> dict[str, str]:
     """The installed versions of the packages on which results depend."""
-    found = {}
+    installed = {}
     for package in _PACKAGES:
         try:
-            found[package] = version(package)
+            installed[package] = version(package)
         except PackageNotFoundError:
             continue
-    return found
+    return installed

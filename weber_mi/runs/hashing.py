@@ -42,10 +42,10 @@ def described(value: Any) -> Iterator[str]:
         yield from described(list(value.items()))
     elif isinstance(value, list | tuple):
         yield str(len(value))
-        for each in value:
-            yield from described(each)
+        for member in value:
+            yield from described(member)
     elif isinstance(value, set | frozenset):
-        yield from sorted(digest(described(each)) for each in value)
+        yield from sorted(digest(described(member)) for member in value)
     else:
         yield from described(_contents(value))
 

@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from weber_mi.core import notes
 from weber_mi.core.tables import Tables
 from weber_mi.figures import style
-from weber_mi.files.csv_text import csv_bytes
-from weber_mi.files.latex import latex_bytes
+from weber_mi.files.writing import csv_bytes, latex_bytes
 from weber_mi.runs.cache import replacing
 from weber_mi.runs.folder import locked, refuse_if_taken
 

@@ -79,7 +79,7 @@ def _measure_in(
         run.manifest.outputs = earlier.manifest.outputs
     else:
         run.save_manifest()
-    wanted = needs_first(each for each in experiments if _is_chosen(each, settings.stages))
+    wanted = needs_first(chosen for chosen in experiments if _is_chosen(chosen, settings.stages))
     announced = settings.quick or (earlier and _same_design(earlier.settings, settings))
     for experiment, measurement in _planned(run, experiments):
         file = _cache_file(run, subject, measurement)
@@ -88,7 +88,7 @@ def _measure_in(
             whole = _borrow_twin(run, subject, measurement, file)
         if not whole and experiment in wanted:
             if not announced and measurement.dtype is None and measurement.twin is None:
-                stages = [each.stage for each in wanted if each.stage]
+                stages = [chosen.stage for chosen in wanted if chosen.stage]
                 tell_duration(subject.model(measurement), settings, stages)
                 announced = True
             _take(run, subject, measurement, file)
@@ -131,11 +131,13 @@ def _tell_of_dropped(earlier: Run, run: Run) -> None:
 
 def with_stages(settings: Settings, experiments: Sequence[Experiment]) -> Settings:
     """The settings with their stages checked or, if they name none, with the default ones."""
-    known = dict.fromkeys(each.stage for each in experiments if each.stage)
+    known = dict.fromkeys(experiment.stage for experiment in experiments if experiment.stage)
     for stage in settings.stages:
         if stage not in known:
             raise unknown("stage", stage, known)
-    usual = dict.fromkeys(each.stage for each in experiments if each.stage and each.by_default)
+    usual = dict.fromkeys(
+        experiment.stage for experiment in experiments if experiment.stage and experiment.by_default
+    )
     return settings.model_copy(update={"stages": settings.stages or tuple(usual)})
 
 

@@ -58,11 +58,11 @@ class Settings(BaseModel):
         domains = given.get("domains", DEFAULT_DOMAINS)
         listed = [domains] if isinstance(domains, str | Path | Domain) else domains
         with listening(read.append):
-            specs = [get_domain(each, tables) for each in listed]
+            specs = [get_domain(domain, tables) for domain in listed]
             if given.get("counts"):
                 given["counts"] = str(given["counts"])
                 read_counts(Path(given["counts"]), tables)
-        covariates = [name for each in specs for name in each.covariates]
+        covariates = [name for domain in specs for name in domain.covariates]
         tables.check_columns([*item_columns(covariates), *COUNT_COLUMNS])
         made = {"domains": tuple(map(_as_recorded, specs)), "tables": tables, "read": read}
         with explained("The run's options"):

@@ -38,10 +38,10 @@ def read_items(
     errors = [bool(re.fullmatch(SPREADSHEET_ERROR, text)) for text in table.texts("text")]
     table.skip(errors, "whose text is a spreadsheet's error")
     _require_count(len(table.rows), f"{path} has")
-    others = {
-        name: table.numbers(name) if any(map(readings, table.texts(name))) else table.texts(name)
-        for name in covariates
-    }
+    others: dict[str, Sequence[float | str]] = {}
+    for name in covariates:
+        is_numeric = any(map(readings, table.texts(name)))
+        others[name] = table.numbers(name) if is_numeric else table.texts(name)
     texts = table.texts("text")
     values = table.numbers("value", support=partial(agreement, texts))
     units = table.texts("unit") if "unit" in table else [""] * len(texts)

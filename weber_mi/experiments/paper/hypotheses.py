@@ -52,10 +52,10 @@ def _h1(tables: Tables) -> Ruling:
 
 
 def _h2(tables: Tables) -> Ruling:
-    found = rows(tables, "behaviour", domain="numerical", task="cross_format")
-    if found.empty:
+    cross_format = rows(tables, "behaviour", domain="numerical", task="cross_format")
+    if cross_format.empty:
         return None, "The numerical cross-format task was not run."
-    task = found.iloc[0]
+    task = cross_format.iloc[0]
     if task["status"] in UNINFORMATIVE:
         return None, f"On the cross-format task {task['summary']}."
     if pd.isna(task["delta_deviance"]):
@@ -111,13 +111,13 @@ def _h5(tables: Tables) -> Ruling:
 
 
 def _h6(tables: Tables) -> Ruling:
-    found = rows(tables, "effects", domain="numerical", task="cross_format")
-    if found.empty or found["distance_p"].isna().any():
+    tests = rows(tables, "effects", domain="numerical", task="cross_format")
+    if tests.empty or tests["distance_p"].isna().any():
         return None, "It needs cross-format answers that are above chance and not all right."
     task = rows(tables, "behaviour", domain="numerical", task="cross_format").iloc[0]
     if task["accuracy_slope"] <= 0:
         return False, _NO_RISE.format(slope=Estimate.of(task, "accuracy_slope"))
-    row = found.iloc[0]
+    row = tests.iloc[0]
     return row["distance_p"] < 0.01 and row["size_p"] < 0.01 and row["interaction_p"] < 0.05, (
         f"Distance p = {row['distance_p']:.2g} and added log size p = {row['size_p']:.2g} must be "
         f"below 0.01; their interaction p = {row['interaction_p']:.2g} must be below 0.05."
@@ -125,12 +125,12 @@ def _h6(tables: Tables) -> Ruling:
 
 
 def _h7(tables: Tables) -> Ruling:
-    found = rows(tables, "steering_summary", domain="numerical", task="symbolic", decides=True)
-    if found.empty:
+    deciding = rows(tables, "steering_summary", domain="numerical", task="symbolic", decides=True)
+    if deciding.empty:
         return None, "The symbolic task was not steered at the probe layer."
     if not rows(tables, "directions", domain="numerical", direction="ridge")["valid"].any():
         return None, "The ridge probe explains under half the variance at every layer."
-    result = found.iloc[0]
+    result = deciding.iloc[0]
     layer = result["layer"]
     if max(result["abs_delta_p"], result["random_abs_delta_p"]) < H7_LEAST_CHANGE:
         return None, f"At layer {layer} no push of the operand's token reaches the answer at all."

@@ -127,7 +127,7 @@ def _rows(simulations: int, rng: np.random.Generator) -> Iterator[dict[str, obje
         progress.advance(done, len(cases))
         effect, _, simulate = _STUDIES[name]
         outcomes = [simulate(size, n, rng) for n in chunks]
-        passed = int(sum(each.simulated.sum() for each in outcomes))
+        passed = int(sum(outcome.simulated.sum() for outcome in outcomes))
         interval = stats.binomtest(passed, simulations).proportion_ci()
         yield {
             "hypothesis": name,
@@ -137,5 +137,5 @@ def _rows(simulations: int, rng: np.random.Generator) -> Iterator[dict[str, obje
             "power_low": interval.low,
             "power_high": interval.high,
             "formula": outcomes[0].formula,
-            "rule_power": sum(each.rule.sum() for each in outcomes) / simulations,
+            "rule_power": sum(outcome.rule.sum() for outcome in outcomes) / simulations,
         }

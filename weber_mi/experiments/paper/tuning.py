@@ -16,7 +16,7 @@ from weber_mi.stats import intervals
 
 
 def compare(compared: Compared) -> Tables:
-    found = []
+    comparisons = []
     for (base_name, base), (name, tuned) in permutations(compared.runs.items(), 2):
         a, b = base.manifest.model, tuned.manifest.model
         if a.architecture != b.architecture or a.chat_template or not b.chat_template:
@@ -26,8 +26,10 @@ def compare(compared: Compared) -> Tables:
         if task in base and task in tuned:
             plain = f"{task}_plain" if f"{task}_plain" in tuned else task
             measures.append(paired_accuracy(base[task], tuned[plain]))
-        found += [{"base_model": base_name, "instruct_model": name, **row} for row in measures]
-    return {"tuning": pd.DataFrame(found)}
+        comparisons += [
+            {"base_model": base_name, "instruct_model": name, **row} for row in measures
+        ]
+    return {"tuning": pd.DataFrame(comparisons)}
 
 
 def peak_geometry(tables: Tables, base: str, instruct: str) -> list[dict]:

@@ -20,12 +20,12 @@ def probed_domains(run: Run) -> list[str]:
 
 
 def facts(run: Run) -> dict[str, str]:
-    model, found = run.manifest.model, {}
+    model, described = run.manifest.model, {}
     if model.kind != "decoder":
-        found["Layers"] = "those of the encoder, which reads whole sentences"
+        described["Layers"] = "those of the encoder, which reads whole sentences"
     if model.bos:
-        found["Probes begin with"] = model.bos
-    return found
+        described["Probes begin with"] = model.bos
+    return described
 
 
 EXPERIMENT = Experiment(

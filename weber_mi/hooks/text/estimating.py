@@ -34,13 +34,13 @@ def as_next_number(
     table = pd.DataFrame(
         {
             "prompt": prompt,
-            "mass": sum(found.values(), 0.0),
-            **quartiles(found),
+            "mass": sum(written.values(), 0.0),
+            **quartiles(written),
             "model_input": read.text,
         }
-        for prompt, read, found in zip(prompts, encoded, distributions, strict=True)
+        for prompt, read, written in zip(prompts, encoded, distributions, strict=True)
     )
-    rows = [(i, *item) for i, found in enumerate(distributions) for item in found.items()]
+    rows = [(i, *item) for i, written in enumerate(distributions) for item in written.items()]
     return NextNumber(table, pd.DataFrame(rows, columns=["prompt", "value", "probability"]))
 
 
@@ -52,8 +52,8 @@ def as_estimates(
 ) -> Estimates:
     rows = [
         (number, estimate, weight)
-        for number, found in enumerate(distributions)
-        for estimate, weight in (*found.items(), (np.nan, max(1 - sum(found.values()), 0)))
+        for number, written in enumerate(distributions)
+        for estimate, weight in (*written.items(), (np.nan, max(1 - sum(written.values()), 0)))
     ]
     answers = pd.DataFrame(rows, columns=["prompt", "estimate", "weight"])
     prompts = task.table[_OF_A_PROMPT].reset_index(drop=True)

@@ -1,4 +1,4 @@
-"""Our own CSV files, in which a stimulus stays text when a spreadsheet opens them."""
+"""Our own tables as CSV and as LaTeX, in which a stimulus stays text."""
 
 import re
 from pathlib import Path
@@ -31,3 +31,13 @@ def _on_texts(table: pd.DataFrame, change: Any) -> pd.DataFrame:
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].map(lambda x: change(x) if isinstance(x, str) else x)
     return table
+
+
+# pandas leaves these, which LaTeX's default font encoding prints as other signs.
+_SIGNS = str.maketrans({"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"})
+
+
+def latex_bytes(table: pd.DataFrame) -> bytes:
+    """A table as LaTeX. A row's leading [ or * is braced, or the line before would take it."""
+    text = table.to_latex(index=False, escape=True).translate(_SIGNS)
+    return re.sub(r"(?m)^ *([\[*])", r"{\1}", text).encode()
