@@ -190,7 +190,13 @@ def test_another_legacy_encoding_is_refused_until_it_is_stated(read, words, enco
 
 
 @pytest.mark.parametrize(
-    "words", ["café thé crème brûlée pâté", "Müller Größe Käse Bär 5€", "1°C 2µg £3 ½ 5m³"]
+    "words",
+    [
+        "café thé crème brûlée pâté",
+        "Müller Größe Käse Bär 5€",
+        "città perché più naïve cat",
+        "1°C 2µg £3 ½ 5m³",
+    ],
 )
 def test_western_european_text_needs_no_option(read, words):
     rows = "".join(f"{word},{7 * 9**i}\n" for i, word in enumerate(words.split()))

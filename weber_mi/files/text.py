@@ -16,6 +16,10 @@ ENCODINGS = (
 """The encodings that are detected. If any other could be guessed, short files would be misread."""
 _SIGNS = re.compile(r"[°£€¥µ²¼½¾§±\xd7\xa0\u2013\u2014\u2018\u2019“”…]|(?<=m)³")
 """What stands beside numbers in Windows-1252. It tells chardet nothing about the language."""
+_ALSO_TURKISH = re.compile("[ðþÐÞ]")
+"""Icelandic letters whose bytes are common Turkish ones. chardet can't tell the two apart."""
+_NEARLY = 0.85
+"""Of two readings whose confidences are within this ratio, the Western European one is taken."""
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -46,8 +50,13 @@ def doubtful_word(texts: Iterable[str], data: bytes) -> str:
         return ""
     letters = _SIGNS.sub("", data.decode("cp1252"))
     stripped = letters.encode("cp1252")
-    likeliest = chardet.detect(stripped, max_bytes=len(stripped) + 1)["encoding"] or "utf-8"
-    return "" if stripped.decode(likeliest, "replace") == letters else word
+    western = rival = 0.0
+    for guess in chardet.detect_all(stripped, max_bytes=len(stripped) + 1, ignore_threshold=True):
+        if stripped.decode(guess["encoding"] or "utf-8", "replace") == letters:
+            western = max(western, guess["confidence"])
+        else:
+            rival = max(rival, guess["confidence"])
+    return word if western < _NEARLY * rival or _ALSO_TURKISH.search(letters) else ""
 
 
 def lines(data: bytes, encoding: str) -> io.TextIOWrapper:
