@@ -16,6 +16,11 @@ ENCODINGS = (
 """The encodings that are detected. If any other could be guessed, short files would be misread."""
 _SIGNS = re.compile(r"[°£€¥µ²¼½¾§±\xd7\xa0\u2013\u2014\u2018\u2019“”…]|(?<=m)³")
 """What stands beside numbers in Windows-1252. It tells chardet nothing about the language."""
+_LEGACY = (
+    *(f"cp{page}" for page in (*range(1250, 1259), 850, 866, 874, 932, 949)),
+    "koi8-r", "mac-roman", "gb18030", "big5",
+)  # fmt: skip
+"""The encodings in which spreadsheets save text, in one country or another."""
 _ALSO_TURKISH = re.compile("[ðþÐÞ]")
 """Icelandic letters whose bytes are common Turkish ones. chardet can't tell the two apart."""
 _NEARLY = 0.85
@@ -50,8 +55,11 @@ def doubtful_word(texts: Iterable[str], data: bytes) -> str:
         return ""
     letters = _SIGNS.sub("", data.decode("cp1252"))
     stripped = letters.encode("cp1252")
+    guesses = chardet.detect_all(
+        stripped, max_bytes=len(stripped) + 1, ignore_threshold=True, include_encodings=_LEGACY
+    )
     western = rival = 0.0
-    for guess in chardet.detect_all(stripped, max_bytes=len(stripped) + 1, ignore_threshold=True):
+    for guess in guesses:
         if stripped.decode(guess["encoding"] or "utf-8", "replace") == letters:
             western = max(western, guess["confidence"])
         else:
