@@ -1,4 +1,4 @@
-"""Run inspect.ipynb, save it with static outputs, and copy the manual's pictures from it.
+"""Run inspect.ipynb, save it with static outputs, and copy the manual's screenshots from it.
 
 python analyses/save_notebook.py
 

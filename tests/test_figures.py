@@ -40,7 +40,10 @@ CASES = {
     "precision": (lambda lm: wm.precision(CODE), {"gradient (Spearman rho)": "precision.rho"}),
     "rivals": (
         lambda lm: wm.rivals(CODE),
-        {"held-out R²": "accounts.r2", "fitted position": "scale_line.place"},
+        {
+            "held-out R²": "accounts.r2",
+            "position on the number line\n(0 = smallest, 1 = largest)": "scale_line.place",
+        },
     ),
     "verdicts": (lambda lm: wm.verdicts(CODE), {"partial correlation": "verdicts.effect"}),
     "behaviour": (

@@ -30,7 +30,7 @@ def test_only_the_deciding_layer_is_surveyed_and_its_ties_are_all_named():
     assert set(result.table.layer) == set(result.test.layer) == {1}
     (finding,) = used.findings(result.tables())
     # The curve includes the log, so nothing can tell the two apart.
-    assert "a log scale" in finding.short and "a curve" in finding.short
+    assert "a log scale" in finding.short and "curve" in finding.short
     assert "linear" not in finding.short and "at layer 1" in finding.detail
 
 

@@ -20,7 +20,7 @@ from weber_mi.experiments.causes.used_accounts import used_accounts
 from weber_mi.experiments.choices.figures import psychophysics_figure
 from weber_mi.experiments.estimates.dose import dose_figure
 from weber_mi.experiments.estimates.exponents import estimation
-from weber_mi.experiments.estimates.figures import estimates_figure
+from weber_mi.experiments.estimates.figures import estimates_figure, paths_figure
 from weber_mi.experiments.judging import QUESTIONS
 from weber_mi.experiments.paper import behaviour, geometry, precision, steering
 from weber_mi.experiments.paper.statistics import causal as paper_causal
@@ -53,6 +53,7 @@ _FIGURES: dict[str, Callable[[Tables], Figure]] = {
     "attention": component_figures.attention_figure,
     "psychophysics": psychophysics_figure,
     "estimates": estimates_figure,
+    "number_paths": paths_figure,
     "doses": dose_figure,
     "differences": _effects_by_model,
     "tuned_units": tuning_figure,
@@ -88,7 +89,7 @@ def plot(
     - `Distances`: the RDM.
     - `Direction`, `Curve`, `Subspace`: its shape, and any `activations` projected on it.
     - `NextNumber`: the distribution. `Lens`: the predictions by layer, or one layer's numerals.
-    - `Inspection`: the decoded magnitudes by layer.
+    - `Inspection`: the decoded magnitudes by layer. `NumberPaths`: the distribution at each dose.
     - The result of an analysis or of patching: the figure that the report has of it.
     - `Trials`, `Shifts`: the accuracy and the effects, in each condition of `by`.
     - Any other measurement, such as `Estimates`: the figure of its usual analysis.

@@ -8,12 +8,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.tables import Tables, rows, stack, task_name
+from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import Interchanges
 from weber_mi.experiments.causes.used_accounts import judge_use
 from weber_mi.experiments.shared import pilot
 from weber_mi.figures import style
-from weber_mi.figures.cells import listed
+from weber_mi.figures.cells import domains_in_words, listed
 from weber_mi.runs.experiment import Experiment, Finding, Section
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
@@ -35,20 +35,36 @@ QUICK_DEPTHS = (0.25, 0.5)
 _NAMES = {
     "linear": "a linear scale",
     "log": "a log scale",
-    "curve": "a curve",
+    "curve": "a polynomial curve",
     "helix": "a helix",
     "first_digit": "the first digit",
     "digits": "all the digits",
-    NEAREST: "a look-up of neighbours",
+    NEAREST: "a nearest-neighbour average",
     "true_state": "the true activation",
     "shuffled": "shuffled labels",
     "components": "principal components",
 }
+_BUILT_IN = [*FEATURES, NEAREST]
 _REFERENCES: dict[str, dict[str, Any]] = {
     "true_state": {"color": "black", "linestyle": "--", "linewidth": 1.2},
     "components": {"color": style.GREY, "linestyle": "-.", "linewidth": 1},
     "shuffled": {"color": style.GREY, "linestyle": ":", "linewidth": 1.2},
 }
+_ROLES = {"true": "ceiling", "fitted": "hypothesis", "shuffled": "control", "components": "control"}
+_MARKS: dict[str, dict[str, Any]] = {
+    "ceiling": {"color": "black", "marker": "D"},
+    "hypothesis": {"color": style.BLUE, "marker": "o"},
+    "control": {"color": style.GREY, "marker": "s", "markerfacecolor": "white"},
+}
+_RING: dict[str, Any] = {
+    "color": style.ORANGE,
+    "marker": "o",
+    "markersize": 10,
+    "markerfacecolor": "none",
+    "linestyle": "",
+    "label": "best, or tied",
+}
+_MATCH = "match to editing the text"
 
 
 def editable_task(run: Run, domain: str) -> str | None:
@@ -153,31 +169,47 @@ def used_by_layer(ax: Axes, tables: Tables, domain: str) -> Axes:
     table = rows(tables, "used_accounts", domain=domain)
     if table["layer"].nunique() == 1:
         return _at_one_layer(ax, table)
-    order = list(dict.fromkeys([*FEATURES, *table["account"], *_REFERENCES]))
-    for account in order:
-        part = table[table["account"] == account]
-        if len(part):
-            look = _REFERENCES.get(account) or style.series(order.index(account))
-            ax.plot(part["layer"], part["match"], label=_name(account), **look)
-    won = table[table["tied"] & table["decides"] & table["winner"].any()]
-    if len(won):
-        look = {"marker": "o", "markersize": 10, "markerfacecolor": "none", "linestyle": ""}
-        look |= {"color": "black", "label": "best, or tied"}
-        ax.plot(won["layer"], won["match"], **look)
+    for index, account in enumerate(_in_order(table)):
+        own = table[table["account"] == account]
+        if account in _REFERENCES:
+            label = f"{_name(account)} ({_ROLES[own['kind'].iloc[0]]})"
+            ax.plot(own["layer"], own["match"], label=label, **_REFERENCES[account])
+        else:
+            # A built-in hypothesis has the same colour in every panel.
+            number = _BUILT_IN.index(account) if account in _BUILT_IN else len(_BUILT_IN) + index
+            ax.plot(own["layer"], own["match"], label=_name(account), **style.series(number))
+    best = table[table["tied"] & table["decides"] & table["winner"].any()]
+    if len(best):
+        ax.plot(best["layer"], best["match"], **_RING)
     ax.axhline(0, color=style.GREY, linewidth=0.8)
-    ax.set(xlabel="layer", ylabel="match to editing the text", xticks=table["layer"].unique())
+    ax.set(xlabel="layer", ylabel=_MATCH, xticks=table["layer"].unique())
     ax.set_ylim(max(min(table["match"].min(), 0), -0.5) - 0.05, 1.08)
     return ax
 
 
+def _in_order(table: pd.DataFrame) -> list[str]:
+    """List a table's rows as every figure has them: the ceiling, the hypotheses, the controls."""
+    present = list(table["account"].unique())
+    users = [name for name in present if name not in (*_BUILT_IN, *_REFERENCES)]
+    order = ["true_state", *_BUILT_IN, *users, "components", "shuffled"]
+    return [name for name in order if name in present]
+
+
 def _at_one_layer(ax: Axes, table: pd.DataFrame) -> Axes:
-    table = table.sort_values("match", ascending=False)
-    style.forest(ax, table, "match", list(map(_name, table["account"])))
-    tied = table["tied"].to_numpy()
-    look: dict[str, Any] = {"markersize": 10, "markerfacecolor": "none", "label": "best, or tied"}
-    ax.plot(table["match"][tied], tied.nonzero()[0], "ko", **look)
-    ax.set(xlabel=f"match to editing the text, layer {table['layer'].iloc[0]}", xlim=(-0.3, 1.08))
-    ax.tick_params(axis="y", labelsize=8)
+    table = table.set_index("account").loc[_in_order(table)].reset_index()
+    roles = table["kind"].map(_ROLES)
+    for role, own in table.groupby(roles, sort=False):
+        bars = style.errors(own, "match")
+        ax.errorbar(own["match"], own.index, xerr=bars, ls="", label=role, **_MARKS[str(role)])
+        if own.index[0] > 0:
+            ax.axhline(own.index[0] - 0.5, color="#dddddd", linewidth=0.8)
+    tied = table[table["tied"] & table["winner"].any()]
+    if len(tied):
+        ax.plot(tied["match"], tied.index, **_RING)
+    ax.axvline(0, color=style.GREY, linewidth=0.8)
+    ax.set_yticks(table.index, list(map(_name, table["account"])), fontsize=8)
+    ax.set_xlabel(f"{_MATCH}\n(layer {table['layer'].iloc[0]}, {table['n'].max()} swaps)")
+    ax.set(xlim=(min(-0.2, table["match"].min() - 0.1), 1.08), ylim=(len(table) - 0.4, -0.6))
     return ax
 
 
@@ -188,7 +220,8 @@ def used_figure(tables: Tables) -> style.Figure:
     figure.set_size_inches(figure.get_size_inches() + np.array([1.2, 0.7]))
     axes[0].set_title("editing the text has no clear effect")
     for ax, row in zip(axes, tasks.itertuples(), strict=False):
-        used_by_layer(ax, tables, str(row.domain)).set_title(task_name(row.domain, row.task))
+        title = f"{domains_in_words([str(row.domain)])}\n{row.range}"
+        used_by_layer(ax, tables, str(row.domain)).set_title(title)
     return style.legend_below(figure)
 
 
@@ -206,9 +239,9 @@ EXPERIMENT = Experiment(
             "Which representation the model uses",
             "Each hypothesis patches another value into the first operand's activations. Its match "
             "is 1 if every prompt is then answered as if its text had been edited, and 0 if "
-            "nothing moves. That is stricter than the verdict's mean share. A look-up averages the "
-            "nearest fitted values' activations. Principal components are given the true change, "
-            "so they are a reference and not a hypothesis.",
+            "nothing moves. That is stricter than the verdict's mean share. The nearest-neighbour "
+            "average assumes no shape. Principal components are given the true change, so they are "
+            "a control and not a hypothesis.",
             table="used_accounts",
             show=None,
             draw=used_figure,

@@ -33,7 +33,7 @@ _TOKENS = {
     "a.first": "the first operand's first token",
     "a.last": "the first operand's last token",
 }
-_PATHS = {"linear": "one linear axis", "log": "one log axis", "curve": "a curve"}
+_PATHS = {"linear": "one linear axis", "log": "one log axis", "curve": "a polynomial curve"}
 _NO_VALUE = Estimate(np.nan)
 
 

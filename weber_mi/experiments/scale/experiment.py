@@ -346,7 +346,9 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "The number line",
-            "Each magnitude is placed where its distances from the others put it.",
+            "Each point is the position on a line that best fits a magnitude's distances from the "
+            "others, with surface form and frequency controlled. On a log axis, a logarithmic "
+            "representation is a straight line.",
             table="scale_line",
             show=None,
             draw=lines_figure,
@@ -355,7 +357,8 @@ EXPERIMENT = Experiment(
         ),
         Section(
             "Where the scale holds",
-            "The same rules on other ranges. An exponent of 1 is linear, and 0 logarithmic.",
+            "The same tests on other ranges of numbers. A Box-Cox exponent of 1 is linear, and one "
+            "of 0 is logarithmic.",
             table="scale_ranges",
             show=_ranges_shown,
             evidence_for=("logarithmic", "compressive"),

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from weber_mi.core.scales import NARROW_RANGE
 from weber_mi.core.tables import Tables, rows
 from weber_mi.experiments.scale.rivals import joint_winners
 from weber_mi.experiments.shared.wording import named_layers
 from weber_mi.figures import style
+from weber_mi.figures.cells import domains_in_words
 
 
 def draw_number_line(ax: Axes, tables: Tables, domain: str) -> Axes:
@@ -26,21 +28,23 @@ def draw_number_line(ax: Axes, tables: Tables, domain: str) -> Axes:
     # The few large numerals that make units overlap would squeeze the rest into a corner.
     line = line[line["part"] != "overlap"]
     amounts = line["amount"].to_numpy()
-    places = line["place"].to_numpy()
-    ax.scatter(amounts, places, s=10, color=style.BLUE, linewidths=0, label="the model", zorder=3)
-    positive = amounts.min() > 0
-    spaced = np.geomspace if positive else np.linspace
+    origin, end = line["smooth"].iloc[[amounts.argmin(), amounts.argmax()]]
+    places = (line["place"].to_numpy() - origin) / (end - origin)
+    look: dict[str, Any] = {"color": style.BLUE, "linewidths": 0, "zorder": 3}
+    ax.scatter(amounts, places, s=10, label="one magnitude", **look)
+    is_wide = amounts.max() >= NARROW_RANGE * amounts.min() > 0
+    spaced = np.geomspace if is_wide else np.linspace
     grid = spaced(amounts.min(), amounts.max(), 200)
     linear = np.polynomial.Polynomial.fit(amounts, places, 1)
-    ax.plot(grid, linear(grid), "--", color=style.GREY, label="linear")
-    if positive:
+    ax.plot(grid, linear(grid), "--", color=style.GREY, label="linear fit")
+    name = "numeral, in any unit" if line["unit"].nunique() > 1 else "magnitude"
+    if is_wide:
         log = np.polynomial.Polynomial.fit(np.log(amounts), places, 1)
-        ax.plot(grid, log(np.log(grid)), color=style.ORANGE, label="log")
-    has_units = line["unit"].nunique() > 1
-    ax.set(xlabel="numeral, in any unit" if has_units else "magnitude", ylabel="fitted position")
-    ax.set_title(f"{domain}, {named_layers(line['layers'].iloc[0])}")
-    if positive and amounts.max() > 20_000 * amounts.min():
+        ax.plot(grid, log(np.log(grid)), color=style.ORANGE, label="logarithmic fit")
         style.log_axis(ax, "x")
+        name += " (log axis)"
+    ax.set(xlabel=name, ylabel="position on the number line\n(0 = smallest, 1 = largest)")
+    ax.set_title(f"{domains_in_words([domain])}, {named_layers(line['layers'].iloc[0])}")
     return ax
 
 
@@ -96,7 +100,9 @@ def lines_figure(tables: Tables) -> style.Figure | None:
     domains = tables["scale_line"]["domain"].unique()
     if len(domains) < 2:
         return None
-    figure, axes = style.flow("The model's number lines", len(domains), 4)
+    figure, axes = style.flow(
+        "Number lines recovered from the distances between activations", len(domains), 4
+    )
     for ax, domain in zip(axes, domains, strict=True):
         draw_number_line(ax, tables, domain)
     return style.legend_below(figure)

@@ -119,7 +119,7 @@
     const layer = layerOf(model);
     const rho = layer.rho[byId("hypothesis").selectedIndex];
     const owner = data.models.length > 1 ? ` in ${model.name}` : "";
-    const fit = rho ? `: Spearman's ρ with the hypothesis is ${rho}` : "";
+    const fit = rho ? ` (Spearman's ρ = ${rho})` : "";
     drawMatrix(`rdm-${index}`, `${data.metric === "cosine" ? "Cosine" : "Euclidean"} distances${owner}${fit}`, layer.rdm);
   }
 
@@ -180,7 +180,7 @@
     return [
       "Drag to turn the manifold, and point at a mark to read it. Each layer is scaled, and rotated or reflected to match its neighbour, so the axes have no meaning of their own.",
       sampled ? `The distances and ρ are those of ${data.items.length} of the ${data.itemCount} items, drawn evenly over their order.` : "",
-      "ρ has no controls, and a hypothesis with several parts weighs them equally: wm.rivals fits and tests them.",
+      "ρ is with the hypothesis. It has no controls, and a hypothesis with several parts weighs them equally: wm.rivals fits and tests them.",
       data.models[0].frequency.length ? "" : "There is no spectrum, which takes at least 14 evenly spaced values.",
     ].join(" ");
   }
