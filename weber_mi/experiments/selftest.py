@@ -57,7 +57,7 @@ def selftest(device: str | None, step: Step = nullcontext) -> pd.DataFrame:
 
 
 def probability_difference(lm: LanguageModel, prompts: int = 400, seed: int = 0) -> float:
-    """P(a later year) - P(the same or an earlier one), under Hanna, Liu and Variengien's set-up.
+    """Measure P(a later year) - P(any other), under Hanna, Liu and Variengien's set-up.
 
     Years lie in 1000-1899, end in 02-98, and split into a century token and a year token.
     """
@@ -76,8 +76,9 @@ def _splits(lm: LanguageModel, year: int) -> bool:
 
 
 def _libraries(lm: LanguageModel) -> Iterator[Check]:
-    """Log RSA at layer 8, once through our code and once through theirs alone."""
-    design, plain = probes("numerical"), AutoModelForCausalLM.from_pretrained(ALIASES["gpt2"][0])
+    """Compute the log RSA at layer 8, once through our code and once through theirs alone."""
+    design = probes("numerical")
+    plain = AutoModelForCausalLM.from_pretrained(ALIASES["gpt2"][0])
     table = geometry(lm.capture(design), permutations=99).table
     ours = table.query("metric == 'cosine' and layer == 8 and account == 'log'")["rho"].item()
     states = []
@@ -92,12 +93,14 @@ def _libraries(lm: LanguageModel) -> Iterator[Check]:
 
 
 def _published(lm: LanguageModel) -> Iterator[Check]:
-    found, published = probability_difference(lm), PUBLISHED_DIFFERENCE
-    close = abs(found - published) < 0.05
-    yield Check("year task's probability difference", f"{published} ± 0.05", f"{found:.3f}", close)
+    ours = probability_difference(lm)
+    is_close = abs(ours - PUBLISHED_DIFFERENCE) < 0.05
+    expected = f"{PUBLISHED_DIFFERENCE} ± 0.05"
+    yield Check("year task's probability difference", expected, f"{ours:.3f}", is_close)
     table = lm.patch(_years(), ["head*", "mlp*", PUBLISHED_HEADS]).table
     effects = {kind: part.set_index("patch")["effect"] for kind, part in table.groupby("component")}
-    head, mlps = effects["head"].idxmax(), sorted(effects["mlp"].nlargest(4).index)
+    head = effects["head"].idxmax()
+    mlps = sorted(effects["mlp"].nlargest(4).index)
     yield Check("strongest head", "head9.1", head, head == "head9.1")
     late = sorted(f"mlp{block}" for block in range(8, 12))
     yield Check("strongest MLPs", " ".join(late), " ".join(mlps), mlps == late)
@@ -106,7 +109,8 @@ def _published(lm: LanguageModel) -> Iterator[Check]:
 
 
 def _negative_control(lm: LanguageModel) -> Iterator[Check]:
-    design, twins = probes("numerical", dense=True, quick=True).in_digits(), []
+    design = probes("numerical", dense=True, quick=True).in_digits()
+    twins = []
     for seed in range(FEWEST_TWINS + 1):
         twin = load("gpt2", device=lm.executor.device, untrained=seed)
         twins.append(twin.capture(design).distances())
@@ -116,7 +120,8 @@ def _negative_control(lm: LanguageModel) -> Iterator[Check]:
         "GPT-2": lm.capture(design).distances(),
         "an untrained twin": twins[0],
     }.items():
-        answer, trained = verdicts(data, twins=twins[1:]).table["answer"][0], name == "GPT-2"
+        answer = verdicts(data, twins=twins[1:]).table.set_index("question")["answer"]["learned"]
+        trained = name == "GPT-2"
         expected = "yes" if trained else "anything but yes"
         yield Check(f"learned, for {name}", expected, answer, (answer == "yes") == trained)
 

@@ -1,6 +1,7 @@
 """The figures and report sections of `weber-mi priors`."""
 
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def _thresholds_figure(tables: Tables) -> style.Figure | None:
 
 
 def digest(predictions: pd.DataFrame, *, headline: bool = True) -> pd.DataFrame:
-    """The predictions' test as it is printed: at the layers that count, or at the others."""
+    """Format the predictions' test for printing: at the layers that count, or at the others."""
     table = predictions[predictions["headline"] == headline]
     columns = ["task", "tokens", "measure", "at", "power", "basis", "verdict"]
     return table.assign(power=_with_interval(table, "power"))[columns]
@@ -49,23 +50,24 @@ def digest(predictions: pd.DataFrame, *, headline: bool = True) -> pd.DataFrame:
 def _conditions(summary: pd.DataFrame) -> pd.DataFrame:
     cells = summary.query("headline")
     cells = cells.sort_values(["task", "tokens"], ascending=[True, False], kind="stable")
-    shares = {
-        c: cells[c].astype(str) + "/" + cells["seeds"].astype(str) for c in ("learned", "ordered")
-    }
-    values = {c: _with_interval(cells, c) for c in ("skill", "order", "exponent", "power")}
-    return cells[["task", "tokens", "prior"]].assign(**shares, **values)
+    shown = cells[["task", "tokens", "prior"]].copy()
+    for column in ("learned", "ordered"):
+        shown[column] = cells[column].astype(str) + "/" + cells["seeds"].astype(str)
+    for column in ("skill", "order", "exponent", "power"):
+        shown[column] = _with_interval(cells, column)
+    return shown
 
 
 SECTIONS = [
     Section(
         "The predictions",
-        "Each says that the code's slope goes as the density to a power: 1 for efficient "
-        "coding, 0.5 for the square root and 0 for no dependence. That power is estimated from "
-        "how the exponent falls with alpha, from the whole number line, from the thresholds, "
-        "and from how the choices' exponent k rises with alpha. The tally counts each number's "
-        "wins, with no training: it is what the comparison task gives for nothing. "
+        "Each says that the representation's slope goes as the density to a power: 1 for "
+        "efficient coding, 0.5 for the square root and 0 for no dependence. That power is "
+        "estimated from how the exponent falls with alpha, from the whole number line, from the "
+        "thresholds, and from how the exponent k of confidence rises with alpha. The tally counts "
+        "each number's wins, with no training: it is what the comparison task gives for nothing. "
         "The identity task needs no magnitude, so any order in it comes from "
-        "frequency. The code is read at the first layer that can hold the whole number.",
+        "frequency. Activations are read at the first layer that can hold the whole number.",
         table="predictions",
         show=digest,
     ),
@@ -73,8 +75,8 @@ SECTIONS = [
         "The exponent",
         "The Box-Cox exponent, through a free link and beyond spelling: 1 is linear and 0 is "
         "the log. Pale marks are single models, and a mean is drawn where every seed has an "
-        "ordered code. The search ends at -1 and 2: a mean that takes in a fit at either end "
-        "is hollow, and has no interval.",
+        "ordered representation. The search ends at -1 and 2: a mean that takes in a fit at "
+        "either end is hollow, and has no interval.",
         table="summary",
         show=None,
         draw=_exponent_figure,
@@ -83,7 +85,7 @@ SECTIONS = [
     Section(
         "The number line",
         "The rising line that best explains the distances, fitted without the prior. It is "
-        "drawn where every seed has an ordered code.",
+        "drawn where every seed has an ordered representation.",
         table="number_lines",
         show=None,
         draw=_lines_figure,
@@ -98,18 +100,18 @@ SECTIONS = [
         draw=_thresholds_figure,
     ),
     Section(
-        "How the code forms",
+        "How the representation forms",
         "Skill is the held-out loss, from 0 for ignoring the numbers to 1 for the best "
         f"possible; {LEARNED} counts as learned, and less than 0 is drawn as 0. Order is the "
         "partial correlation of distance with difference, beyond spelling. Both are averaged "
-        "over the priors. An exponent is drawn once every seed has an ordered code.",
+        "over the priors. An exponent is drawn once every seed's representation is ordered.",
         table="formation",
         show=None,
         draw=_formation_figure,
     ),
     Section(
         "Every condition",
-        "How many seeds learned the task and have an ordered code, and their means.",
+        "How many seeds learned the task and have an ordered representation, and their means.",
         table="summary",
         show=_conditions,
     ),
@@ -138,19 +140,19 @@ def _prediction(ax: Axes, name: str, x: Any, y: Any) -> None:
 def _panels(
     title: str, table: pd.DataFrame
 ) -> tuple[style.Figure, list[tuple[Axes, pd.DataFrame]]]:
-    """A row for each tokenisation and a column for each prior."""
-    kinds, priors = table["tokens"].unique(), table["prior"].unique()
-    figure, axes = style.grid(title, len(kinds), len(priors), sharex=True, sharey=True)
+    """Lay out a row for each tokenisation and a column for each prior, with each panel's rows."""
+    tokenisations = table["tokens"].unique()
+    priors = table["prior"].unique()
+    figure, axes = style.grid(title, len(tokenisations), len(priors), sharex=True, sharey=True)
     figure.set_figwidth(max(6.4, 0.6 + 1.7 * len(priors)))
     for ax, prior in zip(axes[0], priors, strict=True):
         ax.set_title(prior)
     for ax in axes[-1]:
         ax.set_xlabel("number")
-    return figure, [
-        (ax, table[(table["tokens"] == tokens) & (table["prior"] == prior)])
-        for tokens, row in zip(kinds, axes, strict=True)
-        for prior, ax in zip(priors, row, strict=True)
-    ]
+    panels = []
+    for ax, (tokens, prior) in zip(axes.ravel(), product(tokenisations, priors), strict=True):
+        panels.append((ax, table[(table["tokens"] == tokens) & (table["prior"] == prior)]))
+    return figure, panels
 
 
 def _label_rows(figure: style.Figure, table: pd.DataFrame, label: str) -> style.Figure:
@@ -162,25 +164,20 @@ def _label_rows(figure: style.Figure, table: pd.DataFrame, label: str) -> style.
 
 @style.applied()
 def _exponent(summary: pd.DataFrame, models: pd.DataFrame) -> style.Figure:
-    kinds = [kind for kind in _TOKENS if kind in set(summary["tokens"])]
-    figure, axes = style.flow("The code's exponent against the prior's", len(kinds), sharey=True)
+    tokenisations = [tokens for tokens in _TOKENS if tokens in set(summary["tokens"])]
+    title = "The representation's exponent against the prior's"
+    figure, axes = style.flow(title, len(tokenisations), sharey=True)
     figure.set_size_inches(7.5, 4.6)
-    for ax, tokens in zip(axes, kinds, strict=True):
-        ends, notes = np.array([0, summary["alpha"].max()]), []
+    alphas = np.array([0, summary["alpha"].max()])
+    for ax, tokens in zip(axes, tokenisations, strict=True):
         for name, power in PREDICTIONS.items():
-            _prediction(ax, name, ends, 1 - power * ends)
-        for task, part in summary[summary["tokens"] == tokens].groupby("task"):
-            look, shift = _TASKS[task], 0.06 * (list(_TASKS).index(task) - 1)
-            own = models[(models["tokens"] == tokens) & (models["task"] == task)]
-            ax.plot(own["alpha"] + shift, own["exponent"], ls="", ms=3, alpha=0.4, mew=0, **look)
-            x, y = part["alpha"] + shift, part["exponent"].where(part["ordered"] == part["seeds"])
-            spans = style.errors(part, "exponent")
-            ax.errorbar(x, y, spans, elinewidth=0.8, ms=5, label=task, **look)
-            ax.plot(
-                x, y.where(part["exponent_at_bound"] > 0), ls="", mfc="w", ms=6, zorder=3, **look
-            )
-            able = part[["learned", "ordered", "seeds"]].sum()
-            notes.append("{}: {} learned and {} ordered, of {}".format(task, *able))
+            _prediction(ax, name, alphas, 1 - power * alphas)
+        notes = []
+        for task, cells in summary[summary["tokens"] == tokens].groupby("task"):
+            singles = models[(models["tokens"] == tokens) & (models["task"] == task)]
+            _task_exponents(ax, str(task), cells, singles)
+            learned, ordered, seeds = cells[["learned", "ordered", "seeds"]].sum()
+            notes.append(f"{task}: {learned} learned and {ordered} ordered, of {seeds}")
         ax.text(0.02, 0.01, "\n".join(notes), transform=ax.transAxes, fontsize=8, color=style.GREY)
         ax.set(title=_TOKENS[tokens], xlabel="alpha of the prior", ylim=(-1.9, 2.3))
         ax.set_xticks(summary["alpha"].unique())
@@ -188,17 +185,29 @@ def _exponent(summary: pd.DataFrame, models: pd.DataFrame) -> style.Figure:
     return style.legend_below(figure)
 
 
+def _task_exponents(ax: Axes, task: str, cells: pd.DataFrame, singles: pd.DataFrame) -> None:
+    """Draw one task's single models in pale marks, and their means, hollow if at a bound."""
+    look = _TASKS[task]
+    aside = 0.06 * (list(_TASKS).index(task) - 1)
+    ax.plot(singles["alpha"] + aside, singles["exponent"], ls="", ms=3, alpha=0.4, mew=0, **look)
+    x = cells["alpha"] + aside
+    mean = cells["exponent"].where(cells["ordered"] == cells["seeds"])
+    ax.errorbar(x, mean, style.errors(cells, "exponent"), elinewidth=0.8, ms=5, label=task, **look)
+    at_bound = mean.where(cells["exponent_at_bound"] > 0)
+    ax.plot(x, at_bound, ls="", mfc="w", ms=6, zorder=3, **look)
+
+
 @style.applied()
 def _number_lines(lines: pd.DataFrame, seeds: int) -> style.Figure:
     figure, panels = _panels("The recovered number line", lines)
     for ax, part in panels:
+        predicted = part.drop_duplicates("value")
         for name in PREDICTIONS:
-            line = part.drop_duplicates("value")
-            _prediction(ax, name, line["value"], line[name.replace(" ", "_")])
-        for task, each in part.groupby("task"):
-            if each["seed"].nunique() == seeds:
-                found = means(each, ["value"], "place")
-                style.band(ax, found, "value", "place", label=task, **_TASKS[task])
+            _prediction(ax, name, predicted["value"], predicted[name.replace(" ", "_")])
+        for task, models in part.groupby("task"):
+            if models["seed"].nunique() == seeds:
+                line = means(models, ["value"], "place")
+                style.band(ax, line, "value", "place", label=task, **_TASKS[task])
         ax.set_ylim(-0.05, 1.05)
     return _label_rows(figure, lines, "place on the line")
 
@@ -206,61 +215,79 @@ def _number_lines(lines: pd.DataFrame, seeds: int) -> style.Figure:
 @style.applied()
 def _thresholds(thresholds: pd.DataFrame) -> style.Figure:
     figure, panels = _panels("Discrimination thresholds", thresholds)
-    last = thresholds["step"].max()
     for ax, part in panels:
-        density = part.groupby("baseline")["density"].first()
-        whole = part.groupby(["step", "baseline"]).filter(
-            lambda each: each["threshold"].notna().all()
+        _thresholds_panel(ax, part, last_step=thresholds["step"].max())
+    shared = figure.axes[-1]
+    shared.set_ylim(thresholds["threshold"].min() / 1.5, thresholds["threshold"].max() * 1.5)
+    style.log_axis(shared, "y")
+    return _label_rows(figure, thresholds, "threshold (75% correct)")
+
+
+def _thresholds_panel(ax: Axes, thresholds: pd.DataFrame, last_step: int) -> None:
+    """Draw each step's geometric means over seeds, and the predictions through the latest."""
+    density = thresholds.groupby("baseline")["density"].first()
+    is_known = thresholds["threshold"].notna()
+    in_every_seed = is_known.groupby([thresholds["step"], thresholds["baseline"]]).transform("all")
+    logs = thresholds[in_every_seed].assign(threshold=lambda table: np.log(table["threshold"]))
+    by_step = {}
+    for step, models in logs.groupby("step"):
+        by_step[step] = np.exp(means(models, ["baseline"], "threshold").set_index("baseline"))
+        with_gaps = by_step[step].reindex(density.index)
+        ax.errorbar(
+            with_gaps.index,
+            with_gaps["threshold"],
+            style.errors(with_gaps, "threshold"),
+            label=f"step {step}",
+            color=style.BLUE if step == last_step else style.SKY,
+            marker="o",
+            elinewidth=0.8,
         )
-        for step, each in whole.assign(threshold=np.log(whole["threshold"])).groupby("step"):
-            found = np.exp(means(each, ["baseline"], "threshold").set_index("baseline"))
-            look: dict[str, Any] = {
-                "color": style.BLUE if step == last else style.SKY,
-                "marker": "o",
-                "elinewidth": 0.8,
-            }
-            broken = found.reindex(density.index)
-            spans = style.errors(broken, "threshold")
-            ax.errorbar(broken.index, broken["threshold"], spans, label=f"step {step}", **look)
-        for name, power in PREDICTIONS.items() if len(whole) else ():
-            shape = density**-power
-            level = gmean(found["threshold"]) / gmean(shape[found.index])
-            _prediction(ax, name, density.index, level * shape)
-    ax.set_ylim(thresholds["threshold"].min() / 1.5, thresholds["threshold"].max() * 1.5)
-    style.log_axis(ax, "y")
-    return _label_rows(figure, thresholds, "difference at 75% right")
+    if not by_step:
+        return
+    latest = list(by_step.values())[-1]["threshold"]
+    for name, power in PREDICTIONS.items():
+        shape = density**-power
+        _prediction(ax, name, density.index, gmean(latest) / gmean(shape[latest.index]) * shape)
 
 
 @style.applied()
 def _formation(formation: pd.DataFrame) -> style.Figure:
-    kinds, steps = formation["tokens"].unique(), sorted(formation["step"].unique())
+    tokenisations = formation["tokens"].unique()
+    steps = sorted(formation["step"].unique())
     formation = formation.assign(
         turn=formation["step"].map(steps.index), skill=formation["skill"].clip(0)
     )
-    tasks = [task for task in ("compare", "nearby") if task in set(formation["task"])]
-    alphas = sorted(formation["alpha"].dropna().unique())
-    tasks = tasks if alphas else []
+    power_laws = formation.dropna(subset="alpha")
+    tasks = [task for task in ("compare", "nearby") if task in set(power_laws["task"])]
     figure, axes = style.grid(
-        "Over training", len(kinds), 2 + len(tasks), sharex=True, sharey="col"
+        "Over training", len(tokenisations), 2 + len(tasks), sharex=True, sharey="col"
     )
-    for tokens, (skill, order, *rest) in zip(kinds, axes, strict=True):
-        for task, part in formation[formation["tokens"] == tokens].groupby("task"):
-            found = means(part, ["turn"], "skill", "order")
-            for ax, column in ((skill, "skill"), (order, "order")):
-                style.band(ax, found, "turn", column, label=task, **_TASKS[task])
+    for tokens, (skill_ax, order_ax, *exponent_axes) in zip(tokenisations, axes, strict=True):
+        for task, models in formation[formation["tokens"] == tokens].groupby("task"):
+            course = means(models, ["turn"], "skill", "order")
+            for ax, column in ((skill_ax, "skill"), (order_ax, "order")):
+                style.band(ax, course, "turn", column, label=task, **_TASKS[task])
                 ax.set(title=column, ylim=(-0.1, 1.05))
-            for alpha, each in part.groupby("alpha") if task in tasks else ():
-                whole = each[each["ordered"].groupby(each["turn"]).transform("all")]
-                ax, shade = rest[tasks.index(task)], colormaps["viridis"](alpha / 2.2)
-                ax.set(title=f"exponent, {task}", ylim=(-1.1, 2.1))
-                if len(whole):
-                    found = means(whole, ["turn"], "exponent")
-                    bound = found["turn"].isin(whole.query("exponent_status != 'ok'")["turn"])
-                    found.loc[bound, ["exponent_low", "exponent_high"]] = np.nan
-                    look = {"color": shade, "marker": ".", "label": f"alpha {alpha:g}"}
-                    style.band(ax, found, "turn", "exponent", **look)
-        skill.set_ylabel(_TOKENS[tokens])
+            if task in tasks:
+                _exponent_over_training(exponent_axes[tasks.index(task)], task, models)
+        skill_ax.set_ylabel(_TOKENS[tokens])
     for ax in axes[-1]:
         ax.set_xticks(range(len(steps)), steps)
         ax.set_xlabel("training step")
     return style.legend_below(figure)
+
+
+def _exponent_over_training(ax: Axes, task: str, models: pd.DataFrame) -> None:
+    """Draw a line for each power law, at the steps at which every seed is ordered."""
+    ax.set(title=f"exponent, {task}", ylim=(-1.1, 2.1))
+    for alpha, seeds in models.groupby("alpha"):
+        ordered = seeds[seeds["ordered"].groupby(seeds["turn"]).transform("all")]
+        if ordered.empty:
+            continue
+        course = means(ordered, ["turn"], "exponent")
+        at_bound = course["turn"].isin(ordered.query("exponent_status != 'ok'")["turn"])
+        course.loc[at_bound, ["exponent_low", "exponent_high"]] = np.nan
+        shade = colormaps["viridis"](alpha / 2.2)
+        style.band(
+            ax, course, "turn", "exponent", color=shade, marker=".", label=f"alpha {alpha:g}"
+        )

@@ -1,7 +1,7 @@
-"""How far do one model's code and thresholds follow the distribution that it was trained on?
+"""How far do one model's representation and thresholds follow its training distribution?
 
-Each prediction says that the code's slope, and so the inverse of the threshold, goes as the
-density to some `power`. For a power law, the code's exponent is then 1 - power * alpha.
+Each prediction says that the representation's slope, and so the inverse of the threshold, goes as
+the density to some `power`. For a power law, its exponent is then 1 - power * alpha.
 """
 
 from collections.abc import Iterable
@@ -36,7 +36,7 @@ _KNOTS = 9
 def seen(
     values: Float[np.ndarray, " item"], prior: Prior, examples: int
 ) -> Bool[np.ndarray, " item"]:
-    """Which values training is expected to show at least `FEWEST_SIGHTINGS` times."""
+    """Mark the values that training is expected to show at least `FEWEST_SIGHTINGS` times."""
     return examples * np.interp(values, NUMBERS, prior.density) >= FEWEST_SIGHTINGS
 
 
@@ -45,42 +45,48 @@ class CodeFit:
 
     def __init__(self, distances: Distances, prior: Prior, examples: int) -> None:
         kept = seen(distances.values, prior, examples)
-        self.prior, self.values = prior, distances.values[kept]
+        self.prior = prior
+        self.values = distances.values[kept]
         self.cosine = distances.cosine[:, pairs_among(kept)]
         self.headline = int(distances.items["n_tokens"].max() > 1)
         """The first layer that can hold the whole number: digits need a block to be joined."""
         self.beyond = PartialRegression(spelling(distances.items[kept]))
 
     def table(self, layers: Iterable[int] | None = None) -> pd.DataFrame:
-        """A row for each layer. No scale is fitted unless the order is clear."""
-        rows = []
-        for layer in range(len(self.cosine)) if layers is None else layers:
-            observed = self.cosine[layer]
-            order = self.beyond.order(observed, differences(self.values))
-            exponent = power = Estimate.refused("the code is not ordered")
-            if ordered := order.low > WEAKEST_ORDER:
-                exponent, power = self._exponent(observed), self._power(observed)
-            straight = fit_power(observed[None], self.values, FREE_BOUNDS).exponent[0]
-            rows.append(
-                {"layer": layer, "headline": layer == self.headline, "items": len(self.values)}
-                | order.columns("order")
-                | {"ordered": ordered}
-                | {"exponent": exponent.value, "exponent_status": exponent.status}
-                | {"power": power.value, "power_status": power.status}
-                | {"straight_exponent": straight if ordered else np.nan}
-                | {
-                    f"rho_{name}": spearman(observed[None], differences(scale))[0]
-                    for name, scale in (("log", np.log(self.values)), ("linear", self.values))
-                }
-            )
-        return pd.DataFrame(rows)
+        """Fit the scale at each layer, or at those given."""
+        layers = range(len(self.cosine)) if layers is None else layers
+        return pd.DataFrame(map(self._layer_row, layers))
+
+    def _layer_row(self, layer: int) -> dict[str, Any]:
+        """No scale is fitted unless the order is clear."""
+        observed = self.cosine[layer]
+        order = self.beyond.order(observed, differences(self.values))
+        is_ordered = order.low > WEAKEST_ORDER
+        exponent = power = Estimate.refused("the representation is not ordered")
+        straight_exponent = np.nan
+        if is_ordered:
+            exponent = self._exponent(observed)
+            power = self._power(observed)
+            straight_exponent = fit_power(observed[None], self.values, FREE_BOUNDS).exponent[0]
+        return {
+            "layer": layer,
+            "headline": layer == self.headline,
+            "items": len(self.values),
+            **order.columns("order"),
+            "ordered": is_ordered,
+            "exponent": exponent.value,
+            "exponent_status": exponent.status,
+            "power": power.value,
+            "power_status": power.status,
+            "straight_exponent": straight_exponent,
+            "rho_log": spearman(observed[None], differences(np.log(self.values)))[0],
+            "rho_linear": spearman(observed[None], differences(self.values))[0],
+        }
 
     def line(self) -> pd.DataFrame:
-        """The rising line of straight pieces that fits best, which knows nothing of the prior."""
-        knots, observed = (
-            np.linspace(self.values[0], self.values[-1], _KNOTS),
-            self.cosine[self.headline],
-        )
+        """Fit a rising line of straight pieces, which knows nothing of the prior."""
+        knots = np.linspace(self.values[0], self.values[-1], _KNOTS)
+        observed = self.cosine[self.headline]
 
         def places(log_rises: Float[np.ndarray, " piece"]) -> Float[np.ndarray, " knot"]:
             return np.r_[0, np.exp(log_rises).cumsum()] / np.exp(log_rises).sum()
@@ -105,22 +111,24 @@ class CodeFit:
     def _power(self, observed: Pairs) -> Estimate:
         if not np.ptp(self.prior.density):
             return Estimate.refused("all the predictions agree on a uniform prior")
-        coarse, fine = np.linspace(*_POWERS, 19), np.linspace(*_POWERS, 3001)
-        scales = (np.interp(self.values, NUMBERS, self.prior.line(each)) for each in coarse)
+        coarse = np.linspace(*_POWERS, 19)
+        fine = np.linspace(*_POWERS, 3001)
+        scales = (np.interp(self.values, NUMBERS, self.prior.line(power)) for power in coarse)
         fits = [self.beyond.misfit(observed, scale)[0] for scale in scales]
         best = float(fine[CubicSpline(coarse, fits)(fine).argmin()])
         return Estimate(best, status="at_bound" if best in _POWERS else "ok")
 
 
 def pooled(trials: Iterable[Trials]) -> Trials:
-    """The tasks near each baseline as one, over which size varies apart from distance."""
-    table = pd.concat([each.table for each in trials], ignore_index=True)
+    """Join the tasks near each baseline into one, over which size varies apart from distance."""
+    table = pd.concat([task.table for task in trials], ignore_index=True)
     return Trials(table.assign(task="all", pair=table.groupby(["task", "pair"]).ngroup()))
 
 
 def threshold(trials: Trials, prior: Prior) -> dict[str, Any]:
-    """The Weber fraction of a task with one baseline, and the difference that it stands for."""
-    fit, baseline = ratio_tables(trials)["formats"].iloc[0], trials.table["baseline"].iloc[0]
+    """Estimate the Weber fraction and the threshold of a task with one baseline."""
+    fit = ratio_tables(trials)["formats"].iloc[0]
+    baseline = trials.table["baseline"].iloc[0]
     near = pd.Series(NUMBERS / baseline).between(*JITTER)
     return (
         {"baseline": baseline, "density": prior.density[near].mean()}

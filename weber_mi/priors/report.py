@@ -29,7 +29,8 @@ def conclude(
     tables = stack(side_by_side(model_tables, configs, out, workers))
     tables["summary"] = priors_summary.summary(tables["priors"])
     tables["predictions"] = priors_summary.predictions(tables)
-    warnings, first = list(priors_summary.cautions(tables)), configs[0]
+    warnings = list(priors_summary.cautions(tables))
+    first = configs[0]
     if (seeds := tables["priors"]["seed"].nunique()) < 3:
         warnings.append("With fewer than three seeds, the intervals are too wide to decide much.")
     manifest = open_run(out / "runs" / first.name).manifest
@@ -44,27 +45,28 @@ def conclude(
     )
     blocks, files = sections([study], tables, {})
     files |= table_files(tables)
-    title = "Does the code follow the training distribution?"
+    title = "Does the representation follow the training distribution?"
     folder.publish(files | pages(title, facts, blocks, files, warnings=warnings))
     return tables, warnings
 
 
 def model_tables(config: TrainingConfig, out: Path) -> Tables:
-    """One model's rows of the study's tables, and for a comparison those of the tally."""
+    """Make one model's rows of the study's tables, and for a comparison those of the tally."""
     skills = json.loads((out / "models" / config.name / SKILL).read_bytes())
     parts: list[Tables] = []
     for step in config.saves:
-        run, skill = open_run(out / "runs" / config.at(step)), skills[str(step)]
+        run = open_run(out / "runs" / config.at(step))
+        skill = skills[str(step)]
         distances = run[f"activations/{config.task}"].distances()
-        # The same probes at every step, so that a change is one in the code.
+        # The same probes at every step, so that a change is one in the model.
         code = CodeFit(distances, config.prior, config.steps * BATCH)
         layers = code.table(None if step == config.steps else [code.headline])
         layers = layers.assign(skill=skill, learned=skill >= priors_summary.LEARNED)
         parts.append({"formation": layers[layers["headline"]].assign(step=step)})
-        found = [threshold(run[name], config.prior) for name in run.names("trials")]
-        parts.append({"thresholds": pd.DataFrame(found).assign(step=step)})
-        if found:
-            trials = pooled(run[name] for name in run.names("trials"))
+        if tasks := [run[name] for name in run.names("trials")]:
+            thresholds = pd.DataFrame(threshold(task, config.prior) for task in tasks)
+            parts.append({"thresholds": thresholds.assign(step=step)})
+            trials = pooled(tasks)
             k = psychophysics(trials).k_confidence
             parts.append({"choices": pd.DataFrame([{"step": step, **k.columns("k_confidence")}])})
 
@@ -79,7 +81,7 @@ def model_tables(config: TrainingConfig, out: Path) -> Tables:
 
 
 def _tally(config: TrainingConfig, trials: Trials) -> pd.DataFrame:
-    """The model's estimators, on a tally of wins in as much text as the model was trained on."""
+    """Apply the same estimators to a tally of wins in as much text as the model was trained on."""
     shares = win_shares(config.examples())
     code = CodeFit(tally_code(shares), config.prior, config.steps * BATCH)
     k = psychophysics(tally_choices(shares, trials)).k_confidence

@@ -26,7 +26,8 @@ Tokenisation = Literal["number", "digit"]
 Weights = Float[np.ndarray, " number"]
 _LETTERS = Options(a_larger="A", b_larger="B")
 _PAIR = "{a} or {b}"
-_BASELINES, _GAPS = (120, 180, 280, 380, 500, 720), 2 ** np.arange(8)
+_BASELINES = (120, 180, 280, 380, 500, 720)
+_GAPS = 2 ** np.arange(8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,19 +44,19 @@ class Prior:
         return self.weights / self.weights.sum()
 
     def line(self, power: float) -> Weights:
-        """Each number's place, from 0 to 1, in a code whose slope is the density to that power."""
+        """Place each number, from 0 to 1, on a line whose slope is the density to that power."""
         slope = self.density**power
         place = slope.cumsum() - slope / 2
         return (place - place[0]) / (place[-1] - place[0])
 
 
 def power_law(alpha: float) -> Prior:
-    """The prior whose density is n to the power of minus alpha."""
+    """Make the prior whose density is n to the power of minus alpha."""
     return Prior(f"power-{alpha:g}", NUMBERS**-alpha, alpha)
 
 
 def from_counts(name: str, counts: Int[np.ndarray, " integer"]) -> Prior:
-    """From the counts of 1, 2, 3 and so on. A digest in the name ties models to these counts."""
+    """Make a prior from the counts of 1, 2, 3 and so on. A digest in its name identifies them."""
     mentions = counts[NUMBERS - 1]
     if not mentions.any():
         raise InputError(
@@ -95,7 +96,7 @@ class Examples(NamedTuple):
 
 
 def examples(prior: Prior, task: TrainingTask, count: int, rng: np.random.Generator) -> Examples:
-    """Say which of two independent draws is larger, go on with a nearby number, or repeat one."""
+    """Draw examples of a task: name the larger draw, write a nearby number, or repeat one."""
     if task == "compare":
         a, b = rng.choice(NUMBERS, (2, count), p=prior.density)
         # Equal numbers get a coin toss, since dropping them would thin out the commonest.
@@ -107,13 +108,17 @@ def examples(prior: Prior, task: TrainingTask, count: int, rng: np.random.Genera
     gaps = NUMBERS[:, None] - NUMBERS
     chances = np.exp(-((gaps / NEARBY_SD) ** 2) / 2) if task == "nearby" else 1.0 * (gaps == 0)
     joint = prior.density[:, None] * chances / chances.sum(axis=1, keepdims=True)
-    a, b = NUMBERS[np.array(np.divmod(rng.choice(joint.size, count, p=joint.ravel()), len(gaps)))]
-    blind, ideal = entr(joint.sum(axis=0)).sum(), entr(joint).sum() - entr(prior.density).sum()
-    return Examples("{a}", {"a": a}, b, blind, ideal)
+    drawn = rng.choice(joint.size, count, p=joint.ravel())
+    shown, answer = np.unravel_index(drawn, joint.shape)
+    entropy_of_answer = entr(joint.sum(axis=0)).sum()
+    entropy_given_shown = entr(joint).sum() - entr(prior.density).sum()
+    return Examples(
+        "{a}", {"a": NUMBERS[shown]}, NUMBERS[answer], entropy_of_answer, entropy_given_shown
+    )
 
 
 def domain(task: TrainingTask) -> Domain:
-    """The same probes for every prior. Only a model that was taught to compare is asked to.
+    """Build the stimuli, which all priors share. Only a model that learned to compare is asked to.
 
     Each baseline is a task, so that all can have the same differences, from 1 to 128.
     """

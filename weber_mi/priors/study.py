@@ -61,12 +61,13 @@ class TrainingConfig(NamedTuple):
         return [self.steps * percent // 100 for percent in (0, 3, 10, 30, 100)]
 
     def examples(self, held_out: int = 0) -> stimuli.Examples:
-        """Its training text, with that many more examples."""
-        rng, count = np.random.default_rng(self.seed), self.steps * BATCH + held_out
+        """Draw its training text, with that many more examples."""
+        rng = np.random.default_rng(self.seed)
+        count = self.steps * BATCH + held_out
         return stimuli.examples(self.prior, self.task, count, rng)
 
     def at(self, step: int) -> str:
-        """Its folder in models/ and in runs/."""
+        """Name its folder in models/ and in runs/."""
         return self.name if step == self.steps else f"{self.name}/checkpoint-{step}"
 
 
@@ -83,7 +84,7 @@ class Study(Spec):
     steps: int | None = Field(None, ge=100, le=100_000)
 
     def configs(self) -> list[TrainingConfig]:
-        """The study's models. A prior that training would show too thinly is refused."""
+        """List the study's models. A prior that training would show too thinly is refused."""
         given = (_QUICK if self.quick else _FULL) | self.model_dump(exclude_none=True)
         choices = {
             "priors": PRIORS,
@@ -94,7 +95,8 @@ class Study(Spec):
             for name in set(given[kind]) - set(known):
                 raise unknown(f"choice of {kind}", name, known)
         counted = (stimuli.from_counts(file, read_counts(Path(file))) for file in self.counts)
-        priors = {each.name: each for each in (*map(PRIORS.__getitem__, given["priors"]), *counted)}
+        priors = {name: PRIORS[name] for name in given["priors"]}
+        priors |= {prior.name: prior for prior in counted}
         if not priors:
             raise InputError("There is no prior to train on. Name one, or give counts.")
         for prior in priors.values():
@@ -103,9 +105,10 @@ class Study(Spec):
                     f"Under {prior.name}, training would show only {count} of the probed numbers "
                     f"{FEWEST_SIGHTINGS} times, and a fit needs {_FEWEST_PROBES}. Give more steps."
                 )
-        tasks, tokens = dict.fromkeys(given["tasks"]), dict.fromkeys(given["tokens"])
+        tasks = dict.fromkeys(given["tasks"])
+        tokens = dict.fromkeys(given["tokens"])
         grid = product(priors.values(), tasks, tokens, range(given["seeds"]), [given["steps"]])
-        return [TrainingConfig(*each) for each in grid]
+        return [TrainingConfig(*cell) for cell in grid]
 
 
 def prepare(out: Path) -> None:
@@ -141,9 +144,8 @@ def is_done(config: TrainingConfig, out: Path) -> bool:
 
 def train_all(configs: Sequence[TrainingConfig], out: Path, workers: int | None = None) -> None:
     """Train and measure those that are not done. A kill loses only the models in training."""
-    side_by_side(
-        _train_and_measure, [each for each in configs if not is_done(each, out)], out, workers
-    )
+    unfinished = [config for config in configs if not is_done(config, out)]
+    side_by_side(_train_and_measure, unfinished, out, workers)
 
 
 def side_by_side(
@@ -152,20 +154,22 @@ def side_by_side(
     out: Path,
     workers: int | None,
 ) -> list[Any]:
-    """A process with one thread for each core: these models are too small to share out."""
+    """Do the work on each model, in a process for each core: they are too small to share out."""
     room = psutil.virtual_memory().available // _WORKER_BYTES
     count = max(1, min(workers or min(cpu_count(), room), len(configs)))
-    found, pool = [], Parallel(count, return_as="generator", batch_size=1)
+    pool = Parallel(count, return_as="generator", batch_size=1)
+    results = []
     for result in pool(delayed(work)(config, out.absolute()) for config in configs):
-        found.append(result)
-        progress.advance(len(found), len(configs))
-    return found
+        results.append(result)
+        progress.advance(len(results), len(configs))
+    return results
 
 
 def _train_and_measure(config: TrainingConfig, out: Path) -> None:
     from weber_mi.priors.training import HELD_OUT, train
 
-    folder, draft = out / "models" / config.name, out / "models" / f".{config.name}"
+    folder = out / "models" / config.name
+    draft = out / "models" / f".{config.name}"
     # A worker can outlive a command that was killed, and meet the one that resumes it.
     with FileLock(out / "models" / ".locks" / config.name), _worker():
         if not (folder / SKILL).exists():
@@ -192,7 +196,7 @@ def _train_and_measure(config: TrainingConfig, out: Path) -> None:
 
 @contextmanager
 def _worker() -> Iterator[None]:
-    """Without progress bars for every checkpoint, and with cheap garbage collections.
+    """Silence the progress bars of every checkpoint, and make garbage collections cheap.
 
     Each loading of a model collects, and a walk through all of torch takes longer than the model.
     """

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,12 +23,21 @@ _PREDICTED = [
 _MOST_HIDDEN = 0.25
 TALLY = "tally"
 """Stands in the column `tokens` for the baseline that has no model."""
-Measure = tuple[str, pd.DataFrame, str, Callable[[pd.DataFrame], tuple[pd.Series, str]]]
-"""Its name, its rows, the column that says where it is taken, and its estimator."""
+
+
+class Measure(NamedTuple):
+    """One way to estimate the density's power."""
+
+    name: str
+    table: pd.DataFrame
+    taken_at: str
+    """The column, such as `layer`, each of whose values gets an estimate of its own."""
+    estimator: Callable[[pd.DataFrame], tuple[pd.Series, str]]
+    """From some models' rows to each seed's estimate, and a few words on what it rests on."""
 
 
 def over_seeds(values: pd.Series) -> Estimate:
-    """Student's interval, from one value for each seed that has one."""
+    """Average one value for each seed that has one, with Student's interval."""
     known = values.dropna().to_numpy(float)
     if not len(known):
         return Estimate.refused("no seed has a value")
@@ -35,10 +45,11 @@ def over_seeds(values: pd.Series) -> Estimate:
 
 
 def means(table: pd.DataFrame, by: list[str], *columns: str) -> pd.DataFrame:
-    """Rows of the same seed are averaged first, since they began from the same weights."""
+    """Average columns over seeds. One seed's rows count once, since they began alike."""
     rows = []
     for key, part in table.groupby(by, sort=False):
-        row, seeds = dict(zip(by, key, strict=True)), part.groupby("seed")[list(columns)].mean()
+        row = dict(zip(by, key, strict=True))
+        seeds = part.groupby("seed")[list(columns)].mean()
         for column in columns:
             row |= over_seeds(seeds[column]).columns(column)
         rows.append(row)
@@ -46,7 +57,7 @@ def means(table: pd.DataFrame, by: list[str], *columns: str) -> pd.DataFrame:
 
 
 def summary(priors: pd.DataFrame) -> pd.DataFrame:
-    """Each task, tokenisation, prior and layer. Every seed counts, able or not.
+    """Summarise each task, tokenisation, prior and layer. Every seed counts, able or not.
 
     A mean that takes in a fit at the end of its search is only a limit, and gets no interval.
     """
@@ -66,23 +77,21 @@ def summary(priors: pd.DataFrame) -> pd.DataFrame:
 
 
 def predictions(tables: Tables) -> pd.DataFrame:
-    """The estimates of the density's power, each made for one seed at a time.
-
-    Those of the models' codes and thresholds come first, then those of their k, then the tally's.
-    """
-    first = _code_measures(tables["priors"])
+    """Estimate the density's power in each way that the tables allow, for one seed at a time."""
+    measures = _code_measures(tables["priors"])
     if "thresholds" in tables:
-        first.append(("thresholds", tables["thresholds"], "step", _of_thresholds))
-    later: list[Measure] = []
+        measures.append(Measure("thresholds", tables["thresholds"], "step", _of_thresholds))
     if "choices" in tables:
-        later.append(("k_confidence", tables["choices"], "step", _of_k))
+        measures.append(Measure("k_confidence", tables["choices"], "step", _of_k))
     if "tally" in tables:
         # It knows nothing of tokens, so it is the same beside either kind of model.
         tally = tables["tally"].drop_duplicates(["prior", "seed"]).assign(tokens=TALLY)
-        later += [*_code_measures(tally), ("k_confidence", tally, "layer", _of_k)]
-    table = pd.DataFrame(_predicted(first), columns=_PREDICTED)
-    table = table.sort_values(["task", "tokens"], ascending=[True, False], kind="stable")
-    return pd.DataFrame([*table.itertuples(index=False), *_predicted(later)], columns=_PREDICTED)
+        measures += [*_code_measures(tally), Measure("k_confidence", tally, "layer", _of_k)]
+    table = pd.DataFrame(
+        [row for measure in measures for row in _predicted(measure)], columns=_PREDICTED
+    )
+    by_task = table.sort_values(["task", "tokens"], ascending=[True, False], kind="stable")
+    return by_task.reset_index(drop=True)
 
 
 def _code_measures(codes: pd.DataFrame) -> list[Measure]:
@@ -90,26 +99,34 @@ def _code_measures(codes: pd.DataFrame) -> list[Measure]:
     laws = codes[1 - codes["alpha"] > FREE_BOUNDS[0]]
     uneven = codes.query("alpha != 0")
     return [
-        ("exponent", laws, "layer", partial(_of_code, "exponent", _fall_with_alpha)),
-        ("number line", uneven, "layer", partial(_of_code, "power", _mean_power)),
+        Measure("exponent", laws, "layer", partial(_of_code, "exponent", _fall_with_alpha)),
+        Measure("number line", uneven, "layer", partial(_of_code, "power", _mean_power)),
     ]
 
 
-def _predicted(measures: list[Measure]) -> Iterator[tuple]:
-    for measure, table, where, estimator in measures:
-        for (task, tokens, place), part in table.groupby(["task", "tokens", where], sort=False):
-            powers, basis = estimator(part)
-            power, headline = over_seeds(powers), where == "step" or part["headline"].all()
-            verdict = "the task's null result" if tokens == TALLY else _verdict(power)
-            if task == "compare" and verdict.startswith("fits efficient coding"):
-                verdict += "; a tally gives 1 too"
-            found = power.value, power.low, power.high, powers.count(), basis, verdict
-            at = "no training" if tokens == TALLY else f"{where} {place}"
-            yield (task, tokens, measure, at, headline, *found)
+def _predicted(measure: Measure) -> Iterator[dict[str, object]]:
+    cells = measure.table.groupby(["task", "tokens", measure.taken_at], sort=False)
+    for (task, tokens, place), models in cells:
+        powers, basis = measure.estimator(models)
+        power = over_seeds(powers)
+        verdict = "the task's null result" if tokens == TALLY else _verdict(power)
+        if task == "compare" and verdict.startswith("fits efficient coding"):
+            verdict += "; a tally gives 1 too"
+        yield {
+            "task": task,
+            "tokens": tokens,
+            "measure": measure.name,
+            "at": "no training" if tokens == TALLY else f"{measure.taken_at} {place}",
+            "headline": measure.taken_at == "step" or models["headline"].all(),
+            **power.columns("power"),
+            "seeds": powers.count(),
+            "basis": basis,
+            "verdict": verdict,
+        }
 
 
 def cautions(tables: Tables) -> Iterator[str]:
-    """Sentences that should make the study's reader careful."""
+    """Yield the sentences that should make the study's reader careful."""
     final = tables["priors"].query("headline")
     if len(failed := final[~final["learned"]]):
         names = (f"{row.model} (skill {row.skill:z.2f})" for row in failed.itertuples())
@@ -120,8 +137,8 @@ def cautions(tables: Tables) -> Iterator[str]:
     if len(ordered := final.query("task == 'identity' and ordered")):
         yield (
             f"{len(ordered)} of {(final['task'] == 'identity').sum()} models of the identity "
-            "control have an ordered code, so frequency alone can give one. Their order is "
-            f"{ordered['order'].mean():.2f} on average. Their priors: "
+            "control have an ordered representation, so frequency alone can give one. Their order "
+            f"is {ordered['order'].mean():.2f} on average. Their priors: "
             f"{', '.join(ordered['prior'].unique())}."
         )
     if "tally" in tables:
@@ -139,7 +156,7 @@ def cautions(tables: Tables) -> Iterator[str]:
 def _of_code(
     column: str, statistic: Callable[[pd.DataFrame], float], table: pd.DataFrame
 ) -> tuple[pd.Series, str]:
-    """Only priors at which every seed has a fit, so that the seeds estimate the same thing."""
+    """Apply a statistic to each seed, on only the priors at which every seed has a fit."""
     whole = (table[f"{column}_status"] == "ok").groupby(table["prior"]).transform("all")
     powers = pd.Series([statistic(part) for _, part in table[whole].groupby("seed")], dtype=float)
     return powers, f"{table['prior'][whole].nunique()} of {table['prior'].nunique()} priors"
@@ -154,7 +171,7 @@ def _fall_with_alpha(table: pd.DataFrame) -> float:
 
 
 def _of_k(table: pd.DataFrame) -> tuple[pd.Series, str]:
-    """Under a power law, the choices' exponent k is the power times alpha."""
+    """Estimate the power from k of confidence, which under a power law is the power times alpha."""
     laws = table.dropna(subset="alpha")
     status = np.where(laws["k_confidence"].notna(), "ok", "not_identified")
     return _of_code("k_confidence", _rise_with_alpha, laws.assign(k_confidence_status=status))
@@ -165,11 +182,13 @@ def _rise_with_alpha(table: pd.DataFrame) -> float:
 
 
 def _of_thresholds(table: pd.DataFrame) -> tuple[pd.Series, str]:
-    """Each baseline and each prior has a level of its own, so magnitude can't pass for density.
+    """Estimate the power by regressing the log threshold on the log density.
 
-    The thresholds that lie outside the tested ratios are the extreme ones, so few may be missing.
+    Each baseline and each prior has a level of its own, so magnitude can't pass for density. The
+    thresholds that lie outside the tested ratios are the extreme ones, so few may be missing.
     """
-    known, powers = table.dropna(subset="threshold"), []
+    known = table.dropna(subset="threshold")
+    powers = []
     enough = len(known) >= (1 - _MOST_HIDDEN) * len(table)
     for _, part in known.groupby("seed") if enough else ():
         levels = pd.get_dummies(part[["baseline", "prior"]].astype(str)).to_numpy(float)
@@ -182,7 +201,7 @@ def _of_thresholds(table: pd.DataFrame) -> tuple[pd.Series, str]:
 def _verdict(power: Estimate) -> str:
     if np.isnan(power.low):
         return "cannot tell"
-    inside = [name for name, each in PREDICTIONS.items() if power.low <= each <= power.high]
+    inside = [name for name, value in PREDICTIONS.items() if power.low <= value <= power.high]
     if inside:
         return "cannot tell" if len(inside) == len(PREDICTIONS) else f"fits {' or '.join(inside)}"
     nearest = min(PREDICTIONS, key=lambda name: abs(PREDICTIONS[name] - power.value))

@@ -14,7 +14,7 @@ from weber_mi.runs.outputs import OutputFolder
 
 
 def sweep_priors(grid: Sweep, out: Path, step: Step = nullcontext) -> list[Outcome]:
-    """A job for each prior and task, since one model trains in about the time that torch loads."""
+    """Run a job for each prior and task: one model trains in about the time that torch loads."""
     with explained("The sweep's [priors]"):
         configs = Study.model_validate(grid.priors).configs()
     if strays := sorted(grid.model_fields_set - {"priors", "slurm"}):
@@ -24,15 +24,17 @@ def sweep_priors(grid: Sweep, out: Path, step: Step = nullcontext) -> list[Outco
     for config in configs:
         groups.setdefault(f"{config.prior.name}_{config.task}", []).append(config)
     prepare(out)
-    work = {
-        name: None
-        if all(is_done(p, out) for p in each)
-        else partial(train_all, each, out.absolute())
-        for name, each in groups.items()
-    }
+    work = {}
+    for name, group in groups.items():
+        is_finished = all(is_done(config, out) for config in group)
+        work[name] = None if is_finished else partial(train_all, group, out.absolute())
     slurm = None if grid.slurm is None else {"gpus_per_node": 0} | grid.slurm
     outcomes = carry_out(work, slurm, out, step)
-    if done := [p for each in outcomes if each.status != "failed" for p in groups[each.run]]:
+    done = []
+    for outcome in outcomes:
+        if outcome.status != "failed":
+            done += groups[outcome.run]
+    if done:
         with step("comparing"):
             conclude(done, out, folder)
     return outcomes

@@ -17,22 +17,23 @@ Shares = Float[np.ndarray, " number"]
 
 
 def win_shares(text: Examples) -> Shares:
-    """How often each of `NUMBERS` was the answer, if it was shown, and otherwise a half."""
+    """Count how often each of `NUMBERS` was the answer, as a share of its showings, or a half."""
     shown = np.r_[text.operands["a"], text.operands["b"]] - NUMBERS[0]
     won = np.r_[text.answers == "A", text.answers == "B"]
-    wins, times = (np.bincount(shown, each, len(NUMBERS)) for each in (won, None))
+    wins = np.bincount(shown, won, len(NUMBERS))
+    times = np.bincount(shown, minlength=len(NUMBERS))
     return (wins + 0.5) / (times + 1)
 
 
 def tally_code(shares: Shares) -> Distances:
-    """The probed numbers on one line, each at its share of wins."""
+    """Place the probed numbers on one line, each at its share of wins."""
     gaps = differences(shares[PROBED - NUMBERS[0]])[None]
     items = pd.DataFrame({"text": PROBED.astype(str), "value": 1.0 * PROBED, "n_tokens": 1})
     return Distances(gaps**2, gaps, items, "compare", "tally")
 
 
 def tally_choices(shares: Shares, trials: Trials) -> Trials:
-    """The same trials, with log odds that are the difference between the two numbers' shares."""
+    """Answer the same trials with log odds that are the difference of the two numbers' shares."""
     a, b = (np.interp(trials.table[f"value_{side}"], NUMBERS, shares) for side in "ab")
     total = np.logaddexp(a, b)
     return Trials(trials.table.assign(logp_a=a - total, logp_b=b - total))

@@ -40,13 +40,13 @@ def tokenizer(tokens: Tokenisation) -> PreTrainedTokenizerFast:
 
 
 def encode(text: Examples, words: PreTrainedTokenizerFast) -> tuple[Ids, Ids]:
-    """The prompts, as `choose` would put them, and the answers."""
+    """Tokenise the prompts, as `choose` would put them, and the answers."""
 
     def ids(pieces: Any) -> Ids:
         # Tokenising each example whole would take half as long as training on it.
         kinds, which = np.unique(pieces, return_inverse=True)
-        found = np.array(words(list(map(str, kinds)))["input_ids"])[which]
-        return np.broadcast_to(found, (len(text.answers), found.shape[1]))
+        encoded = np.array(words(list(map(str, kinds)))["input_ids"])[which]
+        return np.broadcast_to(encoded, (len(text.answers), encoded.shape[1]))
 
     parts = filter(None, re.split(r"{(\w)}", _BOS + text.question + ANSWER_CUE))
     return np.hstack([ids(text.operands.get(part, [part])) for part in parts]), ids(text.answers)
@@ -55,14 +55,16 @@ def encode(text: Examples, words: PreTrainedTokenizerFast) -> tuple[Ids, Ids]:
 def train(
     text: Examples, tokens: Tokenisation, seed: int, saves: Collection[int], out: Path
 ) -> dict[int, float]:
-    """One pass over all but the last `HELD_OUT` examples, with a loss on the answers alone.
+    """Train for one pass over all but the last `HELD_OUT` examples, on the answers alone.
 
     At each step of `saves` it writes the model folder `out`/checkpoint-STEP. It returns the skill
     there: the held-out loss, from 0 for ignoring the numbers to 1 for the best that can be done.
     """
-    words, steps = tokenizer(tokens), (len(text.answers) - HELD_OUT) // BATCH
+    words = tokenizer(tokens)
+    steps = (len(text.answers) - HELD_OUT) // BATCH
     prompts, answers = map(torch.tensor, encode(text, words))
-    inputs, length = torch.hstack([prompts, answers[:, :-1]]), answers.shape[1]
+    inputs = torch.hstack([prompts, answers[:, :-1]])
+    length = answers.shape[1]
 
     def batch(rows: Any) -> dict[str, Any]:
         return {"input_ids": inputs[rows], "labels": answers[rows], "logits_to_keep": length}
@@ -71,7 +73,8 @@ def train(
         return length * cross_entropy(output.logits.flatten(0, 1), labels.flatten())
 
     torch.manual_seed(seed)
-    network, skill = GPT2LMHeadModel(_config(words)), {}
+    network = GPT2LMHeadModel(_config(words))
+    skill = {}
 
     class Save(TrainerCallback):
         def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:

@@ -13,7 +13,14 @@ from jaxtyping import Int
 from weber_mi.core.estimate import Estimate
 from weber_mi.stats import intervals
 from weber_mi.stats.mantel import spearman
-from weber_mi.stats.single_index import Predictors, Vector, first_influence, fit_index, influence
+from weber_mi.stats.single_index import (
+    IndexFit,
+    Predictors,
+    Vector,
+    first_influence,
+    fit_index,
+    influence,
+)
 
 FEWEST_PAIRS = 30
 _FEWEST_REPEATED_PAIRS = 12
@@ -53,7 +60,7 @@ class Pairs(NamedTuple):
         return 1.0 * (self.group[:, None] == np.unique(self.group)[1:])
 
     def within_groups(self, x: Vector) -> Vector:
-        """Less the mean of each pair's group."""
+        """Subtract the mean of each pair's group."""
         means = np.bincount(self.group, x) / np.maximum(np.bincount(self.group), 1)
         return x - means[self.group]
 
@@ -76,7 +83,7 @@ _WITHOUT_A_RISE = {
 
 
 def fit_exponent(pairs: Pairs) -> Exponent:
-    """There is a k only if the margins rise with distance, and size varies apart from it."""
+    """Fit k to the margins, if they rise with distance and size varies apart from it."""
     none = np.zeros(len(pairs.margin))
     # Each of a pair's two orders has a weight of one, if it is answered once.
     well_repeated = len(none) >= _FEWEST_REPEATED_PAIRS and pairs.weight.sum() >= 4 * FEWEST_PAIRS
@@ -89,21 +96,27 @@ def fit_exponent(pairs: Pairs) -> Exponent:
     trend, slope = distance_effect(pairs)
     if trend != "rises":
         return Exponent(Estimate.refused(_WITHOUT_A_RISE[trend]), trend, slope, none)
-    distance, size = pairs.within_groups(pairs.log_distance), pairs.within_groups(pairs.log_size)
+    distance = pairs.within_groups(pairs.log_distance)
+    size = pairs.within_groups(pairs.log_size)
     if np.std(distance - size) < 0.05 or not spearman(distance, distance - size) < _ALIKE:
         why = "ratio and difference rank these pairs alike, so it takes more sizes and ratios"
         return Exponent(Estimate.refused(why), trend, slope, none)
     terms = np.column_stack([-size, pairs.offsets])
     data = (pairs.margin, distance, terms, pairs.weight)
-    fits = [fit_index(*data, np.r_[k, np.zeros(terms.shape[1] - 1)]) for k in (0.0, 1.0)]
-    fit = min(fits, key=lambda f: pairs.weight @ (pairs.margin - f.predict(distance, terms)) ** 2)
+
+    def squared_error(fit: IndexFit) -> float:
+        return float(pairs.weight @ (pairs.margin - fit.predict(distance, terms)) ** 2)
+
+    # The search starts from a fixed difference and from Weber's law.
+    no_offsets = np.zeros(terms.shape[1] - 1)
+    fit = min((fit_index(*data, np.r_[k, no_offsets]) for k in (0.0, 1.0)), key=squared_error)
     parts = first_influence(fit, *data)
     k = intervals.dyadic(fit.coefficients[0], parts, pairs.items, uneven=True)
     return Exponent(k, trend, slope, parts)
 
 
 def distance_effect(pairs: Pairs) -> tuple[str, Estimate]:
-    """The trend and slope of the margin on ln |a - b|, with the smaller value held constant."""
+    """Regress the margin on ln |a - b| at one smaller value, and name the trend."""
     root = np.sqrt(pairs.weight)
     others = np.column_stack([np.ones(len(root)), np.log(pairs.smaller), pairs.offsets])
     distance = pairs.log_distance - others @ np.linalg.lstsq(others, pairs.log_distance)[0]
@@ -118,4 +131,5 @@ def distance_effect(pairs: Pairs) -> tuple[str, Estimate]:
     is_clear = abs(slope.value) > _CLEARLY * (slope.high - slope.value)
     if is_clear and abs(slope.value) > least:
         return "rises" if slope.value > 0 else "falls", slope
-    return "flat" if max(-slope.low, slope.high) < 2 * least else "unclear", slope
+    is_flat = max(-slope.low, slope.high) < 2 * least
+    return ("flat" if is_flat else "unclear"), slope

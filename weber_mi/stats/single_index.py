@@ -14,7 +14,9 @@ from scipy.special import expit
 
 Vector = Float[np.ndarray, " n"]
 Predictors = Float[np.ndarray, "n term"]
-_STEPS, _HALVINGS, _TOLERANCE = 30, 5, 1e-5
+_STEPS = 30
+_HALVINGS = 5
+_TOLERANCE = 1e-5
 _KNOTS = 9
 _LONGEST_STEP = 1.0
 
@@ -32,9 +34,8 @@ class Link:
         low, high = np.quantile(index, [0.02, 1])
         spacing = max(high - low, 1e-6) / (_KNOTS - 1)
         blank = cls(np.linspace(low, high, _KNOTS), spacing / 3, np.zeros(0))
-        weights = nnls(blank.curves(index) * root_weights[:, None], y * root_weights, maxiter=999)[
-            0
-        ]
+        design = blank.curves(index) * root_weights[:, None]
+        weights, _ = nnls(design, y * root_weights, maxiter=999)
         return cls(blank.knots, blank.width, weights)
 
     def __call__(self, index: Vector) -> Vector:
@@ -62,7 +63,7 @@ class IndexFit:
 def fit_index(
     y: Vector, base: Vector, terms: Predictors, weights: Vector, start: Float[np.ndarray, " term"]
 ) -> IndexFit:
-    """By weighted least squares, from the coefficients `start`."""
+    """Fit the model by weighted least squares, from the coefficients `start`."""
     root = np.sqrt(weights)
 
     def at(coefficients: Float[np.ndarray, " term"]) -> tuple[IndexFit, Vector]:
@@ -81,7 +82,8 @@ def fit_index(
         else:
             break
         gain = 1 - (left @ left) / (residuals @ residuals)
-        fit, residuals = tried, left
+        fit = tried
+        residuals = left
         if gain < _TOLERANCE:
             break
     return fit
@@ -90,20 +92,20 @@ def fit_index(
 def first_influence(
     fit: IndexFit, y: Vector, base: Vector, terms: Predictors, weights: Vector
 ) -> Vector:
-    """How far leaving out each observation would move the first coefficient."""
+    """Estimate how far leaving out each observation would move the first coefficient."""
     root = np.sqrt(weights)
     return influence(_jacobian(fit, base, terms, root), (y - fit.predict(base, terms)) * root)
 
 
 def influence(design: Predictors, residuals: Vector) -> Vector:
-    """The same for a linear regression. The sum of its squares is the HC3 variance."""
+    """Return each observation's influence on a regression's first slope, as in the HC3 variance."""
     inverse = np.linalg.pinv(design, 1e-9)
     leverage = np.einsum("nt,tn->n", design, inverse)
     return inverse[0] * residuals / np.maximum(1 - leverage, 0.1)
 
 
 def _jacobian(fit: IndexFit, base: Vector, terms: Predictors, root: Vector) -> Predictors:
-    """Of the weighted predictions: by the coefficients, and then by the link's weights in use."""
+    """Differentiate the weighted predictions by the coefficients, and by the link's weights."""
     index = base + terms @ fit.coefficients
     in_use = fit.link.curves(index)[:, fit.link.weights > 0]
     return np.column_stack([fit.link.slope(index)[:, None] * terms, in_use]) * root[:, None]

@@ -17,9 +17,12 @@ from weber_mi.stimuli.wording import WORDINGS, Expression, Operands, rewriting
 
 JITTER = (0.85, 1.15)
 ITEM_PAIRS = 600
-_BASELINES, _FEWEST = 5, 5
+_BASELINES = 5
+_FEWEST = 5
+_MOST_LEVELS = 16
 # The quantiles between bands. These are narrow among the hard pairs, where a threshold may lie.
-_BASELINE_CUTS, _RATIO_CUTS = (0.2, 0.4, 0.6, 0.8), (0.02, 0.05, 0.1, 0.18, 0.3, 0.45, 0.6, 0.8)
+_BASELINE_CUTS = (0.2, 0.4, 0.6, 0.8)
+_RATIO_CUTS = (0.02, 0.05, 0.1, 0.18, 0.3, 0.45, 0.6, 0.8)
 
 
 class Pair(NamedTuple):
@@ -35,10 +38,11 @@ Worded = tuple[Pair, Expression, Expression]
 
 
 def worded_pairs(domain: Domain, task: Task, seed: int, rng: random.Random) -> Iterator[Worded]:
-    """A task's pairs with their two operands as they are written.
+    """Yield a task's pairs with their two operands as they are written.
 
     They come one at a time, since the wording and the caller's choice of question share `rng`.
     """
+    assert not isinstance(task.pairs, tuple), "A task that lists its pairs has none to draw."
     design = domain.graded if task.pairs == "graded" else task.pairs or domain.pairs
     if design is None:
         if task.pairs:
@@ -68,7 +72,7 @@ def worded_pairs(domain: Domain, task: Task, seed: int, rng: random.Random) -> I
     low, high = domain.ends or (0, np.inf)
     for pair in draw_pairs(_with_baselines(design, domain), seed):
         a, b = write(pair.first, pair.second, domain, rng)
-        if a.value == b.value or not all(low < each.value <= high for each in (a, b)):
+        if a.value == b.value or not all(low < one.value <= high for one in (a, b)):
             fault = "are equal as displayed" if a.value == b.value else "leave the variable's range"
             raise InputError(
                 f"{domain.name}: {a.text!r} and {b.text!r} {fault}. Use other ratios or "
@@ -96,22 +100,26 @@ def draw_pairs(design: PairDesign, seed: int) -> list[Pair]:
 
 
 def cells(a: pd.Series, b: pd.Series) -> pd.DataFrame:
-    """A nominal baseline and ratio for pairs that were not drawn by design.
+    """Give a nominal baseline and ratio to pairs that were not drawn by design.
 
     Each is the geometric mean of a band, or the very value if there are few.
     """
     small = np.minimum(a, b)
-    found = {"baseline": (small, _BASELINE_CUTS), "ratio": (np.maximum(a, b) / small, _RATIO_CUTS)}
-    banded = {}
-    for name, (values, cuts) in found.items():
-        logs = np.log(values).round(9)
-        sizes = logs.value_counts()
+    baseline = _banded(small, _BASELINE_CUTS)
+    ratio = _banded(np.maximum(a, b) / small, _RATIO_CUTS)
+    return pd.DataFrame({"baseline": baseline, "ratio": ratio})
+
+
+def _banded(values: pd.Series, cuts: tuple[float, ...]) -> pd.Series:
+    logs = np.log(values).round(9)
+    counts = logs.value_counts()
+    if len(counts) <= _MOST_LEVELS and counts.min() >= _FEWEST:
+        bands = logs
+    else:
         edges = np.quantile(logs, [q for q in cuts if q * len(logs) >= _FEWEST], method="lower")
-        exact = len(sizes) <= 16 and sizes.min() >= _FEWEST
-        bands = logs if exact else np.searchsorted(edges[edges < logs.max()], logs)
-        means = np.exp(logs.groupby(bands).transform("mean"))
-        banded[name] = means.map(lambda value: float(f"{value:.6g}"))
-    return pd.DataFrame(banded)
+        bands = np.searchsorted(edges[edges < logs.max()], logs)
+    means = np.exp(logs.groupby(bands).transform("mean"))
+    return means.map(lambda value: float(f"{value:.6g}"))
 
 
 def _with_baselines(design: PairDesign, domain: Domain) -> PairDesign:
@@ -130,9 +138,12 @@ def _with_baselines(design: PairDesign, domain: Domain) -> PairDesign:
 
 
 def _of_items(domain: Domain, seed: int) -> Iterator[Worded]:
-    """Every pair of items or, where there are too many, a sample that favours near neighbours."""
-    items = [Expression(*each) for each in domain.table()[["text", "value"]].to_numpy()]
-    pairs, rng = np.array(list(combinations(range(len(items)), 2))), np.random.default_rng(seed)
+    """Yield every pair of items or, of too many, a sample that favours near neighbours."""
+    items = [
+        Expression(text, value) for text, value in domain.table()[["text", "value"]].to_numpy()
+    ]
+    rng = np.random.default_rng(seed)
+    pairs = np.array(list(combinations(range(len(items)), 2)))
     pairs = pairs[[items[i].value != items[j].value for i, j in pairs]]
     weights = 1 / np.ptp(pairs, axis=1)
     kept = rng.choice(pairs, min(ITEM_PAIRS, len(pairs)), replace=False, p=weights / weights.sum())

@@ -1,7 +1,7 @@
 """Where one of the paper's rules and one of our verdicts disagree, and why that can happen."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -29,12 +29,12 @@ _PAIRINGS = {
     "H2": _Pairing(
         "ratio_dependent",
         "H2 reads right and wrong answers on one A/B task. This verdict reads log odds, on the "
-        "tasks that the model can do, and must beat shortcuts such as the first digit.",
+        "tasks that the model can do, and must beat heuristics such as the first digit.",
     ),
     "H3": _Pairing(
         "precision per unit",
         "H3 uses the distance between neighbours in a list whose gaps widen, so it falls even "
-        "under a linear code, and may not fall under a log one. We use a fixed step.",
+        "under a linear scale, and may not fall under a log one. We use a fixed step.",
     ),
     "H7": _Pairing(
         "causal",
@@ -47,31 +47,31 @@ _RULINGS = {"supported": "yes", "not_supported": "no", "not_evaluable": "cannot_
 
 
 def analyse(run: Run, tables: Tables) -> Tables:
-    """A row for each rule and domain on which the two answers differ."""
-    papers = [
-        *(("H1", r.domain, r.closer_to_log) for r in _judged(tables).itertuples()),
-        *(("H3", r.domain, _word(r.falls)) for r in rows(tables, "precision_summary").itertuples()),
-        *(
-            (row.hypothesis, "numerical", _RULINGS[row.verdict])
-            for row in rows(tables, "hypotheses").itertuples()
-            if row.hypothesis in ("H2", "H7")
-        ),
-    ]
-    ours = {(r.question, r.domain): r.answer for r in rows(tables, "verdicts").itertuples()}
+    """List each rule and domain on which the two answers differ."""
+    ours = {(row.question, row.domain): row.answer for row in rows(tables, "verdicts").itertuples()}
     for row in rows(tables, "fixed_step").itertuples():
         ours["precision per unit", row.domain] = _word(row.falls)
-    found = [
-        (rule, domain, said, _PAIRINGS[rule].ours, ours[_PAIRINGS[rule].ours, domain])
-        for rule, domain, said in sorted(papers, key=lambda each: each[0])
-        if ours.get((_PAIRINGS[rule].ours, domain), said) != said
-    ]
+    differing = []
+    for rule, domain, papers_answer in _papers_answers(tables):
+        question = _PAIRINGS[rule].ours
+        our_answer = ours.get((question, domain), papers_answer)
+        if our_answer != papers_answer:
+            differing.append((rule, domain, papers_answer, question, our_answer))
     columns = ["rule", "domain", "papers_answer", "our_question", "our_answer"]
-    return {"disagreements": pd.DataFrame(found, columns=columns)}
+    table = pd.DataFrame(differing, columns=columns)
+    return {"disagreements": table.sort_values("rule", kind="stable", ignore_index=True)}
 
 
-def _judged(tables: Tables) -> pd.DataFrame:
-    found = rows(tables, "geometry_summary", metric="cosine")
-    return found.dropna(subset="passing") if len(found) else found
+def _papers_answers(tables: Tables) -> Iterator[tuple[str, Any, Any]]:
+    """Yield each of the paper's rules with a domain, and its answer there."""
+    for row in rows(tables, "geometry_summary", metric="cosine").itertuples():
+        if pd.notna(row.passing):
+            yield "H1", row.domain, row.closer_to_log
+    for row in rows(tables, "precision_summary").itertuples():
+        yield "H3", row.domain, _word(bool(row.falls))
+    for row in rows(tables, "hypotheses").itertuples():
+        if row.hypothesis in ("H2", "H7"):
+            yield str(row.hypothesis), "numerical", _RULINGS[str(row.verdict)]
 
 
 def _word(holds: bool) -> str:
@@ -79,17 +79,18 @@ def _word(holds: bool) -> str:
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    """Where the paper's rule gives no answer, there is nothing to explain."""
+    """Explain each disagreement, unless the paper's rule gives no answer."""
     answered = tables["disagreements"].query("papers_answer != 'cannot_tell'")
     for rule, table in answered.groupby("rule", sort=False):
         answers = table.groupby(["papers_answer", "our_answer"], sort=False)["domain"]
-        each = [
+        sentences = [
             f"For {', '.join(domains)}, the paper's rule says {papers.replace('_', ' ')} and we "
             f"say {ours.replace('_', ' ')}."
             for (papers, ours), domains in answers
         ]
         pairing = _PAIRINGS[str(rule)]
-        question, detail = "Where its rules and our verdicts differ", " ".join([*each, pairing.why])
+        question = "Where its rules and our verdicts differ"
+        detail = " ".join([*sentences, pairing.why])
         yield Finding(question, str(rule), pairing.ours.replace("_", " "), detail)
 
 
@@ -97,7 +98,7 @@ EXPERIMENT = Experiment(
     name="disagreements",
     part="paper",
     needs=tuple(
-        each.EXPERIMENT for each in (code, choices, causal, hypotheses, geometry, precision)
+        module.EXPERIMENT for module in (code, choices, causal, hypotheses, geometry, precision)
     ),
     analyse=analyse,
     tables=("disagreements",),

@@ -17,9 +17,9 @@ from weber_mi.experiments.shared.directions import probe_layer
 
 
 def check_claims(sources: Mapping[str, Tables]) -> pd.DataFrame:
-    """`sources` has the tables of each model, by its folder name, and of "corpus" and "power"."""
+    """Recompute each published number from the tables of each model, "corpus" and "power"."""
     claims = tomllib.loads((files(__package__) / "claims.toml").read_text("utf-8"))
-    tables = {name: {**_summaries(each), **each} for name, each in sources.items()}
+    tables = {name: {**_summaries(own), **own} for name, own in sources.items()}
     return pd.DataFrame(
         {
             "where": claim["where"],
@@ -37,18 +37,19 @@ def _check(claim: dict[str, Any], printed: str, tables: Tables) -> dict[str, Any
     unchecked = {"recomputed": np.nan, "status": "not_checked"}
     if "table" not in claim:
         return unchecked | {"why": "It needs hidden states, which are not published."}
-    found = rows(tables, claim["table"])
-    if len(found) and "rows" in claim:
-        found = found.query(claim["rows"], engine="python")
-    if found.empty:
+    selected = rows(tables, claim["table"])
+    if len(selected) and "rows" in claim:
+        selected = selected.query(claim["rows"], engine="python")
+    if selected.empty:
         return unchecked | {"why": "Its file is absent from this copy of the repository."}
 
-    value = float(found.eval(claim["value"], engine="python").agg(claim.get("reduce", "mean")))
+    value = float(selected.eval(claim["value"], engine="python").agg(claim.get("reduce", "mean")))
     refusal = ""
     if claim["table"] == "behaviour":
-        task = found.iloc[0]
+        task = selected.iloc[0]
         if task["status"] == "unscorable":
-            value, refusal = np.nan, f"Unscorable: {task['summary']}."
+            value = np.nan
+            refusal = f"Unscorable: {task['summary']}."
         elif np.isnan(value) and claim["value"].startswith("weber"):
             refusal = f"Not identified: {task['weber_note']}."
     if _agrees(value, printed):
@@ -61,12 +62,13 @@ def _agrees(value: float, printed: str) -> bool:
     number = printed.lstrip("<>=")
     # Half of the last printed digit, on either side, since the paper's own rounding is unknown.
     slack = 0.5 * 10.0 ** -len(number.partition(".")[2]) + 1e-9
-    at_least, at_most = value >= float(number) - slack, value <= float(number) + slack
+    at_least = value >= float(number) - slack
+    at_most = value <= float(number) + slack
     return {">": at_least, "<": at_most}.get(printed[0], at_least and at_most)
 
 
 def _summaries(tables: Tables) -> Tables:
-    """The counts and trends that the decision rules are made of."""
+    """Compute the counts and trends that the decision rules are made of."""
     if "geometry" not in tables:
         return {}
     geometry = tables["geometry"][tables["geometry"]["account"].isin(PAPERS_ACCOUNTS)]

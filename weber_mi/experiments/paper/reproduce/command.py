@@ -39,17 +39,21 @@ def reproduce(repo: Path, out: Path, step: Step = nullcontext, **resampling: int
     """Write a run folder for each model, their comparison, and the claims table it returns."""
     folder = OutputFolder(out, "reproduce")
     with step("reading the paper's data"):
-        found = {model: importer.measurements(repo, model) for model in importer.MODELS}
+        published = {model: importer.measurements(repo, model) for model in importer.MODELS}
         counts = read_counts(repo / _COUNTS) if (repo / _COUNTS).exists() else None
         qwen_h3 = _qwen_h3(repo)
-    runs = {m: _empty_run(m, out / m.folder, data, resampling) for m, data in found.items() if data}
+    runs = {
+        model: _empty_run(model, out / model.folder, data, resampling)
+        for model, data in published.items()
+        if data
+    }
     if not runs:
         raise InputError(f"{repo} holds none of the paper's results. Give a clone of {ORIGIN}.")
 
     analysed = {}
     for model, run in runs.items():
         with step(model.folder):
-            run.fill(found[model])
+            run.fill(published[model])
             analysed[model.folder] = (run, analyse(run, EXPERIMENTS))
     with step("comparison and claims"):
         experiments = complete(EXPERIMENTS)
@@ -80,7 +84,7 @@ def _empty_run(
     # Not the bare commit, so that a fresh run of that model can't be mixed into this folder.
     revision = f"published-{commit or model.alias}"
     earlier = earlier_run(path, name, revision)
-    steered = any(each.startswith("steering/") for each in data)
+    steered = any(name.startswith("steering/") for name in data)
     manifest = Manifest(
         settings=Settings(model=model.alias, domains=PAPER_DOMAINS).model_copy(update=resampling),
         model=ModelRecord(

@@ -55,19 +55,19 @@ MODELS = (
 
 
 def measurements(repo: Path, model: PaperModel) -> dict[str, Any]:
-    """Each measurement that the repository has a file for, under its name in a run."""
-    found: dict[str, Any] = {}
+    """Read each measurement that the repository has a file for, under its name in a run."""
+    by_name: dict[str, Any] = {}
     for domain in PAPER_DOMAINS:
         path = repo / "results/paradigm_a" / model.folder / domain / "pairwise_distances.npz"
         if path.exists():
             with explained(path):
-                found[f"distances/{domain}"] = _distances(path, domain, model)
+                by_name[f"distances/{domain}"] = _distances(path, domain, model)
     for domain, path, task in _trial_files(repo, model):
         if path.exists():
             with explained(path):
-                found |= dict(_trials(read_json(path), domain, task, model))
-    found |= dict(_steering(repo, model))
-    return found
+                by_name |= dict(_trials(read_json(path), domain, task, model))
+    by_name |= dict(_steering(repo, model))
+    return by_name
 
 
 def read_json(path: Path) -> Any:
@@ -132,7 +132,7 @@ def _design(domain: str, task: str, pair_ids: pd.Series | None, n: int) -> pd.Da
 
 
 def _keys(records: pd.DataFrame, design: pd.DataFrame) -> dict[str, Any]:
-    """The published key as a letter. A key that is an operand means that operand's letter."""
+    """Read the published key as a letter. A key that is an operand means that operand's letter."""
     number = pd.to_numeric(records["correct_answer"], errors="coerce")
     key = records["correct_answer"].mask(number == design["value_a"], "A")
     key = key.mask(number == design["value_b"], "B")
@@ -144,7 +144,7 @@ def _keys(records: pd.DataFrame, design: pd.DataFrame) -> dict[str, Any]:
 
 
 def _scores(records: pd.DataFrame) -> dict[str, Any]:
-    """Probabilities over the whole vocabulary where they were kept, and two-way ones otherwise."""
+    """Read probabilities over the whole vocabulary where they were kept, and else two-way ones."""
     columns = [("a_logit", "b_logit"), ("first_logit", "second_logit"), ("logit_a", "logit_b")]
     a, b = next((records[a], records[b]) for a, b in columns if a in records)
     two_way = {"logp_a": a - np.logaddexp(a, b), "logp_b": b - np.logaddexp(a, b)}
@@ -164,7 +164,8 @@ def _scores(records: pd.DataFrame) -> dict[str, Any]:
 
 
 def _steering(repo: Path, model: PaperModel) -> Iterator[tuple[str, Steering]]:
-    folder, anchors = repo / "results/paradigm_d", {}
+    folder = repo / "results/paradigm_d"
+    anchors: dict[int, float] = {}
     if (path := folder / f"{model.alias}_numerical_paradigm_d_results.json").exists():
         with explained(path):
             content = read_json(path)
@@ -172,8 +173,8 @@ def _steering(repo: Path, model: PaperModel) -> Iterator[tuple[str, Steering]]:
             yield from _steered("symbolic", content["best_layer"], content["prompts"], anchors)
     if (path := folder / f"{model.alias}_e5_b1_patching_results.json").exists():
         with explained(path):
-            for each in read_json(path)["layers"].values():
-                yield from _steered("cross_format", each["layer"], each["prompts"], anchors)
+            for layer in read_json(path)["layers"].values():
+                yield from _steered("cross_format", layer["layer"], layer["prompts"], anchors)
 
 
 def _steered(
@@ -188,41 +189,29 @@ def _steered(
         operands = f"{record.get('first_presented')} or {record.get('second_presented')}"
         prompt = texts[int(record["pair_id"][4:])] if "pair_id" in record else operands
         gap = anchors.get(layer, np.nan) - record["proj_first_mag"]
-        conditions = [
-            *(("ridge", -1, float(d), r, gap) for d, r in record["magnitude_direction"].items()),
-            *(("ridge", int(c), 1.0, r, gap) for c, r in record["random_directions"].items()),
-            *(
-                ("pc1", -1, float(d), r, np.nan)
-                for d, r in (record.get("pca_direction") or {}).items()
-            ),
-        ]
-        before = side * logit(record["p_correct_baseline"])
-        rows += [
-            (
-                record["index"],
-                prompt,
-                key,
-                method,
-                control,
-                dose,
-                dose * length,
-                before,
-                side * logit(result["p_correct"]),
+        # Each is a direction, its control's number, the dose, the result and the full push.
+        conditions = []
+        for dose, result in record["magnitude_direction"].items():
+            conditions.append(("ridge", -1, float(dose), result, gap))
+        for control, result in record["random_directions"].items():
+            conditions.append(("ridge", int(control), 1.0, result, gap))
+        for dose, result in (record.get("pca_direction") or {}).items():
+            conditions.append(("pc1", -1, float(dose), result, np.nan))
+        for direction, control, dose, result, full_push in conditions:
+            rows.append(
+                {
+                    "pair": record["index"],
+                    "prompt": prompt,
+                    "key": key,
+                    "direction": direction,
+                    "control": control,
+                    "dose": dose,
+                    "push": dose * full_push,
+                    "logit_before": side * logit(record["p_correct_baseline"]),
+                    "logit": side * logit(result["p_correct"]),
+                }
             )
-            for method, control, dose, result, length in conditions
-        ]
-    columns = [
-        "pair",
-        "prompt",
-        "key",
-        "direction",
-        "control",
-        "dose",
-        "push",
-        "logit_before",
-        "logit",
-    ]
-    table = pd.DataFrame(rows, columns=columns).assign(
+    table = pd.DataFrame(rows).assign(
         domain="numerical", task=task, order=0, favours=1, layer=layer
     )
     for method, part in table.groupby("direction", sort=False):
