@@ -14,6 +14,7 @@ from jinja2 import Template
 import weber_mi as wm
 from weber_mi.core.tables import Tables, rows
 from weber_mi.experiments.choices.figures import errors_figure
+from weber_mi.experiments.choices.kinds import named
 from weber_mi.experiments.overview import overlaid
 from weber_mi.figures import style
 from weber_mi.report.first_screen import in_words
@@ -21,8 +22,18 @@ from weber_mi.report.trends import count_in_words
 from weber_mi.runs.outputs import table_files, write
 
 HERE = Path(__file__).parent
-DOMAIN, REFERENCE = "numerical", "gpt2"
-KEPT = ("verdicts", "errors", "thresholds", "error_map", "scale_line", "scale_ranges", "influences")
+DOMAIN = "numerical"
+REFERENCE = "gpt2"
+KEPT = (
+    "verdicts",
+    "errors",
+    "kinds",
+    "thresholds",
+    "error_map",
+    "scale_line",
+    "scale_ranges",
+    "influences",
+)
 COLUMNS = {
     "logarithmic": "Is its scale the log?",
     "can_compare": "Can it compare?",
@@ -33,13 +44,13 @@ COLUMNS = {
 
 def keep(run: wm.Run, atlas: Path) -> None:
     """Copy a run without its cache. Of the paper's models, only our verdicts are kept."""
-    published, label = bool(run.manifest.imported_from), run.manifest.model.label
-    names = [
-        n for n in (KEPT[:2] if published else KEPT) if f"tables/{n}.csv" in run.manifest.outputs
-    ]
+    published = bool(run.manifest.imported_from)
+    wanted = KEPT[:3] if published else KEPT
+    names = [name for name in wanted if f"tables/{name}.csv" in run.manifest.outputs]
     tables = {name: run.table(name).query("domain == @DOMAIN").round(6) for name in names}
     tables["hypotheses"] = run.table("hypotheses")
-    folder, files = atlas / ("paper" if published else "runs") / label, table_files(tables)
+    folder = atlas / ("paper" if published else "runs") / run.manifest.model.label
+    files = table_files(tables)
     shutil.rmtree(folder, ignore_errors=True)
     bare = {"measurements": {}, "owners": {}, "analysis": None, "outputs": write(folder, files)}
     manifest = run.manifest.model_copy(update=bare).model_dump_json(indent=2)
@@ -68,14 +79,30 @@ def published_errors(tables: Tables) -> list[list[str]]:
     names = tables["models"].set_index("model")["id"].map(lambda name: Path(name).name)
     lines = []
     for _, row in tables["errors"].iterrows():
-        found = f"k = {wm.Estimate.of(row, 'k_errors'):z.1f}"
-        if pd.isna(row.k_errors):
-            found = f"a Weber fraction below {row.largest_fraction:.1%}"
-        if pd.notna(row.k_errors) or pd.notna(row.largest_fraction):
-            task = "cross_format" if row.stimuli == "core" else row.stimuli
-            lines.append(
-                [names[row.model], f"`{task}`", f"{row.errors:,} of {row.judgements:,}", found]
-            )
+        if pd.notna(row.k_errors):
+            result = f"k = {wm.Estimate.of(row, 'k_errors'):z.1f}"
+        elif pd.notna(row.biased_format):
+            side = "smaller" if row.favours_format else "larger"
+            result = f"no k: in {row.format_errors} of them the {side} is {row.biased_format}"
+        elif pd.notna(row.largest_fraction):
+            result = f"a Weber fraction below {row.largest_fraction:.1%}"
+        else:
+            continue
+        task = "cross_format" if row.stimuli == "core" else row.stimuli
+        errors = f"{row.errors:,} of {row.judgements:,}"
+        lines.append([names[row.model], f"`{task}`", errors, result])
+    return lines
+
+
+def failures(tables: Tables) -> list[list[str]]:
+    """List the kinds of pair that each model's verdicts name."""
+    names = tables["models"].set_index("model")["id"].map(lambda name: Path(name).name)
+    lines = []
+    for model, kinds in tables["kinds"].groupby("model", sort=False):
+        for kind in named(kinds).itertuples():
+            both = kind.accuracy_both_orders
+            shares = [f"{kind.accuracy:.0%}", "\N{EN DASH}" if pd.isna(both) else f"{both:.0%}"]
+            lines.append([names[model], kind.kind, f"{kind.pairs:,}", *shares, kind.example])
     return lines
 
 
@@ -84,10 +111,8 @@ def draw(atlas: Path, docs: Path) -> None:
     runs.sort(
         key=lambda run: (run.manifest.model.architecture.split()[0], run.manifest.model.parameters)
     )
-    ours, paper = (
-        wm.compare(runs, reference=REFERENCE),
-        wm.compare(sorted((atlas / "paper").iterdir())),
-    )
+    ours = wm.compare(runs, reference=REFERENCE)
+    paper = wm.compare(sorted((atlas / "paper").iterdir()))
     tables = ours.tables()
     shown = tables["model_effects"]["question"].isin(["logarithmic", "can_compare", "webers_law"])
     few = wm.Differences(
@@ -106,6 +131,7 @@ def draw(atlas: Path, docs: Path) -> None:
     page = Template((atlas / "page.md").read_text("utf-8"), trim_blocks=True).render(
         headings=COLUMNS.values(),
         lines=[*table_rows(tables), *table_rows(paper.tables(), "the paper's data")],
+        failures=[*failures(tables), *failures(paper.tables())],
         tests=tests.iterrows(),
         published=published_errors(paper.tables()),
     )

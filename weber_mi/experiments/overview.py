@@ -23,15 +23,15 @@ def _panels(tables: Tables, domain: str) -> dict[str, Callable[[Axes], Axes]]:
     """List the panels that a domain has results for, by title."""
     panels: dict[str, Callable[[Axes], Axes]] = {}
     if len(rows(tables, "scale_line", domain=domain)):
-        panels["Its number line"] = partial(draw_number_line, tables=tables, domain=domain)
+        panels["Number line"] = partial(draw_number_line, tables=tables, domain=domain)
     bands = rows(tables, "thresholds", domain=domain)
     if domain in figures.judged_on_errors(tables) and figures.has_thresholds(bands):
-        panels["Its thresholds"] = partial(figures.draw_thresholds, bands=bands)
+        panels["Thresholds"] = partial(figures.draw_thresholds, bands=bands)
     if (
         len(accounts := rows(tables, "used_accounts", domain=domain))
         and accounts["match"].notna().any()
     ):
-        panels["The representation that it uses"] = partial(
+        panels["Interchange interventions"] = partial(
             used.used_by_layer, tables=tables, domain=domain
         )
     return panels
@@ -44,7 +44,7 @@ def figure(tables: Tables) -> style.Figure | None:
     domain = max(by_domain, key=lambda name: len(by_domain[name]))
     if not (panels := by_domain[domain]):
         return None
-    wide = "The representation that it uses" in panels
+    wide = "Interchange interventions" in panels
     figure = style.Figure(figsize=(3.1 * len(panels) + 1.3 * wide + 0.4, 2.6), layout="constrained")
     axes = figure.subplots(1, len(panels), squeeze=False)[0]
     for ax, (title, draw) in zip(axes, panels.items(), strict=True):
@@ -75,9 +75,7 @@ def overlaid(tables: Tables) -> style.Figure | None:
         )
         if len(part := rows(tables, name, domain=domain))
     }
-    figure, axes = style.flow(
-        f"The models over each other: {domains_in_words([domain])}", len(panels)
-    )
+    figure, axes = style.flow(f"Models compared: {domains_in_words([domain])}", len(panels))
     figure.set_size_inches(4.2 * len(panels) + 0.4, 4)
     for ax, (title, (part, draw)) in zip(axes, panels.items(), strict=True):
         draw(ax, part, models)
@@ -123,7 +121,7 @@ def _line(ax: Axes, lines: pd.DataFrame, models: list[str]) -> None:
         ax.plot(
             centres["amount"], centres["place"], label=model, **style.series(models.index(model))
         )
-    ax.set(xlabel="magnitude", ylabel="place in the model (SD)")
+    ax.set(xlabel="magnitude", ylabel="position on the fitted axis (SD)")
     if len(lines) and lines["amount"].min() > 0:
         ax.set_xlabel("magnitude: a log scale is a straight line here")
         style.log_axis(ax, "x")

@@ -75,10 +75,11 @@ def draw_map(ax: Axes, cells: pd.DataFrame) -> Axes:
 
 def threshold_line(ax: Axes, bands: pd.DataFrame, **look: Any) -> None:
     """Draw one domain's `thresholds`. One that is below one step gets a triangle."""
-    known = bands.dropna(subset="threshold")
     below = bands[bands["below_one_step"]]
-    bars = style.errors(known, "threshold")
-    line, *_ = ax.errorbar(known["size"], known["threshold"], bars, **look)
+    # A band without a threshold is NaN, and so leaves a gap in the line.
+    line, *_ = ax.errorbar(
+        bands["size"], bands["threshold"], style.errors(bands, "threshold"), **look
+    )
     ax.plot(below["size"], np.ones(len(below)), "v", color=line.get_color(), fillstyle="none", ms=6)
     ax.set(
         xlabel="size of the pair", ylabel=f"threshold ({bands['criterion'].iloc[0]:.0%} correct)"
@@ -87,7 +88,9 @@ def threshold_line(ax: Axes, bands: pd.DataFrame, **look: Any) -> None:
 
 def draw_thresholds(ax: Axes, bands: pd.DataFrame) -> Axes:
     """Draw the thresholds, with the lines of Weber's law and of a fixed difference through them."""
-    threshold_line(ax, bands, label="measured", **style.series(0))
+    threshold_line(
+        ax, bands, label=f"measured (n = {bands['pairs'].sum():,} pairs)", **style.series(0)
+    )
     ends = np.array([bands["size_from"].min(), bands["size_to"].max()])
     if len(known := bands.dropna(subset="threshold")):
         size, threshold = np.exp(np.log(known[["size", "threshold"]]).mean())
@@ -131,13 +134,13 @@ def errors_figure(tables: Tables) -> style.Figure | None:
     domains = [name for name in able if has_thresholds(rows(tables, "thresholds", domain=name))]
     if not (domains := domains[:_MOST_DRAWN] or able[:1]):
         return None
-    figure, axes = style.grid("Where are the errors, and what can be told apart?", len(domains), 2)
+    figure, axes = style.grid("Accuracy and discrimination thresholds", len(domains), 2)
     figure.set_figwidth(8)
     for domain, (left, right) in zip(domains, axes, strict=True):
         name = domains_in_words([domain])
-        draw_map(left, rows(tables, "error_map", domain=domain)).set_title(f"The map: {name}")
+        draw_map(left, rows(tables, "error_map", domain=domain)).set_title(f"Accuracy: {name}")
         if has_thresholds(bands := rows(tables, "thresholds", domain=domain)):
-            draw_thresholds(right, bands).set_title(f"The thresholds: {name}")
+            draw_thresholds(right, bands).set_title(f"Thresholds: {name}")
         else:
             right.set_axis_off()
             right.text(0.5, 0.5, "No threshold could be measured.", ha="center")

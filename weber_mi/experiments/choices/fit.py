@@ -28,7 +28,9 @@ from weber_mi.stats.thresholds import ErrorFit, Parameters, fit_errors, largest_
 
 FINE_RATIO = 1.005
 """Pairs that are no further apart than this are among the finest."""
-CRITERIA = (0.75, 0.85, 0.9, 0.95)
+CRITERION = 0.75
+CRITERION_OVER_BOTH_ORDERS = 0.9
+"""Over both orders, a model is often 75% right even on neighbouring numbers."""
 CELLS_PER_DECADE = 4
 WIDEST_INTERVAL = 10
 """A Weber fraction whose interval spans more than this factor is not given."""
@@ -377,8 +379,8 @@ def thresholds(pairs: pd.DataFrame, k: float) -> pd.DataFrame:
     """Estimate the threshold in each band of sizes among some `near_pairs`.
 
     The bands share the psychometric function's steepness and lapses, and each has a scale of its
-    own, which grows within it by the power `k`. The `criterion` is the lowest that the most bands
-    cross among their tested differences.
+    own, which grows within it by the power `k`. The `criterion` depends on how pairs are
+    judged, so that models' thresholds can be compared.
     """
     log_size = np.log(pairs["size"].to_numpy())
     count = min(int(pairs["judgements"].sum()) // _JUDGEMENTS_PER_BAND, len(pairs) // 2)
@@ -387,19 +389,12 @@ def thresholds(pairs: pd.DataFrame, k: float) -> pd.DataFrame:
     centres = np.array([np.log(band["size"]).mean() for band in bands])
     indicators = np.eye(len(bands))
     fit = fitted(pairs, indicators[band_of_pair], k * (log_size - centres[band_of_pair]))
-
-    def bands_that_cross(criterion: float) -> int:
-        crossing = 0
-        for indicator, band in zip(indicators, bands, strict=True):
-            log_threshold, _ = fit.log_threshold(indicator, criterion)
-            tested = np.log(band["difference"])
-            crossing += tested.min() <= log_threshold <= tested.max()
-        return crossing
-
-    reached = [level for level in CRITERIA if level < 1 - fit.lapse / 2]
-    if not reached:
+    ceiling = 1 - fit.lapse / 2
+    if ceiling <= CRITERION:
         return pd.DataFrame()
-    criterion = CRITERIA[0] if is_faultless(pairs) else max(reached, key=bands_that_cross)
+    criterion = CRITERION
+    if pairs["both_orders"].all() and ceiling > CRITERION_OVER_BOTH_ORDERS:
+        criterion = CRITERION_OVER_BOTH_ORDERS
     rows = []
     for indicator, band, size in zip(indicators, bands, np.exp(centres), strict=True):
         log_threshold = interval(*fit.log_threshold(indicator, criterion), fit, pairs)

@@ -261,8 +261,8 @@ def _long_apart(masks: dict[str, pd.Series], is_long: pd.Series) -> dict[str, pd
         return masks
     split = {}
     for name, members in masks.items():
-        split[f"{name} (under {_LONG} digits)"] = members & ~is_long
-        split[f"{name} ({_LONG} or more digits)"] = members & is_long
+        split[f"{name} among numerals of under {_LONG} digits"] = members & ~is_long
+        split[f"{name} among numerals of {_LONG} or more digits"] = members & is_long
     return split
 
 

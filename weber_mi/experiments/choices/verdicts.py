@@ -676,7 +676,9 @@ def _exponent_rules(measured: _Measured, fit: Psychophysics) -> Iterator[Rule]:
         halves,
         in_words=f"uneven: {words}, from {small.value:z.1f} for small sizes to "
         f"{large.value:z.1f} for large",
-        headline=headline("its errors don't follow Weber's law across the range, if on average"),
+        headline=headline(
+            "its errors follow Weber's law on average at most, and not across the range"
+        ),
     )
     is_within = BAND[0] <= k.low <= k.high <= BAND[1]
     reason = unsettled(k, 2 * TOLERANCE)
@@ -689,7 +691,8 @@ def _exponent_rules(measured: _Measured, fit: Psychophysics) -> Iterator[Rule]:
         reason=reason,
         in_words=f"{way}: {words}",
         headline=headline(
-            f"its errors grow {pace} with size than under Weber's law, if perhaps only a little"
+            f"its errors grow {pace} with size than under Weber's law, though the CI overlaps "
+            f"{_RANGE}"
         ),
     )
     yield Rule(
