@@ -69,6 +69,12 @@ def test_k_is_given_where_llamas_margins_rise(out):
     assert pd.notna(found.k_confidence["spatial", "cross_format"])
 
 
+def test_llama_favours_arithmetic_expressions_and_so_has_no_k(out):
+    verdicts = table(out, LLAMA, "verdicts").query("domain == 'numerical'").set_index("question")
+    assert "favours an operand that is an arithmetic expression" in verdicts.headline["webers_law"]
+    assert pd.isna(verdicts.effect["webers_law"]) and verdicts.answer["can_compare"] != "yes"
+
+
 def test_llamas_26_numbers_are_compressive_but_cannot_show_the_log(out):
     answers = (
         table(out, LLAMA, "verdicts").query("domain == 'numerical'").set_index("question").answer

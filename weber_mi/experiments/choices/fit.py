@@ -43,7 +43,6 @@ _LEAST_SPREAD = 0.1
 """Of ln size, among pairs of the same difference."""
 FEWEST_MIXED_PAIRS = 10
 """A format gets a bias of its own if it meets another format in this many pairs."""
-_MOST_ERRORS_FROM_BIAS = 0.5
 _PLAUSIBLE_K = (0, 3)
 _MOST_BANDS = 6
 _JUDGEMENTS_PER_BAND = 150
@@ -69,8 +68,6 @@ class FormatBias(NamedTuple):
     favours: bool
     errors: int
     """Those on the pairs on which the bias misleads."""
-    explained: float
-    """The share of all the errors that those pairs have beyond the others' rate."""
 
 
 def fitted_band(pairs: pd.DataFrame) -> pd.DataFrame:
@@ -119,9 +116,10 @@ def _why_no_exponent(pairs: pd.DataFrame) -> str:
 
 
 def format_bias(pairs: pd.DataFrame) -> FormatBias | None:
-    """Find a bias towards one format that explains most of the errors, if there is one.
+    """Find a bias towards one format that explains the errors, if there is one.
 
-    It misleads in both orders, so averaging over them doesn't cancel it.
+    The pairs on which it misleads must hold most of the errors, at twice the rate of those on which
+    it helps. It misleads in both orders, so averaging over them doesn't cancel it.
     """
     if (pairs["form_smaller"] == pairs["form_larger"]).all():
         return None
@@ -135,13 +133,14 @@ def format_bias(pairs: pd.DataFrame) -> FormatBias | None:
         if min(len(as_smaller), len(as_larger)) < FEWEST_MIXED_PAIRS / 2:
             continue
         misled, helped = sorted([as_smaller, as_larger], key=accuracy)
-        count = misled["judgements"].sum()
-        if wilson(accuracy(misled), count).high < wilson(accuracy(helped), len(helped)).low:
-            explained = count * (accuracy(helped) - accuracy(misled)) / all_errors
-            errors = round(count * (1 - accuracy(misled)))
-            biases.append(FormatBias(form, misled is as_smaller, errors, explained))
-    strongest = max(biases, key=lambda bias: bias.explained, default=None)
-    return strongest if strongest and strongest.explained > _MOST_ERRORS_FROM_BIAS else None
+        where_misled = wilson(accuracy(misled), misled["judgements"].sum())
+        where_helped = wilson(accuracy(helped), helped["judgements"].sum())
+        errors = misled["judgements"] @ (1 - misled["correct"])
+        is_clear = where_misled.high < where_helped.low
+        doubles_errors = 1 - where_misled.value >= 2 * (1 - where_helped.value)
+        if is_clear and doubles_errors and errors > all_errors / 2:
+            biases.append(FormatBias(form, misled is as_smaller, round(errors)))
+    return max(biases, key=lambda bias: bias.errors, default=None)
 
 
 def fraction_bound(pairs: pd.DataFrame) -> float:
@@ -195,7 +194,7 @@ def error_row(pairs: pd.DataFrame, exponent: ErrorExponent) -> dict[str, Any]:
     judgements = pairs["judgements"].to_numpy(float)
     finest = _finest(pairs)
     faultless = len(pairs) >= _FEWEST_REPEATED_PAIRS and is_faultless(pairs)
-    bias = format_bias(pairs) or FormatBias("", False, 0, np.nan)
+    bias = format_bias(pairs) or FormatBias("", False, 0)
     row = {
         "wordings": pairs["wording"].nunique(),
         "pairs": len(pairs),
