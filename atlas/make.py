@@ -114,14 +114,14 @@ def draw(atlas: Path, docs: Path) -> None:
     ours = wm.compare(runs, reference=REFERENCE)
     paper = wm.compare(sorted((atlas / "paper").iterdir()))
     tables = ours.tables()
-    shown = tables["model_effects"]["question"].isin(["logarithmic", "can_compare", "webers_law"])
+    shown = tables["model_effects"]["question"].isin(["logarithmic", "can_compare"])
     few = wm.Differences(
         ours.table, {**tables, "model_effects": tables["model_effects"][shown]}, [], []
     )
     one = {name: rows(tables, name, model=REFERENCE) for name in ("error_map", "thresholds")}
     figures = {"errors": errors_figure(one), "overlaid": overlaid(tables), "effects": wm.plot(few)}
     write(docs, {f"atlas/{name}.png": style.encoded(f, "png") for name, f in figures.items()})
-    tests = ours.table[ours.table["question"].isin(["compressive", "can_compare", "webers_law"])]
+    tests = ours.table[ours.table["question"].isin(["compressive", "can_compare"])]
     tests = tests.assign(
         cell=[f"{wm.Estimate.of(row, 'difference'):+z.2f}" for _, row in tests.iterrows()]
     )
