@@ -13,6 +13,7 @@ import tiny
 import weber_mi as wm
 from weber_mi.hooks.text.probing import fit_probes, probe_stimuli
 from weber_mi.stimuli.mentions import Notation
+from weber_mi.stimuli.probes import cross
 from weber_mi.stimuli.wording import spell
 
 TEXT = "It rose from 40 to"
@@ -172,6 +173,12 @@ def test_only_magnitudes_that_the_probe_covers_are_decoded(lm):
         lm.inspect("It is 5", replace(acts, site="mlp"))
 
 
+def test_a_probes_sentences_fit_a_short_context_window():
+    short = wm.wrap(tiny.network(max_position_embeddings=48), tiny.tokenizer())
+    sentences = probe_stimuli(wm.Domain.load("numerical"), short.encoder).table.sentence
+    assert 30 < max(len(text.ids) for text in short.encoder.encode_all(list(sentences))) <= 48
+
+
 @pytest.fixture(scope="module")
 def gpt2(real_model):
     return wm.load(real_model("openai-community/gpt2"), device="cpu")
@@ -183,14 +190,14 @@ def test_gpt2_continues_a_sequence_from_layer_10_as_lan_et_al_report(gpt2):
 
 
 def test_gpt2s_best_layer_decodes_new_numerals_and_words_within_a_factor_of_one_and_a_half(gpt2):
-    fitted = set(probe_stimuli(wm.Domain.load("numerical")).items.value)
+    fitted = set(probe_stimuli(wm.Domain.load("numerical"), gpt2.encoder).items.value)
     new = [value for value in range(1, 1000) if value not in fitted]
-    values = [new[place] for place in (0, 5, 20, 60, 150, 350, 700)]
-    texts = [
-        "She paid " + ", then ".join(map(str, values)),
-        "The farm sold " + " sheep, then ".join(map(spell, values)),
-    ]
-    seen = gpt2.inspect(texts)
-    best = seen.magnitudes.query("layer == @seen.layer")
-    factors = pd.Series(np.exp(abs(np.log(best.decoded / best.value)))).groupby(best.text).median()
-    assert len(best) == 14 and (factors < 1.5).all()
+    values = [new[place] for place in np.geomspace(1, len(new) - 1, 12).astype(int)]
+    seen = gpt2.inspect("It cost 5")
+    probes = seen._probes
+    carriers = ["It cost {x}", "The club now has {x}", "The number rose from 40 to {x}"]
+    for written in (str, spell):
+        items = pd.DataFrame({"text": map(written, values), "value": values})
+        acts = gpt2.capture(cross("new", items, carriers), layers=seen.layer, frequency=False)
+        readings = acts.states[0] @ probes.weights[seen.layer] + probes.intercepts[seen.layer]
+        assert np.median(abs(readings - np.log(values)[:, None])) < np.log(1.5)

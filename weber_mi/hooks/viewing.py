@@ -91,7 +91,7 @@ class Viewing(ReadingNumbers, Reading):
             text: What the model reads, in up to 128 tokens. A list of two is shown side by side.
             along: The domain that the probes are fitted to, or activations of this model with 30
                 values or more. Those of a built-in domain's few listed items stand for the domain.
-                A built-in domain takes about 1,600 short sentences, on the first call only.
+                A built-in domain takes about 1,600 sentences, on the first call only.
             read: A part of the text to decode first, such as "a dozen". Numerals, English number
                 words and the domain's items are found without it.
             blocks: Those whose attention is drawn. By default, as many as a page can hold.
@@ -142,7 +142,7 @@ class Viewing(ReadingNumbers, Reading):
         is_kept = is_built_in(domain) and not self.executor.runner.has_user_hooks
         if is_kept and domain.name in self._kept_probes:
             return self._kept_probes[domain.name]
-        probes = fit_probes(self.capture(probe_stimuli(domain), frequency=False))
+        probes = fit_probes(self.capture(probe_stimuli(domain, self.encoder), frequency=False))
         if is_kept:
             self._kept_probes[domain.name] = probes
         return probes

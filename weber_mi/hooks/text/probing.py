@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from weber_mi.core.activations import Activations
 from weber_mi.core.scales import wide
+from weber_mi.hooks.text.encoding import Encoder
 from weber_mi.stats.ridge import cross_validated_ridge
 from weber_mi.stimuli.domain import PAPER_SEED, Domain, is_built_in
 from weber_mi.stimuli.mentions import Mention, Notation, form_of
@@ -17,14 +18,15 @@ from weber_mi.stimuli.probes import Probes, cross, probes
 FEWEST_VALUES = 30
 """A probe that is fitted to fewer magnitudes decodes none. On 26, GPT-2's reads "forty" as 250."""
 _SENTENCES = 1600
+_SPARE_TOKENS = 8
 
 
-def probe_stimuli(domain: Domain) -> Probes:
+def probe_stimuli(domain: Domain, encoder: Encoder) -> Probes:
     """Choose the sentences that a probe is fitted on.
 
     They hold the listed items and two draws of the dense design, with its number words. A probe
-    learns to ignore the context only from many, so our own domains get thirty. Their sentences are
-    drawn evenly on a log scale, so that the error is not that of the many large values alone.
+    learns to ignore the context only from many, so our own domains get about fifty. Their sentences
+    are drawn evenly on a log scale, so that the error is not that of the many large values alone.
     """
     designs = [probes(domain).items]
     if domain.dense:
@@ -35,7 +37,11 @@ def probe_stimuli(domain: Domain) -> Probes:
         every = cross(domain.name, items, domain.carriers).table
         drawn = every.sample(min(len(every), _SENTENCES), random_state=PAPER_SEED)
         return _one_item_each(drawn, items, domain.name)
-    carriers = [*domain.carriers, *(f"{context} {{x}}" for context in CONTEXTS)]
+    # Spare tokens for the BOS, and for an item that takes more than the longest text does.
+    room = encoder.context - _SPARE_TOKENS
+    longest = max(items["text"], key=len)
+    contexts = [x for x in CONTEXTS if len(encoder.tokenizer.tokenize(f"{x} {longest}")) <= room]
+    carriers = [*domain.carriers, *(f"{context} {{x}}" for context in contexts)]
     every = cross(domain.name, items, carriers).table
     values = np.unique(items["value"])
     spacing = pd.Series(np.gradient(np.log(values)), values)
