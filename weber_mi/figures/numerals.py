@@ -202,7 +202,7 @@ def _draw_numerals(ax: Axes, lens: Lens, text: str) -> None:
         look: dict[str, Any] = {"color": style.BLUE, "alpha": 1 if row.mass >= _FAINT else 0.3}
         ax.plot([row.q25, row.q75], [row.layer] * 2, **look)
         ax.plot(row.median, row.layer, "o", **look)
-    ax.set_xlabel(f"median numeral and quartiles\n(faint: P(numeral) < {_FAINT:.0%})")
+    ax.set_xlabel(f"median and quartiles\n(faint: P < {_FAINT:.0%})")
     telling = mass[mass["mass"] >= _FAINT]
     if len(telling):
         margin = 0.1 * (telling["q75"].max() - telling["q25"].min()) or 1
