@@ -42,6 +42,7 @@ nav:
       - own-variable.md
       - own-data.md
       - notebook.md
+      - prompts.md
       - interventions.md
       - paper.md
       - corpus.md

@@ -1,5 +1,6 @@
 """The manual's examples, commands and links."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -118,3 +119,20 @@ def test_the_api_page_names_the_whole_interface():
     methods = [f"lm.{name}" for name in dir(wm.LanguageModel) if not name.startswith("_")]
     assert [name for name in [*wm.__all__, *methods] if f"`{name}" not in text] == []
     assert all(getattr(wm, name).__name__ == name for name in wm.__all__)
+
+
+def test_the_api_page_names_only_arguments_that_exist():
+    text = re.sub(r"```.*?```", "", (ROOT / "docs/api.md").read_text("utf-8"), flags=re.S)
+    owners = {"": wm, "lm": wm.LanguageModel, "Direction": wm.Direction, "Domain": wm.Domain}
+    calls = re.findall(r"`(?:(lm|Direction|Domain)\.)?(\w+)\(([^`]*)\)`", text)
+    checked, missing = 0, []
+    for owner, name, arguments in calls:
+        if (function := getattr(owners[owner], name, None)) is None:
+            continue
+        known = getattr(function, "model_fields", None) or inspect.signature(function).parameters
+        shown = [argument.strip(" =") for argument in arguments.split(",")]
+        # `capture` names its first argument after either thing that it takes.
+        shown = [x for x in shown if x not in ("", "...") and (name, x) != ("capture", "task")]
+        missing += [f"{name}({argument})" for argument in shown if argument not in known]
+        checked += 1
+    assert missing == [] and checked > 40

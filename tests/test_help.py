@@ -60,8 +60,8 @@ def test_every_class_that_a_public_function_returns_is_exported():
     annotations = " ".join(str(inspect.signature(each).return_annotation) for each in functions)
     returned = set(re.findall(r"weber_mi[\w.]*\.(\w+)", annotations))
     assert {"Behaviour", "Patching"} <= returned
-    # A Figure is matplotlib's, and a Stored is only handed on to a Measurement.
-    assert returned - set(wm.__all__) == {"Figure", "Stored"}
+    # A Stored is only handed on to a Measurement.
+    assert returned - set(wm.__all__) == {"Stored"}
 
 
 def test_only_the_names_that_run_a_model_import_torch():
