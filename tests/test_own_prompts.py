@@ -53,6 +53,14 @@ def test_a_bad_file_is_refused_with_its_row(tmp_path, content, message):
         wm.prompts(tmp_path / "prompts.csv")
 
 
+def test_a_mask_of_another_table_is_not_aligned_by_guess():
+    table = pd.DataFrame({"text": ["One", "Two"], "hard": [True, False]}, index=[1, 0])
+    task = wm.prompts(table)
+    assert task.where(task.table.hard).table.text.tolist() == ["One"]
+    with pytest.raises(wm.InputError, match="own `table`"):
+        task.where(table.hard)
+
+
 def test_the_halves_share_no_pair_in_any_order_or_template():
     pairs = pd.DataFrame([(a, b) for a in range(5) for b in range(5) if a != b], columns=["a", "b"])
     task = wm.prompts(pairs.merge(pd.DataFrame({"text": ["{a} {b}", "{b}, {a}"]}), "cross"))

@@ -67,6 +67,15 @@ def test_all_four_paradigms_equal_transformers(family):
     assert abs(row.logit - row.logit_before) > 3e-3
 
 
+def test_generation_equals_whole_passes_of_transformers(family):
+    _, lm, network, _ = family
+    ids = ids_of(lm, "<s>It cost 12")
+    for _ in range(12):
+        with torch.no_grad():
+            ids.append(int(network(torch.tensor([ids]), use_cache=False).logits[0, -1].argmax()))
+    assert lm.generate("It cost 12", max_new_tokens=12) == lm.tokenizer.decode(ids[-12:])
+
+
 def test_a_head_is_patched_as_by_hand_and_a_false_hook_point_is_refused(family):
     name, lm, network, _ = family
     task = wm.comparisons("numerical").sample(2)

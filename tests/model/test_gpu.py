@@ -35,6 +35,9 @@ def measurements(lm, axis):
         "screen": lm.patch(task, ["head*", "pattern1.0"], at="all", screen=0).prompts.patched,
         "path": lm.patch(task, "0.1", to="mlp2").prompts.patched,
         "ablate": lm.ablate_components(task, ["head1.0", "mlp1"]).trials["head1.0"].table.logp_a,
+        "kl": lm.patch(task, "neuron1.3", metric="kl", screen=1).prompts.patched,
+        "own metric": lm.patch(task, "mlp1", metric=lambda logp: logp[:, 5]).prompts.patched,
+        "generate": len(lm.generate("It was", ablate="mlp1", reference=task, max_new_tokens=2)) > 0,
         "attention": lm.attention(task, "head1.0").table.attention,
         "next_number": lm.next_number("It was 57, and now", resolution=0.2).table.mass,
         "inspect": lm.inspect("It was 57", lm.capture(probes)).attention,
@@ -70,6 +73,17 @@ def test_a_run_has_its_twins_and_both_half_dtypes(tiny_folder, tmp_path):
     assert run["activations/numerical"].states.dtype == np.float16
     assert any("bfloat16" in name for name in run.names("activations"))
     assert len(run.names("distances/numerical/twins")) == 5
+
+
+@pytest.mark.skipif(REAL, reason="it counts a pretend card's memory")
+def test_a_deleted_model_is_freed_before_the_next_is_loaded(tiny_folder):
+    with cards(1):
+        lm = wm.load(tiny_folder)
+        gc.collect()
+        one_model = torch.cuda.memory_allocated()
+        del lm
+        lm = wm.load(tiny_folder)
+        assert torch.cuda.memory_allocated() < one_model + lm.parameters
 
 
 @pytest.mark.skipif(REAL, reason="it counts a pretend card's memory")

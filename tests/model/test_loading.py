@@ -8,6 +8,7 @@ from contextlib import nullcontext
 import numpy as np
 import peft
 import pytest
+import torch
 import transformers
 from huggingface_hub import errors
 from huggingface_hub.utils import httpx
@@ -18,6 +19,9 @@ import weber_mi as wm
 from weber_mi.hooks.loading import load as loading
 from weber_mi.hooks.loading.sources import resolve, same_weights
 from weber_mi.hooks.text.encoding import Encoder
+from weber_mi.runs.measurement import capture
+from weber_mi.runs.settings import Settings
+from weber_mi.runs.subject import Subject
 
 TOKEN = "hf_" + "aB3" * 12
 CODE = """
@@ -288,3 +292,14 @@ def test_a_reply_that_opens_a_channel_is_read_after_it():
         "{% if messages[1] is defined %}|final|{{ messages[1].content }}</s>{% endif %}"
     )
     assert Encoder(words, None).encode("Which?", chat=True).text == "<user>Which?<reply>|final|"
+
+
+@pytest.mark.parametrize("twin", [None, 0])
+def test_a_model_that_a_users_measurement_kept_is_never_redrawn(tiny_folder, twin):
+    subject = Subject(resolve(tiny_folder), Settings.of(device="cpu"), lambda name: nullcontext())
+    key = wm.Key("scores", "mine")
+    bridge = subject.model(wm.Measurement(key, lambda lm: None, twin=twin)).model
+    before = bridge("It was").detach()
+    ours = [subject.model(wm.Measurement(key, capture, twin=seed)).model for seed in (1, 2)]
+    assert torch.equal(bridge("It was"), before)
+    assert ours[0] is ours[1] is not bridge, "our own measurements still share a bridge"

@@ -327,7 +327,7 @@ def test_a_sink_gets_the_weight_that_no_token_does():
     hf.model.layers[1].self_attn.sinks.data.fill_(2)
     with torch.no_grad():
         weights = hf(torch.tensor([ids("It is 4")]), output_attentions=True).attentions[1][0, 0, -1]
-    shares = wm.wrap(hf, TOK).attention(wm.prompts(["It is 4"]), "1.0").table.set_index("role")
+    shares = wm.wrap(hf, TOK).attention(["It is 4"], "1.0").table.set_index("role")
     assert shares.attention["sink"] == pytest.approx(1 - weights.sum().item(), abs=1e-5)
     assert shares.attention["sink"] > 0.1 and shares.attention.sum() == pytest.approx(1)
 
@@ -574,7 +574,7 @@ def test_a_huge_prompt_or_count_is_refused_before_the_model_runs(lm, text, monke
         lambda: lm.patch(TASK, [SET], random_sets=10**9),
         lambda: lm.ablate_components(TASK, [SET], random_sets=10**9),
         lambda: lm.ablate(TASK, axis, controls=10**9),
-        lambda: lm.steer(TASK, axis, doses=range(10**9)),
+        lambda: lm.steer(wm.comparisons("years"), axis, doses=range(10**9)),
         lambda: lm.capture(TASK, layers=range(10**9)),
         lambda: lm.generate("It is", max_new_tokens=10**9),
     ):

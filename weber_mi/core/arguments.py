@@ -75,7 +75,8 @@ def _wrapped(function: Callable[..., Any]) -> Callable[..., Any]:
     def explained(*unnamed: Any, **named: Any) -> Any:
         if any(isinstance(value, dict) for value in (*unnamed, *named.values())):
             call = _bound(function, unnamed, named)
-            unnamed, named = call.args, call.kwargs
+            unnamed = call.args
+            named = call.kwargs
         try:
             return function(*unnamed, **named)
         except (WeberError, OSError, MemoryError):
@@ -131,7 +132,8 @@ def _fits(value: Any, parameter: inspect.Parameter) -> bool:
     from beartype.door import is_bearable
     from beartype.roar import BeartypeException
 
-    hint, lenient = parameter.annotation, BeartypeConf(is_pep484_tower=True)
+    hint = parameter.annotation
+    lenient = BeartypeConf(is_pep484_tower=True)
     if hint is parameter.empty or parameter.kind in (
         parameter.VAR_KEYWORD,
         parameter.VAR_POSITIONAL,
@@ -145,7 +147,8 @@ def _fits(value: Any, parameter: inspect.Parameter) -> bool:
 
 
 def _mistake(function: Callable[..., Any], parameter: inspect.Parameter, value: Any) -> InputError:
-    hint, given = parameter.annotation, type(value).__name__
+    hint = parameter.annotation
+    given = type(value).__name__
     wanted = re.sub(r"(\w+\.)+(?=\w)", "", inspect.formatannotation(hint))
     parts = [f"{function.__name__} needs {wanted} as `{parameter.name}`, and got {given}."]
     described = rf"\n    {parameter.name}: (.*(\n {{8}}.*)*)"

@@ -18,7 +18,7 @@ from weber_mi.hooks.text.attending import Attention, attention
 from weber_mi.hooks.text.places import Place
 from weber_mi.stimuli.comparisons import Comparisons
 from weber_mi.stimuli.domain import PAPER_SEED
-from weber_mi.stimuli.prompts import Prompts, contrasts
+from weber_mi.stimuli.prompts import Prompts, contrasts, prompts
 
 
 @explaining
@@ -191,7 +191,7 @@ class CircuitAnalysis(Loaded):
 
     def attention(
         self,
-        task: AnyTask,
+        task: AnyTask | list[str],
         heads: str | Sequence[str] = "head*",
         *,
         at: Place = "answer",
@@ -201,8 +201,8 @@ class CircuitAnalysis(Loaded):
         """Find where heads look in a task's prompts: at each operand or slot, or elsewhere.
 
         Args:
-            task: From `wm.comparisons` or `wm.prompts`. Both of a likelihood task's sentences
-                are read.
+            task: From `wm.comparisons` or `wm.prompts`, or a list of texts. Both of a likelihood
+                task's sentences are read.
             heads: Names such as "head9.1", which may hold a `*`.
             at: The token that looks, as `help(wm.LanguageModel)` lists them. Several give a mean.
             chat: As in `choose`.
@@ -215,6 +215,7 @@ class CircuitAnalysis(Loaded):
         Example:
             >>> seen = lm.attention(wm.comparisons("numerical", "rose_fell").sample(4), "head1.0")
         """
+        task = prompts(task) if isinstance(task, list) else task
         return attention(self.executor, Asker(self.encoder, task, chat, bos), heads, at)
 
     def _patcher(

@@ -34,7 +34,7 @@ class Intervening(Loaded):
 
     def steer(
         self,
-        task: AnyTask,
+        task: Comparisons,
         direction: Direction | Sequence[Direction],
         *,
         doses: Sequence[float] = DOSES,
@@ -47,7 +47,7 @@ class Intervening(Loaded):
         """Steer as the paper does: push tokens along a direction, and along random directions.
 
         Args:
-            task: From `wm.comparisons` or `wm.prompts`.
+            task: From `wm.comparisons`.
             direction: From `wm.fit_direction`. A list, such as one for each layer, is steered one
                 at a time, in a single run of the model.
             doses: Shares of the way to the largest probe's projection (for years, the smallest's).
@@ -67,11 +67,12 @@ class Intervening(Loaded):
         require_count("len(doses)", len(doses), MOST_DOSES)
         if not np.isfinite(doses).all():
             raise InputError("Each dose must be a finite number.")
+        if isinstance(task, Prompts):
+            raise InputError("The paper's steering is for wm.comparisons. Use `shift` instead.")
         directions = self._own_codes(direction, Direction)
         random = self._controls(1, controls, seed)
         located = self._located(self._asker(task, chat, bos, None, seed), at)
-        towards = "largest" if isinstance(task, Prompts) else task.towards
-        table = steering.to_anchor(located, directions, towards, doses, random)
+        table = steering.to_anchor(located, directions, task.towards, doses, random)
         return Steering(table.assign(at=str(located.at)))
 
     def shift(

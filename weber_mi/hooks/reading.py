@@ -27,6 +27,7 @@ from weber_mi.stimuli.conversation import Turns
 from weber_mi.stimuli.openings import OPENINGS
 from weber_mi.stimuli.probes import Probes
 from weber_mi.stimuli.prompts import Prompts, spellings
+from weber_mi.stimuli.prompts import prompts as own_prompts
 
 
 @explaining
@@ -60,7 +61,7 @@ class Reading(Loaded):
     @overload
     def capture(
         self,
-        probes: Prompts,
+        probes: Prompts | list[str],
         *,
         at: Place | None = ...,
         site: str = ...,
@@ -71,7 +72,7 @@ class Reading(Loaded):
 
     def capture(
         self,
-        probes: Probes | AnyTask,
+        probes: Probes | AnyTask | list[str],
         *,
         at: Place | None = None,
         site: str = "resid",
@@ -85,7 +86,7 @@ class Reading(Loaded):
 
         Args:
             probes: From `wm.probes`, whose magnitude counts as operand A, or a task from
-                `wm.comparisons` or `wm.prompts`.
+                `wm.comparisons` or `wm.prompts`, or a list of texts.
             at: The tokens, as `help(wm.LanguageModel)` lists them. Several give their mean. By
                 default it is the last token of operand A or of your prompts' only slot, or else
                 of the prompt.
@@ -111,6 +112,8 @@ class Reading(Loaded):
             >>> lm.capture(task, at="b.last", layers=[0, 1]).states.shape[:2]
             (2, 8)
         """
+        if isinstance(probes, list):
+            probes = own_prompts(probes)
         if sentence != "A" and not getattr(probes, "likelihood", False):
             raise InputError("Only a likelihood task has two sentences. Leave `sentence` out.")
         if isinstance(probes, Comparisons | Prompts):

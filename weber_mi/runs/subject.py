@@ -51,7 +51,8 @@ def _lost(record: ModelRecord) -> list[str]:
 
 
 def _blueprint(lm: "LanguageModel") -> str:
-    config, tokenizer = lm.executor.config.to_dict(), lm.tokenizer
+    config = lm.executor.config.to_dict()
+    tokenizer = lm.tokenizer
     shape = {
         name: x
         for name, x in config.items()
@@ -73,8 +74,11 @@ class Subject:
         from weber_mi.hooks.engine import devices
         from weber_mi.hooks.loading.load import load_kind
 
-        self.source, self.settings, self.step = source, settings, step
-        device, spread = devices.choose_device(settings.device), settings.device == devices.SPREAD
+        self.source = source
+        self.settings = settings
+        self.step = step
+        device = devices.choose_device(settings.device)
+        spread = settings.device == devices.SPREAD
         self.kind = load_kind(source, settings.trust_remote_code)
         self.dtype = devices.choose_dtype(settings.dtype, device, self.kind)
         self.device = devices.SPREAD if spread else str(device)
@@ -93,7 +97,8 @@ class Subject:
         """Turn from FP16 to BF16, unless FP16 was asked for. Returns whether it did."""
         if self.settings.dtype is not None or self.dtype != "float16":
             return False
-        self.dtype, note = "bfloat16", in_bfloat16(self.source.label)
+        self.dtype = "bfloat16"
+        note = in_bfloat16(self.source.label)
         self.notes.append(note)
         notes.tell("", note)
         return True
@@ -130,7 +135,8 @@ class Subject:
         return lm
 
     def _weights(self, dtype: str | None, twin: int | None) -> _Weights:
-        settings, seed = self.settings, twin
+        settings = self.settings
+        seed = twin
         if twin is None and settings.untrained:
             seed = settings.seed
         bits = settings.quantise if seed is None else None
@@ -168,7 +174,8 @@ class Subject:
         from weber_mi.hooks.loading.checkpoints import weights_digest
 
         lm = self._loaded(self._weights(None, None))
-        shape, bos = f"{lm.executor.n_blocks}x{lm.model.cfg.d_model}", lm.encoder.bos
+        shape = f"{lm.executor.n_blocks}x{lm.model.cfg.d_model}"
+        bos = lm.encoder.bos
         return {
             "architecture": f"{lm.executor.config.model_type} {shape}",
             "parameters": lm.parameters,

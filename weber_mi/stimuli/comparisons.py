@@ -123,7 +123,8 @@ class Comparisons(Tabular):
         Example:
             >>> tune, test = wm.comparisons("years").split()
         """
-        values, other = self.table["value_a"], self.table["value_b"]
+        values = self.table["value_a"]
+        other = self.table["value_b"]
         chosen = values.drop_duplicates().sample(frac=0.5, random_state=seed)
         first = values.isin(chosen)
         kept = other.isna() | (other.isin(chosen) == first)
@@ -157,7 +158,7 @@ def comparisons(
         >>> len(wm.comparisons("numerical", "rose_fell", pairs=[(9.11, 9.9), ("2.50", 2.6)]))
         4
     """
-    if not isinstance(domain, str | Path | Domain):
+    if isinstance(domain, Iterable) and not isinstance(domain, str | Domain):
         if pairs is not None:
             raise InputError("Give the pairs once: first, or as `pairs` after a domain.")
         return comparisons("numerical", task, pairs=domain, reply=reply, seed=seed)
@@ -223,7 +224,8 @@ def _named(domain: Domain, name: str, task: Task, seed: int) -> Comparisons:
     if not is_built_in(domain):
         return _build(domain, name, task, seed)
     kept = _build_ours(domain.name, name, task, seed)
-    table, operands = kept.table.copy(), kept.operands.copy()
+    table = kept.table.copy()
+    operands = kept.operands.copy()
     return replace(kept, table=table, operands=operands, units=dict(kept.units))
 
 

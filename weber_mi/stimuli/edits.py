@@ -31,9 +31,10 @@ class Dose:
     @classmethod
     def both_signs(cls, text: str, units: Mapping[str, float]) -> tuple[Self, Self]:
         """Read a dose such as "times 2" or "-20 years", and give its fall and then its rise."""
-        found = _DOSE.fullmatch(str(text).strip().lower().replace("\N{MINUS SIGN}", "-"))
-        sign, number, unit = found.groups() if found else ("", "0", "")
-        size, adds = float(numerals_in(number)[0]), sign in ("+", "-")
+        match = _DOSE.fullmatch(str(text).strip().lower().replace("\N{MINUS SIGN}", "-"))
+        sign, number, unit = match.groups() if match else ("", "0", "")
+        size = float(numerals_in(number)[0])
+        adds = sign in ("+", "-")
         if size == 0 or (not adds and (unit or size == 1)):
             raise InputError(f'{text!r} is no dose. Write one as "times 2", "-20" or "+5 minutes".')
         if not adds:
@@ -41,7 +42,8 @@ class Dose:
             return cls(f"divided by {size:g}", 1 / size), cls(f"times {size:g}", size)
         if unit and unit not in units:
             raise unknown("unit", unit, units or ["none, for this domain"])
-        amount, offset = f"{size:g} {unit}".strip(), size * units.get(unit, 1)
+        amount = f"{size:g} {unit}".strip()
+        offset = size * units.get(unit, 1)
         return cls(f"-{amount}", 1, -offset), cls(f"+{amount}", 1, offset)
 
     def applied(self, text: str, value: float) -> Expression | None:
@@ -49,17 +51,18 @@ class Dose:
 
         It is None if it can't be written so, or if rounding would alter the dose by a tenth.
         """
-        if not (value and (found := _parts(text))):
+        if not (value and (parts := _parts(text))):
             return None
-        numeral, decimals = float(found["numeral"]), len(found["numeral"].partition(".")[2])
+        numeral = float(parts["numeral"])
+        decimals = len(parts["numeral"].partition(".")[2])
         exact = numeral * (self.factor + self.offset / value)
         new = round(exact, decimals)
         if new <= 0 or abs(new - exact) > abs(exact - numeral) / 10:
             return None
         # "1 hour" and "2 hours" differ in more than the numeral.
-        if found["after"][-1:].isalpha() and 1 in (new, numeral):
+        if parts["after"][-1:].isalpha() and 1 in (new, numeral):
             return None
-        text = f"{found['before']}{new:.{decimals}f}{found['after']}"
+        text = f"{parts['before']}{new:.{decimals}f}{parts['after']}"
         return Expression(text, value * new / numeral)
 
     def held_out(
@@ -75,8 +78,8 @@ class Dose:
 
 def _parts(text: str) -> dict[str, str]:
     """An operand's numeral, and what stands before and after it, if we can write others like it."""
-    found = _OPERAND.fullmatch(text)
-    return found.groupdict() if found and numerals_in(text) == [found["numeral"]] else {}
+    match = _OPERAND.fullmatch(text)
+    return match.groupdict() if match and numerals_in(text) == [match["numeral"]] else {}
 
 
 def _all_parts(texts: pd.Series) -> pd.DataFrame:
@@ -100,28 +103,38 @@ def operands_alike(task: Comparisons, rng: np.random.Generator) -> pd.DataFrame:
     operands = task.operands.drop_duplicates("text").reset_index(drop=True)
     parts = _all_parts(operands["text"]).fillna("")
     decimals = parts["numeral"].str.partition(".")[2].str.len()
-    ways = pd.Series(
-        zip(parts["before"], parts["after"], decimals, parts["numeral"] != "", strict=True)
-    )
-    way = ways[operands["text"].isin(task.table["text_a"])].value_counts().index[0]
-    before, after, places, is_numeral = way
-    found = operands[["text", "value"]].assign(written=parts["numeral"])[ways.isin([way])]
-    found = found.assign(numeral=pd.to_numeric(found["written"]).astype(float))
-    size = (found["value"] / found["numeral"]).dropna()
-    if is_numeral and len(size) and np.allclose(size, size.iloc[0], rtol=1e-6):
-        low, high = (found["numeral"].agg(["min", "max"]) * 10**places).round()
-        between = np.unique(np.linspace(low, high, 4 * _FEWEST_ALIKE).round()) / 10**places
-        between = rng.permutation(between[~np.isin(between, found["numeral"])])
-        added = pd.DataFrame({"numeral": between[: max(0, _FEWEST_ALIKE - len(found))]})
-        written = [f"{numeral:.{places}f}" for numeral in added["numeral"]]
-        texts, values = [before + each + after for each in written], added["numeral"] * size.iloc[0]
-        if texts:
-            found = pd.concat([found, added.assign(text=texts, value=values, written=written)])
+    is_numeral = parts["numeral"] != ""
+    ways = pd.Series(zip(parts["before"], parts["after"], decimals, is_numeral, strict=True))
+    usual_way = ways[operands["text"].isin(task.table["text_a"])].value_counts().index[0]
+    alike = operands[["text", "value"]].assign(written=parts["numeral"])[ways.isin([usual_way])]
+    alike = alike.assign(numeral=pd.to_numeric(alike["written"]).astype(float))
+    before, after, places, _ = usual_way
+    alike = _with_numerals_between(alike, before, after, places, rng)
+
     # Those in the prompts come first, so that they are the last to go.
-    found = found.sample(frac=1, random_state=rng)
-    found = found.iloc[np.argsort(~found["text"].isin(task.table["text_a"]), kind="stable")]
-    digits = found.pop("written").str.replace(".", "")
-    return found.assign(digits=digits.to_numpy()).head(_MOST_ALIKE).reset_index(drop=True)
+    alike = alike.sample(frac=1, random_state=rng)
+    alike = alike.iloc[np.argsort(~alike["text"].isin(task.table["text_a"]), kind="stable")]
+    digits = alike.pop("written").str.replace(".", "")
+    return alike.assign(digits=digits.to_numpy()).head(_MOST_ALIKE).reset_index(drop=True)
+
+
+def _with_numerals_between(
+    operands: pd.DataFrame, before: str, after: str, decimals: int, rng: np.random.Generator
+) -> pd.DataFrame:
+    """Fill up a short list of operands, if their values are proportional to their numerals."""
+    unit_sizes = (operands["value"] / operands["numeral"]).dropna()
+    if unit_sizes.empty or not np.allclose(unit_sizes, unit_sizes.iloc[0], rtol=1e-6):
+        return operands
+    low, high = (operands["numeral"].agg(["min", "max"]) * 10**decimals).round()
+    between = np.unique(np.linspace(low, high, 4 * _FEWEST_ALIKE).round()) / 10**decimals
+    unused = rng.permutation(between[~np.isin(between, operands["numeral"])])
+    numerals = unused[: max(0, _FEWEST_ALIKE - len(operands))]
+    if not len(numerals):
+        return operands
+    added = pd.DataFrame({"numeral": numerals, "value": numerals * unit_sizes.iloc[0]})
+    added["written"] = [f"{numeral:.{decimals}f}" for numeral in numerals]
+    added["text"] = before + added["written"] + after
+    return pd.concat([operands, added])
 
 
 def with_operand(row: Any, operand: Expression) -> Any:
@@ -147,12 +160,14 @@ def corruptions(task: Comparisons, row: Any) -> Iterator[Any]:
     pool = task.operands
     values = pool["value"].to_numpy()
     if np.isnan(row.value_b):
-        usable, misfit = values < row.value_a, values
+        usable = values < row.value_a
+        misfit = values
     else:
         gap = np.subtract if np.isnan(row.ratio) else lambda x, y: np.log(x / y)
-        side, own = gap(values, row.value_b), gap(row.value_a, row.value_b)
-        usable = side * own < 0
+        new_gaps = gap(values, row.value_b)
+        own_gap = gap(row.value_a, row.value_b)
+        usable = new_gaps * own_gap < 0
         same_format = pool["format"].to_numpy() == row.format_a
-        misfit = np.abs(side + own) + 100 * ~same_format
+        misfit = np.abs(new_gaps + own_gap) + 100 * ~same_format
     ranked = pool[usable].iloc[np.argsort(misfit[usable], kind="stable")]
-    return (with_operand(row, Expression(*each)) for each in ranked.itertuples(index=False))
+    return (with_operand(row, Expression(*operand)) for operand in ranked.itertuples(index=False))

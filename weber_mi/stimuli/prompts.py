@@ -74,7 +74,13 @@ class Prompts(Tabular):
             >>> len(task.where(task.table["n"] > 10))
             1
         """
-        table = self.table[kept]
+        is_foreign = isinstance(kept, pd.Series) and not kept.index.equals(self.table.index)
+        if is_foreign or np.shape(kept) != (len(self),) or np.asarray(kept).dtype != bool:
+            raise InputError(
+                "Give True or False for each row of the task's own `table`, in its order, as in "
+                'task.where(task.table["kind"] == "hard").'
+            )
+        table = self.table[np.asarray(kept)]
         rows = self.rows.loc[table.index]
         return replace(self, table=table.reset_index(drop=True), rows=rows.reset_index(drop=True))
 
@@ -204,6 +210,8 @@ def contrasts(
     needs_options: bool,
 ) -> Prompts:
     """Make the table of prompts for texts that were passed to `lm.patch` with their answers."""
+    if isinstance(clean, pd.DataFrame):
+        raise InputError("Pass a table through wm.prompts first.")
     if corrupt is None or (isinstance(corrupt, str) and corrupt in ("a", "word")):
         raise InputError("Texts need `corrupt`: a partner for each, of as many tokens.")
     texts = [clean] if isinstance(clean, str) else list(clean)
@@ -249,7 +257,8 @@ def _as_frame(table: Any) -> pd.DataFrame:
         named_index = any(name is not None for name in table.index.names)
         return with_index_kept(table).copy() if named_index else table.copy()
     if isinstance(table, Mapping):
-        return pd.DataFrame(table)
+        is_one_row = all(map(np.isscalar, table.values()))
+        return pd.DataFrame([table] if is_one_row else table)
     rows = [row if isinstance(row, Mapping) else {"text": row} for row in table]
     return pd.DataFrame(rows, columns=None if rows else ["text"])
 

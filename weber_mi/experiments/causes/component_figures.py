@@ -23,6 +23,7 @@ _MEASURES = {
     "change": "change in the logit difference",
 }
 _ROLES = {"first": "first\ntoken", "self": "itself"}
+_OF_AN_EDIT = ["patch", "ablated", "at", "method", "control_for", "direction", "layer", "dose"]
 _NO_SPANS = ["first", "word", "self", "other", "sink"]
 
 
@@ -141,11 +142,13 @@ def conditions_figure(result: Any, by: By) -> style.Figure:
 
 def _level_names(summary: pd.DataFrame, count: int) -> pd.Series:
     """Name each row's condition, from the summary's first `count` columns, with its n."""
-    names = []
-    for levels, n in zip(summary.iloc[:, :count].to_numpy(object), summary["n"], strict=True):
-        texts = [" ".join(str(level).split()) for level in levels]
-        names.append(f"{', '.join(texts) or 'all'} (n = {n:,})")
-    return pd.Series(names, summary.index)
+    texts = [
+        ", ".join(" ".join(str(level).split()) for level in levels) or "all"
+        for levels in summary.iloc[:, :count].to_numpy(object)
+    ]
+    names = pd.Series(texts, summary.index)
+    # A dose may leave some of a condition's prompts out.
+    return names + summary["n"].groupby(names).transform("max").map(" (n = {:,})".format)
 
 
 def _trials_by_condition(summary: pd.DataFrame, levels: pd.Series, title: str) -> style.Figure:
@@ -168,11 +171,11 @@ def _series(
     strength: str,
 ) -> style.Figure:
     """Draw a row for each of the strongest edits, with a point for each condition."""
-    # Every level lists the same edits in the same order.
-    edit_of = summary.groupby(levels, sort=False).cumcount()
-    sizes = summary[strength].abs().groupby(edit_of).max()
-    is_intact = np.array(names[: len(sizes)]) == "intact"
-    shown = sorted(sizes.mask(is_intact, np.inf).nlargest(_MOST_SERIES).index)
+    identity = list(summary.columns.intersection(_OF_AN_EDIT))
+    edit_of = summary.groupby(identity, sort=False, dropna=False).ngroup()
+    name_of = pd.Series(names, summary.index).groupby(edit_of).first()
+    sizes = summary[strength].abs().groupby(edit_of).max().mask(name_of == "intact", np.inf)
+    shown = sorted(sizes.nlargest(_MOST_SERIES).index)
     conditions = summary[edit_of.isin(shown)].groupby(levels, sort=False)
 
     figure, panels = style.flow(title, len(measures), sharey=True)
@@ -180,10 +183,11 @@ def _series(
     figure.set_size_inches(2.8 + 2.8 * len(measures), 1.7 + row_height * len(shown))
     for ax, (measure, label) in zip(panels, measures.items(), strict=True):
         for index, (level, rows) in enumerate(conditions):
-            heights = np.arange(len(shown)) + 0.7 * ((index + 0.5) / conditions.ngroups - 0.5)
+            offset = 0.7 * ((index + 0.5) / conditions.ngroups - 0.5)
+            heights = np.searchsorted(shown, edit_of[rows.index]) + offset
             look: dict[str, Any] = style.series(index) | {"linestyle": "", "label": level}
             ax.errorbar(rows[measure], heights, xerr=style.errors(rows, measure), **look)
-        ax.set_yticks(range(len(shown)), [names[edit] for edit in shown])
+        ax.set_yticks(range(len(shown)), name_of[shown])
         ax.set_ylim(len(shown) - 0.5, -0.5)
         ax.axvline(0, color=style.GREY, linewidth=0.8)
         _label_axis(ax, measure, label)

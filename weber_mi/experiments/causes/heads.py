@@ -41,7 +41,8 @@ def patch_heads(lm: "LanguageModel", task: Comparisons) -> pd.DataFrame:
 
 def measure(run: Run) -> Iterator[Measurement]:
     """On the first domain with a task that the model can do. Failing that, on the years."""
-    seed, pairs = run.settings.seed, QUICK_PAIRS if run.settings.quick else PAIRS
+    seed = run.settings.seed
+    pairs = QUICK_PAIRS if run.settings.quick else PAIRS
     able = [(d, name) for d in run.settings.specs if (name := used.editable_task(run, d))]
     if able:
         task = pilot.held_out(run, *able[0], pairs)
@@ -61,7 +62,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
         short = ", ".join(top["patch"])
         detail = f"Shares of the gap between clean and corrupt prompts: {', '.join(effects)}."
         if top.empty:
-            short, detail = "cannot tell", "Clean and corrupt prompts get nearly the same answers."
+            short = "cannot tell"
+            detail = "Clean and corrupt prompts get nearly the same answers."
         subject = f"{heads['task'].iloc[0]}, at {_PLACES[str(at)]}"
         yield Finding("Which heads restore the answer most?", subject, short, detail)
 

@@ -121,7 +121,8 @@ def _difference(
     kept = labels.isin(levels).to_numpy()
     points = activations.layer(layer)[kept].astype(np.float64)
     targets = (labels[kept] == levels[1]).to_numpy(float)
-    low, high = points[targets == 0].mean(axis=0), points[targets == 1].mean(axis=0)
+    low = points[targets == 0].mean(axis=0)
+    high = points[targets == 1].mean(axis=0)
     if not _varies(np.stack([low, high])):
         raise InputError(f"Both conditions have the same mean at layer {layer}. Use a later one.")
     fits = [_mean_difference(points, targets)]
@@ -251,7 +252,8 @@ def direction_table(data: Activations | Distances, held_out: bool = True) -> pd.
 
     Choosing a layer needs no `held_out` R2, which takes a fit for each magnitude.
     """
-    distances, targets = data.distances(), axis(data.items)
+    distances = data.distances()
+    targets = axis(data.items)
     rows = [
         (data.domain, layer, method, *_quality(coordinates(gaps), targets, method, held_out))
         for layer, gaps in zip(distances.layer_numbers, distances.euclidean, strict=True)

@@ -114,7 +114,8 @@ def by_doses(
     doses = dict.fromkeys(dose for label in labels for dose in Dose.both_signs(label, task.units))
     if any(prompt.sentences[0].is_of_b(at) for prompt in asker.ask_all()):
         raise InputError(f"A dose edits operand A, but {at!r} is a place of operand B. Give none.")
-    every, texts = [], []
+    every = []
+    texts = []
     for dose in doses:
         located, real = _dosed(executor, asker, codes, dose, at)
         old, new = (np.array([x.row.value_a for x in side.asked]) for side in (located, real))
@@ -184,7 +185,8 @@ def _dosed(
         # Its step is the real change of each token, so the tokens must correspond.
         pairs = [(n, old, new) for n, old, new in pairs if old.count(at) == new.count(at)]
     if not pairs:
-        low, high = max(c.fitted_on.min() for c in codes), min(c.fitted_on.max() for c in codes)
+        low = max(c.fitted_on.min() for c in codes)
+        high = min(c.fitted_on.max() for c in codes)
         raise InputError(
             f"No prompt can take the dose {dose.label!r}. Operand A must be a numeral that "
             f"lies between {low:g} and {high:g} before and "
@@ -243,7 +245,8 @@ def _conditions(
     def vectors(rows: Indices, tokens: Indices) -> Float[Tensor, "cell width"]:
         added = own[step[rows], tokens]
         (others,) = (control[rows] >= 0).nonzero()
-        rows, tokens = rows[others], tokens[others]
+        rows = rows[others]
+        tokens = tokens[others]
         added[others] = (coordinates[step[rows], tokens][:, None] @ bases[control[rows]])[:, 0]
         return added
 

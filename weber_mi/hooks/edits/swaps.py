@@ -1,4 +1,4 @@
-"""Which operands an account is fitted on, and which held-out ones are swapped for which."""
+"""Which operands a hypothesis is fitted on, and which held-out ones are swapped for which."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -66,12 +66,16 @@ def design_swaps(
     edited = asker.ask_all(map(with_operand, rows, _expressions(operands.iloc[new])))
     fitting = _fitting_prompts(asker, [context, *rows], _expressions(operands[fitted]))
     tokens = fitting[0].count("a")
-    pairs = enumerate(zip(base, edited, strict=True))
-    kept = [i for i, (x, y) in pairs if x.aligns_with(y) and x.count("a") == tokens]
-    old, new = old[kept], new[kept]
+    kept = []
+    for swap, (before, after) in enumerate(zip(base, edited, strict=True)):
+        if before.aligns_with(after) and before.count("a") == tokens:
+            kept.append(swap)
+    old = old[kept]
+    new = new[kept]
     turn = pd.factorize(old)[0]
     _require(2 * len(set(turn)))
-    base, edited = [base[i] for i in kept], [edited[i] for i in kept]
+    base = [base[i] for i in kept]
+    edited = [edited[i] for i in kept]
     return Swaps(operands, features, fitted, fitting, base, edited, old, new, turn % 4 < 2)
 
 
@@ -94,10 +98,11 @@ def _inverse(features: Float[np.ndarray, "operand feature"]) -> np.ndarray:
 
 def _aligned_operands(asker: Asker, rng: np.random.Generator) -> tuple[pd.DataFrame, Any]:
     """Operands that are written alike in the commonest number of tokens, and a row for them."""
-    table, operands = asker.task.table, operands_alike(asker.comparisons, rng)
+    table = asker.task.table
+    operands = operands_alike(asker.comparisons, rng)
     context = next(table[table["text_a"].isin(operands["text"])].itertuples())
-    asked = asker.ask_all(with_operand(context, each) for each in _expressions(operands))
-    layouts = [tuple(sentence.around_a() for sentence in each.sentences) for each in asked]
+    asked = asker.ask_all(with_operand(context, operand) for operand in _expressions(operands))
+    layouts = [tuple(sentence.around_a() for sentence in prompt.sentences) for prompt in asked]
     in_prompts = operands["text"].isin(table["text_a"])
     commonest = Counter(x for x, used in zip(layouts, in_prompts, strict=True) if used)
     chosen = commonest.most_common(1)[0][0]
@@ -121,27 +126,22 @@ def _pick(
     about where the operand lands, for its distance from operand B. Operands recur as little as can
     be, since their peculiarities would.
     """
-    values, axis = operands["value"].to_numpy(), operands["axis"].to_numpy()
+    values = operands["value"].to_numpy()
+    axis = operands["axis"].to_numpy()
     implied = np.array([x @ _inverse(x[fitted]) @ axis[fitted] for x in features.values()])
     number = {text: i for i, text in enumerate(operands["text"]) if not fitted[i]}
     usable = table[table["text_a"].isin(number)].sample(frac=1, random_state=rng)
     usable = usable.iloc[usable.groupby("text_a").cumcount().argsort(kind="stable")]
-    order, uses = values.argsort(), np.zeros(len(operands))
+    uses = np.zeros(len(operands))
     rows: list[Any] = []
     swaps = []
     for row in usable.itertuples():
         old = number[row.text_a]
-        if "key" not in table:
-            # A written number is read with sampling noise, in which a small swap would be lost.
-            border, changes = axis[old], abs(axis - axis[old]) >= axis.std()
-        elif np.isnan(row.value_b):
-            border, changes = axis[old], values != row.value_a
-        else:
-            border = np.interp(row.value_b, values[order], axis[order])
-            changes = (values - row.value_b) * (row.value_a - row.value_b) < 0
-        if not (changes := changes & ~fitted).any():
+        is_candidate, border = _changing_the_answer(row, old, values, axis)
+        is_candidate &= ~fitted
+        if not is_candidate.any():
             continue
-        (candidates,) = (changes & (uses == uses[changes].min())).nonzero()
+        (candidates,) = (is_candidate & (uses == uses[is_candidate].min())).nonzero()
         disagreement = (implied[:, candidates] - implied[:, [old]]).std(axis=0)
         disagreement /= abs(axis[candidates] - border) + axis.std() / 5
         new = candidates[disagreement.argmax()] if len(rows) % 2 else rng.choice(candidates)
@@ -154,14 +154,29 @@ def _pick(
     return rows, old_ones, new_ones
 
 
+def _changing_the_answer(
+    row: Any, old: int, values: Float[np.ndarray, " operand"], axis: Float[np.ndarray, " operand"]
+) -> tuple[Bool[np.ndarray, " operand"], float]:
+    """Mark the operands that would change a row's answer, and say where on the axis it changes."""
+    if not hasattr(row, "key"):
+        # A written number is read with sampling noise, in which a small swap would be lost.
+        return abs(axis - axis[old]) >= axis.std(), axis[old]
+    if np.isnan(row.value_b):
+        return values != row.value_a, axis[old]
+    order = values.argsort()
+    border = float(np.interp(row.value_b, values[order], axis[order]))
+    return (values - row.value_b) * (row.value_a - row.value_b) < 0, border
+
+
 def _fitting_prompts(asker: Asker, rows: list[Any], operands: list[Expression]) -> list[Asked]:
     """Every operand in each of a few contexts, so that no context is confounded with a value."""
     contexts: dict[str, Any] = {}
     for row in rows:
         contexts.setdefault(row.prompt[: row.start], row)
-    found: list[Asked] = []
+    prompts: list[Asked] = []
     for row in list(contexts.values())[:_CONTEXTS]:
-        asked = asker.ask_all(with_operand(row, each) for each in operands)
-        if all(each.count("a") == (found or asked)[0].count("a") for each in asked):
-            found += asked
-    return found
+        asked = asker.ask_all(with_operand(row, operand) for operand in operands)
+        tokens = (prompts or asked)[0].count("a")
+        if all(prompt.count("a") == tokens for prompt in asked):
+            prompts += asked
+    return prompts

@@ -35,7 +35,8 @@ class FusableAttention:
     """
 
     def __init__(self, bridge: Any) -> None:
-        self.bridge, self.own = bridge, bridge.original_component
+        self.bridge = bridge
+        self.own = bridge.original_component
         self.config = copy.copy(self.own.config)
         self.config._attn_implementation = FUSED
         outer = {module for part in _projections(bridge) for module in part.modules()}

@@ -42,7 +42,11 @@ def _onednn_is_quicker() -> bool:
 
 
 def _linear_in_onednn(layer: Any, x: Float[Tensor, "*batch in"]) -> Float[Tensor, "*batch out"]:
-    """A linear layer, by the kernel that `torch.compile` gives it."""
+    """Apply a linear layer by the kernel that `torch.compile` gives it.
+
+    The operator is private, since the public way, `to_mkldnn`, copies each input and output. If it
+    changes or goes, the speed-up fails its check on loading, and the usual kernel is used.
+    """
     weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
     if not weight.T.is_contiguous() and not weight.is_contiguous():
         # A slice, such as GPT-2's queries, would get a kernel that is a hundred times slower.

@@ -38,10 +38,12 @@ class Executor:
     """
 
     def __init__(self, model: Any) -> None:
-        self.model, self.runner = model, Runner(model)
+        self.model = model
+        self.runner = Runner(model)
         self.config: Any = self.runner.config
         """The transformers config behind a bridge. A HookedTransformer has none."""
-        self.kind, self.n_blocks = self.runner.kind, int(self.runner.n_blocks)
+        self.kind = self.runner.kind
+        self.n_blocks = int(self.runner.n_blocks)
         self.overflow: NotFinite | None = None
         """Why nothing can be measured, if the model's checks were not finite."""
 
@@ -156,7 +158,8 @@ class Executor:
         recording = self._recorder(passes, sorted(unrecorded))
 
         def run(batch: Batch, group: int) -> None:
-            part, layer = parts[group], skipped[group]
+            part = parts[group]
+            layer = skipped[group]
             edits = part.edits if len(batch.edited.rows) else {}
             every = self.runner.reading(batch, passes.speedups, list(edits))
             if layer:

@@ -64,7 +64,8 @@ def unembed_in_fp32(
 @cache
 def _widens(device: torch.device, left: torch.dtype, right: torch.dtype) -> bool:
     """Whether this device multiplies half-precision matrices into FP32, as CUDA can."""
-    ones, terms = torch.ones(8, 8), torch.eye(8) * 4095 + 1
+    ones = torch.ones(8, 8)
+    terms = torch.eye(8) * 4095 + 1
     try:
         sums = torch.mm(ones.to(device, left), terms.to(device, right).T, out_dtype=torch.float32)
     except (TypeError, RuntimeError) as error:

@@ -31,7 +31,9 @@ class HookChecks:
     """
 
     def __init__(self, runner: Runner, reference: Reference, fused: bool) -> None:
-        self.runner, self.reference, self.speedups = runner, reference, Speedups(fused=fused)
+        self.runner = runner
+        self.reference = reference
+        self.speedups = Speedups(fused=fused)
         self.blocks = range(runner.n_blocks)
         every = (Node(part, i) for part in COMPONENTS for i in self.blocks)
         self._node_at = {
@@ -187,9 +189,11 @@ class HookChecks:
         clean, changed = self._before_and_after(targets.values(), lambda clean: spoilt)
         inert = set()
         for name, node in sources.items():
-            before, after = clean.get(targets[name]), changed.get(targets[name])
+            before = clean.get(targets[name])
+            after = changed.get(targets[name])
             if before is not None and after is not None and component in PER_HEAD[:-1]:
-                before, after = before[:, :, -1], after[:, :, -1]
+                before = before[:, :, -1]
+                after = after[:, :, -1]
             if not _changed(before, after):
                 inert.add(node.layer)
         return inert | (self._holding_the_stream(sources) if component == "mlp" else set())
@@ -242,8 +246,10 @@ class HookChecks:
         clean, changed = self._before_and_after(outputs, changes, also=[*inputs, *self._writers])
         leaking = []
         for block, (source, target) in enumerate(zip(inputs, outputs, strict=True)):
-            before, after = clean[target].double().cpu(), changed[target].double().cpu()
-            sent, arrived = -2 * clean[source].double().cpu(), after - before
+            before = clean[target].double().cpu()
+            after = changed[target].double().cpu()
+            sent = -2 * clean[source].double().cpu()
+            arrived = after - before
             # A block may scale its whole output, as Gemma 4's do.
             gain = (sent * arrived).sum() / sent.square().sum()
             stray = (arrived - gain * sent).norm(dim=-1)

@@ -75,41 +75,51 @@ def pack(
     members = range(len(jobs)) if members is None else members
     if not members:
         return []
-    tokens, edits, last, text_lengths = _as_arrays([jobs[i] for i in members], causal)
+    laid_out = _as_arrays([jobs[i] for i in members], causal)
 
     # An edited token differs from the plain one, so it is shared only within its edit. In sorted
     # order, each sequence shares the most with the one before it.
-    keys = (tokens << 32) + edits
-    order = np.lexsort([*keys.T[::-1], text_lengths])
-    tokens, edits, keys, text_lengths = (x[order] for x in (tokens, edits, keys, text_lengths))
-    owners, real = np.asarray(members)[order], tokens >= 0
-    common = np.logical_and.accumulate(real[1:] & (keys[1:] == keys[:-1]), axis=1).sum(axis=1)
-    shared, lengths = np.concatenate([[0], common]), real.sum(axis=1)
-    opens = _row_openers(lengths, shared, text_lengths, sharing, width)
-    shared[opens] = 0
+    keys = (laid_out.tokens << 32) + laid_out.edits
+    order = np.lexsort([*keys.T[::-1], laid_out.text_lengths])
+    tokens, edits, last, text_lengths = (array[order] for array in laid_out)
+    keys = keys[order]
+    owners = np.asarray(members)[order]
+    is_real = tokens >= 0
+    lengths = is_real.sum(axis=1)
+    as_previous = is_real[1:] & (keys[1:] == keys[:-1])
+    shared = np.concatenate([[0], np.logical_and.accumulate(as_previous, axis=1).sum(axis=1)])
+    opens_row = _row_openers(lengths, shared, text_lengths, sharing, width)
+    shared[opens_row] = 0
+    row_of = np.cumsum(opens_row) - 1
 
     # Cells are numbered through all the rows. A shared token is the cell of an earlier sequence.
-    new = real & (np.arange(real.shape[1]) >= shared[:, None])
-    sequence, position = new.nonzero()
-    cell = np.maximum.accumulate(np.where(new, new.cumsum().reshape(new.shape) - 1, 0), axis=0)
-    stops, row_of = np.cumsum(lengths - shared), np.cumsum(opens) - 1
-    starts = (stops - lengths)[opens]
-    ends = np.zeros(len(sequence), np.int64)
-    np.maximum.at(ends, cell[real], stops.repeat(lengths))
-    ends -= starts[row_of[sequence]]
-    cells = np.stack([tokens[new], edits[new], position, owners[sequence], ends])
+    is_new = is_real & (np.arange(is_real.shape[1]) >= shared[:, None])
+    sequence_of, position_of = is_new.nonzero()
+    new_cells = np.where(is_new, is_new.cumsum().reshape(is_new.shape) - 1, 0)
+    cell_of = np.maximum.accumulate(new_cells, axis=0)
+    sequence_stops = np.cumsum(lengths - shared)
+    row_starts = (sequence_stops - lengths)[opens_row]
 
-    read, read_of = np.unique(cell[np.arange(len(cell)), last[order]], return_inverse=True)
-    first_reads = read.searchsorted(starts)
-    columns, read_of = read - starts[row_of[sequence[read]]], read_of - first_reads[row_of]
-    first_jobs = np.flatnonzero(opens)
-    in_rows = zip(_slices(starts), _slices(first_reads), _slices(first_jobs), strict=True)
-    return [
-        Row(cells[:, own], columns[reads], Endings(owners[ending], read_of[ending]), text_length)
-        for (own, reads, ending), text_length in zip(
-            in_rows, text_lengths[opens].tolist(), strict=True
-        )
-    ]
+    # A cell's branch ends with the last sequence that runs through it.
+    branch_ends = np.zeros(len(sequence_of), np.int64)
+    np.maximum.at(branch_ends, cell_of[is_real], sequence_stops.repeat(lengths))
+    branch_ends -= row_starts[row_of[sequence_of]]
+    cells = np.stack([tokens[is_new], edits[is_new], position_of, owners[sequence_of], branch_ends])
+
+    # Jobs that end at the same cell share a read. Each row counts its columns and reads from 0.
+    read_cells, read_of = np.unique(cell_of[np.arange(len(last)), last], return_inverse=True)
+    first_reads = read_cells.searchsorted(row_starts)
+    read_columns = read_cells - row_starts[row_of[sequence_of[read_cells]]]
+    read_of = read_of - first_reads[row_of]
+
+    rows = []
+    first_jobs = np.flatnonzero(opens_row)
+    parts = zip(_slices(row_starts), _slices(first_reads), _slices(first_jobs), strict=True)
+    for own_cells, own_reads, own_jobs in parts:
+        endings = Endings(owners[own_jobs], read_of[own_jobs])
+        text_length = int(text_lengths[own_jobs.start])
+        rows.append(Row(cells[:, own_cells], read_columns[own_reads], endings, text_length))
+    return rows
 
 
 def common_prefix(jobs: Sequence[Job]) -> int:
@@ -186,16 +196,20 @@ def _row_openers(
     width: int,
 ) -> Bool[np.ndarray, " job"]:
     """Which of the sorted sequences begin a row. Each has `shared` cells of the one before it."""
-    opens, used, previous_length, previous_text = [], 0, 0, -1
-    for length, common, text in zip(
-        lengths.tolist(), shared.tolist(), text_lengths.tolist(), strict=True
-    ):
-        fits = text == previous_text and (
-            common == length == previous_length
-            or (sharing == "chain" and common == previous_length)
-            or (sharing == "tree" and used + length - common <= width)
-        )
+    opens = []
+    used = 0
+    previous_length = 0
+    previous_text = -1
+    sequences = zip(lengths.tolist(), shared.tolist(), text_lengths.tolist(), strict=True)
+    for length, common, text in sequences:
+        if sharing == "tree":
+            has_room = used + length - common <= width
+        else:
+            has_room = sharing == "chain" and common == previous_length
+        is_repeat = common == length == previous_length
+        fits = text == previous_text and (is_repeat or has_room)
         opens.append(not fits)
         used = used + length - common if fits else length
-        previous_length, previous_text = length, text
+        previous_length = length
+        previous_text = text
     return np.array(opens)

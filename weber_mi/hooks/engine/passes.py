@@ -30,8 +30,10 @@ class Passes:
         user_hooks: Sequence[Hook] = (),
         groups: Sequence[Sequence[int]] | None = None,
     ) -> None:
-        self.runner, self.user_hooks = checks.runner, user_hooks
-        decoder, context = self.runner.kind == "decoder", self.runner.model.cfg.n_ctx
+        self.runner = checks.runner
+        self.user_hooks = user_hooks
+        decoder = self.runner.kind == "decoder"
+        context = self.runner.model.cfg.n_ctx
         self.jobs = jobs
         # In a decoder, no token depends on the text after it.
         self.longest = max(
@@ -83,7 +85,8 @@ class Passes:
         """
         tokens = self.budget.tokens // held
         reads = self.budget.values // len(until) if until else self.budget.logits
-        done, total = 0, sum(map(self._size, self.rows))
+        done = 0
+        total = sum(map(self._size, self.rows))
         cache: PrefixCache | None = None
         for group, packed in enumerate(self.rows):
             rows = sorted(packed, key=lambda row: row.shape)

@@ -59,7 +59,8 @@ class Reference:
     """
 
     def __init__(self, runner: Runner) -> None:
-        self.runner, cfg = runner, runner.model.cfg
+        self.runner = runner
+        cfg = runner.model.cfg
         self.tokens = sample(runner.config, cfg.d_vocab)[: cfg.n_ctx]
         self.streams: dict[str, Tensor] = {}
         runner.fp32_attention = True
@@ -108,8 +109,10 @@ class Reference:
         return not_finite("A logit", self.runner.dtype)
 
     def _plain_and_jittered(self) -> Float[Tensor, "2 pos vocab"]:
-        runner, blocks = self.runner, range(self.runner.n_blocks)
-        rng, step = torch.Generator().manual_seed(0), torch.finfo(runner.dtype).eps
+        runner = self.runner
+        blocks = range(self.runner.n_blocks)
+        rng = torch.Generator().manual_seed(0)
+        step = torch.finfo(runner.dtype).eps
 
         def keep(name: str, stream: Tensor, hook: Any) -> None:
             self.streams[name] = stream[:1].clone()

@@ -59,7 +59,8 @@ class Runner:
     """A TransformerBridge or a HookedTransformer, with what each pass needs to know about it."""
 
     def __init__(self, model: Any) -> None:
-        self.model, self.n_blocks = model, model.cfg.n_layers
+        self.model = model
+        self.n_blocks = model.cfg.n_layers
         self.config: Any = getattr(getattr(model, "original_model", None), "config", None)
         self.kind = kind_of(self.config)
         self.points: dict[str, Any] = dict(model.hook_dict)
@@ -107,7 +108,8 @@ class Runner:
         skipped: int = 0,
     ) -> Float[Tensor, "batch pos vocab"]:
         """The logits of a batch. The first `skipped` blocks only pass their input on."""
-        model, device = self.model, self.device
+        model = self.model
+        device = self.device
         if model.training and self.config is not None:
             raise InputError("The model is in training mode, with dropout on. Call model.eval().")
         options: dict[str, Any] = {}
@@ -187,7 +189,8 @@ class Runner:
         self, stack: ExitStack, speedups: Speedups, hooks: Sequence[Hook], skipped: int
     ) -> list[Hook]:
         """Put a pass's speedups in place until `stack` closes. Returns the hooks that it needs."""
-        half, guards = self.dtype.itemsize < 4, []
+        half = self.dtype.itemsize < 4
+        guards = []
         hooked = {self.points[name] for name, _ in hooks}
         for block in range(skipped):
             # TransformerLens's `start_at_layer` would still run these blocks.
@@ -229,7 +232,8 @@ class Runner:
     @contextmanager
     def _checked(self, user_hooks: Sequence[Hook]) -> Iterator[list[Hook]]:
         """A user's hooks for one pass. One that would do nothing is refused."""
-        points, idle = self.model.hook_dict, dict[int, str]()
+        points = self.model.hook_dict
+        idle = dict[int, str]()
 
         def call(index: int, values: Tensor, hook: Any) -> Tensor | None:
             idle.pop(index, None)

@@ -28,7 +28,8 @@ class SpeedupChecks:
     """The speed-ups that leave a model's logits as they are. One that raises an error fails too."""
 
     def __init__(self, runner: Runner, reference: Reference) -> None:
-        self.runner, self.reference = runner, reference
+        self.runner = runner
+        self.reference = reference
         self.window = _window(runner.config)
         """The most tokens that every block attends to. A tree's mask knows of no such limit."""
         self.fixed_rotation = _fixed_rotation(runner.config)
@@ -86,7 +87,8 @@ class SpeedupChecks:
         everything = Speedups(**dict.fromkeys(self._tried, True))
         if self._agrees(partial(self._packed, everything)):
             return everything
-        passed, builds_on = Speedups(), {"tree": "padding", "prefix_cache": "tree"}
+        passed = Speedups()
+        builds_on = {"tree": "padding", "prefix_cache": "tree"}
         for name in self._tried:
             more = replace(passed, **{name: True})
             possible = name not in builds_on or getattr(passed, builds_on[name])
@@ -110,9 +112,11 @@ class SpeedupChecks:
         `gap` more. Without a tree, the others follow the sample. It is read in the second of two
         rows, since a single row would hide a mistaken axis.
         """
-        runner, tokens = self.runner, self.reference.tokens
+        runner = self.runner
+        tokens = self.reference.tokens
         # Rows are in sorted order, so a branch that begins with this comes before the sample's.
-        other, stops = min(tokens[1:]) - 1, range(_PREFIX + 1, len(tokens) + 1)
+        other = min(tokens[1:]) - 1
+        stops = range(_PREFIX + 1, len(tokens) + 1)
         jobs = [Job(tokens[:stop]) for stop in stops]
         if speedups.tree:
             jobs += [Job((*tokens[: stop - 1], other)) for stop in stops]

@@ -33,7 +33,8 @@ def own_logits(network: Any) -> Logits:
 
     Its attention is in FP32, as ours is, so that it overflows and rounds no more than ours.
     """
-    config, text = network.config, network.config.get_text_config()
+    config = network.config
+    text = network.config.get_text_config()
     tokens = sample(config, text.vocab_size)[: getattr(text, "max_position_embeddings", None)]
     ids = torch.tensor([tokens], device=input_device(network))
     inputs = {"input_ids": ids}
@@ -125,7 +126,9 @@ def accept_strings(model: Any, encoder: Encoder) -> None:
 
     TransformerLens would reload a tokenizer that it is given, and make it add a second BOS.
     """
-    tokenizer, cfg, bos = copy.deepcopy(encoder.tokenizer), model.cfg, encoder.bos
+    tokenizer = copy.deepcopy(encoder.tokenizer)
+    cfg = model.cfg
+    bos = encoder.bos
     cfg.default_prepend_bos = cfg.tokenizer_prepends_bos = bos is not None
     cfg.tokenizer_appends_eos = False
     if bos is not None:
@@ -166,7 +169,8 @@ def _hold_qkv_once(adapter: Any) -> None:
 
 def _split_and_free(split: Callable[[Any], Any], name: str, attention: Any) -> Any:
     """GPT-2's three projections are views of the fused one, but GPT-NeoX's are copies."""
-    parts, fused = split(attention), getattr(attention, name)
+    parts = split(attention)
+    fused = getattr(attention, name)
     storages = {part.weight.untyped_storage().data_ptr() for part in parts}
     copied = fused.weight.untyped_storage().data_ptr() not in storages
     if copied and not has_offloaded_params(fused) and not _has_adapter(fused):
@@ -189,7 +193,8 @@ def _without_attention_weights(block: Any, inputs: Any, outputs: Any) -> Any:
 @contextmanager
 def _explained(failure: str, network: Any) -> Iterator[None]:
     """Turn whatever a library raises at a model that it does not expect into a refusal."""
-    name, dtype = type(network).__name__, network.dtype
+    name = type(network).__name__
+    dtype = network.dtype
     try:
         with warnings.catch_warnings(action="ignore"):
             yield

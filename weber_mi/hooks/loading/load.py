@@ -126,7 +126,8 @@ def redraw(spent: LanguageModel, source: Source, seed: int, trust: bool) -> Lang
     so this gives None, if TransformerLens has split a weight, if the model is quantised or on
     several devices, or if its checkpoint holds buffers, whose trained values the twin would keep.
     """
-    place, dtype = spent.executor.device, spent.executor.dtype
+    place = spent.executor.device
+    dtype = spent.executor.dtype
     pinned = checkpoints.pin(source, trust)
     config = quantisation.in_full_precision(checkpoints.read_config(source, pinned))
     empty = checkpoints.without_weights(config, pinned)

@@ -42,8 +42,8 @@ def loading_options(bits: int | None, dtype: str) -> dict[str, Any]:
 
 def stored_as(config: Any) -> dict[str, Any] | None:
     """The settings with which a checkpoint is already quantised, if it is."""
-    found = (vars(part).get("quantization_config") for part in (config, config.get_text_config()))
-    return next(filter(None, found), None)
+    parts = (config, config.get_text_config())
+    return next(filter(None, (vars(part).get("quantization_config") for part in parts)), None)
 
 
 def in_full_precision(config: Any) -> Any:
@@ -64,7 +64,8 @@ def weight_bytes(
     if stored and bits:
         raise InputError("This checkpoint is already quantised. Leave out --quantise.")
     method, bits = _in_memory(stored) if stored else ("bitsandbytes", bits)
-    head, size = empty.get_output_embeddings(), DTYPES[dtype].itemsize
+    head = empty.get_output_embeddings()
+    size = DTYPES[dtype].itemsize
     layers = (m for m in empty.modules() if isinstance(m, torch.nn.Linear | Conv1D))
     linear = sum(layer.weight.numel() for layer in layers if layer is not head)
     experts = sum(weight.numel() for weight in empty.parameters() if weight.ndim == 3)

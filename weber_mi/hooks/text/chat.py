@@ -39,9 +39,11 @@ def as_turns(
     located = []
     for (text, _), messages, full in zip(asked, conversations, rendered, strict=True):
         if full.endswith(given):
-            body, ending = full.removesuffix(given), opening
+            body = full.removesuffix(given)
+            ending = opening
         else:
-            body, ending = full, ""
+            body = full
+            ending = ""
         # Templates may trim the turn.
         if lost := [m["content"] for m in messages if m["content"].strip() not in body]:
             # A run goes on without a task whose earlier turns this template has no place for.

@@ -31,7 +31,8 @@ class Encoded:
 
     def tokens_of(self, start: int, end: int) -> range:
         """The positions of the tokens that overlap characters `start:end` of the caller's text."""
-        start, end = start + self.shift, end + self.shift
+        start = start + self.shift
+        end = end + self.shift
         inside = [i for i, (a, b) in enumerate(self.offsets) if start < b and a < end and a < b]
         # An earlier token of the span would overlap it too, so the last must reach its end.
         if start >= end or not inside or self.offsets[inside[-1]][1] < end:
@@ -189,7 +190,8 @@ class Encoder:
         ids = self._ids([part for context, text in pairs for part in (context, context + text)])
         tails = []
         for context, text in pairs:
-            head, whole = ids[context], ids[context + text]
+            head = ids[context]
+            whole = ids[context + text]
             if self._unknown in whole[len(head) :]:
                 self._located([text], special=False)
             tails.append(whole[len(head) :] if whole[: len(head)] == head else ())
@@ -259,7 +261,8 @@ def _document_start(tokenizer: Any, config: Any) -> int:
     if the tokenizer has no BOS (Qwen). TransformerLens gives such a tokenizer its EOS as a BOS;
     the model's config then knows better.
     """
-    bos, eos = tokenizer.bos_token_id, tokenizer.eos_token_id
+    bos = tokenizer.bos_token_id
+    eos = tokenizer.eos_token_id
     config_bos = getattr(config and config.get_text_config(), "bos_token_id", None)
     if bos in (None, eos) and config_bos in tokenizer.added_tokens_decoder:
         bos = config_bos
