@@ -23,6 +23,7 @@ def unit_ranks(x: Float[np.ndarray, "*batch n"]) -> Float[np.ndarray, "*batch n"
 def spearman(
     observed: Float[np.ndarray, "*batch pair"], predicted: Float[np.ndarray, "*account pair"]
 ) -> Float[np.ndarray, "..."]:
+    """Correlate RDMs by rank with one predicted RDM, or with each row of a table of them."""
     return unit_ranks(observed) @ unit_ranks(predicted).T
 
 
@@ -72,4 +73,5 @@ def permuted_rdms(
     chunk = max(1, _CELLS_PER_CHUNK // len(rdm))
     for done in range(0, permutations, chunk):
         orders = rng.permuted(np.tile(np.arange(n), (min(chunk, permutations - done), 1)), axis=1)
+        # This is square[orders[:, first], orders[:, second]], but faster.
         yield square.take((orders * n).take(first, axis=1) + orders.take(second, axis=1))

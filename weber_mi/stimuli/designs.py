@@ -57,6 +57,7 @@ class Item(Spec):
     @field_validator("text", mode="before")
     @classmethod
     def _written_out(cls, text: Any) -> Any:
+        """Write a computed 0.30000000000000004 as 0.3. A whole 1000.0 keeps its own spelling."""
         return as_text(text) if isinstance(text, float) and not text.is_integer() else text
 
     @model_validator(mode="after")
@@ -91,9 +92,10 @@ class Unit(Spec):
 class DenseDesign(Spec):
     """The design on which the verdicts are measured: `count` numerals from `low` to `high`.
 
-    Those on the grid are `step` apart, in the first of `units`. A quarter crowd together in that
-    unit. The others are drawn evenly on a log scale, in any unit. With `words`, each is also spelt
-    out in English.
+    They come in three parts. One is a grid, `step` apart in the first of `units`, on which a linear
+    and a log scale differ most. A quarter lie close together in that unit, to show fine structure.
+    The others are drawn evenly on a log scale, in any unit. With `words`, each is also spelt out in
+    English.
     """
 
     low: int = Field(1, ge=1)
@@ -107,5 +109,8 @@ class DenseDesign(Spec):
     def _fits(self) -> Self:
         span = self.high - self.low
         if span < 20 or not 1 <= span // self.step <= self.count:
-            raise ValueError("From `low` to `high` must be 20 or more, and 1 to `count` steps.")
+            raise ValueError(
+                "`high` must exceed `low` by 20 or more, and `step` must divide that range into "
+                "between 1 and `count` steps."
+            )
         return self

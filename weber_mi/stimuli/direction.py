@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 _DOWNWARDS = re.compile(
     r"(?i)\b(less|lesser|least|min|minimum|minimal|below|(small|few|short|cheap|low|light|slow|cold"
-    r"|cool|young|earli|clos|near|quiet|thinn|narrow|weak|shallow|dimm|brief|soon|tini)e(r|st))\b"
+    r"|cool|young|earli|clos|near|quiet|thinn|narrow|weak|shallow|dimm|brief|soon|tini)e(r|st)"
+    r"|меньше|kleiner|plus petite?|menor|minore)\b"
 )
 _UPWARDS = re.compile(
     r"(?i)\b(maximum|(larg|bigg|great|high|long|heavi|fast|hott|warm|old|lat|furth|farth|tall|loud"
@@ -13,9 +14,17 @@ _UPWARDS = re.compile(
     r"|больше|größer|grösser|plus grande?|más grande|maggiore)\b"
 )
 _MORE = re.compile(r"(?i)\b(?P<before>\w+\W+)?(?:more|most)\b(?: (?P<after>[a-z]{2,}))?")
-_ADJECTIVE_FOLLOWS = ("is", "are", "was", "were", "be", "seems", "the", "one", "s")
-_LARGE_ADJECTIVES = ("expensive", "costly", "likely", "probable", "distant", "massive", "numerous")
-_NEGATION = re.compile(r"(?i)\b(not|never|no)\b(?!\W+(or|and)\b)|n['\u2019]t\b")
+_OF_AMOUNTS = (
+    "has", "have", "had", "holds", "contains", "with", "costs", "weighs", "takes", "lasts", "earns",
+    "pays", "scored", "there",
+)  # fmt: skip
+"""After these words, "more" counts something: "has more people"."""
+_KEEP_THE_DIRECTION = (
+    "than", "of", "expensive", "costly", "likely", "probable", "distant", "massive", "numerous",
+    "time", "money",
+)  # fmt: skip
+"""Before these words, "more" asks for the larger. Before "affordable" or "recent" it may not."""
+_NEGATION = re.compile(r"(?i)\b(not|never|no)\b|n['\u2019]t\b")
 
 
 def mentions_smaller(label: str) -> bool:
@@ -27,12 +36,15 @@ def require_upwards(questions: Sequence[str]) -> None:
     """Refuse a question that doesn't plainly ask for the larger, when `asks` is not given."""
     for question in questions:
         # "{a} min" has a unit, and "below" may point at the options.
-        words = re.sub(r"(?<=\}) ?min\b|\bbelow\b", "", question)
+        words = re.sub(r"(?<=\}) ?min\b|\bbelow\b(?! (zero|freezing|sea|\d))", "", question)
         if _DOWNWARDS.search(words):
             raise ValueError(
                 'A question seems to ask for the smaller value. Say asks = "smaller", or "larger".'
             )
-        if not any(map(_asks_for_larger, re.split(r"(?<=[.?!])\s+|\n", question))):
+        sentences = re.split(r"(?<=[.?!])\s+|\n", question)
+        # Beside a question, another sentence only says how to answer: "Think longer."
+        asking = [sentence for sentence in sentences if "?" in sentence] or sentences
+        if not any(map(_asks_for_larger, asking)):
             raise ValueError(
                 f"It is unclear whether {question!r} asks for the larger value or the smaller. Say "
                 'asks = "larger", or asks = "smaller".'
@@ -45,11 +57,12 @@ def _asks_for_larger(sentence: str) -> bool:
         return False
     if _UPWARDS.search(sentence):
         return True
+    # "Write one letter, and nothing more" is not about the operands.
     if not re.search(r"\?|\{[ab]\}", sentence):
         return False
     for match in _MORE.finditer(sentence):
-        before = (match["before"] or "").strip().lower()
-        after = (match["after"] or "").lower()
-        if before not in _ADJECTIVE_FOLLOWS or after in ("", "than", "of", *_LARGE_ADJECTIVES):
+        counts_something = (match["before"] or "").strip().lower() in _OF_AMOUNTS
+        stands_alone = match["after"] is None
+        if counts_something or stands_alone or match["after"].lower() in _KEEP_THE_DIRECTION:
             return True
     return False

@@ -89,8 +89,9 @@ def noise_normalised(squares: Iterable[Pairs], items: pd.DataFrame) -> Terms:
 def _signal_curves(items: pd.DataFrame) -> Float[np.ndarray, "item curve"]:
     """List the functions of one unit's items that count as signal, and more of them for more items.
 
-    Length, first digits and frequency are among them. Shrinking only that part of their
-    representation which isn't smooth in magnitude would leave the rest, and so make a number line.
+    Length, first digits and frequency are among them. If they counted as noise, the shrinkage
+    would leave only their part that is smooth in magnitude, and so fake a number line. There is one
+    function for every four items, in the order below, so that some variance is left as noise.
     """
     rank = 2 * items["value"].rank(pct=True).to_numpy() - 1
     length, leading, second = np.array(list(map(written_form, items["text"]))).T
@@ -197,9 +198,11 @@ class Design:
         return known if len(known) > 1 and has_frequencies(self.items) else known[:0]
 
     def frequency_errors(self, observed: Pairs) -> Terms:
-        """Predict how an RDM would change if the true frequencies were each sentence's in turn.
+        """Predict how an RDM would change if the frequency estimate were off.
 
-        The effect of frequency is fitted beside the scales, so a true scale has next to none.
+        A frequency is the mean of estimates after several opening sentences. There is a row for
+        each sentence, as if its own estimate were the true one. The effect of frequency is fitted
+        beside the scales, so a true scale has next to none.
         """
         if not len(self.sentences):
             return np.empty((0, len(observed)))
@@ -210,7 +213,8 @@ class Design:
     def order_from_frequency(self, rdms: ByMetric, rows: list[int]) -> float:
         """Bound the order that the control for frequency leaves, since it is measured with error.
 
-        Each sentence's `frequency_errors` make some order. One more would pass this 5% of the time.
+        Each row of `frequency_errors` correlates somewhat with magnitude. The bound is the 95%
+        prediction limit of those correlations.
         """
         bounds = [0.0]
         for layers in rdms:
@@ -265,6 +269,7 @@ class ScaleFits:
 
     def shortfall(self, scale: str) -> Estimate:
         """Estimate the share that a scale misses of what the best scale explains."""
+        # Element 0 is from all the items, and the others are jackknife replicates.
         least = min(self.misfits.values(), key=lambda samples: samples[0])
         explained = (self.total - least).clip(1e-12 * self.total[0])
         return estimate((self.misfits[scale] - least) / explained)
@@ -359,6 +364,7 @@ class Representation:
         }
         data = self.data
         if isinstance(data, Activations) and data.states.shape[-1] > 4 * _MASSIVE_DIMENSIONS:
+            # Numerals come first among the items, and any number words after them.
             items = self.design.items
             squares = [
                 _without_massive(data.centroids(k)[: len(items)]) for k in self.layer_numbers
@@ -440,7 +446,7 @@ def _exponents(design: Design, observed: Terms) -> list[Estimate]:
     perturbed = [view - design.frequency_errors(view) for view in observed]
     fitted = design.regression.exponents(np.vstack([observed, *perturbed]), design.amounts)
     by_sentence = np.reshape([fit.value for fit in fitted[len(observed) :]], (len(observed), -1))
-    return list(map(with_spread, fitted, by_sentence))
+    return list(map(with_spread, fitted[: len(observed)], by_sentence))
 
 
 def _without_massive(states: Float[np.ndarray, "item width"]) -> Pairs:

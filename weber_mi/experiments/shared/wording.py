@@ -16,7 +16,7 @@ class Wording:
 
     Args:
         estimate: The effect, in a few words.
-        needs: What would settle an answer that has too few data. Its evidence says so too.
+        needs: What would settle an answer that has too few data. It is added to the evidence.
         yes: What precedes the estimate in a yes, and likewise `no` and `between`.
     """
 
@@ -36,7 +36,10 @@ class Wording:
         reason: Reason | None = None,
         headline: str = "",
     ) -> Rule:
-        """Make a `Rule` whose `in_words` suit its answer and reason."""
+        """Make a `Rule` whose `in_words` suit its answer and reason.
+
+        If it `holds`, `says` ends the verdict's evidence, and `headline` opens the report.
+        """
         in_words = ""
         if answer == "yes":
             in_words = f"{self.yes}: {self.estimate}"

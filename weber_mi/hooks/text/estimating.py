@@ -21,7 +21,7 @@ def encode_prompts(encoder: Encoder, task: EstimationPrompts, chat: bool | None)
     """By default a question goes in the chat template, if there is one, and a sentence doesn't."""
     encoded = []
     for row in task.table.itertuples():
-        in_chat = encoder.has_chat_template and row.is_question if chat is None else chat
+        in_chat = (encoder.has_chat_template and row.is_question) if chat is None else chat
         cue = ANSWER_CUE if row.is_question and not row.reply else ""
         told = {"system": task.system, "turns": [row.turns], "reply": row.reply, "cue": cue}
         encoded += encoder.encode_all([row.prompt], chat=in_chat, **told)
@@ -50,11 +50,11 @@ def as_estimates(
     distributions: Sequence[Distribution],
     model: str,
 ) -> Estimates:
-    rows = [
-        (number, estimate, weight)
-        for number, written in enumerate(distributions)
-        for estimate, weight in (*written.items(), (np.nan, max(1 - sum(written.values()), 0)))
-    ]
+    """Make a row for each number that a prompt may get, and one, with NaN, for any other reply."""
+    rows = []
+    for number, written in enumerate(distributions):
+        rows += [(number, estimate, weight) for estimate, weight in written.items()]
+        rows.append((number, np.nan, max(1 - sum(written.values()), 0)))
     answers = pd.DataFrame(rows, columns=["prompt", "estimate", "weight"])
     prompts = task.table[_OF_A_PROMPT].reset_index(drop=True)
     prompts = prompts.assign(
