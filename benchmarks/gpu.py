@@ -71,7 +71,7 @@ def compare(family: str, words: str, shape: dict[str, int], folder: Path) -> dic
     ours = lm.score(steered, [["A"]], chat=True)[:, 0]
     np.testing.assert_allclose(ours, plain_logp_of_a(network, tokenizer, steered), atol=0.1)
     layer = min(16, lm.executor.n_blocks // 2)
-    axis = wm.fit_direction(lm.capture(wm.probes("numerical")), layer=layer)
+    axis = wm.fit_direction(lm.capture(wm.probes("numerical"), frequency=False), layer=layer)
     return {
         "3,000 prompts": seconds(lambda: lm.choose(task)),
         "3,000 prompts, plain": seconds(lambda: plain_logp_of_a(network, tokenizer, prompts)),

@@ -134,7 +134,7 @@ def scaling(folder: Path) -> None:
         {"text": map(str, range(1, 1001)), "value": np.arange(1.0, 1001), "unit": ""}
     )
     activations, start = (
-        lm.capture(cross("numerical", items, numbers.carriers)),
+        lm.capture(cross("numerical", items, numbers.carriers), frequency=False),
         time.perf_counter(),
     )
     wm.geometry(activations, permutations=199)

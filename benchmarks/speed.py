@@ -1,7 +1,7 @@
 """Each piece of work beside the usual way of doing it: python benchmarks/speed.py [NAME...]
 
-The names are choices, map, steering, heads, mantel, weber and help. A slow baseline is timed on a
-sample and scaled. Long pairs take turns, since a shared CPU's speed drifts.
+The names are choices, map, steering, heads, prompts, generate, mantel, weber and help. A slow
+baseline is timed on a sample and scaled. Long pairs take turns, since a shared CPU's speed drifts.
 Every pair of results must agree, or the benchmark stops. With --cpu-time it counts CPU seconds,
 which other programs on the machine disturb less.
 """
@@ -113,7 +113,7 @@ def choices() -> Iterator[Line]:
 
 def steering() -> Iterator[Line]:
     (lm, plain, log_odds), task = smollm2(), steering_prompts("numerical", prompts=15)
-    activations = lm.capture(wm.probes("numerical"))
+    activations = lm.capture(wm.probes("numerical"), frequency=False)
     axes = [wm.fit_direction(activations, layer=k) for k in range(activations.n_blocks)]
 
     def forward(row: Any) -> np.ndarray:
@@ -177,6 +177,62 @@ def heads() -> Iterator[Line]:
         ours,
         seconds * 144 / len(some),
     )
+
+
+def own_prompts() -> Iterator[Line]:
+    """A table of 1,000 sequences, each with its own answers and its own corrupt partner."""
+    nouns = ["Boat", "Lamp", "Van", "Hat", "Ring", "Desk", "Map", "Key", "Tree", "Gate", "Box"]
+    text = "The {w} was done in {a}. The {x} was done in {b}. The {y} was done in {c}. The {z} in"
+    table = pd.DataFrame([RNG.permutation(nouns)[:4] for _ in range(1000)], columns=list("wxyz"))
+    first = RNG.integers(1, 90, len(table))
+    table = table.assign(text=text, corrupt=text.replace("{c}", "{b}"), wrong=" {c}")
+    table = table.assign(a=first, b=first + 1, c=first + 2, right=[f" {n + 3}" for n in first])
+    lm = wm.load("gpt2", device="cpu")
+    task = wm.prompts(table)
+    lm.patch(task.sample(2), "head0.0")
+    result, ours = timed(lm.patch, task, "head*")
+
+    some = result.prompts[: 16 * 144]
+    prompts = some.drop_duplicates("prompt")
+    clean = lm.model.to_tokens(list(prompts["prompt"]))
+    corrupt = lm.model.to_tokens(list(prompts["corrupt_prompt"]))
+    right = lm.model.to_tokens(list(prompts["right"]))[:, 1:]
+    wrong = lm.model.to_tokens([f" {number}" for number in prompts["c"]])[:, 1:]
+
+    def metric(logits: torch.Tensor) -> torch.Tensor:
+        return (logits[:, -1].gather(1, right) - logits[:, -1].gather(1, wrong)).mean()
+
+    sampled = result.table[1::12]
+    index = sampled[["layer"]].assign(pos=-1, head=sampled["head"]).astype(int)
+    with torch.no_grad():
+        cache = lm.model.run_with_cache(clean)[1]
+    setter = patching.layer_pos_head_vector_patch_setter
+    theirs, seconds = timed(
+        lambda: patching.generic_activation_patch(
+            lm.model, corrupt, cache, metric, setter, "z", index_df=index.reset_index(drop=True)
+        )
+    )
+    means = some.groupby("patch")["patched"].mean()
+    np.testing.assert_allclose(theirs, means[sampled["patch"]], atol=1e-4)
+    scaled = seconds * (144 / len(sampled)) * (len(task) / len(prompts))
+    yield "144 GPT-2 heads on a table of 1,000 prompts", "transformer_lens.patching", ours, scaled
+
+
+def generation() -> Iterator[Line]:
+    """Greedy decoding of 40 tokens. The two take turns, and each one's median counts."""
+    lm, plain, _ = smollm2()
+    prompt = "The number 9.11 is smaller than the number 9.9, and here is a long list of reasons:"
+    ids = torch.tensor([lm.encoder.encode(prompt).ids])
+    lm.generate(prompt, max_new_tokens=2)
+    times = []
+    for _ in range(5):
+        text, ours = timed(lambda: lm.generate(prompt, max_new_tokens=40))
+        tokens, theirs = timed(lambda: plain.generate(ids, max_new_tokens=40, do_sample=False))
+        new = tokens[0, ids.shape[1] :]
+        assert len(new) == 40 and text == lm.tokenizer.decode(new)
+        times.append((ours, theirs))
+    ours, theirs = np.median(times, axis=0)
+    yield "generating 40 tokens", "transformers' `generate`", ours, theirs
 
 
 def mantels() -> Iterator[Line]:
@@ -245,6 +301,8 @@ BENCHMARKS = {
     "map": comparison_map,
     "steering": steering,
     "heads": heads,
+    "prompts": own_prompts,
+    "generate": generation,
     "mantel": mantels,
     "weber": weber,
     "help": start_up,

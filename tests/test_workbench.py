@@ -13,6 +13,7 @@ import torch
 from nbclient import NotebookClient
 from transformer_lens import patching
 
+import tiny
 import weber_mi as wm
 from conftest import ROOT
 from weber_mi.experiments import selftest
@@ -50,6 +51,17 @@ def test_ablation(gpt2, script):
 def test_own_hook(gpt2, script, capsys):
     assert script("hooks/own_hook.py")["result"].status == "chance"
     assert "at ceiling" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore::weber_mi.WeberWarning")
+@pytest.mark.parametrize(("name", "figures"), [("sequences", 2), ("decimals", 3)])
+def test_the_experiments_on_own_prompts_run(script, tmp_path, monkeypatch, name, figures):
+    """A tiny model with GPT-2's numbers of blocks and heads stands in for theirs."""
+    shape = {"num_hidden_layers": 12, "num_attention_heads": 12, "hidden_size": 48}
+    lm = wm.wrap(tiny.network(**shape), tiny.tokenizer(chat=True))
+    monkeypatch.setattr(wm, "load", lambda name: lm)
+    lost = script(f"hooks/{name}.py")["lost"].table
+    assert (lost.change[1:] != 0).all() and len(list(tmp_path.glob("*.png"))) == figures
 
 
 def test_own_account(script, full_run):
