@@ -9,6 +9,7 @@ from num2words import num2words
 from scipy.special import log_expit, ndtr
 from test_errors import judged, whole_numbers, with_odds
 
+import planted
 import weber_mi as wm
 from weber_mi.stimuli.hard_pairs import hard_pairs, item_pairs, numeral_pairs, threshold_pairs
 
@@ -81,6 +82,17 @@ def test_a_model_that_would_give_neither_answer_is_not_said_to_compare(mass, val
     table, tables = judged(wm.Trials(trials.table.assign(option_mass=mass, valid=valid)))
     assert table.answer["can_compare"] == answer
     assert tables["psychophysics"].can_compare.item() == valid
+
+
+def test_a_users_own_column_is_a_kind_of_pair():
+    pairs = pd.DataFrame(
+        [(a, b) for a in range(10, 40) for b in (a + 9, a + 20)], columns=["a", "b"]
+    )
+    pairs["sign"] = np.where(pairs.a % 3 == 0, "painted", "printed")
+    asked = wm.comparisons("numerical", "rose_fell", pairs=pairs).table
+    odds = np.sign(asked.value_a - asked.value_b) * np.where(asked.sign == "painted", -2, 2)
+    _, tables = judged(planted.answering(asked, odds))
+    assert failures(tables) == ["pairs whose sign is painted"]
 
 
 def test_a_list_of_trials_is_pooled_in_either_order():

@@ -222,10 +222,11 @@ def _kinds(pairs: pd.DataFrame) -> Iterator[Kind]:
         "token count": _by_token_count(pairs, are_alike),
         "prompt template": _by_level(pairs["wording"], "pairs in the prompt template {}"),
     }
+    users_own = {}
     for column in pairs.filter(regex=f"^{CONDITION}"):
         name = column.removeprefix(CONDITION)
-        factors[name] = _by_level(pairs[column], f"pairs whose {name} is {{}}")
-    for factor, masks in factors.items():
+        users_own[name] = _by_level(pairs[column], f"pairs whose {name} is {{}}")
+    for factor, masks in (*users_own.items(), *factors.items()):
         for name, members in masks.items():
             yield Kind(factor, name, members.to_numpy(bool))
     yield from _by_heuristic(pairs)
@@ -247,7 +248,9 @@ def _by_sign(pairs: pd.DataFrame) -> dict[str, pd.Series]:
 
 
 def _by_ratio(pairs: pd.DataFrame) -> dict[str, pd.Series]:
-    ratio = (pairs["value_larger"] / pairs["value_smaller"]).where(pairs["has_ratio"])
+    # Positive numerals have a ratio to the eye, even in a domain that goes below zero.
+    is_shown = (pairs["value_smaller"] > 0) & (pairs["numeral_smaller"] == pairs["value_smaller"])
+    ratio = (pairs["value_larger"] / pairs["value_smaller"]).where(pairs["has_ratio"] | is_shown)
     bands = {}
     for low, high in pairwise(_RATIOS):
         span = f"above {low}" if high == np.inf else f"from {low} to {high}"
