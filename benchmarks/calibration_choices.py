@@ -372,7 +372,7 @@ OBSERVERS |= {
     "takes a word for 1 larger": Observer(
         f"{MAP} words", word_seems_larger(1), ("any", "not no"), 1, wordings=4, fails_on=None
     ),
-    ACCURATE: Observer("full_map numerical", power(1, 290), ("any", "yes"), 1, wordings=10),
+    ACCURATE: Observer("full_map numerical", power(1, 149), ("any", "yes"), 1, wordings=10),
 }
 
 
