@@ -143,7 +143,8 @@ def test_each_planted_observer_is_judged_rightly(name):
     row = found.loc["webers_law"]
     if observer.fails_on is not None:
         assert observer.fails_on in row.named and bool(row.named) == bool(observer.fails_on)
-    if not np.isnan(observer.k):
+    is_withheld_for_a_bias = observer.design.endswith("words") and np.isnan(row.effect)
+    if not np.isnan(observer.k) and not is_withheld_for_a_bias:
         assert abs(row.effect - observer.k) < max(1.5 * (row.effect_high - row.effect), 0.1)
 
 

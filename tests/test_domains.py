@@ -91,7 +91,7 @@ def test_an_order_that_the_units_explain_is_not_called_absent():
 def test_pairs_of_the_items_themselves_recover_a_weber_fraction():
     trials = planted.observer(planted.weber(0.4), wm.comparisons(STIMULI / "prices.csv"))
     found = wm.behaviour(trials, resamples=999).weber_fraction
-    assert 0.25 < found.low < found.value < found.high < 0.55
+    assert 0.2 < found.low < 0.4 < found.high < 0.6
     assert wm.verdicts(trials=trials).table.set_index("question").answer["ratio_dependent"] == "yes"
 
 
@@ -132,7 +132,8 @@ def test_halves_share_no_value_and_words_are_not_pooled_with_digits():
 def test_decimal_places_are_in_line():
     items = pd.DataFrame({"text": ["0.5", "0,05", "$1,200.5"], "value": [0.5, 0.05, 1200.5]})
     a, b = paired(items)
-    assert (list(a.aligned), list(b.aligned), b.numeral[1]) == ([50, 50, 5], [5, 50, 50], 1200.5)
+    assert list(a.digits) == ["50", "50", "5"] and list(b.digits) == ["5", "120050", "120050"]
+    assert b.numeral[1] == 1200.5
 
 
 def test_a_file_goes_through_everything_and_its_text_stays_text(

@@ -241,7 +241,8 @@ def _by_sign(pairs: pd.DataFrame) -> dict[str, pd.Series]:
         "pairs of opposite signs with the negative further from zero": (
             are_opposite & (-smaller > larger)
         ),
-        "pairs of opposite signs with the negative no further from zero": are_opposite & (-smaller <= larger),
+        "pairs of opposite signs with the negative no further from zero": are_opposite
+        & (-smaller <= larger),
         "pairs with a zero": (smaller == 0) | (larger == 0),
         "pairs of two positive numbers": smaller > 0,
     }
@@ -318,7 +319,8 @@ def _by_digit_count(
     unequal = {
         "pairs of unequal length whose first digits mislead": are_unequal & (lead > 0),
         "pairs of unequal length with the same first digit": are_unequal & (lead == 0),
-        "pairs of unequal length whose first digits agree with the magnitude": are_unequal & (lead < 0),
+        "pairs of unequal length whose first digits agree with the magnitude": are_unequal
+        & (lead < 0),
     }
     equal = longer.where(are_numerals & (shorter == longer)).astype("Int64")
     return _long_apart(unequal, is_long) | _by_level(equal, "pairs of {}-digit numerals")
