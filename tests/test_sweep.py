@@ -134,5 +134,5 @@ def test_the_atlas_is_what_its_sweep_and_its_kept_tables_give(tmp_path, undrawn)
     result = wm.compare(
         [ROOT / "tests/runs/version_1", *kept], reference="gpt2", out=tmp_path / "o"
     )
-    row = result.table.query("model == 'distilgpt2' and question == 'webers_law'").iloc[0]
+    row = result.table.query("model == 'distilgpt2' and question == 'can_compare'").iloc[0]
     assert row.stimuli == "the same" and row.difference_low < row.difference < row.difference_high

@@ -48,10 +48,11 @@ def map_operands(task: Comparisons, values: Values | None) -> pd.DataFrame:
 def ladders(low: int, high: int, count: int, rng: np.random.Generator) -> list[int]:
     """Draw about `count` whole numbers, in groups of four close ones that lie evenly in ln size.
 
-    A pass over a first operand scores every second one, so pairs that share operands are cheap.
+    A pass over a first operand scores all the second ones, so pairs that share operands are cheap.
     """
     groups = max(count // 4, 1)
     first = np.floor(low * (high / low) ** ((np.arange(groups) + rng.random(groups)) / groups))
+    # A group's three gaps are log-uniform: 1, up to about 5%, and up to about 20%.
     widest = np.stack([np.ones(groups), 2 + 0.05 * first, 3 + 0.2 * first], axis=1)
     gaps = np.round(widest ** rng.random((groups, 3)))
     values = np.c_[first, first[:, None] + rng.permuted(gaps, axis=1).cumsum(axis=1)]
@@ -89,6 +90,7 @@ def _spread_evenly(pairs: pd.DataFrame, count: int, seed: int) -> pd.Index:
         )
     size_octave = np.floor(np.log2(np.sqrt(pairs["low"] * pairs["high"])))
     difference_octave = np.floor(np.log2(pairs["high"] - pairs["low"]))
+    # A pair's turn is its rank within its cell, so taking the lowest turns goes round the cells.
     turn = pairs.groupby([size_octave, difference_octave, ratio > FAR]).cumcount()
     near = turn[ratio <= FAR]
     beyond = turn[(ratio > FAR) & (ratio <= FARTHEST)]
@@ -104,7 +106,8 @@ def _listed(pairs: pd.DataFrame, listed: Any) -> pd.Index:
         raise InputError("`pairs` must be a whole number, or a list of pairs of values.") from None
     if not 1 <= len(wanted) <= MOST_PAIRS:
         raise InputError(f"`pairs` must list between 1 and {MOST_PAIRS:,} pairs.")
-    known = pd.MultiIndex.from_frame(pairs[["low", "high"]])
+    written = {value: float(as_text(value)) for value in {*pairs["low"], *pairs["high"]}}
+    known = pd.MultiIndex.from_arrays([pairs["low"].map(written), pairs["high"].map(written)])
     is_wanted = known.isin(wanted)
     if strays := sorted(wanted - set(known[is_wanted])):
         raise InputError(f"The pair {strays[0]} is not of two different `values`. Add or drop it.")

@@ -134,10 +134,14 @@ def along_axes(
         # A shuffled axis would otherwise inherit some of the log axis, where the variance is.
         vector = vector - (vector @ axis.vector) * axis.vector
         control = replace(axis, basis=vector[None] / np.linalg.norm(vector))
-        one_pair = {"pairs": [(values[0], values[1])], "rest": False, "layer": layer}
+        one_pair: dict[str, Any] = {
+            "pairs": [(values[0], values[1])],
+            "rest": False,
+            "layer": layer,
+        }
         own = lm.comparison_map(stimuli.task, values, noise=0, along=control, **one_pair).table
         scale = np.sqrt(on_axis["variance_share"].iloc[0] / own["variance_share"].iloc[0])
-        noise = {"noise": float(level * scale), "seed": stimuli.seed + number + 1}
+        noise: dict[str, Any] = {"noise": float(level * scale), "seed": stimuli.seed + number + 1}
         tables.append(
             stimuli.asked(lm, along=control, layer=layer, **noise).table.assign(
                 axis="shuffled", draw=number

@@ -1,5 +1,7 @@
 """The report's section on thresholds in noise, which sets them beside the natural ones."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -56,7 +58,7 @@ def _draw_thresholds(ax: Axes, tables: Tables, fit: pd.Series) -> None:
             )
         below = bands["size"][bands["below_one_step"]]
         if len(below):
-            hollow = {"color": look["color"], "fillstyle": "none", "markersize": 6}
+            hollow: dict[str, Any] = {"color": look["color"], "fillstyle": "none", "markersize": 6}
             ax.plot(below, [1] * len(below), "v", label=f"{name}, below one step", **hollow)
     noisy = next(iter(curves.values()))
     if len(noisy) and noisy["fraction"].notna().any():
@@ -77,7 +79,10 @@ def _draw_thresholds(ax: Axes, tables: Tables, fit: pd.Series) -> None:
 def _draw_exponents(ax: Axes, fits: pd.DataFrame) -> None:
     fits = fits.sort_values("layer").reset_index(drop=True)
     for index, (column, label) in enumerate(_EXPONENTS.items()):
-        look = style.series((0, 2, 3)[index]) | {"linestyle": "", "label": f"k {label}"}
+        look: dict[str, Any] = style.series((0, 2, 3)[index]) | {
+            "linestyle": "",
+            "label": f"k {label}",
+        }
         ax.errorbar(
             fits.index + 0.15 * (index - 1), fits[column], style.errors(fits, column), **look
         )

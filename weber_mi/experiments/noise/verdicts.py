@@ -50,6 +50,8 @@ def _controls(row: pd.Series) -> str:
             f"As much noise on the clean margins gives {row['margins_error_rate']:.1%} errors, and "
             f"k = {Estimate.of(row, 'k_margins'):z.2f}."
         )
+    else:
+        sentences.append("As much noise on the clean margins gives no exponent.")
     if pd.notna(row["axis_lead"]):
         sentences.append(
             f"The log axis has {row['axis_variance']:.0%} of the variance. Noise on it alone gives "
@@ -72,24 +74,24 @@ def _rules(row: pd.Series, k: Estimate) -> Iterator[Rule]:
     is_number_line = holds_within and (axis_matters or not is_confidence)
 
     if is_notation:
-        reading = f"decimal notation, since k = {within:z.2f} within a digit count"
+        reading = f"point to decimal notation, since k = {within:z.2f} within a digit count"
     elif holds_within and axis_matters:
-        reading = (
-            "a compressed number line, since noise on the log axis beats that on shuffled axes"
-        )
+        reading = "point to a compressed number line, as the log axis matters more than others"
     elif is_confidence:
         control = Estimate.of(row, "k_margins")
-        reading = f"confidence, since noise on the clean margins gives a similar k = {control:z.2f}"
+        reading = (
+            f"point to confidence, as noise on the clean margins gives a similar k = {control:z.2f}"
+        )
     elif is_number_line:
-        reading = "a compressed number line, since neither digit count nor confidence explains it"
+        reading = "point to a compressed number line, and not to digit count or confidence"
     else:
-        reading = "none of a number line, decimal notation and confidence clearly"
+        reading = "do not settle whether a number line or decimal notation explains it"
     headline = (
         f"For {domains_in_words([row['domain']])} ({row['smallest']:g}-{row['largest']:g}), the "
         f"threshold under noise at layer {row['layer']} grows with an exponent of k = {k:z.2f}, "
-        f"and the controls point to {reading}."
+        f"and the controls {reading}."
     )
-    supported = f"The controls point to {reading}."
+    supported = f"The controls {reading}."
     exponent = f"k = {k:z.2f}"
     yield Rule(
         is_notation, "no", supported, in_words=f"decimal notation: {exponent}", headline=headline
