@@ -31,9 +31,8 @@ from weber_mi.hooks.engine.cpu_kernels import stand_ins
 from weber_mi.hooks.loading.sources import ALIASES
 from weber_mi.hooks.text.asking import Asker
 from weber_mi.stats.mantel import mantel
-from weber_mi.stats.psychometric import fit_curves
+from weber_mi.stats.psychometric import fit_curves, fit_weber_fraction
 from weber_mi.stats.scaling import differences
-from weber_mi.stats.weber_fraction import fit_weber_fraction
 from weber_mi.stimuli.comparisons import steering_prompts
 
 Line = tuple[str, str, float, float]

@@ -176,7 +176,7 @@ def main(folder: Path, stages: list[str]) -> None:
     table = pd.DataFrame(meter.counts).T.fillna(0)[["calls", "passes", "TFLOPs", "host seconds"]]
     table.loc["in all"] = table.sum()
     print(table.round(1).astype({"calls": int, "passes": int}).to_string(), flush=True)
-    print("Tokens by stage, for weber_mi/runs/duration.py:", tokens_by_stage(run, meter))
+    print("Tokens by stage:", tokens_by_stage(run, meter))
     analyse(run, EXPERIMENTS)
     print(
         f"Statistics, figures and report: {time.perf_counter() - start:.0f} s, of which this "

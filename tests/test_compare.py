@@ -68,7 +68,7 @@ def test_runs_are_compared_on_what_they_share_from_their_own_tables(
     own = [wm.open_run(run).table("errors").k_errors.item() for run in (whole, small)]
     assert own[0] - own[1] > 0.5
     with monkeypatch.context() as patched:
-        patched.setattr("weber_mi.runs.current.tabulate", None)
+        patched.setattr("weber_mi.runs.analysis.tabulate", None)
         result = wm.compare([whole, small, flat], reference="whole", out=tmp_path / "out")
     table = result.table.query("question == 'webers_law'").set_index("model")
     assert table.difference["small"] == pytest.approx(0) and not table.differs["small"]

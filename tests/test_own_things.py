@@ -12,7 +12,7 @@ import planted
 import weber_mi as wm
 from weber_mi.core.task_states import TaskStates
 from weber_mi.experiments.causes.decoding import carried_over, judge_knowledge, read_out
-from weber_mi.stats.decoding import held_out_predictions
+from weber_mi.stats.ridge import held_out_predictions
 
 
 @pytest.fixture(scope="module")

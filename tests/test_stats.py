@@ -13,9 +13,8 @@ from statsmodels.stats.proportion import proportion_confint
 from weber_mi.core.activations import rdm
 from weber_mi.stats import intervals
 from weber_mi.stats.deviance import deviance_test
-from weber_mi.stats.mantel import mantel, spearman_interval
+from weber_mi.stats.mantel import icc, mantel, spearman_interval
 from weber_mi.stats.psychometric import fit_curves
-from weber_mi.stats.reliability import icc
 from weber_mi.stats.scaling import coordinates, differences, fit_power, information, r_squared
 
 VALUES = np.array([1, 2, 3, 5, 8, 10, 20, 30, 50, 100, 200, 500, 1000.0])

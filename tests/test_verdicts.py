@@ -36,8 +36,8 @@ from weber_mi.experiments.scale.questions import QUESTIONS, code_answers, crosse
 from weber_mi.experiments.scale.robustness import robustness
 from weber_mi.figures.style import Figure
 from weber_mi.stats import held_out, intervals, jackknife
+from weber_mi.stats.components import shrink_scatter
 from weber_mi.stats.linked import PartialRegression, power_scale
-from weber_mi.stats.scatter import shrink_scatter
 from weber_mi.stimuli.dense import larger_items
 from weber_mi.stimuli.domain import get_domain
 from weber_mi.stimuli.openings import frequency_table, shipped_frequencies

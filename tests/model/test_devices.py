@@ -2,7 +2,6 @@
 
 import shutil
 from contextlib import nullcontext
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,7 +18,6 @@ from weber_mi.hooks.engine.executor import Executor
 from weber_mi.hooks.engine.packing import Job
 from weber_mi.hooks.loading.quantisation import weight_bytes
 from weber_mi.report.run import warnings
-from weber_mi.runs import duration
 from weber_mi.runs.pipeline import measure
 from weber_mi.runs.settings import Settings
 
@@ -228,23 +226,6 @@ def test_a_dtype_in_which_all_zero_logits_would_pass_the_check_is_pointed_out(tm
     with pytest.warns(wm.WeberWarning, match="bfloat16 is too noisy"):
         noisy = measured_years(tmp_path / "m", tmp_path / "run", dtype="bfloat16")
     assert noisy.model.tolerance > 1 and "bfloat16 is too noisy" in noisy.notes[0]
-
-
-@pytest.mark.parametrize(
-    ("speed", "said"), [(10, "roughly 19 minutes"), (1, "3 hours"), (1e3, None)]
-)
-def test_a_long_run_says_how_long_it_will_take(tiny_folder, tmp_path, monkeypatch, speed, said):
-    """One domain of four, at 45,000 tokens for all of them."""
-    timed = duration._seconds_for
-    monkeypatch.setitem(duration.TOKENS["domain"], "geometry", 45_000)
-    monkeypatch.setattr(duration, "_seconds_for", lambda lm, n: timed(lm, n) and 8 * n / speed)
-    experiments, told = [replace(PROBES[0], stage="geometry")], []
-    for quick in (False, True):
-        settings = Settings.of(model=str(tiny_folder), domains=["years"], quick=quick)
-        with notes.listening(told.append):
-            measure(settings, experiments, tmp_path / str(quick))
-    told = [note.facts for note in told if "--quick" in note.facts]
-    assert [said in each for each in told] == ([True] if said else [])
 
 
 def test_a_batch_follows_the_free_memory():

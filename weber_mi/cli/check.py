@@ -50,7 +50,8 @@ def check(
 
     spec = Domain.load(domain, **table_options(encoding, decimal, column))
     spec = Settings.of(**conversation(system, turn)).told(spec)
-    tasks, designs = check.tasks(spec, seed), check.designs(spec, quick=quick, seed=seed)
+    tasks = check.tasks(spec, seed)
+    designs = check.designs(spec, quick=quick, seed=seed)
     simulations = 20 * (domain in DEFAULT_DOMAINS) if simulations is None else simulations
     encoder = check.encoder_of(model, trust_remote_code) if model else None
     for name, design in designs.items():

@@ -65,7 +65,8 @@ def step(name: str) -> Iterator[None]:
             # Started late, so that it doesn't fight with the bars of a download.
             bar.start()
         elif done and now - logged > _LOG_INTERVAL:
-            left, logged = (now - started) * (total - done) / done, now
+            left = (now - started) * (total - done) / done
+            logged = now
             log.print(f"         {name}: {done / total:.0%}, {left:.0f} s left")
 
     try:

@@ -74,5 +74,6 @@ def quartiles(distribution: dict[float, float]) -> dict[str, float]:
     """Of rising values with their weights: the least value at which each share is reached."""
     if not distribution:
         return dict.fromkeys(QUARTILES, np.nan)
-    values, shares = list(distribution), np.cumsum(list(distribution.values()))
+    values = list(distribution)
+    shares = np.cumsum(list(distribution.values()))
     return {name: values[np.searchsorted(shares, q * shares[-1])] for name, q in QUARTILES.items()}

@@ -41,7 +41,8 @@ class Entry:
 
     def once(self, jobs: Int[np.ndarray, " job"], run: Callable[[], None]) -> None:
         """Fill a batch's results from the store or, failing that, by running it."""
-        key, columns = f"{self.call}-{_digest(jobs.tobytes())}", self.columns(jobs)
+        key = f"{self.call}-{_digest(jobs.tobytes())}"
+        columns = self.columns(jobs)
         if key in self.store:
             self.results[:, columns] = self.store[key]
         else:

@@ -45,9 +45,11 @@ def tell(facts: str, *doubts: str) -> None:
 
 def _depth_of_user() -> int:
     """Count the calls from `tell` out to the user's own line, which a warning should point at."""
-    frame, depth = inspect.currentframe(), 0
+    frame = inspect.currentframe()
+    depth = 0
     while frame and frame.f_globals.get("__name__", "").split(".")[0] in _NOT_THE_USERS:
-        frame, depth = frame.f_back, depth + 1
+        frame = frame.f_back
+        depth = depth + 1
     return depth
 
 

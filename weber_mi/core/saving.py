@@ -19,7 +19,8 @@ _KIND = "weber_mi"
 
 def to_parts(data: Any) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """A dataclass's arrays, and its other fields as JSON."""
-    arrays, labels = {}, {}
+    arrays = {}
+    labels = {}
     for field in fields(data):
         value = getattr(data, field.name)
         if isinstance(value, np.ndarray):

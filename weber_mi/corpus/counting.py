@@ -21,15 +21,18 @@ def count_streams(streams: Sequence[Stream], workers: int | None = None) -> Coun
 
     Reading and scanning release the GIL, so the threads use all the cores.
     """
-    workers, locked = workers or cpu_count(), [(stream, Lock()) for stream in streams]
+    workers = workers or cpu_count()
+    locked = [(stream, Lock()) for stream in streams]
     # Each stream is a task. Workers that are left without one help with whichever is unfinished.
     tasks = [[each] for each in locked] + [locked] * (workers - 1)
     pool = Parallel(workers, backend="threading", return_as="generator_unordered")
-    total, textless = np.zeros(LARGEST, np.int64), 0
+    total = np.zeros(LARGEST, np.int64)
+    textless = 0
     ended = Event()
     try:
         for done, (counts, empty) in enumerate(pool(delayed(_count)(x, ended) for x in tasks), 1):
-            total, textless = total + counts, textless + empty
+            total = total + counts
+            textless = textless + empty
             progress.advance(done, len(tasks))
     finally:
         # joblib can't stop a thread, which would read on after an error or Ctrl-C.
@@ -41,7 +44,8 @@ def count_streams(streams: Sequence[Stream], workers: int | None = None) -> Coun
 
 def _count(locked: Sequence[tuple[Stream, Lock]], ended: Event) -> tuple[Counts, int]:
     """The mentions in what is left of some streams, and how many records had no text."""
-    total, textless = np.zeros(LARGEST, np.int64), 0
+    total = np.zeros(LARGEST, np.int64)
+    textless = 0
     for stream, lock in locked:
         while not ended.is_set():
             with lock:
@@ -49,7 +53,8 @@ def _count(locked: Sequence[tuple[Stream, Lock]], ended: Event) -> tuple[Counts,
             if block is None:
                 break
             text, empty = block()
-            total, textless = total + count_mentions(text), textless + empty
+            total = total + count_mentions(text)
+            textless = textless + empty
     return total, textless
 
 

@@ -15,7 +15,8 @@ _CURVES = (
 def figure(tables: Tables) -> style.Figure:
     figure, ((left, right),) = style.grid("Integers in text", 1, 2)
     figure.set_size_inches(7.5, 3.8)
-    counts, fits = tables["corpus_counts"], tables["corpus_fits"].set_index(["law", "method"])
+    counts = tables["corpus_counts"]
+    fits = tables["corpus_fits"].set_index(["law", "method"])
     seen = counts[counts["count"] > 0]
     left.scatter(seen["value"], seen["share"], s=5, color=style.GREY, linewidths=0)
     for law, method, colour, dashes in _CURVES:

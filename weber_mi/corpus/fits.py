@@ -65,7 +65,8 @@ def corpus(counts: Counts) -> Corpus:
             f"Only {np.count_nonzero(counts)} of the integers from 1 to {LARGEST} occur, and a fit "
             "needs 3. Give more text."
         )
-    fits, curves = [], {}
+    fits = []
+    curves = {}
     for law, (x, bounds) in _LAWS.items():
         for method, (row, curve) in {
             "likelihood": _by_likelihood(counts, x, bounds[1]),
@@ -78,7 +79,8 @@ def corpus(counts: Counts) -> Corpus:
     )
 
     leading = np.bincount([int(str(value)[0]) for value in _VALUES], counts)[1:]
-    share, expected = leading / leading.sum(), np.log10(1 + 1 / np.arange(1, 10))
+    share = leading / leading.sum()
+    expected = np.log10(1 + 1 / np.arange(1, 10))
     chi2, p = chisquare(leading, expected * leading.sum())
     gaps = np.abs(share - expected)
     return Corpus(

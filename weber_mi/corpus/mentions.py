@@ -18,8 +18,11 @@ def count_mentions(text: bytes) -> Counts:
     data = np.frombuffer(b"".join((_PAD, text, _PAD)), np.uint8)
     is_digit = data - np.uint8(ord("0")) < 10
     edges = np.flatnonzero(is_digit[1:] != is_digit[:-1]) + 1
-    start, end = edges[::2], edges[1::2]
-    length, before, after = end - start, data[start - 1], data[end]
+    start = edges[::2]
+    end = edges[1::2]
+    length = end - start
+    before = data[start - 1]
+    after = data[end]
     value = np.zeros(len(start), np.int64)
     for place in range(4):
         value = np.where(place < length, 10 * value + data[start + place] - ord("0"), value)
@@ -35,7 +38,8 @@ def count_mentions(text: bytes) -> Counts:
     joined = np.zeros(len(start) + 1, bool)
     adjacent = (after[:-1] == ord(",")) & (start[1:] == end[:-1] + 1)
     joined[1:-1] = adjacent & (length[:-1] <= 3) & (length[1:] == 3)
-    first, last = opens & ~joined[:-1], closes & ~joined[1:]
+    first = opens & ~joined[:-1]
+    last = closes & ~joined[1:]
 
     counts = np.bincount(value[first & last & (length <= 4)], minlength=LARGEST + 1)
     thousand = first[:-1] & joined[1:-1] & last[1:] & (value[:-1] == 1) & (value[1:] == 0)

@@ -111,7 +111,8 @@ def _format(path: Path) -> str | None:
 
 
 def _file(path: Path, field: str, encoding: str | None) -> Stream:
-    codec, kind = _CODECS.get(path.suffix.lower()), _format(path)
+    codec = _CODECS.get(path.suffix.lower())
+    kind = _format(path)
     with (
         _explained(str(path), "Check that it is whole, and named for its format."),
         ExitStack() as s,
@@ -121,7 +122,8 @@ def _file(path: Path, field: str, encoding: str | None) -> Stream:
         if kind == "Parquet":
             if codec:
                 # Parquet is read from its end.
-                packed, file = file, s.enter_context(tempfile.TemporaryFile())
+                packed = file
+                file = s.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(packed, file)
             table = pyarrow.parquet.ParquetFile(file, buffer_size=BLOCK_BYTES, pre_buffer=False)
             _column(table.schema_arrow.empty_table(), field, str(path))
@@ -139,7 +141,8 @@ def _blocks(
     file: IO[bytes], whole: re.Pattern[bytes], path: Path, encoding: str | None
 ) -> Iterator[bytes]:
     """A file in blocks that end where `whole` allows, in an encoding that extends ASCII."""
-    chunk, held = file.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8), b""
+    chunk = file.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
+    held = b""
     encoding = encoding or json.detect_encoding(chunk)
     decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)()
     if not decoder and b"\0" in chunk[:4096]:

@@ -62,7 +62,8 @@ class Sweep(Spec):
         """Each run's folder name and settings."""
         if not (models := list(dict.fromkeys(self.models))):
             raise InputError('The sweep has no models. Write, say, models = ["gpt2"].')
-        revisions, seeds = dict.fromkeys(self.revisions or [""]), dict.fromkeys(self.seeds)
+        revisions = dict.fromkeys(self.revisions or [""])
+        seeds = dict.fromkeys(self.seeds)
         if (count := len(models) * len(revisions) * len(seeds)) > MOST_RUNS:
             raise InputError(
                 f"A sweep holds at most {MOST_RUNS} runs, and this has {count:,}. Split it."

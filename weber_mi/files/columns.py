@@ -29,7 +29,8 @@ class Stored(str):
 
     def __new__(cls, text: str, number: float | None = None, fault: str = "") -> Self:
         cell = super().__new__(cls, text)
-        cell.number, cell.fault = number, fault
+        cell.number = number
+        cell.fault = fault
         return cell
 
 
@@ -118,7 +119,8 @@ class Table:
             return
         counted = [not lacks for lacks in self.lacking(*needed)]
         for name, rivals in list(self.rivals.items()):
-            headers, distinct = {name: self.headers[name], **rivals}, dict[tuple[str, ...], str]()
+            headers = {name: self.headers[name], **rivals}
+            distinct = dict[tuple[str, ...], str]()
             for column in headers:
                 cells = tuple(compress(self.columns[column], counted))
                 if any(cell.lower() not in MISSING for cell in cells):
@@ -214,7 +216,8 @@ class Table:
         otherwise: str | None,
     ) -> str:
         """The decimal mark of columns such as 1,000 and 1.125, which could have either."""
-        first, beside_bare = cells[unclear[0]], len(unclear) < len(cells)
+        first = cells[unclear[0]]
+        beside_bare = len(unclear) < len(cells)
         mark = usual_mark([cells[i] for i in unclear], beside_bare, self.delimiter) or otherwise
         if whole:
             mark = "." if "," in first else "," if beside_bare else None

@@ -37,7 +37,8 @@ def read_counts(path: Path, options: TableOptions = UNSTATED) -> Counts:
             fault = "is listed twice" if value in seen else "has a negative count"
             raise InputError(f"{table.place(index)}: {value} {fault}. Give each integer one count.")
         seen.add(value)
-    counts, inside = np.zeros(LARGEST, np.int64), (values >= 1) & (values <= LARGEST)
+    counts = np.zeros(LARGEST, np.int64)
+    inside = (values >= 1) & (values <= LARGEST)
     counts[values[inside] - 1] = frequencies[inside]
     if not inside.all():
         table.remarks.append(f"{(~inside).sum():,} lie outside 1 to {LARGEST}, and are not used.")

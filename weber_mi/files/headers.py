@@ -23,7 +23,8 @@ def headed(
     Where several columns could have one name, `Table.settle` decides once their cells are known.
     """
     header = _with_blanks_named(header, options)
-    table, chosen = Table(source, {}, decimal=options.decimal), {}
+    table = Table(source, {}, decimal=options.decimal)
+    chosen = {}
     table.header = [text.strip() for text in header if text.strip()]
     for name, places in _places(header, names, options).items():
         if not places and options.columns.get(name):

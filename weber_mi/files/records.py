@@ -30,7 +30,8 @@ def parsed(data: bytes, path: Path, encoding: str | None) -> list[Any]:
     decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=_number, parse_int=_number)
     values: list[Any] = []
     try:
-        text, at = lines(data, encoding or json.detect_encoding(data)).read(), 0
+        text = lines(data, encoding or json.detect_encoding(data)).read()
+        at = 0
         while (at := _GAP.match(text, at).end()) < len(text) or not values:  # type: ignore[union-attr]
             value, at = decoder.raw_decode(text, at)
             values.append(value)

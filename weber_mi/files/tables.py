@@ -208,7 +208,8 @@ def _table(
         table.skipped["above the header"] = above
     if more := _qualtrics_rows(top):
         table.skipped["of Qualtrics' header"] = more
-        top, above = top[more:], above + more
+        top = top[more:]
+        above = above + more
     unused = set(range(len(header))) - set(chosen.values())
     if sheet.delimiter == ",":
         table.beside = {name: [] for name, at in chosen.items() if at + 1 in unused}

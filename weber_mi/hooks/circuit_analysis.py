@@ -44,9 +44,10 @@ class CircuitAnalysis(Loaded):
     ) -> Patching:
         """Patch activations from clean prompts into corrupt ones, to find what carries the answer.
 
-        Both prompts are scored on the clean one's right answer. They are aligned span by span, from
-        each span's end, or else token by token. `at="all"` begins where they first differ, if that
-        is before operand A or the first slot.
+        Both prompts are scored on the clean one's right answer. Their named spans, such as the
+        operands or your slots, are aligned from each span's end. Prompts without any are aligned
+        token by token. `at="all"` begins where they first differ, if that is
+        before operand A or the first slot.
 
         Args:
             task: From `wm.comparisons` or `wm.prompts`. Or clean texts, with `corrupt` and
@@ -110,6 +111,7 @@ class CircuitAnalysis(Loaded):
         """
         heads = self.patch(task, targets, **options)
         if targets == "head*" and not options.get("to"):
+            # If no head matters alone, the best are patched together, to see whether any do.
             exact: dict[str, Any] = options | {"screen": None}
             warn_of_weak_heads(heads.table, lambda best: self.patch(task, [best], **exact))
         return heads
@@ -165,7 +167,7 @@ class CircuitAnalysis(Loaded):
             targets: As in `patch`, but no pattern. Each is ablated alone. A list within the list
                 is ablated together.
             by: What a component gives instead: "zero", its "mean" at that token over all of the
-                task's sentences, or, to "resample", its value there in a random other pair's.
+                task's sentences, or, to "resample", its value there in another pair's sentence.
             at: The tokens, as `help(wm.LanguageModel)` lists them. By default, every one.
             reference: Other prompts to take the mean or the donors from, such as those on which the
                 targets were chosen, or corrupt ones.

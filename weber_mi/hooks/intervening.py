@@ -15,7 +15,7 @@ from weber_mi.hooks.edits import steering
 from weber_mi.hooks.edits.editing import Located
 from weber_mi.hooks.edits.interchange import interchange
 from weber_mi.hooks.text.asking import AnyTask, Asker
-from weber_mi.hooks.text.medians import EDIT_RESOLUTION, NumberAsker
+from weber_mi.hooks.text.estimating import EDIT_RESOLUTION, NumberAsker
 from weber_mi.hooks.text.places import Place
 from weber_mi.stimuli.comparisons import Comparisons
 from weber_mi.stimuli.domain import PAPER_SEED

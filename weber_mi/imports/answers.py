@@ -89,7 +89,8 @@ def scores(
             "Turn one off, with --column choice= or --column logp_a= (in Python, "
             'columns={"choice": ""}).'
         )
-    first, second = (said == "A") | (lead > 0), (said == "B") | (lead < 0)
+    first = (said == "A") | (lead > 0)
+    second = (said == "B") | (lead < 0)
     choices_only = np.isnan(a + b)
     if scored and (count := (choices_only & (first | second)).sum()):
         given.doubts.append(

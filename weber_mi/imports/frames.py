@@ -10,8 +10,15 @@ import pandas as pd
 from jaxtyping import Float
 
 from weber_mi.core.errors import InputError, unknown
-from weber_mi.imports.arrays import as_array, layer_numbers, selection
-from weber_mi.imports.labels import Labels, is_counter, item_of_each_row, matching
+from weber_mi.imports.labels import (
+    Labels,
+    as_array,
+    is_counter,
+    item_of_each_row,
+    layer_numbers,
+    matching,
+    selection,
+)
 from weber_mi.stimuli.domain import Domain
 
 _ROLE = re.compile(r"(?i)(layer|carrier|token)s?(?:[ _.]?(?:id|idx|index|no|nr|num|number))?")
@@ -117,7 +124,8 @@ def _separated(
     frame: pd.DataFrame, domain: Domain, dimensions: Sequence[Hashable] | None = None
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """A DataFrame's measurements, and the levels of its index and the columns that label them."""
-    labels, kept = {}, []
+    labels = {}
+    kept = []
     # pandas numbers the rows itself, from 0.
     if not frame.index.equals(pd.RangeIndex(len(frame))):
         for level, name in enumerate(frame.index.names):

@@ -84,7 +84,8 @@ def _names(rows: list[tuple[str, ...]]) -> list[str]:
 
 def labels(given: Table, column: str) -> list[str]:
     """A column of labels. Slips such as "Ann" and "ann", which would split one, are refused."""
-    texts, spelt = given.texts(column), dict[str, str]()
+    texts = given.texts(column)
+    spelt = dict[str, str]()
     for text in dict.fromkeys(texts):
         try:
             plain(text)

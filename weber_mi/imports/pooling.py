@@ -69,7 +69,8 @@ def _divides_into_groups(rows: pd.DataFrame) -> bool:
 
     A property of the stimulus, such as its ratio or its key, does neither.
     """
-    levels, stimuli = rows["level"].nunique(), rows["stimulus"].nunique()
+    levels = rows["level"].nunique()
+    stimuli = rows["stimulus"].nunique()
     if not 1 < levels <= len(rows) / 2:
         return False
     cells = len(rows.drop_duplicates(["level", "stimulus"]))

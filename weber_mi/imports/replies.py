@@ -142,7 +142,8 @@ def _require_one_scale(
     usable = (estimates > 0) & (stimuli > 0)
     if not (usable & has_unit).any() or not (usable & ~has_unit).any():
         return
-    with_unit, bare = usable & has_unit, usable & ~has_unit
+    with_unit = usable & has_unit
+    bare = usable & ~has_unit
     gain = np.median(estimates[bare] / stimuli[bare])
     gain /= np.median(estimates[with_unit] / stimuli[with_unit])
     beyond = np.median(estimates[bare]) / np.median(estimates[with_unit])

@@ -16,9 +16,16 @@ from weber_mi.core.notes import tell
 from weber_mi.core.saving import saved_kind
 from weber_mi.files.options import TableOptions
 from weber_mi.files.tables import read_square, read_table
-from weber_mi.imports.arrays import as_array, layer_numbers, selection
 from weber_mi.imports.frames import States, square_of, states_of
-from weber_mi.imports.labels import Labels, is_counter, item_of_each_row, matching
+from weber_mi.imports.labels import (
+    Labels,
+    as_array,
+    is_counter,
+    item_of_each_row,
+    layer_numbers,
+    matching,
+    selection,
+)
 from weber_mi.stimuli.domain import Domain, get_domain
 
 STAND_IN = "One set of RDMs was given. It stands in for both the cosine and the Euclidean ones."
@@ -84,7 +91,8 @@ def read_activations(
     probes = probes.merge(pd.DataFrame({"carrier": range(array.shape[2])}), how="cross")
     probes = probes.assign(token="", start=0, end=0, n_tokens=_n_tokens(probes, known))
     probes = probes.assign(**described)
-    site, at = known.get("site", "resid"), known.get("at")
+    site = known.get("site", "resid")
+    at = known.get("at")
     return Activations(array, items, probes, spec.name, model, layers, site, at)
 
 
@@ -121,10 +129,12 @@ def read_rdms(
     """
     if holds not in (None, "distances", "similarities"):
         raise unknown("value of `holds`:", str(holds), ("distances", "similarities"))
-    spec, source = get_domain(domain), rdms
+    spec = get_domain(domain)
+    source = rdms
     if saved_kind(rdms):
         return _ours(Distances.load(rdms), rdms, spec, model)
-    n, known = len(spec.items), getattr(rdms, "descriptors", {})
+    n = len(spec.items)
+    known = getattr(rdms, "descriptors", {})
     layers = getattr(rdms, "rdm_descriptors", {}).get("layer")
     # rsatoolbox numbers the patterns itself, under "index".
     described = getattr(rdms, "pattern_descriptors", {}).items()
@@ -166,8 +176,10 @@ def read_rdms(
         numbers = layer_numbers(layers)
         if len(set(numbers)) < len(numbers):
             raise InputError("Several RDMs have the same layer. Give one for each.")
-        distances, layers = distances[numbers.argsort()], selection(numbers)
-    site, at = known.get("site"), known.get("at")
+        distances = distances[numbers.argsort()]
+        layers = selection(numbers)
+    site = known.get("site")
+    at = known.get("at")
     return Distances(distances, distances, spec.table(), spec.name, model, layers, site, at)
 
 

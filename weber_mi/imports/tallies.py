@@ -41,7 +41,8 @@ def expand_counts(given: Table) -> bool:
             f"{given.source} has counts, which need the column n_trials and one of "
             f"{', '.join(_RESPONSES)}. Keep one, and {column_option('n_trials')}."
         )
-    totals, hits = _counts(given, "n_trials"), _counts(given, counted[0])
+    totals = _counts(given, "n_trials")
+    hits = _counts(given, counted[0])
     if (hits > totals).any():
         raise InputError(
             f"{given.place(int((hits > totals).argmax()))}: {counted[0]} is above n_trials. Give "

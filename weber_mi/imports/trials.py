@@ -20,10 +20,10 @@ from weber_mi.imports.answers import LOGP, Keys, scores, unanswered
 from weber_mi.imports.exported import exported
 from weber_mi.imports.pooling import require_one_population
 from weber_mi.imports.tallies import COUNTS, expand_counts
-from weber_mi.stimuli.direction import mentions_smaller
 from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.items import agreement
 from weber_mi.stimuli.pairs import cells
+from weber_mi.stimuli.phrasing import mentions_smaller
 
 _STANDARD = "(standard|reference)(value)?"
 _VALUES = {"value_a": (_STANDARD,), "value_b": ("(comparison|test)(value)?",)}
@@ -179,7 +179,8 @@ def _favours(given: Table, tasks: list[str], options: TableOptions) -> np.ndarra
 
 def _trials(table: pd.DataFrame, ratios: bool, psychometric: bool) -> Trials:
     """Give one task's rows the columns that `lm.choose` would have given them."""
-    a, b = table["value_a"], table["value_b"]
+    a = table["value_a"]
+    b = table["value_b"]
     keyed = a != b
     table = table.assign(baseline=np.nan, ratio=np.nan)
     if ratios and min(a.min(), b.min()) > 0:

@@ -25,7 +25,7 @@ from weber_mi.report.differences import (
 from weber_mi.report.first_screen import DASH, in_words
 from weber_mi.report.models import models_table, pairs_of
 from weber_mi.report.run import sections, warnings
-from weber_mi.runs.current import tables_of
+from weber_mi.runs.analysis import tables_of
 from weber_mi.runs.experiment import (
     Compared,
     Experiment,
@@ -85,7 +85,8 @@ def compare(
         raise InputError("There are no runs to compare. Give their folders.")
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("The same run is given twice. Give each once.")
-    experiments, opened = complete(experiments), [open_run(path) for path in paths]
+    experiments = complete(experiments)
+    opened = [open_run(path) for path in paths]
     runs = dict(zip(_names(opened), opened, strict=True))
     reference = _name_of(reference, runs)
     pairs = pairs_of(models_table(runs), reference)
@@ -185,9 +186,11 @@ def joint_sections(
 def _grid(verdicts: pd.DataFrame) -> pd.DataFrame:
     """The cells of each run's grid: with a column for each model, if there are few."""
     cells = spoken(verdicts.assign(cell=in_words(verdicts)))
-    rows, columns = ["domain", "question"], "model"
+    rows = ["domain", "question"]
+    columns = "model"
     if verdicts["model"].nunique() > _MOST_COLUMNS:
-        rows, columns = ["domain", "model"], "question"
+        rows = ["domain", "model"]
+        columns = "question"
     grid = cells[cells["cell"] != DASH].pivot_table("cell", rows, columns, "first", sort=False)
     return grid.reset_index().sort_values("domain", kind="stable", key=lambda d: d.factorize()[0])
 

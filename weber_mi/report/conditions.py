@@ -35,7 +35,8 @@ def differing_conditions(first: Run, second: Run) -> Iterator[str]:
     """Name each way, other than the model and the stimuli, in which two runs differ."""
     if first.manifest.imported_from or second.manifest.imported_from:
         return
-    ours, theirs = _conditions(first), _conditions(second)
+    ours = _conditions(first)
+    theirs = _conditions(second)
     for name in ours | theirs:
         if ours.get(name) != theirs.get(name):
             quoted = [_quoted(facts.get(name)) for facts in (ours, theirs)]

@@ -60,7 +60,8 @@ def differences(
             owners |= dict.fromkeys([*(q.id for q in experiment.questions), *further], experiment)
     table = []
     for model, other in pairs:
-        first, second = analysed[model][0], analysed[other][0]
+        first = analysed[model][0]
+        second = analysed[other][0]
         by_effect = {_key(row): row for row in between(effects[model], effects[other])}
         for row in _on_shared_stimuli(first, second, experiments):
             by_effect[_key(row)] = row | {"stimuli": _SHARED_PART}
@@ -112,7 +113,8 @@ def _how_shown(first: Run, second: Run, experiment: Experiment | None, domain: s
     """Say how the texts around the magnitudes differ, in what an experiment read of two runs."""
     if experiment is None:
         return ""
-    ours, theirs = templates(first, experiment, domain), templates(second, experiment, domain)
+    ours = templates(first, experiment, domain)
+    theirs = templates(second, experiment, domain)
     if not (ours and theirs):
         return ""
     if _are_reworded(ours, theirs) or set(ours.values()).isdisjoint(theirs.values()):
@@ -220,7 +222,8 @@ def _differing_templates(first: Run, second: Run) -> list[str]:
     """Name the domains in which two runs' files give one name to different templates."""
     names = []
     for domain in first.domains:
-        ours, theirs = templates(first, None, domain), templates(second, None, domain)
+        ours = templates(first, None, domain)
+        theirs = templates(second, None, domain)
         if _are_reworded(ours, theirs):
             names.append(domain)
     return names

@@ -28,9 +28,11 @@ def models_table(runs: Mapping[str, Run]) -> pd.DataFrame:
     """
     described = []
     for name, run in runs.items():
-        model, settings = run.manifest.model, run.settings
+        model = run.manifest.model
+        settings = run.settings
         checkpoint = f"{settings.revision} {model.label}"
-        step, stage = re.search(_STEP, checkpoint), re.search(_STAGE, checkpoint)
+        step = re.search(_STEP, checkpoint)
+        stage = re.search(_STAGE, checkpoint)
         stem = re.sub(f"{_PROGRESS}|{_SIZE}", "", model.label.lower())
         words = [*(model.architecture or "").split()[:1], *re.findall(r"[^\W_]+", stem)]
         described.append(

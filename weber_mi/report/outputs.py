@@ -8,8 +8,7 @@ from weber_mi.core.garbage import seldom_collecting
 from weber_mi.core.tables import Tables
 from weber_mi.report.first_screen import summary
 from weber_mi.report.run import report_files
-from weber_mi.runs.analysis import tabulate
-from weber_mi.runs.current import analysis_digest, inputs_digest
+from weber_mi.runs.analysis import analysis_digest, inputs_digest, tabulate
 from weber_mi.runs.experiment import Experiment, complete
 from weber_mi.runs.folder import KEPT_IN_CACHE, Run, locked
 from weber_mi.runs.journal import journal
@@ -19,15 +18,18 @@ from weber_mi.runs.outputs import sparing, write
 @seldom_collecting()
 def analyse(run: Run, experiments: Sequence[Experiment]) -> Tables:
     """Analyse every measurement that the run lists, and replace its earlier outputs."""
-    experiments, manifest = complete(experiments), run.manifest
+    experiments = complete(experiments)
+    manifest = run.manifest
     with locked(run.path), journal(run.path, inputs_digest(run, experiments)) as finished_parts:
         tables = tabulate(run, experiments, finished_parts)
         tables |= summary(experiments, tables)
         files = sparing(run.path, report_files(run, experiments, tables), manifest.outputs)
-        earlier, manifest.finished = manifest.outputs, False
+        earlier = manifest.outputs
+        manifest.finished = False
         manifest.outputs = sorted({*earlier, *files})
         run.save_manifest()
-        manifest.outputs, manifest.finished = write(run.path, files, replaces=earlier), True
+        manifest.outputs = write(run.path, files, replaces=earlier)
+        manifest.finished = True
         manifest.analysis = analysis_digest(run, experiments)
         run.save_manifest()
     if dropped := [

@@ -34,7 +34,8 @@ from weber_mi.runs.outputs import figure_files, table_files
 
 def report_files(run: Run, experiments: Sequence[Experiment], tables: Tables) -> dict[str, bytes]:
     """Each file's path in the run folder, and its content."""
-    title, first = run.manifest.model.label, first_screen(experiments, tables)
+    title = run.manifest.model.label
+    first = first_screen(experiments, tables)
     blocks, files = sections(experiments, tables, by_model({title: tables}), run)
     files |= table_files(tables, typeset=[name for each in experiments for name in each.typeset])
     # Evidence for a verdict that this run doesn't give stands by itself.
@@ -44,7 +45,8 @@ def report_files(run: Run, experiments: Sequence[Experiment], tables: Tables) ->
         # The paper's numbered figures and tables repeat other sections, and stay in their files.
         if not (block.part == "paper" and block.by_model)
     ]
-    answers, cautions = {}, {}
+    answers = {}
+    cautions = {}
     for part in ("ours", "paper"):
         chosen = _in_part(experiments, part)
         answers[part] = _grouped(findings(chosen, tables), "question")
@@ -141,7 +143,9 @@ def _cautions(run: Run, experiments: Sequence[Experiment], tables: Tables) -> li
 
 def _methods(run: Run, experiments: Sequence[Experiment], tables: Tables) -> list[str]:
     """Paragraphs for a paper: the model and the software, and then each experiment's."""
-    model, settings, versions = run.manifest.model, run.settings, run.manifest.versions
+    model = run.manifest.model
+    settings = run.settings
+    versions = run.manifest.versions
     tool = f"weber_mi {versions.get('weber-mi', '')}".strip()
     if run.manifest.imported_from:
         sentences = [f"We analysed measurements of {model.label} with {tool}"]
@@ -196,7 +200,8 @@ def _about_the_run(run: Run) -> Iterator[str]:
 
 
 def _facts(run: Run, experiments: Sequence[Experiment]) -> dict[str, str]:
-    model, settings = run.manifest.model, run.settings
+    model = run.manifest.model
+    settings = run.settings
     facts = {"Model": model.id, "Revision": model.revision}
     if run.manifest.imported_from:
         facts["Imported from"] = run.manifest.imported_from

@@ -44,7 +44,8 @@ def count_in_words(count: float) -> str:
 @style.applied()
 def figure(tables: Tables, bands: Mapping[str, tuple[float, float] | None]) -> style.Figure | None:
     """A panel for each effect and domain. `bands` has each question's range for a yes."""
-    models, axis = tables["models"], axis_of(tables["models"])
+    models = tables["models"]
+    axis = axis_of(tables["models"])
     models = _placed(models, axis)
     if axis == "step" and models["stage"].nunique() > 1:
         axis = _ORDER
@@ -91,7 +92,8 @@ def _panel(ax: Axes, effects: pd.DataFrame, *, by_line: bool) -> None:
         ax.plot(line.groupby("x")["effect"].mean(), color=style.GREY, linewidth=0.8, zorder=1)
     for series, part in known.groupby("series"):
         label = part["line" if by_line else "model"].iloc[0]
-        bars, look = style.errors(part, "effect"), style.series(series)
+        bars = style.errors(part, "effect")
+        look = style.series(series)
         ax.errorbar(
             part["x"], part["effect"], bars, linestyle="", elinewidth=1, label=label, **look
         )

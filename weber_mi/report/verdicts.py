@@ -24,7 +24,8 @@ def effect_beside_control(ax: Axes, question: Question, part: pd.DataFrame) -> A
 
 @style.applied()
 def verdicts_figure(questions: Sequence[Question], tables: Tables) -> style.Figure:
-    table, by_id = tables["verdicts"].dropna(subset="effect"), {q.id: q for q in questions}
+    table = tables["verdicts"].dropna(subset="effect")
+    by_id = {q.id: q for q in questions}
     groups = table.groupby(["question", "measure"], sort=False)
     figure, axes = style.flow("Verdicts: effects with 95% intervals", max(groups.ngroups, 1))
     figure.set_figheight(figure.get_figheight() * max(1, table["domain"].nunique() / 14))

@@ -15,7 +15,8 @@ _ANSWERS = ("yes", "no", "cannot_tell")
 
 def checked_answers(experiment: Experiment, answers: Iterable[Answer]) -> pd.DataFrame:
     """An experiment's answers as a table, unless one of them could be lost or misread."""
-    who, answers = f"The experiment {experiment.name!r}", list(answers)
+    who = f"The experiment {experiment.name!r}"
+    answers = list(answers)
     declared = [question.id for question in experiment.questions]
     for answer in answers:
         if not isinstance(answer, Answer):
@@ -51,5 +52,6 @@ def gathered(
         for domain in domains
         for question in questions
     ]
-    blank, which = answer_table(blanks, questions), ["domain", "question"]
+    blank = answer_table(blanks, questions)
+    which = ["domain", "question"]
     return {"verdicts": blank[which].merge(pd.concat([*answered, blank]).drop_duplicates(which))}

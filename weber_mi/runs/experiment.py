@@ -169,7 +169,8 @@ class Experiment:
 
 def visible_run(experiment: Experiment, run: Run) -> Run:
     """A copy of the run that lists only the measurements that an experiment may read."""
-    readable, manifest = (experiment, *experiment.needs), run.manifest
+    readable = (experiment, *experiment.needs)
+    manifest = run.manifest
     names = {other.name for other in readable}
     patterns = [pattern for other in readable for pattern in other.adopts]
     files = {}

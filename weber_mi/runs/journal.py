@@ -24,7 +24,8 @@ class Journal(UserDict[str, np.ndarray]):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self.folder, self._written = folder, time.monotonic()
+        self.folder = folder
+        self._written = time.monotonic()
         self._new: dict[str, np.ndarray] = {}
         for part in filter(is_whole, folder.glob("*.safetensors")):
             self.data |= load_file(part)
@@ -39,7 +40,8 @@ class Journal(UserDict[str, np.ndarray]):
         if self._new:
             with checksummed(self.folder / f"{uuid4().hex}.safetensors") as temporary:
                 save_file(self._new, temporary)
-        self._new, self._written = {}, time.monotonic()
+        self._new = {}
+        self._written = time.monotonic()
 
     def tables(self, key: str, make: Callable[[], Tables]) -> Tables:
         """What `make` gave before the restart, or else gives now."""

@@ -44,5 +44,6 @@ def parse_key(name: str) -> Key:
 
 def matches(key: Key, pattern: str) -> bool:
     """Whether a key fits a pattern such as "trials/*/*", in which `*` never spans a slash."""
-    parts, wanted = str(key).split("/"), pattern.split("/")
+    parts = str(key).split("/")
+    wanted = pattern.split("/")
     return len(parts) == len(wanted) and all(map(fnmatchcase, parts, wanted))

@@ -65,7 +65,8 @@ class OutputFolder:
     """The folder of a command other than `run`. It may be written again only by that command."""
 
     def __init__(self, path: Path, command: str) -> None:
-        self.path, self.index = path, f"weber-mi-{command}.json"
+        self.path = path
+        self.index = f"weber-mi-{command}.json"
         self.earlier: list[str] = []
         if not (path / self.index).exists():
             refuse_if_taken(path)

@@ -13,7 +13,6 @@ from weber_mi.core.progress import Step
 from weber_mi.hooks.errors import NotFinite, UnsupportedDtype, too_noisy
 from weber_mi.hooks.loading.sources import Source, resolve
 from weber_mi.runs import cache
-from weber_mi.runs.duration import tell_duration
 from weber_mi.runs.experiment import Experiment, complete, needs_first, visible_run
 from weber_mi.runs.folder import (
     KEPT_IN_CACHE,
@@ -80,17 +79,12 @@ def _measure_in(
     else:
         run.save_manifest()
     wanted = needs_first(chosen for chosen in experiments if _is_chosen(chosen, settings.stages))
-    announced = settings.quick or (earlier and _same_design(earlier.settings, settings))
     for experiment, measurement in _planned(run, experiments):
         file = _cache_file(run, subject, measurement)
         whole = cache.is_whole(file)
         if not whole and experiment in wanted and measurement.twin is not None:
             whole = _borrow_twin(run, subject, measurement, file)
         if not whole and experiment in wanted:
-            if not announced and measurement.dtype is None and measurement.twin is None:
-                stages = [chosen.stage for chosen in wanted if chosen.stage]
-                tell_duration(subject.model(measurement), settings, stages)
-                announced = True
             _take(run, subject, measurement, file)
             subject.add_checks(record)
             whole = str(measurement.key) not in run.manifest.failed
@@ -105,13 +99,6 @@ def _measure_in(
     if earlier and earlier.manifest.outputs:
         _tell_of_dropped(earlier, run)
     return run
-
-
-def _same_design(first: Settings, second: Settings) -> bool:
-    """Whether the second run goes on with the first, so that only a part of it is left."""
-    return all(
-        getattr(first, name) == getattr(second, name) for name in ("quick", "stages", "domains")
-    )
 
 
 def _tell_of_dropped(earlier: Run, run: Run) -> None:
@@ -192,7 +179,8 @@ def _cache_file(
     run: Run, subject: Subject, measurement: Measurement, source: Source | None = None
 ) -> Path:
     """Where a run keeps a measurement of the subject or, on its settings, of another `source`."""
-    name, weights = str(measurement.key), subject.identity(measurement)
+    name = str(measurement.key)
+    weights = subject.identity(measurement)
     common = [
         repr(part) for part in (METHOD_VERSION, (source or subject.source).name, *weights, name)
     ]

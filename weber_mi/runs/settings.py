@@ -54,7 +54,8 @@ class Settings(BaseModel):
         for name in given:
             if name not in cls.model_fields:
                 raise unknown("option", name, [*cls.model_fields, *TableOptions.model_fields])
-        tables, read = TableOptions(**stated), list[Note]()
+        tables = TableOptions(**stated)
+        read = list[Note]()
         domains = given.get("domains", DEFAULT_DOMAINS)
         listed = [domains] if isinstance(domains, str | Path | Domain) else domains
         with listening(read.append):

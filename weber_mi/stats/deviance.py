@@ -47,6 +47,7 @@ def deviance_test(
         log_likelihoods(x[:, None], correct, weights) for x in (log_ratio, difference)
     )
     lead = weights * (by_ratio - by_difference)
-    delta, error = float(2 * lead.sum()), standard_error(lead, clusters)
+    delta = float(2 * lead.sum())
+    error = standard_error(lead, clusters)
     vuong = 2 * norm.sf(abs(lead.mean()) / error) if error > 1e-12 else 1.0
     return DevianceTest(delta, float(chi2.sf(abs(delta), 1)), float(vuong))

@@ -1,4 +1,4 @@
-"""Spearman RSA and its Mantel permutation test, for many observed RDMs at once."""
+"""Representational similarity: rank correlations of RDMs, Mantel tests, and reliability."""
 
 from collections.abc import Iterator
 
@@ -75,3 +75,14 @@ def permuted_rdms(
         orders = rng.permuted(np.tile(np.arange(n), (min(chunk, permutations - done), 1)), axis=1)
         # This is square[orders[:, first], orders[:, second]], but faster.
         yield square.take((orders * n).take(first, axis=1) + orders.take(second, axis=1))
+
+
+def icc(ratings: Float[np.ndarray, "target rater"]) -> float:
+    """ICC(3,k) of Shrout and Fleiss: the consistency of the raters' mean."""
+    targets, raters = ratings.shape
+    means = ratings.mean(axis=1)
+    between = raters * means.var(ddof=1)
+    if raters < 2 or between == 0:
+        return np.nan
+    residuals = ratings - means[:, None] - ratings.mean(axis=0) + ratings.mean()
+    return float(1 - (residuals**2).sum() / ((targets - 1) * (raters - 1)) / between)

@@ -31,15 +31,18 @@ def paired_test(
     freedoms = [max(np.count_nonzero(units, axis=0).max() - 1, 1) for units in kinds]
     shared = first_parts.index.intersection(second_parts.index)
     # Unpaired, the fewest degrees of freedom are the safest.
-    half, freedom = np.hypot(*halves), min(freedoms, default=np.inf)
+    half = np.hypot(*halves)
+    freedom = min(freedoms, default=np.inf)
     if kinds and 2 * len(shared) > len(parts):
-        explained, paired = [], []
+        explained = []
+        paired = []
         for units, own_freedom in zip(kinds, freedoms, strict=True):
             squared_quantile = t.ppf(0.975, own_freedom) ** 2
             explained.append(squared_quantile * (units**2).sum(axis=0))
             paired.append(squared_quantile * (np.diff(units) ** 2).sum())
         unexplained = (halves**2 - np.max(explained, axis=0)).clip(0).sum()
-        half, freedom = np.sqrt(max(paired) + unexplained), freedoms[int(np.argmax(paired))]
+        half = np.sqrt(max(paired) + unexplained)
+        freedom = freedoms[int(np.argmax(paired))]
     value = first.value - second.value
     statistic = abs(value) / max(half, 1e-300) * t.ppf(0.975, freedom)
     difference = Estimate(value, float(value - half), float(value + half))

@@ -16,7 +16,8 @@ def slope_within_groups(
     """
     table = pd.DataFrame(np.column_stack([y, terms]).astype(float))
     centred = (table - table.groupby(groups).transform("mean")).to_numpy()
-    y, terms = centred[:, 0], centred[:, 1:]
+    y = centred[:, 0]
+    terms = centred[:, 1:]
     sizes = np.bincount(groups)
     rank = np.linalg.matrix_rank(terms, 1e-8)
     others = np.linalg.matrix_rank(terms[:, 1:], 1e-8) if terms.shape[1] > 1 else 0

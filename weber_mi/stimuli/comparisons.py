@@ -19,9 +19,9 @@ from weber_mi.core.tabular import Tabular, with_conditions
 from weber_mi.stimuli.conversation import ANSWER_CUE, Turns
 from weber_mi.stimuli.designs import MOST_PAIRS
 from weber_mi.stimuli.domain import PAPER_DOMAINS, PAPER_SEED, Domain, get_domain, is_built_in
-from weber_mi.stimuli.letters import with_a_labelled_a
 from weber_mi.stimuli.listed_pairs import ListedPairs, listed_operands
 from weber_mi.stimuli.pairs import Pair, Worded, cells, worded_pairs
+from weber_mi.stimuli.phrasing import with_a_labelled_a
 from weber_mi.stimuli.tasks import SteeringDesign, Task
 from weber_mi.stimuli.templates import filled
 from weber_mi.stimuli.wording import Expression

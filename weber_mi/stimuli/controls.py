@@ -51,7 +51,8 @@ def for_dtypes(domain: Domain) -> Probes:
 
 def shuffled(domain: Domain, seed: int) -> Probes:
     """Probes that put each magnitude in a sentence's slot for another, unrelated one."""
-    items, rng = domain.table(), random.Random(seed)
+    items = domain.table()
+    rng = random.Random(seed)
     logs = np.log(items["value"].to_numpy())
     # Slots that happened to resemble their magnitudes could not tell the two apart.
     while True:

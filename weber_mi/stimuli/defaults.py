@@ -62,9 +62,11 @@ def default_tasks(texts: Iterable[str], questions: Any, asks: str | None) -> dic
         return {"comparison": asked}
     mirror = {"questions": _QUESTION.format("smaller"), "asks": "smaller"}
     tasks: dict[str, dict[str, Any]] = {"comparison": asked, "smaller": mirror}
-    piloted, more = _WORD_SENTENCES, _MORE_WORD_SENTENCES
+    piloted = _WORD_SENTENCES
+    more = _MORE_WORD_SENTENCES
     if _are_numerals(texts):
-        piloted, more = _SENTENCES, _MORE_SENTENCES
+        piloted = _SENTENCES
+        more = _MORE_SENTENCES
     for name, (template, a_larger, b_larger) in (piloted | more).items():
         options = {"a_larger": a_larger, "b_larger": b_larger}
         tasks[name] = {"questions": template, "options": options, "optional": True}

@@ -239,7 +239,8 @@ class Domain(Spec):
                 raise ValueError(f"There are both `{short}` and `{full}`. Move it into the latter.")
         if (ratios := given.pop("ratios", None)) is not None:
             given["pairs"] = {"ratios": ratios}
-        own, asks = given.pop("questions", None), given.pop("asks", None)
+        own = given.pop("questions", None)
+        asks = given.pop("asks", None)
         if asks and not own:
             raise ValueError("`asks` goes with `questions`. Give those, or put it in a task.")
         stated = {key: given.pop(key, None) for key in TableOptions.model_fields}

@@ -86,7 +86,8 @@ def estimation_prompts(
     Example:
         >>> task = wm.estimation_prompts("numerical", "carried_over")
     """
-    spec, name = get_domain(domain), "own"
+    spec = get_domain(domain)
+    name = "own"
     if not isinstance(task, EstimationTask):
         name = task or next(iter(spec.estimation), "")
         if not spec.estimation:

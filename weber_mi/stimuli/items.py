@@ -45,7 +45,8 @@ def read_items(
     texts = table.texts("text")
     values = table.numbers("value", support=partial(agreement, texts))
     units = table.texts("unit") if "unit" in table else [""] * len(texts)
-    places, items = list(map(table.place, range(len(texts)))), list[Item]()
+    places = list(map(table.place, range(len(texts))))
+    items = list[Item]()
     for index, (text, value, unit) in enumerate(zip(texts, values, units, strict=True)):
         if _is_summary(index, texts, values):
             raise InputError(
@@ -71,7 +72,8 @@ def read_items(
 
 def _is_summary(index: int, texts: Sequence[str], values: Sequence[float]) -> bool:
     """Whether a row sums up the table: by its name or, in any language, as a final sum."""
-    text, last = texts[index], index == len(texts) - 1
+    text = texts[index]
+    last = index == len(texts) - 1
     if re.fullmatch(rf"{_SUMMARY}\W*(\(.*\))?:?", text):
         return last or bool(unit_of(texts[0]))
     named = re.match(rf"{_SUMMARY}\b", text)

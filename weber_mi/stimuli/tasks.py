@@ -16,9 +16,8 @@ from weber_mi.stimuli.designs import (
     plain,
     with_slots,
 )
-from weber_mi.stimuli.direction import require_upwards
-from weber_mi.stimuli.letters import has_letters, require_clear_labels
 from weber_mi.stimuli.listed_pairs import ListedPairs
+from weber_mi.stimuli.phrasing import has_letters, require_clear_labels, require_upwards
 
 Ratio = Annotated[float, Field(gt=1, le=1e6)]
 _ALTERNATIVES = re.compile(

@@ -101,7 +101,8 @@ def rewriting(plain: Wording, write: Callable[[float], str]) -> Wording:
     """A wording in which one operand, chosen at random, is written by the user's function."""
 
     def rewrite(a: float, b: float, domain: Domain, rng: Random) -> Operands:
-        operands, side = list(plain(a, b, domain, rng)), rng.randrange(2)
+        operands = list(plain(a, b, domain, rng))
+        side = rng.randrange(2)
         value = operands[side].value
         operands[side] = Expression(str(write(value)), value, "rewritten")
         return operands[0], operands[1]

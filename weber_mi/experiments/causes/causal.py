@@ -43,7 +43,8 @@ def shift(
 
 def measure(run: Run) -> Iterator[Measurement]:
     """Steer each domain's first task, at the layer of its best linear probe."""
-    seed, specs = run.settings.seed, run.settings.specs
+    seed = run.settings.seed
+    specs = run.settings.specs
     names = [name for name in specs if specs[name].tasks and Key("activations", name) in run]
     if run.settings.quick:
         # Of the tasks that the model can't do, one is steered only if it can do none at all.

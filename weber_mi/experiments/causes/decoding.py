@@ -14,7 +14,7 @@ from weber_mi.experiments.shared.sensitivity import centred
 from weber_mi.experiments.shared.trials import clusters, scored
 from weber_mi.experiments.shared.wording import Wording
 from weber_mi.stats import intervals
-from weber_mi.stats.decoding import held_out_predictions
+from weber_mi.stats.ridge import held_out_predictions
 from weber_mi.stimuli.cues import spelling
 
 LEAST_GAP = 0.05
@@ -46,7 +46,8 @@ def _targets(task: pd.DataFrame) -> Float[np.ndarray, "prompt 2"]:
 
 def _gaps(task: pd.DataFrame) -> Float[np.ndarray, " prompt"]:
     """The log ratio of A to B or, for a variable without ratios, their difference."""
-    a, b = task["value_a"].to_numpy(float), task["value_b"].to_numpy(float)
+    a = task["value_a"].to_numpy(float)
+    b = task["value_b"].to_numpy(float)
     return np.log(a / b) if task["ratio"].notna().all() else a - b
 
 

@@ -56,7 +56,8 @@ def measure(run: Run) -> Iterator[Measurement]:
         yield Measurement(Key("answers", name), choose, {"task": task, "chat": None})
         yield Measurement(Key("readouts", name), decode, {"task": task, "probes": probes})
         for twin in range(1, 1 + (QUICK_TWINS if settings.quick else TWINS)):
-            key, arguments = Key("readouts", name, "twins", twin), {"task": task, "probes": None}
+            key = Key("readouts", name, "twins", twin)
+            arguments = {"task": task, "probes": None}
             yield Measurement(key, decode, arguments, twin=settings.seed + twin)
         if settings.quick:
             return
@@ -99,7 +100,8 @@ def figure(tables: Tables) -> style.Figure | None:
         spelt = decoding.query("source == 'spelling'").iloc[0]
         for ax, column in ((order, "accuracy"), (gap, "gap_r2")):
             for index, (place, part) in enumerate(decoding.dropna(subset="place").groupby("place")):
-                own, twins = part.query("source == 'model'"), part.query("source == 'twin'")
+                own = part.query("source == 'model'")
+                twins = part.query("source == 'twin'")
                 look = style.series(index)
                 ax.plot(own["layer"], own[column], label=f"at {_PLACES[place]}", **look)
                 floor = twins.groupby("layer")[column].mean()

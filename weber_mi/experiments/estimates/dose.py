@@ -53,7 +53,8 @@ def steer(
 
 def measure(run: Run) -> Iterator[Measurement]:
     """On the first task that the model can do in which a sentence carries a numeral over."""
-    design, seed = QUICK if run.settings.quick else FULL, run.settings.seed
+    design = QUICK if run.settings.quick else FULL
+    seed = run.settings.seed
     for domain in run.settings.specs.values():
         for name in estimates.able_tasks(run, domain.name):
             if stimuli := _stimuli(domain, name, design, seed):
@@ -76,7 +77,8 @@ def _stimuli(
         return None
     task = estimation_prompts(domain, name, count=_VALUES, seed=seed)
     table = task.table[(task.table["wording"] == 1) & ~task.table["is_question"]]
-    fitted, doses = table[::2], [d for text in design.doses for d in Dose.both_signs(text, {})]
+    fitted = table[::2]
+    doses = [d for text in design.doses for d in Dose.both_signs(text, {})]
     usable = [
         row.Index
         for row in table[1::2].itertuples()
@@ -107,7 +109,8 @@ def summary(tables: Tables) -> Iterator[str]:
 
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
-    table, values = tables["doses"], run[run.keys("doses")[0]].table["value_a"]
+    table = tables["doses"]
+    values = run[run.keys("doses")[0]].table["value_a"]
     yield (
         f"In the first template for {task_in_words(table['task'].iloc[0])}, a polynomial in the "
         "log value was fitted to the operand's last activation. Its step for each dose was "

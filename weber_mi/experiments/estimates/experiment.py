@@ -42,7 +42,8 @@ def _pilot_key(domain: str, task: str) -> Key:
 
 def measure_pilots(run: Run) -> Iterator[Measurement]:
     """Each task's first wording, on values of its own."""
-    (count, resolution), seed = PILOT, run.settings.seed
+    count, resolution = PILOT
+    seed = run.settings.seed
     for domain in run.settings.specs.values():
         for name, design in domain.estimation.items():
             if _piloted_by(domain, name) == name:
@@ -75,7 +76,8 @@ def able_tasks(run: Run, domain: str) -> list[str]:
 
 
 def measure(run: Run) -> Iterator[Measurement]:
-    (count, resolution), seed = QUICK if run.settings.quick else FULL, run.settings.seed
+    count, resolution = QUICK if run.settings.quick else FULL
+    seed = run.settings.seed
     for domain in run.settings.specs.values():
         able = able_tasks(run, domain.name)
         if not run.settings.quick:
@@ -175,7 +177,8 @@ def _failures(unable: pd.DataFrame, *, counts: bool) -> Iterator[str]:
 
 
 def _sentence(row: pd.Series) -> str:
-    stevens, spread = Estimate.of(row, "stevens"), Estimate.of(row, "spread")
+    stevens = Estimate.of(row, "stevens")
+    spread = Estimate.of(row, "spread")
     text = f"For {row['name']}, the median estimate has a Stevens exponent of {stevens:z.2f}"
     if spread.status == "ok":
         is_scalar = 0.5 < spread.low <= 1 <= spread.high < 1.5

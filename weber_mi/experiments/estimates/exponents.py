@@ -89,7 +89,10 @@ def estimation(estimates: Estimates | Sequence[Estimates] | Mapping[str, Estimat
     """
     if isinstance(estimates, Estimates):
         estimates = [estimates]
-    rows, points, influences, observers = [], [], [], []
+    rows = []
+    points = []
+    influences = []
+    observers = []
     for given in estimates.values() if isinstance(estimates, Mapping) else estimates:
         if missing := [name for name in _REQUIRED if name not in given.table]:
             raise InputError(f"The estimates lack the columns {missing}. Use wm.read_estimates.")
@@ -133,7 +136,8 @@ def _points(answers: pd.DataFrame) -> pd.DataFrame:
     """Give each prompt's share of numbers, and their quartiles."""
     numbers = answers[answers["estimate"].notna() & (answers["weight"] > 0)]
     sampled = bool(answers["sampled"].all())
-    estimates, weights = numbers["estimate"].to_numpy(float), numbers["weight"].to_numpy(float)
+    estimates = numbers["estimate"].to_numpy(float)
+    weights = numbers["weight"].to_numpy(float)
     quartiles = {
         prompt: _quartiles(estimates[own], weights[own], sampled=sampled)
         for prompt, own in numbers.groupby("prompt").indices.items()
@@ -165,7 +169,8 @@ def _row(answers: pd.DataFrame, points: pd.DataFrame) -> tuple[dict[str, Any], p
     """A task's row of the table, and its influences."""
     measures = {"stevens": points["median"], "spread": points["q75"] - points["q25"]}
     slopes = {name: _slope(points, y) for name, y in measures.items()}
-    stevens, least = slopes["stevens"], 0 if answers["sampled"].all() else LEAST_STEVENS
+    stevens = slopes["stevens"]
+    least = 0 if answers["sampled"].all() else LEAST_STEVENS
     row = points[["domain", "task", "control", "crossed"]].iloc[0].to_dict() | {
         "wordings": points["wording"].nunique(),
         "prompts": len(points),
@@ -246,7 +251,8 @@ def _spread_between(points: pd.DataFrame, stevens: Estimate) -> Estimate:
         {"value": points["value"], "trend": trend, "share": points["median"] / trend}
     )
     bands = bands.groupby(pd.qcut(points["value"], count, labels=False, duplicates="drop"))
-    shares, centres = bands["share"], bands.median()
+    shares = bands["share"]
+    centres = bands.median()
     ranges = (shares.quantile(0.75) - shares.quantile(0.25)) * centres["trend"]
     if len(ranges) < FEWEST_VALUES or not (ranges > 1e-9 * centres["trend"]).all():
         return Estimate.refused("the medians don't scatter")

@@ -96,7 +96,8 @@ def _panel(ax: Axes, points: pd.DataFrame, y: pd.Series, exponent: float) -> Non
 @style.applied()
 def paths_figure(tables: Tables) -> style.Figure:
     """Draw the answer's distribution at each dose, for the text edit, the curve and the chord."""
-    table, distributions = tables["number_paths"], tables["number_distributions"]
+    table = tables["number_paths"]
+    distributions = tables["number_distributions"]
     if table["median"].isna().all():
         raise InputError("The model writes no number after this prompt, so there is none to draw.")
     low = max(table["q25"].min(), table["q75"].max() / 1000) / 4

@@ -27,7 +27,9 @@ def analyse(run: Run, tables: Tables) -> Results:
 
 
 def _fit(run: Run, domain: str, depth: design.Depth) -> Tables:
-    noisy, clean, axes = [], [], []
+    noisy = []
+    clean = []
+    axes = []
     for name in run.settings.specs[domain].tasks:
         keys = [design.trials_key(domain, name, part) for part in (depth.name, "clean", "axes")]
         if keys[0] in run and keys[1] in run:

@@ -40,10 +40,8 @@ def analyse(run: Run, tables: Tables) -> Tables:
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    question, tasks = (
-        "How accurate is it on the paper's tasks?",
-        with_task_names(tables["behaviour"]),
-    )
+    question = "How accurate is it on the paper's tasks?"
+    tasks = with_task_names(tables["behaviour"])
     unable = tasks["status"].isin(["one_option", "chance"]) & ~tasks["can_compare"]
     if unable.any():
         detail = (

@@ -23,11 +23,11 @@ from weber_mi.experiments.shared.trials import pair_weights, scored
 from weber_mi.figures.cells import picked, with_task_names
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
+from weber_mi.stats.components import inner_products
 from weber_mi.stats.heterogeneity import cochrans_q
 from weber_mi.stats.jackknife import Kept, half_width, pairs_among
 from weber_mi.stats.periodicity import FEWEST_VALUES, best_period, is_evenly_spaced
 from weber_mi.stats.scaling import FREE_BOUNDS, fit_power
-from weber_mi.stats.scatter import inner_products
 
 HUMAN_RANGE = (0.10, 0.25)
 _LONGEST_PERIOD = 50

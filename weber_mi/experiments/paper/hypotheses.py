@@ -182,10 +182,12 @@ def compare(compared: Compared) -> Tables:
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    question, table = "The paper's hypotheses", tables["hypotheses"]
+    question = "The paper's hypotheses"
+    table = tables["hypotheses"]
     unjudged = table["verdict"] == VERDICTS[None]
     for row in table[~unjudged].itertuples():
-        verdict, detail = row.verdict.replace("_", " "), f"“{row.claim}.” {row.evidence}"
+        verdict = row.verdict.replace("_", " ")
+        detail = f"“{row.claim}.” {row.evidence}"
         yield Finding(question, row.hypothesis, verdict, detail)
     if unjudged.any():
         detail = (

@@ -34,10 +34,12 @@ class Outcome(NamedTuple):
 
 def _h1(effect: float, n: int, rng: np.random.Generator) -> Outcome:
     values = np.array([item.value for item in get_domain("numerical").items])
-    log, linear = differences(np.log(values)), differences(values)
+    log = differences(np.log(values))
+    linear = differences(values)
     # Noise that is averaged with its transpose has half the variance.
     observed = (log + rng.normal(0, effect / np.sqrt(2), (n, len(log)))).clip(0)
-    ranks, better_fit = unit_ranks(observed), r_squared(observed, log) > r_squared(observed, linear)
+    ranks = unit_ranks(observed)
+    better_fit = r_squared(observed, log) > r_squared(observed, linear)
 
     def significant(contrast: Float[np.ndarray, " pair"]) -> Passes:
         null = np.vstack(list(permuted_rdms(contrast, _PERMUTATIONS, rng))) @ ranks.T
@@ -55,7 +57,8 @@ def _h2(effect: float, n: int, rng: np.random.Generator) -> Outcome:
     p = ndtr(np.log(ratio) / (effect * np.sqrt(2))) + rng.normal(0, 0.02, (n, len(ratio)))
     trials = rng.random(p.shape) < p.clip(0.01, 0.99)
     correct = trials.reshape(n, -1, design.per_cell).mean(axis=-1)
-    b, r = baseline[:: design.per_cell], ratio[:: design.per_cell]
+    b = baseline[:: design.per_cell]
+    r = ratio[:: design.per_cell]
     by_ratio, by_difference, flat = (
         design.per_cell * _best_log_likelihood(x, correct) for x in (np.log(r), b * (r - 1), 0 * r)
     )

@@ -69,7 +69,8 @@ def measure(run: Run) -> Iterator[Measurement]:
 
 def _of_domain(run: Run, domain: Domain, tasks: Sequence[str]) -> Iterator[Measurement]:
     """Ridge, and PC1 where valid, at the probe and peak layers. Then E5: ridge at the others."""
-    probes, seed = run.stored(Key("activations", domain.name)), run.settings.seed
+    probes = run.stored(Key("activations", domain.name))
+    seed = run.settings.seed
     distances = probes.load().distances()
     directions = direction_table(distances, held_out=False)
     valid_pc1 = set(directions.query("direction == 'pc1' and valid")["layer"])

@@ -18,7 +18,8 @@ from weber_mi.stats import intervals
 def compare(compared: Compared) -> Tables:
     comparisons = []
     for (base_name, base), (name, tuned) in permutations(compared.runs.items(), 2):
-        a, b = base.manifest.model, tuned.manifest.model
+        a = base.manifest.model
+        b = tuned.manifest.model
         if a.architecture != b.architecture or a.chat_template or not b.chat_template:
             continue
         measures = peak_geometry(compared.tables, base_name, name)
@@ -45,7 +46,8 @@ def peak_geometry(tables: Tables, base: str, instruct: str) -> list[dict]:
 
 def paired_accuracy(base: Trials, instruct: Trials) -> dict:
     """Only on prompts that both were asked, word for word and without a chat template."""
-    before, after = scored(base.table), scored(instruct.table)
+    before = scored(base.table)
+    after = scored(instruct.table)
     key = ["pair", "order", "prompt", "chat"]
     both = before.merge(after[[*key, "correct"]], on=key, suffixes=("", "_instruct"))
     if both.empty:

@@ -21,6 +21,7 @@ from weber_mi.core.scales import scales
 from weber_mi.core.tables import Tables
 from weber_mi.experiments.scale.accounts import amounts, annotated, controls, written_form
 from weber_mi.experiments.shared.wording import layer_text, range_text, span_text
+from weber_mi.stats.components import shrink_scatter
 from weber_mi.stats.intervals import Z, null_bound
 from weber_mi.stats.jackknife import estimate, with_spread
 from weber_mi.stats.linked import (
@@ -35,7 +36,6 @@ from weber_mi.stats.linked import (
     power_scale,
 )
 from weber_mi.stats.scaling import differences, standardise
-from weber_mi.stats.scatter import shrink_scatter
 from weber_mi.stimuli.openings import (
     BY_SENTENCE,
     has_frequencies,

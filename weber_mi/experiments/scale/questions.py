@@ -46,11 +46,11 @@ from weber_mi.experiments.scale.fits import (
 from weber_mi.experiments.scale.robustness import fixed_step
 from weber_mi.experiments.shared.wording import Wording, named_layers
 from weber_mi.figures.cells import MOST_NAMED, domains_in_words, listed
+from weber_mi.stats.components import inner_products
 from weber_mi.stats.intervals import null_bound
 from weber_mi.stats.jackknife import estimate, pairs_among
 from weber_mi.stats.linked import PartialRegression, Scale, Terms, power_scale
 from weber_mi.stats.scaling import differences
-from weber_mi.stats.scatter import inner_products
 from weber_mi.stimuli.openings import BY_SENTENCE, has_frequencies
 
 Twins = Iterable[Activations | Distances]

@@ -20,7 +20,8 @@ def probed_domains(run: Run) -> list[str]:
 
 
 def facts(run: Run) -> dict[str, str]:
-    model, described = run.manifest.model, {}
+    model = run.manifest.model
+    described = {}
     if model.kind != "decoder":
         described["Layers"] = "those of the encoder, which reads whole sentences"
     if model.bos:

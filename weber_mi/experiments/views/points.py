@@ -18,7 +18,7 @@ from weber_mi.core.tabular import CLASHING
 from weber_mi.core.task_states import TaskStates
 from weber_mi.figures import style
 from weber_mi.files.numbers import numerals_in
-from weber_mi.stats.scatter import inner_products
+from weber_mi.stats.components import inner_products
 from weber_mi.stimuli.openings import BY_SENTENCE
 
 Color: TypeAlias = str | Sequence[Any] | np.ndarray | pd.Series | Callable[[pd.DataFrame], Any]

@@ -27,7 +27,8 @@ def values_along(curve: Curve, start: float, end: float, steps: int) -> list[flo
     """Space values evenly on the curve's scale, rounded as the two ends are."""
     if not isinstance(steps, Integral) or not 2 <= steps <= MOST_STEPS:
         raise InputError(f"`steps` must be a whole number from 2 to {MOST_STEPS}.")
-    low, high = curve.fitted_on.min(), curve.fitted_on.max()
+    low = curve.fitted_on.min()
+    high = curve.fitted_on.max()
     if start == end or not (low <= start <= high and low <= end <= high):
         raise InputError(
             f"`start` and `end` must be two values from {low:g} to {high:g}, the range that the "
@@ -65,7 +66,8 @@ def along_paths(
     intervention = Intervention(curve.layer, edit)
     read = read_numerals(executor, encoder, [*texts, *steered], resolution, seed, (), intervention)
 
-    rows, distributions = [], []
+    rows = []
+    distributions = []
     for number, written in enumerate(read):
         path, step = divmod(number, len(values))
         about = {

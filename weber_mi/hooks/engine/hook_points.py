@@ -22,6 +22,9 @@ from weber_mi.hooks.engine.runner import Runner, Speedups
 Values = dict[str, Tensor]
 Change = Callable[[Tensor], Tensor]
 
+_FEEDS_A_HEAD = tuple(component for component in PER_HEAD if component != "head")
+"""The components of a head from which its output is computed."""
+
 
 class HookChecks:
     """The parts that a model has, and the refusal of those that are not what their names say.
@@ -135,7 +138,8 @@ class HookChecks:
         if not wanted:
             return
         if strange := wanted - set(self._node_at) - set(self.runner.points):
-            raise unknown("hook point", min(strange), list(self._node_at)[:: len(self.blocks)])
+            one_of_each_component = list(self._node_at)[:: len(self.blocks)]
+            raise unknown("hook point", min(strange), one_of_each_component)
         wanted |= set(self._node_at) - set(self._shapes)
         fired: dict[str, list[Any]] = defaultdict(list)
 
@@ -174,7 +178,8 @@ class HookChecks:
         if node.component == "head":
             pattern = self._shape_of("pattern", node.layer)
             return pattern is None or pattern[1] == heads
-        # Where a block has no values of its own, one projection serves as both.
+        # Where a block has no values of its own, one projection serves as both, and neither
+        # could be patched alone.
         other = self._shape_of("value" if node.component == "key" else "key", node.layer)
         return other is not None and other[2] == shape[2] and heads % shape[2] == 0
 
@@ -191,7 +196,7 @@ class HookChecks:
         for name, node in sources.items():
             before = clean.get(targets[name])
             after = changed.get(targets[name])
-            if before is not None and after is not None and component in PER_HEAD[:-1]:
+            if before is not None and after is not None and component in _FEEDS_A_HEAD:
                 before = before[:, :, -1]
                 after = after[:, :, -1]
             if not _changed(before, after):
@@ -202,7 +207,7 @@ class HookChecks:
         """The nearest hook point that must depend on a node."""
         if node.layer == len(self.blocks):
             return nodes.UNEMBEDDING_INPUT
-        if node.component in PER_HEAD[:-1]:
+        if node.component in _FEEDS_A_HEAD:
             return self.name(Node("head", node.layer))
         return self._inside(node.layer, nodes.BLOCK_OUTPUT)
 
@@ -248,6 +253,7 @@ class HookChecks:
         for block, (source, target) in enumerate(zip(inputs, outputs, strict=True)):
             before = clean[target].double().cpu()
             after = changed[target].double().cpu()
+            # Negating the input x changes it by -2x.
             sent = -2 * clean[source].double().cpu()
             arrived = after - before
             # A block may scale its whole output, as Gemma 4's do.
@@ -281,6 +287,7 @@ class HookChecks:
 
         self._run([(name, partial(keep, name)) for name in {*targets, *also}])
         edits: list[Hook] = [(name, partial(_apply, f)) for name, f in changes(clean).items()]
+        # A target is restored before it is edited, since it may be the next block's input too.
         self._run([*((name, partial(put_back, name)) for name in targets), *edits])
         return clean, changed
 
@@ -313,4 +320,5 @@ def _changed(before: Tensor | None, after: Tensor | None) -> bool:
     """Whether NaN has arrived. Some code turns it into zeros on the way."""
     if before is None or after is None:
         return False
+    # Rounding stays far below a tenth. Written with "not", NaN counts as a change too.
     return not (after.float() - before.float()).norm() <= 0.1 * before.float().norm()

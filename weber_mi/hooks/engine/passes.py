@@ -20,7 +20,9 @@ from weber_mi.hooks.errors import OutOfMemory
 class Passes:
     """The batches of some jobs, under the speed-ups that the model and the user's hooks allow.
 
-    The jobs of different `groups`, which are lists of their numbers, never share a batch.
+    A job is read at the last of its `tokens`, which may be only a prefix of its whole `text`. Jobs
+    are packed into rows, in which they share their common tokens, and a batch is some rows. The
+    jobs of different `groups`, which are lists of their numbers, never share a batch.
     """
 
     def __init__(
@@ -44,6 +46,7 @@ class Passes:
                 f"A prompt has {self.longest} tokens, but the model reads at most {context}. "
                 "Shorten it."
             )
+        # Some models, such as Phi-3, change their RoPE scaling for texts beyond this length.
         switch = checks.fixed_rotation
         if switch < context and any(len(job.tokens) <= switch < len(job.text) for job in jobs):
             raise NotApplicable(
@@ -55,6 +58,7 @@ class Passes:
         self.speedups = Speedups() if self.hooked else checks.allowed(self.longest)
         self.budget = self.runner.budget(self.longest)
         prefix = common_prefix(self.jobs) if self.speedups.prefix_cache else 0
+        # The most tokens in a row that is a prefix tree. Other rows hold one sequence each.
         width = checks.row_width(prefix + self.budget.row) if self.speedups.tree else 0
         groups = [range(len(jobs))] if groups is None else groups
         self.rows = [pack(jobs, self.sharing, width, members, decoder) for members in groups]
@@ -64,6 +68,7 @@ class Passes:
 
     @property
     def sharing(self) -> Sharing:
+        """Say what may share a row: any common prefix, a sequence's own prefixes, or nothing."""
         if self.speedups.tree:
             return "tree"
         two_way = self.runner.kind != "decoder"
@@ -83,6 +88,7 @@ class Passes:
         number of blocks whose activations are in memory at once. Batches are halved once one runs
         out of memory.
         """
+        # A batch is limited by its tokens, and by the positions whose outputs are kept.
         tokens = self.budget.tokens // held
         reads = self.budget.values // len(until) if until else self.budget.logits
         done = 0
@@ -111,7 +117,7 @@ class Passes:
                         raise OutOfMemory(self.runner.device) from error
                     tokens = self._size(chosen) // 2
                 else:
-                    del rows[-len(chosen) :]
+                    del rows[-len(chosen) :]  # `next_batch` takes the widest rows, from the end.
                     done += self._size(chosen)
         progress.advance(total, total)
 

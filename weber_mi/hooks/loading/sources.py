@@ -134,6 +134,7 @@ def _advice(name: str, revision: str | None) -> list[tuple[tuple[type[Exception]
     """The remedy for each of the hub's errors, from the most specific cause to the least."""
     choices = f"Give an alias ({', '.join(ALIASES)}), a Hugging Face id or a folder."
     at = f" at the revision {revision!r}" if revision else ""
+    other = " If you have another revision, name it with --revision." if revision else ""
     access = f"request access at https://huggingface.co/{name} and run `hf auth login`"
     return [
         ((errors.GatedRepoError,), f"{name} is a gated model. To use it, {access}."),
@@ -153,13 +154,13 @@ def _advice(name: str, revision: str | None) -> list[tuple[tuple[type[Exception]
         ),
         (
             (errors.HfHubHTTPError,),
-            f"The hub did not serve {name!r}{at}. If it is busy, try again later. {choices} If the "
-            f"model is gated, {access}.",
+            f"The hub did not serve {name!r}{at}. If it is a gated model, as Llama is, "
+            f"{access}. If it is busy, try again later.",
         ),
         (
             (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled),
-            f"{name} is not downloaded, and huggingface.co can't be reached. Connect to the "
-            "network (and unset HF_HUB_OFFLINE), or give a folder that holds the model.",
+            f"{name} is not downloaded{at}, and huggingface.co can't be reached. Connect to the "
+            f"network (and unset HF_HUB_OFFLINE), or give a folder that holds the model.{other}",
         ),
         (
             # The client passes on a proxy's refusal, and a download that broke off after retries.

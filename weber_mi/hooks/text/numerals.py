@@ -106,7 +106,8 @@ def read_numerals(
     """What follows each of the `numeral_query`s. A prompt gets the same draws under any edit."""
     if not _FINEST <= resolution <= 0.5:
         raise InputError(f"`resolution` must be between {_FINEST:g} and 0.5, such as {RESOLUTION}.")
-    vocabulary, at_once = _vocabulary(encoder), max(int(_BRANCHES_AT_ONCE * resolution), 1)
+    vocabulary = _vocabulary(encoder)
+    at_once = max(int(_BRANCHES_AT_ONCE * resolution), 1)
     distributions = []
     for first in range(0, len(queries), at_once):
         trees = [_Tree(query, resolution, seed) for query in queries[first : first + at_once]]
@@ -128,14 +129,17 @@ class _Tree:
     """One prompt's unfinished numerals, which are its `branches`, and those that have `ended`."""
 
     def __init__(self, query: Query, resolution: float, seed: int) -> None:
-        self.query, self.resolution = query, resolution
+        self.query = query
+        self.resolution = resolution
         self.rng = np.random.default_rng([seed, *query.prompt])
         self.branches = [_Branch((), "", 1.0)]
         self.ended: dict[str, float] = defaultdict(float)
 
     def jobs(self) -> list[Job]:
         """The prompt and each branch."""
-        prompt, position, edit = self.query.prompt, self.query.position, self.query.edit
+        prompt = self.query.prompt
+        position = self.query.position
+        edit = self.query.edit
         return [Job(prompt + branch.tokens, position, edit, prompt) for branch in self.branches]
 
     def grow(
@@ -144,7 +148,8 @@ class _Tree:
         """Go one token on, given each branch's probabilities of the vocabulary's tokens."""
         if not self.branches:
             return
-        parents, self.branches = self.branches, []
+        parents = self.branches
+        self.branches = []
         matters = np.stack([vocabulary.matter_after(parent.text) for parent in parents])
         weights = probabilities * matters * np.array([[parent.weight] for parent in parents])
         for parent, goes_on in zip(parents, weights.sum(axis=1).tolist(), strict=True):

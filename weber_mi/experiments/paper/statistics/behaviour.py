@@ -21,7 +21,7 @@ from weber_mi.experiments.shared.trials import (
 )
 from weber_mi.stats import intervals
 from weber_mi.stats.deviance import DevianceTest, deviance_test
-from weber_mi.stats.weber_fraction import WeberFit, fit_weber_fraction
+from weber_mi.stats.psychometric import WeberFit, fit_weber_fraction
 from weber_mi.stimuli.domain import PAPER_SEED
 
 EXACT_ENTROPY = 0.1
@@ -95,7 +95,8 @@ def behaviour(
     accuracy = intervals.proportion(table["correct"].to_numpy(), clusters(table))
     status, summary = _status(table, accuracy)
 
-    skill, slope = sensitivity(table), _accuracy_slope(table)
+    skill = sensitivity(table)
+    slope = _accuracy_slope(table)
     hidden_by_bias = status in UNINFORMATIVE and skill["can_compare"]
     if hidden_by_bias:
         summary += f", though its log odds tell which is larger (AUC {skill['auc']:.2f})"
@@ -139,7 +140,8 @@ def behaviour(
 
 def _status(table: pd.DataFrame, accuracy: Estimate) -> tuple[str, str]:
     """Whether the answers show any skill, as a `status` and a sentence."""
-    ties, first = table["tie"].mean(), table["says_a"].mean()
+    ties = table["tie"].mean()
+    first = table["says_a"].mean()
     if ties > 0.5:
         return "unscorable", f"the two options tie on {ties:.0%} of trials, so it can't be scored"
     if one_option(table["says_a"], table["key"]):
@@ -164,12 +166,14 @@ def _accuracy_slope(table: pd.DataFrame) -> Estimate:
     """The slope of a straight line through accuracy against the log ratio."""
     if table["ratio"].isna().any() or table["ratio"].nunique() < 2:
         return Estimate.refused("the ratio doesn't vary")
-    x, y = np.log(table["ratio"].to_numpy(float)), table["correct"].to_numpy()
+    x = np.log(table["ratio"].to_numpy(float))
+    y = table["correct"].to_numpy()
     return intervals.ratio((x - x.mean()) * (y - y.mean()), (x - x.mean()) ** 2, clusters(table))
 
 
 def _descriptives(table: pd.DataFrame) -> dict[str, float]:
-    key_is_a, exact = table["key"] == "A", table["entropy"] < EXACT_ENTROPY
+    key_is_a = table["key"] == "A"
+    exact = table["entropy"] < EXACT_ENTROPY
     return {
         "chance": table["chance"].mean(),
         "p_correct": expit(table["logit"].where(key_is_a, -table["logit"])).mean(),

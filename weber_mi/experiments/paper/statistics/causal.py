@@ -78,7 +78,9 @@ def _doses(condition: pd.DataFrame) -> Iterator[dict[str, Any]]:
         # A pair is one observation, however it is asked. The paper's records have only prompts.
         clusters = trials.clusters(part) if "text_b" in part else pd.factorize(part["prompt"])[0]
         size = part["size"].to_numpy()
-        specificity, null_size, exceeding = Estimate(np.nan), np.nan, np.nan
+        specificity = Estimate(np.nan)
+        null_size = np.nan
+        exceeding = np.nan
         if dose in random["dose"].to_numpy():
             null = random.pivot(columns="control", values="size").loc[part.index].to_numpy()
             null_size = null.mean()

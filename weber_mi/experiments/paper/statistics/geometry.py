@@ -12,8 +12,7 @@ from weber_mi.core.limits import PERMUTATIONS, require_resamples
 from weber_mi.core.scales import axis, scales
 from weber_mi.core.tabular import Result
 from weber_mi.experiments.scale.accounts import ACCOUNTS, Account, fixed
-from weber_mi.stats.mantel import mantel, spearman, spearman_interval
-from weber_mi.stats.reliability import icc
+from weber_mi.stats.mantel import icc, mantel, spearman, spearman_interval
 from weber_mi.stats.scaling import differences, fit_power, information, r_squared
 from weber_mi.stimuli.domain import PAPER_SEED
 
@@ -77,7 +76,8 @@ def geometry(
     require_resamples("permutations", permutations)
     data = data.in_digits()
     distances = data.distances()
-    values, layers = distances.values, distances.layer_numbers
+    values = distances.values
+    layers = distances.layer_numbers
     if len(np.unique(values)) < 4:
         raise InputError("Geometry needs at least 4 different magnitudes.")
     observed = np.concatenate([distances.by(metric) for metric in METRICS])
@@ -102,7 +102,8 @@ def geometry(
             exponent, r2, at_bound = fit_power(observed, values)
         else:
             r2 = r_squared(observed, predicted)
-            exponent, at_bound = np.full_like(r2, np.nan), np.zeros_like(r2, bool)
+            exponent = np.full_like(r2, np.nan)
+            at_bound = np.zeros_like(r2, bool)
         aic, bic = information(observed, r2, 3 if account == "power" else 2)
         fit = {
             "rho": rho,
@@ -138,7 +139,8 @@ def _carrier_agreement(activations: Activations) -> list[float]:
 
 def _pairs(distances: Distances, layer: int) -> pd.DataFrame:
     first, second = np.triu_indices(len(distances.items), 1)
-    texts, values = distances.items["text"].to_numpy(), distances.values
+    texts = distances.items["text"].to_numpy()
+    values = distances.values
     return pd.DataFrame(
         {
             "domain": distances.domain,

@@ -56,10 +56,12 @@ def precision(data: Activations | Distances) -> Precision:
     values, order = np.unique(distances.values, return_index=True)
     if len(values) < 4:
         raise InputError("Precision needs at least 4 different magnitudes.")
-    midpoints, sizes = (values[:-1] + values[1:]) / 2, np.diff(axis(distances.items)[order])
+    midpoints = (values[:-1] + values[1:]) / 2
+    sizes = np.diff(axis(distances.items)[order])
     scaled = "normalised" if "log" in scales(distances.items) else "per_unit"
 
-    rows, steps = [], []
+    rows = []
+    steps = []
     for layer, condensed in zip(distances.layer_numbers, distances.euclidean, strict=True):
         gaps = squareform(condensed)[order[:-1], order[1:]]
         index = {
