@@ -580,3 +580,54 @@ def test_a_huge_prompt_or_count_is_refused_before_the_model_runs(lm, text, monke
     ):
         with pytest.raises(wm.InputError):
             call()
+
+
+@pytest.mark.parametrize(
+    ("table", "columns", "expected"),
+    [
+        ({"Text": "After {Value} comes", "Value": [3]}, None, "After 3 comes"),
+        ({"text": "{S} met {IO}", "IO": ["Al"], "S": "Bo"}, {"right": "IO"}, "Bo met Al"),
+        ({"text": "Pick{right}", "right": " {a}", "wrong": " 2", "a": [1]}, None, "Pick 1"),
+    ],
+)  # fmt: skip
+def test_a_slot_is_filled_from_a_renamed_column_and_from_an_answer(table, columns, expected):
+    assert wm.prompts(table, columns=columns).table["prompt"].tolist() == [expected]
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "values", "expected"),
+    [
+        (";", ["1.000", "2,5", "12.500"], [1000, 2.5, 12500]),
+        (";", ["1.000", "5"], [1000, 5]),
+        (",", ["1.125", "2.375"], [1.125, 2.375]),
+        (";", ["1.125", "2.375"], None),
+    ],
+)
+def test_a_column_of_values_has_one_decimal_mark(tmp_path, delimiter, values, expected):
+    path = tmp_path / "prompts.csv"
+    path.write_text("".join(f"text{delimiter}{cell}\n" for cell in ["value", *values]))
+    if expected is None:
+        with pytest.raises(wm.WeberError, match="plain number"):
+            wm.prompts(path)
+    else:
+        assert wm.prompts(path).table["value"].tolist() == expected
+
+
+def test_a_column_of_texts_is_read_and_a_whole_table_is_refused(lm):
+    table = pd.DataFrame({"text": ["One 1", "Two 2", "Six 6"]}, index=[4, 2, 9])
+    assert lm.capture(table["text"]).states.shape[1] == 3
+    assert lm.attention(table["text"].to_numpy(), "head1.0").tokens["row"].nunique() == 3
+    for method in (lm.lens, lm.next_number, lm.generate, partial(lm.score, options=["a", "b"])):
+        with pytest.raises(wm.WeberError, match="not the table"):
+            method(table)
+
+
+def test_colours_in_an_ambiguous_order_are_refused(lm):
+    task = wm.prompts({"text": "It cost {value}", "value": [400, 2, 75, 9, 30]})
+    with pytest.raises(wm.WeberError, match="ambiguous"):
+        wm.plot(lm.capture(task), layer=1, color=task.table["value"] > 20)
+
+
+def test_a_few_listed_pairs_keep_their_own_ratios():
+    task = wm.comparisons("numerical", "rose_fell", pairs=[(10, 11), (3, 30)])
+    assert sorted(set(task.table["ratio"])) == [1.1, 10]

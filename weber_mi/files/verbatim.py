@@ -17,16 +17,18 @@ _LIMIT = 64 * MIB
 def read_verbatim(path: Path, column: str, encoding: str | None) -> pd.DataFrame:
     """Read a CSV, TSV, .xlsx or JSON file whose first row is a header with `column`.
 
-    No cell is trimmed, and only empty rows are passed over. The index is the row's number.
+    No cell is trimmed, and only empty rows are passed over. The index is the row's number, and
+    `attrs["delimiter"]` is what parts the cells of a text file.
     """
     data = read_bytes(path, _LIMIT)
     if records.is_json(data, path):
         table = records.frame(records.parsed(data, path, encoding), path)
         return table.set_axis(range(1, len(table) + 1))
+    delimiter = ","
     if data.startswith(b"PK\x03\x04"):
         rows = _sheet_with(column, data, path)
     else:
-        rows = _delimited(column, data, path, encoding or encoding_of(data))
+        rows, delimiter = _delimited(column, data, path, encoding or encoding_of(data))
     header = [name.strip() for name in rows[0]]
     while not header[-1]:
         header.pop()
@@ -42,7 +44,9 @@ def read_verbatim(path: Path, column: str, encoding: str | None) -> pd.DataFrame
                 raise InputError(f"{path}, row {number}: {cell!r} is {cell.fault}.")
         if any(row):
             cells[number] = [*row, *[""] * len(header)][: len(header)]
-    return pd.DataFrame(list(cells.values()), list(cells), header, dtype=object)
+    table = pd.DataFrame(list(cells.values()), list(cells), header, dtype=object)
+    table.attrs["delimiter"] = delimiter
+    return table
 
 
 def _has(column: str, rows: list[list[str]]) -> bool:
@@ -59,7 +63,7 @@ def _sheet_with(column: str, data: bytes, path: Path) -> list[list[str]]:
     return sheets[0]
 
 
-def _delimited(column: str, data: bytes, path: Path, encoding: str) -> list[list[str]]:
+def _delimited(column: str, data: bytes, path: Path, encoding: str) -> tuple[list[list[str]], str]:
     try:
         text = list(lines(data, encoding))
     except (UnicodeError, LookupError) as error:
@@ -71,7 +75,7 @@ def _delimited(column: str, data: bytes, path: Path, encoding: str) -> list[list
         reader = csv.reader([header, *text[1:]], delimiter=delimiter, strict=True)
         try:
             if _has(column, list(csv.reader([header], delimiter=delimiter))):
-                return list(reader)
+                return list(reader), delimiter
         except csv.Error as error:
             raise InputError(
                 f"{path}, line {reader.line_num}: {error}. Put the cell in quotes and double those "

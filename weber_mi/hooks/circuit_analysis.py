@@ -18,7 +18,7 @@ from weber_mi.hooks.text.attending import Attention, attention
 from weber_mi.hooks.text.places import Place
 from weber_mi.stimuli.comparisons import Comparisons
 from weber_mi.stimuli.domain import PAPER_SEED
-from weber_mi.stimuli.prompts import Prompts, contrasts, prompts
+from weber_mi.stimuli.prompts import SEVERAL_TEXTS, Prompts, contrasts, prompts
 
 
 @explaining
@@ -217,7 +217,7 @@ class CircuitAnalysis(Loaded):
         Example:
             >>> seen = lm.attention(wm.comparisons("numerical", "rose_fell").sample(4), "head1.0")
         """
-        task = prompts(task) if isinstance(task, list) else task
+        task = prompts(list(task)) if isinstance(task, SEVERAL_TEXTS) else task
         return attention(self.executor, Asker(self.encoder, task, chat, bos), heads, at)
 
     def _patcher(

@@ -16,7 +16,7 @@ from weber_mi.hooks.kinds import require_decoder
 from weber_mi.hooks.text.asking import AnyTask, Asker, Sentence
 from weber_mi.hooks.text.places import Place
 from weber_mi.stimuli.comparisons import Comparisons
-from weber_mi.stimuli.conversation import Turns
+from weber_mi.stimuli.conversation import Turns, as_texts
 from weber_mi.stimuli.domain import PAPER_SEED
 from weber_mi.stimuli.prompts import Prompts
 
@@ -100,7 +100,7 @@ class Generation(Loaded):
             chat = bool(lender and lender.chat) if chat is None else chat
             bos = not lender or lender.bos if bos is None else bos
             starts = []
-            for text in [prompt] if isinstance(prompt, str) else prompt:
+            for text in as_texts(prompt):
                 if not text.strip():
                     raise InputError("Give a prompt with some text in it.")
                 text, space = (text, "") if reply else self._cut_space(text, chat)

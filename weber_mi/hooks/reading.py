@@ -23,10 +23,10 @@ from weber_mi.hooks.text.frequency import frequency, with_own_frequencies
 from weber_mi.hooks.text.places import Place
 from weber_mi.hooks.text.scoring import Query, after_space
 from weber_mi.stimuli.comparisons import Comparisons
-from weber_mi.stimuli.conversation import Turns
+from weber_mi.stimuli.conversation import Turns, as_texts
 from weber_mi.stimuli.openings import OPENINGS
 from weber_mi.stimuli.probes import Probes
-from weber_mi.stimuli.prompts import Prompts, spellings
+from weber_mi.stimuli.prompts import SEVERAL_TEXTS, Prompts, spellings
 from weber_mi.stimuli.prompts import prompts as own_prompts
 
 
@@ -91,8 +91,8 @@ class Reading(Loaded):
                 default it is the last token of operand A or of your prompts' only slot, or else
                 of the prompt.
             site: "resid" for the residual stream, "mlp" for the MLPs' outputs, "neurons" for their
-                units, or "head" for the heads' outputs, side by side. A name such as "neurons8" or
-                "head9.1" reads one. Its number is the layer that the block reads.
+                units, or "head" for the heads' outputs, side by side. "neurons8" reads only the
+                units of the block that reads layer 8, and "head9.1" only head 1 of block 9.
             layers: The layers to keep. By default, all that the site has.
             sentence: A likelihood task's prompt stands for two sentences. Every prompt is read in
                 the one with this option's word, so that the word gives no answer away.
@@ -112,8 +112,8 @@ class Reading(Loaded):
             >>> lm.capture(task, at="b.last", layers=[0, 1]).states.shape[:2]
             (2, 8)
         """
-        if isinstance(probes, list):
-            probes = own_prompts(probes)
+        if isinstance(probes, SEVERAL_TEXTS):
+            probes = own_prompts(list(probes))
         if sentence != "A" and not getattr(probes, "likelihood", False):
             raise InputError("Only a likelihood task has two sentences. Leave `sentence` out.")
         if isinstance(probes, Comparisons | Prompts):
@@ -174,7 +174,9 @@ class Reading(Loaded):
         require_answers(self.kind)
         if isinstance(options, str):
             raise InputError(f"`options` must be a list, such as [{options!r}].")
-        texts = [prompts] if isinstance(prompts, str) else list(prompts)
+        if len(options) == 0:
+            raise InputError("`options` is empty. List the continuations to score.")
+        texts = as_texts(prompts)
         if reply:
             cut = [(text, " " if reply.endswith(" ") else "") for text in texts]
         else:

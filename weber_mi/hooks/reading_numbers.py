@@ -19,7 +19,7 @@ from weber_mi.hooks.text.encoding import Encoded
 from weber_mi.hooks.text.estimating import as_estimates, as_next_number, encode_prompts
 from weber_mi.hooks.text.numerals import RESOLUTION, Distribution, numeral_query, read_numerals
 from weber_mi.stimuli.comparisons import Comparisons
-from weber_mi.stimuli.conversation import Turns
+from weber_mi.stimuli.conversation import Turns, as_texts
 from weber_mi.stimuli.domain import PAPER_SEED
 from weber_mi.stimuli.estimation_prompts import EstimationPrompts
 from weber_mi.stimuli.maps import Values, map_operands
@@ -147,7 +147,7 @@ class ReadingNumbers(Loaded):
             >>> table = written.table[["mass", "median", "q25", "q75"]]
         """
         require_answers(self.kind)
-        texts = [prompts] if isinstance(prompts, str) else list(prompts)
+        texts = as_texts(prompts)
         if not texts:
             raise InputError("There are no prompts. Give a text, or a list of texts.")
         cut = texts if reply else [self._cut_space(text, chat)[0] for text in texts]

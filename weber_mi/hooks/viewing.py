@@ -18,7 +18,7 @@ from weber_mi.hooks.text.inspecting import inspect, require_inspectable
 from weber_mi.hooks.text.inspection import Inspection
 from weber_mi.hooks.text.lens import lens
 from weber_mi.hooks.text.probing import FEWEST_VALUES, MagnitudeProbes, fit_probes, probe_stimuli
-from weber_mi.stimuli.conversation import Turns
+from weber_mi.stimuli.conversation import Turns, as_texts
 from weber_mi.stimuli.domain import DEFAULT_DOMAINS, Domain, get_domain, is_built_in
 
 _TOP = 5
@@ -90,8 +90,9 @@ class Viewing(ReadingNumbers, Reading):
         Args:
             text: What the model reads, in up to 128 tokens. A list of two is shown side by side.
             along: The domain that the probes are fitted to, or activations of this model with 30
-                values or more. Those of a built-in domain's few listed items stand for the domain.
-                A built-in domain takes about 1,600 sentences, on the first call only.
+                values or more. If activations of a built-in domain have fewer, that domain is
+                used. Fitting to it takes about 1,600 sentences, on the first call only. A sentence
+                here is taken as a second text, so that `inspect(first, second)` compares the two.
             read: A part of the text to decode first, such as "a dozen". Numerals, English number
                 words and the domain's items are found without it.
             blocks: Those whose attention is drawn. By default, as many as a page can hold.
@@ -153,12 +154,8 @@ class Viewing(ReadingNumbers, Reading):
 
 
 def _distinct(texts: str | Sequence[str]) -> list[str]:
-    listed = [texts] if isinstance(texts, str) else list(texts)
-    if not listed or not all(isinstance(text, str) for text in listed):
-        raise InputError(
-            "Give a text, or a list of texts. For a conversation, pass its last question with "
-            "chat=True, and the rest as `system` and `turns`."
-        )
+    if not (listed := as_texts(texts)):
+        raise InputError("Give a text, or a list of texts.")
     return list(dict.fromkeys(listed))
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from pandas.api.types import is_hashable
 from scipy.special import stdtrit
 
 from weber_mi.core.errors import InputError
@@ -94,7 +95,11 @@ def tables_by_condition(
 def condition_columns(table: pd.DataFrame, by: By) -> list[str]:
     """Return the table's columns that `by` names."""
     names = [by] if isinstance(by, str) else dict.fromkeys(() if by is None else by)
-    return [condition_column(table, name) for name in names]
+    columns = [condition_column(table, name) for name in names]
+    for column in columns:
+        if table[column].dtype == object and not table[column].map(is_hashable).all():
+            raise InputError(f"The column {column!r} holds lists, which are no levels. Join them.")
+    return columns
 
 
 def mean(values: Values, sampling: Sampling, level: float = 0.95) -> Estimate:

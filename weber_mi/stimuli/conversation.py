@@ -1,8 +1,9 @@
 """What a model is told besides a prompt: a system prompt, earlier turns, and the cue to answer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Self
 
+import pandas as pd
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from weber_mi.core.errors import InputError
@@ -77,3 +78,19 @@ def _joined(question: str, reply: str) -> str:
     if not reply or question[-1:].isspace() or reply[0].isspace():
         return question + reply
     return f"{question} {reply}"
+
+
+def as_texts(given: str | Iterable[str]) -> list[str]:
+    """List one text or several. A table is refused, since iterating gives its headers."""
+    if isinstance(given, pd.DataFrame | Mapping):
+        raise InputError(
+            'Give the texts themselves, such as table["text"], and not the table. A method that '
+            "takes a task takes the table through wm.prompts."
+        )
+    texts = [given] if isinstance(given, str) else list(given)
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError(
+            "Give a text, or a list of texts. For a conversation, pass its last question with "
+            "chat=True, and the rest as `system` and `turns`, where the method has them."
+        )
+    return [str(text) for text in texts]

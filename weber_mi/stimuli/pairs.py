@@ -20,6 +20,7 @@ ITEM_PAIRS = 600
 _BASELINES = 5
 _FEWEST = 5
 _MOST_LEVELS = 16
+_TOO_FEW_TO_BAND = 24
 # The quantiles between bands. These are narrow among the hard pairs, where a threshold may lie.
 _BASELINE_CUTS = (0.2, 0.4, 0.6, 0.8)
 _RATIO_CUTS = (0.02, 0.05, 0.1, 0.18, 0.3, 0.45, 0.6, 0.8)
@@ -113,7 +114,7 @@ def cells(a: pd.Series, b: pd.Series) -> pd.DataFrame:
 def _banded(values: pd.Series, cuts: tuple[float, ...]) -> pd.Series:
     logs = np.log(values).round(9)
     counts = logs.value_counts()
-    if len(counts) <= _MOST_LEVELS and counts.min() >= _FEWEST:
+    if len(logs) <= _TOO_FEW_TO_BAND or (len(counts) <= _MOST_LEVELS and counts.min() >= _FEWEST):
         bands = logs
     else:
         edges = np.quantile(logs, [q for q in cuts if q * len(logs) >= _FEWEST], method="lower")

@@ -15,7 +15,7 @@ from weber_mi.core.errors import InputError, unknown
 from weber_mi.core.tables import with_index_kept
 from weber_mi.core.tabular import Tabular, with_conditions
 from weber_mi.files.columns import Stored
-from weber_mi.files.numbers import readings
+from weber_mi.files.numbers import readings, usual_mark
 from weber_mi.files.verbatim import read_verbatim
 from weber_mi.stimuli.conversation import LONGEST_PROMPT
 from weber_mi.stimuli.domain import PAPER_SEED
@@ -23,6 +23,8 @@ from weber_mi.stimuli.listed_pairs import as_text
 from weber_mi.stimuli.templates import Span, filled, slots_in, spans_in_partner
 
 MOST_PROMPTS = 500_000
+SEVERAL_TEXTS = (list, tuple, pd.Series, np.ndarray)
+"""What a method that takes a task also takes, as plain prompts."""
 _COLUMNS = {
     "text": "the prompt",
     "right": "each prompt's right answer",
@@ -177,17 +179,22 @@ def prompts(
         given = read_verbatim(_file(table), columns.get("text", "text"), encoding)
     else:
         given = _as_frame(table)
+    headers = [str(header) for header in given.columns]
+    delimiter = given.attrs.pop("delimiter", ",")
     given = _with_our_names(given, columns)
     if not 1 <= len(given) <= MOST_PROMPTS:
         raise InputError(f"There are {len(given):,} prompts. Give from 1 to {MOST_PROMPTS:,}.")
 
+    mark = _decimal_mark(given.get("value", []), delimiter)
     # Column by column, so that each cell keeps its type.
     records = zip(*(list(cells.array) for _, cells in given.items()), strict=True)
     rows = []
     for label, record in zip(given.index, records, strict=True):
-        cells = dict(zip(given.columns, record, strict=True))
+        # A column that was renamed still fills a slot that has its own header.
+        cells = {x: cell for x, cell in zip(headers, record, strict=True) if x not in _COLUMNS}
+        cells |= dict(zip(given.columns, record, strict=True))
         try:
-            rows.append(_row(cells, system, reply))
+            rows.append(_row(cells, system, reply, mark))
         except InputError as error:
             place = f"{table}, row {label}" if is_file else f"In row {label}"
             raise InputError(f"{place}, {str(cells['text'])[:60]!r}: {error}") from None
@@ -258,7 +265,10 @@ def _as_frame(table: Any) -> pd.DataFrame:
         return with_index_kept(table).copy() if named_index else table.copy()
     if isinstance(table, Mapping):
         is_one_row = all(map(np.isscalar, table.values()))
-        return pd.DataFrame([table] if is_one_row else table)
+        try:
+            return pd.DataFrame([table] if is_one_row else table)
+        except ValueError as error:
+            raise InputError(f"These columns make no table: {error}.") from None
     rows = [row if isinstance(row, Mapping) else {"text": row} for row in table]
     return pd.DataFrame(rows, columns=None if rows else ["text"])
 
@@ -292,7 +302,9 @@ def _is_missing(cell: Any) -> bool:
     return bool(pd.isna(cell))
 
 
-def _row(cells: Mapping[str, Any], system: str | None, reply: str | None) -> dict[str, Any]:
+def _row(
+    cells: Mapping[str, Any], system: str | None, reply: str | None, mark: str | None
+) -> dict[str, Any]:
     """Fill one row's templates, and check that it has what its columns promise."""
     for column in ("text", "right", "wrong", "corrupt", "value"):
         if column in cells and _is_missing(cells[column]):
@@ -317,7 +329,7 @@ def _row(cells: Mapping[str, Any], system: str | None, reply: str | None) -> dic
     if "corrupt" in cells:
         row["corrupt"], row["corrupt_spans"] = _partner(prompt, spans, cells)
     if "value" in cells:
-        row["value"] = _magnitude(cells["value"])
+        row["value"] = _magnitude(cells["value"], mark)
     return row
 
 
@@ -329,6 +341,10 @@ def _filled(template: Any, cells: Mapping[str, Any]) -> tuple[str, tuple[Span, .
             if _is_missing(cells[name]) or not as_text(cells[name]).strip():
                 raise InputError(f"Its `{name}` is missing, so {{{name}}} can't be filled.")
             texts[name] = as_text(cells[name])
+            if name in ("right", "wrong"):
+                # An answer is a template too.
+                others = {key: cell for key, cell in cells.items() if key != name}
+                texts[name] = _filled(texts[name], others)[0]
     if (
         len(template) + sum(len(texts.get(name, "")) for name in slots_in(template))
         > LONGEST_PROMPT
@@ -356,15 +372,29 @@ def _partner(
     return partner, spans_in_partner(prompt, spans, partner)
 
 
-def _magnitude(cell: Any) -> float:
+def _decimal_mark(values: Iterable[Any], delimiter: str) -> str | None:
+    """Return the decimal mark that a column's cells agree on, or else its file's usual one."""
+    texts = [cell for cell in values if isinstance(cell, str) and not isinstance(cell, Stored)]
+    numbers = {text: readings(text) for text in set(texts)}
+    marks = {".", ","}.intersection(*filter(None, numbers.values()))
+    if len(marks) < 2:
+        return marks.pop() if marks else None
+    unclear = sorted(text for text, read in numbers.items() if len(set(read.values())) > 1)
+    beside_bare = any(text.strip().isdigit() for text in numbers)
+    return usual_mark(unclear, beside_bare, delimiter) if unclear else "."
+
+
+def _magnitude(cell: Any, mark: str | None) -> float:
     if isinstance(cell, Stored):
         cell = cell.number
-    numbers = {cell} if isinstance(cell, Real) else set(readings(str(cell)).values())
-    if len(numbers) > 1 and "," not in cell:
-        return float(cell)
+    read = {".": cell} if isinstance(cell, Real) else readings(str(cell))
+    numbers = {float(read[mark])} if mark in read else set(map(float, read.values()))
     if len(numbers) != 1 or not math.isfinite(min(numbers)):
-        raise InputError(f"Its `value` is {cell!r}. Write a plain number, with a decimal point.")
-    return float(numbers.pop())
+        raise InputError(
+            f"Its `value` is {cell!r}. Write a plain number, with a decimal point and no separator "
+            "of thousands."
+        )
+    return numbers.pop()
 
 
 def _with_sampling(asked: pd.DataFrame, given: pd.DataFrame) -> pd.DataFrame:

@@ -129,6 +129,13 @@ class Points:
             raise InputError(
                 f"`color` must be a name, or a value for each of the {len(self.table)} points."
             )
+        is_reordered = "row" in self.table and not self.table["row"].is_monotonic_increasing
+        if is_reordered and not callable(color):
+            raise InputError(
+                "The activations are sorted by value, and your prompts are not, so the order of "
+                "these colours is ambiguous. Give a column's name, or a function of the table, "
+                'such as color=lambda table: table["value"] > 20.'
+            )
         own = getattr(color, "name" if isinstance(color, pd.Series) else "__name__", None)
         label = own if isinstance(own, str) and own not in ("<lambda>", "value") else "condition"
         return colouring_of(label, pd.Series(list(given)))
