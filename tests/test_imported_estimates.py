@@ -94,7 +94,7 @@ def two_groups(name, levels=("plain", "primed"), gain=1.5):
     return pd.DataFrame({"value": values, "estimate": said, name: np.repeat(levels, 50)})
 
 
-@pytest.mark.parametrize("name", ["group", "temperature", "who", "session", "block"])
+@pytest.mark.parametrize("name", ["group", "temperature", "who", "block", "feedback", "time_limit"])
 @pytest.mark.parametrize("levels", [("plain", "primed"), (1, 2)])
 def test_groups_are_not_pooled_unasked(name, levels, tmp_path):
     table = two_groups(name, levels).sample(frac=1, random_state=0)

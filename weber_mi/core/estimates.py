@@ -19,7 +19,7 @@ class Estimates(Tabular):
     the estimate's probability or, if the answers are `sampled`, how often it was given. An empty
     `estimate` stands for replies that are no number. These columns are optional: `right_answer`;
     `crossed` and `crossed_value`, the name and level of a second thing that was varied; and
-    `control`, true for a task whose spread should not be scalar.
+    `control`, true for a task whose spread should not grow with the value, as a page number's.
 
     Args:
         table: Those rows.

@@ -40,7 +40,11 @@ class Entry:
     columns: Columns
 
     def once(self, jobs: Int[np.ndarray, " job"], run: Callable[[], None]) -> None:
-        """Fill a batch's results from the store or, failing that, by running it."""
+        """Fill the columns of `results` that belong to one batch of jobs.
+
+        If an interrupted run stored the batch, it is copied from the store. Otherwise `run`
+        computes it, writing into `results`, and it is stored.
+        """
         key = f"{self.call}-{_digest(jobs.tobytes())}"
         columns = self.columns(jobs)
         if key in self.store:

@@ -35,31 +35,37 @@ _PLURAL_SCALES = tuple(f"{word}s" for word in (*SCALES, "tenth", "hundredth", "t
 _SUFFIX_WORDS = (*SCALES, *_PLURAL_SCALES, *_UNREAD_WORDS, "and a half", "and a quarter")
 
 _DASH = r"[-\u2010-\u2015\u2212~]"
+# 1,200 or 1_200, and LaTeX's 1{,}200 or 1\,200
 _SEPARATOR = r"[.,'\u2019_\xa0\u2009\u202f]|\{[.,]\}|,?\\[,;! ]"
+# 3:30, 3/4, 1e3, 10^{-3}, 40-50 or 3 x 10
 _OPERATOR = rf"[:/^\u2044]|[eE][-+]?|\^\{{?-?| ?(?:{_DASH}|[x*\xd7]|\\times) ?"
+# Either of those and more digits, or the rest of 1 200 or of 1 1/2
 _MORE_DIGITS = rf"(?:{_SEPARATOR}|{_OPERATOR})\d+|(?<!\d{{4}}) \d{{3}}(?!\d)| \d\d?/\d+"
+# 2 million, and what follows it in 2 million and 300
 _WORD = rf"[ \xa0-]?(?i:{'|'.join(_SUFFIX_WORDS)})(?!\p{{L}})(?: (?:and )?\d+)?"
+# 1.2M or 5m, but not 5 m
 _LETTER = r"(?: ?(?:MM|M|B)|[mbT])(?!\p{L})"
-_SIGN = r" ?[\p{No}十百千万萬億亿兆만억]"
-STRETCH = rf"\d+(?:{_MORE_DIGITS}|{_WORD}|{_LETTER}|{_SIGN})*"
+# A fraction or a superscript as one character, or an East Asian multiplier
+_CHARACTER = r" ?[\p{No}十百千万萬億亿兆만억]"
+STRETCH = rf"\d+(?:{_MORE_DIGITS}|{_WORD}|{_LETTER}|{_CHARACTER})*"
 """Digits, with any separators, ranges, fractions and words that bear on their value."""
 
 _BEGINNING = regex.compile(rf" ?({STRETCH})")
 _PARTS = regex.compile(rf"(?i)(.*\d)((?:[ \xa0-]?(?:{'|'.join(SCALES)})s?)*)")
-_PIECES = {
-    word[start:stop]
-    for word in (f" {word}" for word in (*_SUFFIX_WORDS, "\\times", "mm"))
-    for start in range(len(word))
-    for stop in range(start + 1, len(word) + 1)
-}
-_NO_WORD = regex.compile(rf" ?(?:[^\p{{L}}\s]|[\xa0\u2009\u202f]|{_SIGN})| ?[a-zA-Z]?$")
+_SPELLINGS = [lead + word for word in (*_SUFFIX_WORDS, "\\times", "mm") for lead in " -"]
+_PIECES = {word[i:j] for word in _SPELLINGS for j in range(len(word) + 1) for i in range(j)}
+"""Every part of those words that could be a token."""
+_SHORT_START = regex.compile(rf" ?(?:[^\p{{L}}\s]|[\xa0\u2009\u202f]|{_CHARACTER})| ?[a-zA-Z]?$")
+"""A token that begins with a digit, a mark or a thin space, or that is a single letter."""
 
 
 def may_belong(token: str) -> bool:
-    """Say whether a token could be part of a number. It is a quick sieve for a vocabulary."""
+    """Say whether a token could bear on a number. It is a quick sieve for a vocabulary."""
+    # "aires" matters since it turns "5 million" into "5 millionaires".
     if token.lower() in _PIECES or token.lower().startswith("ai"):
         return True
-    return bool(_NO_WORD.match(token)) and (len(token) <= 4 or bool(regex.search(r"\d", token)))
+    is_short_or_numeric = len(token) <= 4 or bool(regex.search(r"\d", token))
+    return is_short_or_numeric and bool(_SHORT_START.match(token))
 
 
 def stretch_at_start(text: str) -> str:

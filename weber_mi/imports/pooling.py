@@ -11,14 +11,14 @@ from weber_mi.core.errors import InputError, unknown
 from weber_mi.files.columns import INDEX_LEVEL, MISSING, Table
 
 _OUTCOMES = re.compile(
-    r"\b(rt|time|latency|duration|elapsed|onset|started|stopped|confidence|rating|err|error|corr"
-    r"|correct|acc|accuracy|score|feedback|keys?|response|reply|choice|logp|tokens?|finish"
-    r"|notes?|comments?|remarks?)\b"
+    r"\b(rt|latency|elapsed|onset|started|stopped|confidence|rating|err|error|corr|correct|acc"
+    r"|accuracy|score|keys?|response|reply|choice|logp|tokens?|finish reason|notes?|comments?"
+    r"|remarks?)( m?s| sec| [ab])? ?$"
 )
-"""Columns that record how a trial went, and so label no group."""
+"""How a header ends if its column records how a trial went, and so labels no group."""
 _REPEATS = re.compile(
     r"\b(trials?|blocks?|reps?|repeats?|repetition|replicate|samples?|draw|seed|runs?|session|day"
-    r"|date|index|n|order|side|position|loop|row)\b"
+    r"|date|time|duration|index|n|order|side|position|loop|row)\b"
 )
 """Columns that count the repeats of one observer, whose answers should be alike throughout."""
 _SIGNIFICANCE = 1e-4
@@ -49,6 +49,7 @@ def require_one_population(
             continue
         labelled = rows.assign(level=cells)[[cell.lower() not in MISSING for cell in cells]]
         for _, own in labelled.groupby(["domain", "task"], sort=False):
+            # An index with repeated labels was put there to tell its parts apart.
             if header.startswith(INDEX_LEVEL):
                 is_label = 1 < own["level"].nunique() < len(own)
             else:
@@ -73,12 +74,19 @@ def _divides_into_groups(rows: pd.DataFrame) -> bool:
     stimuli = rows["stimulus"].nunique()
     if not 1 < levels <= len(rows) / 2:
         return False
-    cells = len(rows.drop_duplicates(["level", "stimulus"]))
-    if cells > levels * stimuli / 2:
+    # Feedback that only says whether the answer was right is an outcome.
+    is_feedback = levels == rows["score"].nunique() == len(rows.groupby(["level", "score"])) == 2
+    if is_feedback and (rows["level"] != rows["level"].shift()).sum() > levels:
+        return False
+    combinations = len(rows.drop_duplicates(["level", "stimulus"]))
+    if combinations > levels * stimuli / 2:
         return True
-    follows_stimulus = cells == stimuli <= len(rows) / 2
+    one_level_per_stimulus = combinations == stimuli
+    stimuli_repeat = stimuli <= len(rows) / 2
+    if one_level_per_stimulus and stimuli_repeat:
+        return False
     runs = (rows["level"] != rows["level"].shift()).sum()
-    return runs == levels and len(rows) >= _SHORTEST_RUN * levels and not follows_stimulus
+    return runs == levels and len(rows) >= _SHORTEST_RUN * levels
 
 
 def _answers_differ(rows: pd.DataFrame) -> bool:

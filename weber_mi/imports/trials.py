@@ -90,7 +90,8 @@ def read_trials(
     options.check_columns(COLUMNS)
     domain = observers.name_or_domain(domain)
     needed = _VALUES if standard is None else _BESIDE_STANDARD
-    given = observers.table_of(source, needed, _VALUES | _OPTIONAL | needed, options)
+    optional = _VALUES | _OPTIONAL | needed
+    given = observers.table_of(source, needed, optional, options)
     whole = exported(source, given, options, REQUIRED, _OWN_NUMBERS) if standard is None else None
     if whole is not None:
         whole = whole.assign(domain=observers.domains(given, domain))
@@ -98,14 +99,35 @@ def read_trials(
         whole["choices_only"] = whole.get("choices_only", False)
         return {name: Trials(part) for name, part in observers.by_task(whole)}
     given.skip(given.lacking(*needed), "with no values, such as instructions")
-    counted = expand_counts(given)
+    are_counts = expand_counts(given)
     given.skip(unanswered(given, keys), "with no response")
-    trials = _stimuli(given, standard)
+    # Without the option, a column named "standard" or "reference" shows such a design.
     has_standard = standard is not None or bool(
         "value_a" not in options.columns and re.match(_STANDARD, key(given.headers["value_a"]))
     )
+    table = _answered(given, _stimuli(given, standard), keys, has_standard, options)
+    table = table.assign(**observers.whose(given, domain))
+    table = _without_ties(given, table)
+    chose_larger = (table["logp_a"] > table["logp_b"]) == (table["value_a"] > table["value_b"])
+    require_one_population(given, table.assign(score=chose_larger), ["text_a", "text_b"], pool)
+    given.tell()
+
+    ratios = isinstance(domain, str) or "log" in domain.tested
+    ordered = table.sort_values("favours", ascending=False, kind="stable")
+    psychometric = are_counts or has_standard
+    return {name: _trials(part, ratios, psychometric) for name, part in observers.by_task(ordered)}
+
+
+def _answered(
+    given: Table,
+    stimuli: dict[str, np.ndarray],
+    keys: Keys | None,
+    has_standard: bool,
+    options: TableOptions,
+) -> pd.DataFrame:
+    """Make a row for each trial that has an answer, with its stimuli, its task and its scores."""
     tasks = observers.tasks(given, "comparison")
-    trials["favours"] = _favours(given, tasks, options)
+    trials = stimuli | {"favours": _favours(given, tasks, options)}
     answers = scores(given, trials, keys, has_standard, options.columns)
     table = pd.DataFrame(trials | answers).assign(task=tasks, standard=has_standard)
     if "asks" in given:
@@ -113,25 +135,25 @@ def read_trials(
     for name in _TOKEN_COUNTS:
         if name in given:
             table[name] = np.array(given.numbers(name, whole=True), int)
-    # Without responses, columns that always have the larger on one side are no positions.
+    # If the larger value is always in one column, and only right or wrong was recorded, then the
+    # order in which the two were shown is unknown.
     one_sided = np.sign(table["value_a"] - table["value_b"]).nunique() == 1
     table["order_unknown"] = one_sided and "correct" in given and not has_standard
     unread = table["logp_a"].isna()
     given.skip(unread, "with neither a known choice nor a log-probability")
-    table = table[~unread].assign(**observers.whose(given, domain))
-    # A trial at the standard has no key, but shows where the two seem equal.
-    keyless = table["value_a"] == table["value_b"]
-    if has_standard and "correct" not in given:
-        keyless[:] = False
-    given.skip(keyless, "with equal values, and so no key")
-    table = table[~keyless]
-    right = (table["logp_a"] > table["logp_b"]) == (table["value_a"] > table["value_b"])
-    require_one_population(given, table.assign(score=right), ["text_a", "text_b"], pool)
-    given.tell()
-    ratios = isinstance(domain, str) or "log" in domain.tested
-    ordered = table.sort_values("favours", ascending=False, kind="stable")
-    psychometric = counted or has_standard
-    return {name: _trials(part, ratios, psychometric) for name, part in observers.by_task(ordered)}
+    return table[~unread]
+
+
+def _without_ties(given: Table, table: pd.DataFrame) -> pd.DataFrame:
+    """Leave out trials of equal values, unless they are responses at a standard.
+
+    Those have no right answer either, but show where the two seem equal.
+    """
+    if table["standard"].all() and "correct" not in given:
+        return table
+    are_equal = table["value_a"] == table["value_b"]
+    given.skip(are_equal, "with equal values, and so no key")
+    return table[~are_equal]
 
 
 def _stimuli(given: Table, standard: float | None) -> dict[str, np.ndarray]:
@@ -216,7 +238,9 @@ def _repeats_count(table: pd.DataFrame, psychometric: bool) -> bool:
         / (abs(table["value_a"]) + abs(table["value_b"])),
     ).groupby(["text_a", "text_b"])
     repeated = prompts.agg(answers=("says_a", "nunique"), gap=("gap", "first"))[prompts.size() > 1]
-    if table["choices_only"].all() and (repeated["answers"] > 1).sum() > 1:
+    if (repeated["answers"] > 1).sum() < 2:
+        return False
+    if table["choices_only"].all():
         return True
     # An accurate observer wavers only on the closest pairs.
     closest = repeated.nsmallest(max(len(repeated) // 10, _FEWEST_CLOSEST), "gap")

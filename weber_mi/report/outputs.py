@@ -25,6 +25,8 @@ def analyse(run: Run, experiments: Sequence[Experiment]) -> Tables:
         tables |= summary(experiments, tables)
         files = sparing(run.path, report_files(run, experiments, tables), manifest.outputs)
         earlier = manifest.outputs
+        # The manifest lists the old files and the new before any is written. If the writing is
+        # interrupted, the next analysis then knows that they are ours, and may replace them.
         manifest.finished = False
         manifest.outputs = sorted({*earlier, *files})
         run.save_manifest()

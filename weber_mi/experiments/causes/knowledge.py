@@ -22,13 +22,18 @@ if TYPE_CHECKING:
 
 PAIRS, QUICK_PAIRS = 200, 80
 TWINS, QUICK_TWINS = 2, 1
+"""How many randomly initialised baselines are probed too."""
 _FEWEST_PAIRS = 20
 _MOST_LAYERS = 9
 _PLACES = {"b.last": "operand B", "after_b": "the token after B", "answer": "the answer position"}
 
 
 def decode(lm: "LanguageModel", task: Comparisons, probes: Stored | None) -> pd.DataFrame:
-    """Give the linear probes' predictions and, with `probes`, the rows of `carried_over`."""
+    """Give the linear probes' predictions at each layer.
+
+    `probes` are the stored activations of the neutral sentences. With them, the rows of
+    `carried_over` are added, under the place "transfer".
+    """
     layers = np.unique(np.linspace(0, lm.executor.n_blocks, _MOST_LAYERS).round().astype(int))
     # A likelihood task has its answer in operand B itself, and an encoder has no answer position.
     last = "after_b" if task.likelihood or lm.kind != "decoder" else "answer"
@@ -71,6 +76,7 @@ def analyse(run: Run, tables: Tables) -> Results:
             continue
         readouts = run[key].table
         is_transfer = readouts["place"] == "transfer"
+        # Where no transfer was measured, its columns are missing.
         transfer = readouts[is_transfer].reindex(columns=readouts.columns.union(TRANSFER))
         baselines = [run[name].table for name in run.names(f"{key}/twins")]
         trials = run[answers].table

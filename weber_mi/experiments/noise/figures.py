@@ -16,7 +16,7 @@ from weber_mi.runs.experiment import Experiment, Section
 _EXPONENTS = {
     "k_noise": "in noise",
     "k_within": "within a digit count",
-    "k_margins": "noise on the margins",
+    "k_margins": "with noise on the margins",
 }
 
 
@@ -79,6 +79,8 @@ def _draw_thresholds(ax: Axes, tables: Tables, fit: pd.Series) -> None:
 def _draw_exponents(ax: Axes, fits: pd.DataFrame) -> None:
     fits = fits.sort_values("layer").reset_index(drop=True)
     for index, (column, label) in enumerate(_EXPONENTS.items()):
+        if fits[column].isna().all():
+            continue
         look: dict[str, Any] = style.series((0, 2, 3)[index]) | {
             "linestyle": "",
             "label": f"k {label}",

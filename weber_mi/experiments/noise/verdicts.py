@@ -77,6 +77,8 @@ def _rules(row: pd.Series, k: Estimate) -> Iterator[Rule]:
         reading = f"point to decimal notation, since k = {within:z.2f} within a digit count"
     elif holds_within and axis_matters:
         reading = "point to a compressed number line, as the log axis matters more than others"
+        if is_confidence:
+            reading += ", although noise on the clean margins gives a similar k"
     elif is_confidence:
         control = Estimate.of(row, "k_margins")
         reading = (
