@@ -388,7 +388,7 @@ def _magnitude(cell: Any, mark: str | None) -> float:
     if isinstance(cell, Stored):
         cell = cell.number
     read = {".": cell} if isinstance(cell, Real) else readings(str(cell))
-    numbers = {float(read[mark])} if mark in read else set(map(float, read.values()))
+    numbers = {float(read[mark])} if mark and mark in read else set(map(float, read.values()))
     if len(numbers) != 1 or not math.isfinite(min(numbers)):
         raise InputError(
             f"Its `value` is {cell!r}. Write a plain number, with a decimal point and no separator "
