@@ -226,4 +226,4 @@ def test_every_result_can_be_plotted():
         figure = wm.plot(result)
         assert figure._repr_png_().startswith(b"\x89PNG") and figure.axes[0].has_data()
     with pytest.raises(wm.InputError, match="no plot"):
-        wm.plot(acts)
+        wm.plot(wm.probes("years"))

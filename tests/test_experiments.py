@@ -47,7 +47,9 @@ def test_every_measurement_is_read_and_every_figure_is_shown(full_run, monkeypat
     run.manifest.settings = run.settings.model_copy(update={"permutations": 9, "resamples": 99})
     monkeypatch.setattr(wm.Run, "stored", lambda r, name: read.add(str(name)) or stored(r, name))
     analysis.tabulate(run, complete(EXPERIMENTS))
-    assert set(run.manifest.measurements) - read == set()
+    # A random model has no scale to follow into larger numbers.
+    larger = {"activations/numerical/larger", "scores/numerical/larger_frequency"}
+    assert set(run.manifest.measurements) - read == larger
     html, pictures = (full_run / "report.html").read_bytes(), list(full_run.glob("figures/*.png"))
     hidden = {p.stem for p in pictures if b64encode(p.read_bytes()) not in html}
     # Those repeat other sections, or are of tasks that this model can't do.

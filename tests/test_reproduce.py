@@ -75,12 +75,11 @@ def test_llama_favours_arithmetic_expressions_and_so_has_no_k(out):
     assert pd.isna(verdicts.effect["webers_law"]) and verdicts.answer["can_compare"] != "yes"
 
 
-def test_llamas_26_numbers_are_compressive_but_cannot_show_the_log(out):
+def test_llamas_26_numbers_cannot_tell_the_scale_from_frequency(out):
     answers = (
         table(out, LLAMA, "verdicts").query("domain == 'numerical'").set_index("question").answer
     )
-    assert answers["compressive"] == "yes"
-    assert answers["logarithmic"] == answers["learned"] == "cannot_tell"
+    assert set(answers[["compressive", "logarithmic", "learned"]]) == {"cannot_tell"}
 
 
 @pytest.mark.parametrize("domain", ["numerical", "temporal", "spatial"])

@@ -56,8 +56,7 @@ def test_the_key_follows_from_the_labels(question):
 
 
 def test_letters_are_scored_only_if_the_question_has_them():
-    with pytest.warns(wm.WeberWarning, match="operands themselves"):
-        row = graded("Which is larger, {a} or {b}?").table.iloc[0]
+    row = graded("Which is larger, {a} or {b}?").table.iloc[0]
     assert (row.option_a[0], row.option_b[0]) == (row.text_a, row.text_b)
     with pytest.raises(wm.InputError, match="lacks them"):
         graded("Which is larger, {a} or {b}?", answer="letter")

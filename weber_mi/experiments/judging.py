@@ -78,6 +78,7 @@ def verdicts(
         `effect_low` to `effect_high`, on those `layers`. `control_effect` is the same for the
         control that `compared_with` names. `reason` says why an answer is cannot_tell, as
         `help(wm.Answer)` lists them, and `in_words` gives the estimate in a few words.
+        `headline` is the finding as a report opens with it.
 
     Example:
         >>> design = wm.probes("years")
