@@ -36,6 +36,9 @@ class FirstScreen(NamedTuple):
     """`grid` has a row for each question and a column for each domain. `verdicts` has the cells."""
 
     summary: list[str]
+    """The findings for the first domain."""
+    further: dict[str, list[str]]
+    """Those for each other domain, by what it measures."""
     grid: pd.DataFrame
     verdicts: dict[str, list[Cell]]
     tallies: dict[str, Counter[str]]
@@ -53,11 +56,15 @@ def first_screen(experiments: Sequence[Experiment], tables: Tables) -> FirstScre
         verdicts[question.id] = cells
         grid.append({cell.subject: cell.short for cell in cells})
         tallies[question.id] = Counter(map(_tallied_as, cells))
-    paragraphs = list(tables["summary"]["text"]) if "summary" in tables else []
+    by_domain: dict[str, list[str]] = {}
+    for row in rows(tables, "summary").to_dict("records"):
+        by_domain.setdefault(row.get("domain", "all"), []).append(row["text"])
+    paragraphs = by_domain.pop(next(iter(by_domain))) if by_domain else []
+    further = {domains_in_words([domain]): texts for domain, texts in by_domain.items()}
     opening = [experiment for experiment in experiments if experiment.part == "opening"]
     paragraphs += [finding.detail for finding in findings(opening, tables)]
     table = pd.DataFrame(grid, list(verdicts)).fillna(DASH)
-    return FirstScreen(paragraphs, table, verdicts, tallies)
+    return FirstScreen(paragraphs, further, table, verdicts, tallies)
 
 
 def _tallied_as(cell: Cell) -> str:
@@ -113,7 +120,37 @@ def _cells(question: Question, tables: Tables) -> Iterator[Cell]:
 
 
 def summary(experiments: Sequence[Experiment], tables: Tables) -> Tables:
-    """The table `summary`: a paragraph for each topic."""
+    """Write the table `summary`: a paragraph for each topic, and for each domain in turn.
+
+    Of many domains, all are summarised together, and `domain` is "all".
+    """
+    domains = list(rows(tables, "verdicts").get("domain", pd.Series()).unique())
+    if not 1 <= len(domains) <= MOST_DOMAINS:
+        parts = {"all": tables}
+    else:
+        parts = {domain: _of_domain(tables, domain, domains) for domain in domains}
+    said = [
+        (domain, topic, paragraph)
+        for domain, own in parts.items()
+        for topic, paragraph in _paragraphs(experiments, own).items()
+    ]
+    if not said and "verdicts" in tables:
+        said = [("all", "none", "No verdict could be given. Each one's evidence says why.")]
+    return {"summary": pd.DataFrame(said, columns=["domain", "topic", "text"])} if said else {}
+
+
+def _of_domain(tables: Tables, domain: str, domains: list[str]) -> Tables:
+    """Keep one domain's rows. What belongs to none of the domains goes with the first."""
+    kept = {}
+    for name, table in tables.items():
+        owner = table.get("domain", pd.Series(domains[0], table.index))
+        own = table[owner.where(owner.isin(domains), domains[0]) == domain]
+        if len(own):
+            kept[name] = own
+    return kept
+
+
+def _paragraphs(experiments: Sequence[Experiment], tables: Tables) -> dict[str, str]:
     topics: dict[str, list[str]] = {}
     for experiment in experiments:
         own = visible_tables(experiment, tables)
@@ -122,10 +159,7 @@ def summary(experiments: Sequence[Experiment], tables: Tables) -> Tables:
             topics.setdefault(question.topic or question.id, []).extend(sentences)
         if any(name in tables for name in experiment.tables):
             topics.setdefault(experiment.name, []).extend(experiment.summary(own))
-    said = [(topic, " ".join(sentences)) for topic, sentences in topics.items() if sentences]
-    if not said and "verdicts" in tables:
-        said = [("none", "No verdict could be given. Each one's evidence says why.")]
-    return {"summary": pd.DataFrame(said, columns=["topic", "text"])} if said else {}
+    return {topic: " ".join(sentences) for topic, sentences in topics.items() if sentences}
 
 
 def _plainly(question: Question, tables: Tables) -> Iterator[str]:

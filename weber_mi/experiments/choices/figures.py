@@ -103,7 +103,10 @@ def draw_thresholds(ax: Axes, bands: pd.DataFrame) -> Axes:
     ax.set_xlim(ends * [0.9, 1.1])
     style.log_axis(ax, "x")
     style.log_axis(ax, "y")
-    ax.legend(fontsize=7.5)
+    # Thresholds rise to the right, so room above them leaves the upper left to the legend.
+    bottom, top = ax.get_ylim()
+    ax.set_ylim(bottom, top * (top / bottom) ** 0.45)
+    ax.legend(fontsize=7.5, loc="upper left")
     return ax
 
 
