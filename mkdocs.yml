@@ -45,6 +45,7 @@ nav:
       - prompts.md
       - interventions.md
       - paper.md
+      - published.md
       - corpus.md
       - priors.md
       - glossary.md

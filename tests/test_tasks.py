@@ -133,11 +133,9 @@ def planted_run(folder, out, monkeypatch, gain, noise=0.3, **options):
         scores = {"logp_a": log_expit(odds), "logp_b": log_expit(-odds), "chance": 0.5}
         return wm.Trials(table.assign(**scores, option_mass=1.0, entropy=0.1, valid=True))
 
-    real_map = LanguageModel.comparison_map
-
     def mapped(self, task, values, **options):
         if "noise" in options:
-            return real_map(self, task, values, **options)
+            raise wm.NotApplicable("A planted observer has no activations to add noise to.")
         pairs, seed = options["pairs"], options["seed"]
         operands = maps.map_operands(task, values)
         sample = maps.map_pairs(operands.value.to_numpy(), pairs, seed).query("part != 'rest'")
