@@ -54,7 +54,8 @@ def visit(browser, tmp_path):
 def test_the_report_works_from_the_keyboard_on_a_narrow_screen_and_in_print(visit, full_run):
     tab = visit((full_run / "report.html").read_text("utf-8"))
     evidence = tab.locator("#verdict-learned .answers")
-    assert tab.locator(".grid").bounding_box()["y"] < 300 and not evidence.is_visible()
+    figure, grid = (tab.locator(part).first.bounding_box()["y"] for part in (".figure", ".grid"))
+    assert figure < 200 and figure < grid < 700 and not evidence.is_visible()
     tab.locator('.grid a[href="#verdict-learned"]').press("Enter")
     assert evidence.is_visible()
 

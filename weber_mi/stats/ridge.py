@@ -6,7 +6,6 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.linalg import cholesky
 from scipy.linalg.lapack import dpotri
-from sklearn.linear_model import ridge_regression
 
 Points = Float[np.ndarray, "item width"]
 Targets = Float[np.ndarray, " item"]
@@ -66,6 +65,9 @@ def _ridge_path(
     points: Points, targets: Targets
 ) -> tuple[Float[np.ndarray, "penalty width"], Float[np.ndarray, " penalty"]]:
     """Fit the weights and the intercept under each penalty."""
+    # Imported here, so that loading a model doesn't load scikit-learn.
+    from sklearn.linear_model import ridge_regression
+
     centre = points.mean(axis=0)
     centred = points - centre
     alphas = np.array(_PENALTIES) * ((centred**2).sum() or 1)

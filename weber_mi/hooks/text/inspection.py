@@ -9,15 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
 
 from weber_mi.core.arguments import explaining
 from weber_mi.core.estimates import NextNumber
 from weber_mi.core.lens import Lens
-from weber_mi.figures import style
 from weber_mi.figures.cells import amount, compact, short_name, visible
-from weber_mi.figures.numerals import next_number_figure
 from weber_mi.figures.page import template
 from weber_mi.hooks.text import views
 from weber_mi.hooks.text.probing import MagnitudeProbes
@@ -144,9 +140,17 @@ def _page(seen: Inspection, probes: MagnitudeProbes, model: str) -> str:
         },
         lens_note=seen.lens.note,
         first_digit_only=seen.lens.first_digit_only,
-        next_number=b64encode(style.encoded(next_number_figure(seen.next_number), "png")).decode(),
+        next_number=b64encode(_next_number_picture(seen)).decode(),
         library=attention.library,
     )
+
+
+def _next_number_picture(seen: Inspection) -> bytes:
+    # Imported here, so that loading a model doesn't load matplotlib.
+    from weber_mi.figures import style
+    from weber_mi.figures.numerals import next_number_figure
+
+    return style.encoded(next_number_figure(seen.next_number), "png")
 
 
 def _of_text(seen: Inspection, probes: MagnitudeProbes, attention: views.Embedded) -> dict:
@@ -193,6 +197,9 @@ def _cells(
 
 
 def _colour(share: float) -> str:
+    from matplotlib import colormaps
+    from matplotlib.colors import to_hex
+
     return to_hex(colormaps["viridis"](share))
 
 
