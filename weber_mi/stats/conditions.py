@@ -16,7 +16,13 @@ from scipy.special import stdtrit
 from weber_mi.core.errors import InputError
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tabular import CLASHING, condition_column
-from weber_mi.stats.intervals import FEWEST_WORDINGS, Clusters, clusters_of_pairs, of_clusters
+from weber_mi.stats.intervals import (
+    FEWEST_WORDINGS,
+    Clusters,
+    clusters_of_pairs,
+    of_clusters,
+    wilson,
+)
 
 By = str | Sequence[str] | None
 """The column whose levels are the conditions, several to cross, or None for all rows together."""
@@ -116,8 +122,6 @@ def proportion(values: Values, sampling: Sampling, level: float = 0.95) -> Estim
     That size allows for the clusters and for the variance's degrees of freedom, as Korn and
     Graubard's does. If all stimuli score alike, each counts once.
     """
-    from statsmodels.stats.proportion import proportion_confint
-
     share = float(values.mean())
     variance, freedom = sampling.variance(values)
     size = float(sampling.stimuli.max() + 1)
@@ -126,8 +130,7 @@ def proportion(values: Values, sampling: Sampling, level: float = 0.95) -> Estim
         quantile = (1 + level) / 2
         allowance = (stdtrit(len(values) - 1, quantile) / stdtrit(freedom, quantile)) ** 2
         size = min(allowance * share * (1 - share) / variance, len(values))
-    low, high = proportion_confint(share * size, size, alpha=1 - level, method="wilson")
-    return Estimate(share, min(float(low), share), max(float(high), share))
+    return wilson(share, size, level)
 
 
 def accuracy_by(trials: pd.DataFrame, by: By = None, *, level: float = 0.95) -> pd.DataFrame:
