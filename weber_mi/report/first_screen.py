@@ -37,7 +37,7 @@ class FirstScreen(NamedTuple):
 
     summary: list[str]
     """The findings for the first domain."""
-    further: dict[str, list[str]]
+    further: list[tuple[str, list[str]]]
     """Those for each other domain, by what it measures."""
     grid: pd.DataFrame
     verdicts: dict[str, list[Cell]]
@@ -60,7 +60,7 @@ def first_screen(experiments: Sequence[Experiment], tables: Tables) -> FirstScre
     for row in rows(tables, "summary").to_dict("records"):
         by_domain.setdefault(row.get("domain", "all"), []).append(row["text"])
     paragraphs = by_domain.pop(next(iter(by_domain))) if by_domain else []
-    further = {domains_in_words([domain]): texts for domain, texts in by_domain.items()}
+    further = [(domains_in_words([domain]), texts) for domain, texts in by_domain.items()]
     opening = [experiment for experiment in experiments if experiment.part == "opening"]
     paragraphs += [finding.detail for finding in findings(opening, tables)]
     table = pd.DataFrame(grid, list(verdicts)).fillna(DASH)
