@@ -106,7 +106,7 @@ def test_checkpoints_are_set_against_their_own_models_previous_one():
     ]
     stages = ["stage2-step3-tokens9B", "stage1-step10-tokens1B", "stage1-step90-tokens8B"]
     assert pairs_of(named(*stages), "previous") == [(stages[2], stages[1]), (stages[0], stages[2])]
-    effects = two[["model"]].assign(domain="d", question="q", measure="AUC", in_words="")
+    effects = two[["model"]].assign(domain="d", question="q", measure="AUC", in_words="", label="q")
     effects = effects.assign(effect=0.7, effect_low=0.5, effect_high=1.0)
     figure = trends.figure({"models": two, "model_effects": effects}, {})
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["net-1b", "net-2b"]
@@ -115,7 +115,7 @@ def test_checkpoints_are_set_against_their_own_models_previous_one():
 def test_the_summary_is_corrected_for_the_number_of_tests():
     table = pd.DataFrame({"model": "x", "other": "y", "domain": "d", "question": ["p", "q"]})
     table = table.assign(difference=1.0, difference_low=0.1, difference_high=1.9, differs=True)
-    (said,) = what_differs(table.assign(p_holm=[0.001, 0.08]))
+    (said,) = what_differs(table.assign(p_holm=[0.001, 0.08]), {})
     assert "differs from y in “p”" in said and "No difference is shown in “q”" in said
 
 
@@ -149,7 +149,9 @@ def test_the_figure_names_the_models_and_joins_only_a_family():
         record = template.manifest.model.model_copy(update={"label": name, "parameters": size})
         runs[name] = wm.Run(template.path, template.manifest.model_copy(update={"model": record}))
     models = models_table(runs)
-    effects = models[["model"]].assign(domain="numerical", question="q", measure="AUC", in_words="")
+    effects = models[["model"]].assign(
+        domain="numerical", question="q", measure="AUC", in_words="", label="q"
+    )
     effects = effects.assign(effect=[0.6, 0.7, 0.8, 0.9], effect_low=0.5, effect_high=1.0)
     figure = trends.figure({"models": models, "model_effects": effects}, {})
     (ax,) = figure.axes

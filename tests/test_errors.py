@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from scipy.special import log_expit, ndtr, ndtri
 
 import weber_mi as wm
-from weber_mi.experiments.choices.verdicts import CAN_COMPARE, WEBERS_LAW
+from weber_mi.core.questions import headlines
 from weber_mi.stats import intervals
 from weber_mi.stats.thresholds import fit_errors, largest_fraction
 
@@ -34,7 +34,7 @@ def judged(trials, **more):
 
 
 def said(question, tables):
-    return " ".join(question.summary(tables))
+    return " ".join(headlines(tables, question))
 
 
 def test_the_fit_has_a_probits_threshold_where_nothing_lapses():
@@ -92,8 +92,12 @@ def test_a_model_without_errors_is_exact_only_if_the_design_could_show_it(closes
     a, b, _ = whole_numbers(closest=closest)
     table, tables = judged(with_odds(a, b, 8 * np.log(a / b)))
     row = table.loc["webers_law"]
-    assert row.answer == answer and np.isnan(row.effect) and "fraction is below" in row.evidence
-    assert ("exact" in said(WEBERS_LAW, tables)) == (answer == "no")
+    assert (
+        row.answer == answer
+        and np.isnan(row.effect)
+        and "fraction at 75% correct is below" in row.evidence
+    )
+    assert ("exact" in said("webers_law", tables)) == (answer == "no")
     assert closest / 20 < tables["errors"].largest_fraction.item() < closest
 
 
@@ -152,7 +156,9 @@ def test_a_cue_that_decides_is_named_and_gets_no_exponent():
     assert list(kinds.accuracy_both_orders) == [0, 1] and list(kinds.decides) == [True, False]
     assert table.answer["can_compare"] == "no" and table.reason["webers_law"] == "rival"
     assert table.effect[["webers_law", "ratio_dependent"]].isna().all()
-    assert "goes by the numerals" in said(CAN_COMPARE, tables) and not said(WEBERS_LAW, tables)
+    assert "judges by the numerals" in said("can_compare", tables) and not said(
+        "webers_law", tables
+    )
 
 
 def test_a_model_that_guesses_across_units_compares_only_within_one():
@@ -161,12 +167,13 @@ def test_a_model_that_guesses_across_units_compares_only_within_one():
     odds = noise + 20 * np.log(asked.value_a / asked.value_b) * (asked.format != "crossed_units")
     texts = asked[["text_a", "text_b"]]
     table, _ = judged(with_odds(asked.value_a, asked.value_b, odds, **texts))
-    assert table.in_words["can_compare"] == "partly: it fails on pairs in two units"
+    assert table.in_words["can_compare"] == "partly: fails on 1 kind of pair"
+    assert "fails on pairs in two units" in table.headline["can_compare"]
     few = (asked.format != "crossed_units") | asked.pair.isin(
         asked.pair[asked.format == "crossed_units"][:16]
     )
     table, _ = judged(with_odds(asked.value_a[few], asked.value_b[few], odds[few], **texts[few]))
-    assert table.answer["can_compare"] == "cannot_tell" and "unit" in table.in_words["can_compare"]
+    assert table.answer["can_compare"] == "cannot_tell" and "unit" in table.headline["can_compare"]
 
 
 def test_a_model_that_calls_the_rarer_number_larger_does_not_pass_for_webers_law():
@@ -177,7 +184,9 @@ def test_a_model_that_calls_the_rarer_number_larger_does_not_pass_for_webers_law
     known = pd.DataFrame({"text": numbers.astype(str), "frequency": frequency})
     assert 0.75 < wm.psychophysics(trials).k_errors.value < 1.25
     table, tables = judged(trials, frequency=known)
-    assert table.answer["webers_law"] != "yes" and "goes by frequency" in said(CAN_COMPARE, tables)
+    assert table.answer["webers_law"] != "yes" and "judges by frequency" in said(
+        "can_compare", tables
+    )
 
 
 def session(pairs, repeats, noise, bias=0.0):

@@ -150,4 +150,4 @@ def test_peoples_estimates_of_a_compressive_sense_are_reported_from_one_answer_e
     answers = 10 * values**0.33 * np.random.default_rng(0).lognormal(0, 0.15, 200)
     found = wm.estimation(wm.read_estimates(pd.DataFrame({"value": values, "estimate": answers})))
     said = " ".join(summary({"estimates": found.table.assign(pilot_only=False)}))
-    assert "exponent of 0.33" in said and "between stimuli" in said
+    assert "power 0.33" in said and "between stimuli" in said

@@ -50,7 +50,8 @@ def test_every_measurement_is_read_and_every_figure_is_shown(full_run, monkeypat
     # A random model has no scale to follow into larger numbers.
     larger = {"activations/numerical/larger", "scores/numerical/larger_frequency"}
     assert set(run.manifest.measurements) - read == larger
-    html, pictures = (full_run / "report.html").read_bytes(), list(full_run.glob("figures/*.png"))
+    html = b"".join(page.read_bytes() for page in full_run.glob("*.html"))
+    pictures = list(full_run.glob("figures/*.png"))
     hidden = {p.stem for p in pictures if b64encode(p.read_bytes()) not in html}
     # Those repeat other sections, or are of tasks that this model can't do.
     assert {name for name in hidden if not name.startswith("figure_")} <= {

@@ -34,7 +34,7 @@ def test_a_model_that_reverses_two_negatives_gets_no_yes(unit):
     table, tables = judged(with_odds(a, b, np.where((a < 0) & (b < 0), -right, right), **texts))
     row = table.loc["can_compare"]
     assert failures(tables) == ["pairs of two negative numbers"] and row.answer == "cannot_tell"
-    assert "0% correct, as in -" in row.headline and "other pairs it is 100%" in row.headline
+    assert "(0% correct)" in row.headline and "other pairs, accuracy is 100%" in row.evidence
     assert judged(with_odds(a, b, right, **texts))[0].answer["can_compare"] == "yes"
 
 

@@ -167,10 +167,10 @@ def test_the_manifest_says_how_the_run_was_made(full_run):
 
 def test_the_report_is_one_offline_file_that_leads_with_answers(full_run):
     html = (full_run / "report.html").read_text("utf-8")
-    parts = ("compare numbers", "Has it learned", 'id="verdicts"', 'id="paper"', "We ran ")
+    parts = ("report_paper.html", 'class="summary"', 'class="grid"', 'id="verdicts"', "We ran ")
     assert sorted(parts, key=html.index) == list(parts)
     sources = re.findall(r'<\w+ [^<>]*\bsrc="([^",]*)', html)
-    assert len(sources) >= 4 and set(sources) == {"data:image/png;base64"}
+    assert sources and set(sources) == {"data:image/png;base64"}
     assert "http" not in html.split("<body>")[0] and ">nan" not in html
 
 
@@ -251,7 +251,7 @@ def test_the_gallery_script(paper, full_run, tmp_path):
 def test_the_markdown_report_has_the_answers_and_never_replaces_a_users_own(full_run, tmp_path):
     text, run = (full_run / "report.md").read_text("utf-8"), wm.open_run(full_run)
     assert all(paragraph in text for paragraph in run.table("summary").text)
-    assert "likelier" in text and r"The crowd grew/shrank from \{a} to \{b}." in text
+    assert "higher probability" in text and r"The crowd grew/shrank from \{a} to \{b}." in text
     figures = re.findall(r"\]\((figures/.*?)\)", text)
     assert figures and all((full_run / name).exists() for name in figures)
     (tmp_path / "report.md").write_text("mine")

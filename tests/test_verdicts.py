@@ -32,8 +32,9 @@ from weber_mi.experiments.scale.design import (
 from weber_mi.experiments.scale.experiment import other_ranges
 from weber_mi.experiments.scale.figures import draw_number_line
 from weber_mi.experiments.scale.fits import Representation
-from weber_mi.experiments.scale.questions import QUESTIONS, code_answers, crosses_units
+from weber_mi.experiments.scale.questions import QUESTIONS, code_answers
 from weber_mi.experiments.scale.robustness import robustness
+from weber_mi.experiments.scale.rules.units import crosses_units
 from weber_mi.figures.style import Figure
 from weber_mi.stats import held_out, intervals, jackknife
 from weber_mi.stats.components import shrink_scatter
@@ -114,18 +115,14 @@ def test_without_any_control_for_frequency_no_scale_gets_a_yes():
     assert "frequency=" in table.evidence["logarithmic"] and table.answer["crosses_units"] == "yes"
 
 
-def test_the_first_screen_joins_the_deciding_rules_sentences():
+def test_the_finding_is_one_sentence_with_the_scope_the_estimate_and_the_verdict():
     rng = np.random.default_rng(1)
     twins = [plant(CODES["noise"], ITEMS, rng) for _ in range(3)]
     table = wm.verdicts(plant(CODES["linear"], ITEMS, rng), twins=twins).table
-    assert table.headline[2] == "For planted (1-989, layer 1), the scale is not logarithmic."
-    ranges = {"domain": "planted", "part": "judged", "range": "1-989", "layers": "1"}
-    tables = {"verdicts": table, "scale_ranges": pd.DataFrame([ranges | {"compressive": "no"}])}
-    assert list(QUESTIONS[0].summary(tables)) == [
-        "For planted (1-989, layer 1), the model has learned an ordered representation of "
-        "magnitude; the representation does not compress large magnitudes; the scale is not "
-        "logarithmic."
-    ]
+    (finding,) = QUESTIONS[0].summary({"verdicts": table})
+    assert finding.startswith("For planted (1-989, layer 1), ") and ". " not in finding
+    assert f"exponent of {wm.Estimate.of(table.iloc[2], 'effect'):.2f}" in finding
+    assert finding.endswith(": the representation is not logarithmic.")
 
 
 def usage_and_estimate(items, rng):
@@ -164,7 +161,7 @@ def test_a_log_that_ends_at_1000_is_said_to_end_there():
     for each in (dense, more):
         each.states[..., 0] = np.interp(each.values, ends, line)[:, None] / 2
     code = Representation(dense)
-    assert code_answers(code)["logarithmic"].in_words.startswith("log on 1-9")
+    assert code_answers(code)["logarithmic"].in_words.startswith("yes, on 1-9")
     ranges = pd.DataFrame(other_ranges(code, dense, more)).set_index("range")
     assert list(ranges.index) == ["100-999", "1-9,999", "1-99,999", "1,000-99,999"]
     assert list(ranges.logarithmic[2:]) == ["no", "no"]
@@ -240,7 +237,10 @@ def test_a_log_in_one_massive_dimension_does_not_speak_for_a_linear_rest():
     acts.states[..., 2:] += 0.02 * line[:, None, None]
     assert answers(wm.verdicts(acts.distances()))["logarithmic"] == "yes"
     found = wm.verdicts(acts).table
-    assert list(found.answer[1:3]) == ["cannot_tell"] * 2 and "five most" in found.evidence[2]
+    assert (
+        list(found.answer[1:3]) == ["cannot_tell"] * 2
+        and "five highest-variance" in found.evidence[2]
+    )
 
 
 def test_a_covariate_is_controlled_and_skewed_values_give_sane_scores():
@@ -294,7 +294,9 @@ def test_a_code_that_untrained_twins_share_is_not_learned():
 def test_an_exponent_beyond_the_search_has_no_interval_and_is_still_judged():
     steep = wm.verdicts(planted.activations(lambda v: v**4, DENSE, blocks=1).distances()).table
     assert steep.effect[1] == 2 and np.isnan(steep.effect_low[1])
-    assert list(steep.answer[1:3]) == ["no", "no"] and "end of the search" in steep.evidence[1]
+    assert (
+        list(steep.answer[1:3]) == ["no", "no"] and "limit of the fitted range" in steep.evidence[1]
+    )
 
 
 def test_an_interval_reaches_another_dip_that_fits_as_well():

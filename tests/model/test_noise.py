@@ -112,5 +112,5 @@ def test_a_planted_mechanism_is_recovered(mechanism, across, within, reading):
     assert row.k_noise == pytest.approx(across, abs=0.25)
     assert row.k_within_low < within < row.k_within_high
     assert row.clean_error_rate == 0 and 0.04 < row.error_rate < 0.11
-    assert not reading or f"point to {reading}" in row.headline
+    assert not reading or f"point to {reading}" in row.evidence
     assert (row.answer == "no") == (mechanism != "log")

@@ -85,17 +85,22 @@ def analyse_and_summarise(run: "Run") -> None:
     from weber_mi.experiments.catalogue import EXPERIMENTS
     from weber_mi.report.first_screen import first_screen, narrow_grid
     from weber_mi.report.outputs import analyse
-    from weber_mi.report.run import design_warnings, warnings
+    from weber_mi.report.run import design_warnings, in_parts, warnings
 
     with step("statistics, figures and report"):
         tables = analyse(run, EXPERIMENTS)
     first = first_screen(EXPERIMENTS, tables)
     heading(run.manifest.model.label)
-    say(*design_warnings(run), *first.summary)
-    if len(first.grid):
-        table(narrow_grid(first))
+    for paragraph in (*design_warnings(run), *first.summary):
+        out.print(paragraph, end="\n\n")
+    grid = narrow_grid(first)
+    width = max(map(len, grid["domain"]), default=0)
+    for question, domain, verdict in grid.itertuples(index=False):
+        if question:
+            out.print(question, style="bold")
+        out.print(f"  {domain:{width}}  {verdict}")
     said = list(design_warnings(run))
-    for text in warnings(run, EXPERIMENTS, tables):
+    for text in warnings(run, in_parts(EXPERIMENTS, "opening", "ours"), tables):
         if text not in said:
             out.print(f"Warning: {text}", style="yellow")
     report(run.path)

@@ -22,10 +22,11 @@ class Question:
         text: The question in words.
         measure: What its effect is. Figures put this on their axes.
         band: The effects that are close enough for a yes, which figures shade.
-        summary: From the experiment's tables, and `verdicts`, to its sentences on the first screen.
-            By default they are its answers' headlines or, without any, the question and each
-            domain's answer.
-        topic: Questions with the same topic share a paragraph there. By default, each has its own.
+        summary: From the experiment's tables, and `verdicts`, to its finding on the first screen.
+            By default that is its answer's headline or, without one, the question and the answer.
+        topic: Questions with the same topic share one finding there. By default, each has its own.
+        label: A few words that name it in a comparison of models. By default they are the `id`.
+        background: What a reader must know to follow its evidence, such as the terms that it uses.
 
     Example:
         >>> question = wm.Question("likes_tens", "Does it favour tens?", "lead in log-probability")
@@ -37,6 +38,8 @@ class Question:
     band: tuple[float, float] | None = None
     summary: Callable[[Tables], Iterable[str]] | None = None
     topic: str = ""
+    label: str = ""
+    background: str = ""
 
 
 class Answer(NamedTuple):
@@ -56,7 +59,7 @@ class Answer(NamedTuple):
         layers: Those that the answer is about, such as "6-11".
         control_effect: The effect that `compared_with` has, which is drawn beside this one.
         compared_with: A control or a rival.
-        headline: A full sentence for the report's first screen, which names its domain.
+        headline: One sentence for the report's first screen: the scope, the estimate, the verdict.
 
     Example:
         >>> lead = wm.Estimate(1.2, 0.9, 1.5)
@@ -129,7 +132,7 @@ def cannot_tell(reason: Reason, evidence: str, effect: Estimate | None = None) -
     return Answer("cannot_tell", evidence, effect or Estimate(nan), reason=reason)
 
 
-UNMEASURED = cannot_tell("not_measured", "What this needs was not measured.")
+UNMEASURED = cannot_tell("not_measured", "The measurements for this question were not taken.")
 
 
 def unsettled(effect: Estimate, width: float) -> Reason:
@@ -187,9 +190,14 @@ def results(judged: Mapping[str, Judgement]) -> Results:
     return {"verdicts": answers, **stack(judgement.tables for judgement in judged.values())}
 
 
-def answered(tables: Tables, question: str, answer: str) -> pd.DataFrame:
-    """The rows of `verdicts` with that answer to that question, of those that have an effect."""
-    return rows(tables, "verdicts", question=question, answer=answer).dropna(subset="effect")
+def headlines(tables: Tables, *questions: str) -> list[str]:
+    """Give each domain's headline for the first of these questions that has one there."""
+    by_domain: dict[str, str] = {}
+    for question in questions:
+        for row in rows(tables, "verdicts", question=question).itertuples():
+            if isinstance(row.headline, str) and row.headline:
+                by_domain.setdefault(str(row.domain), row.headline)
+    return list(by_domain.values())
 
 
 def grid_only(tables: Tables) -> Iterable[str]:

@@ -39,8 +39,9 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "Explorer",
-            "The magnitudes' activations at each layer, beside those of a randomly initialised "
-            "baseline if the run has one. wm.explore shows any activations in this way.",
+            "The explorer shows the activations at each layer, beside those of a randomly "
+            "initialised baseline if the run has one. Use wm.explore to view your own activations "
+            "in the same way.",
             table="number_line",
             show=None,
             view=view,

@@ -104,9 +104,11 @@ def _thresholds(ax: Axes, thresholds: pd.DataFrame, models: list[str]) -> None:
     if len(measured):
         ends = thresholds["size"].agg(["min", "max"]).to_numpy()
         fraction = measured["fraction"].median()
-        ax.plot(ends, fraction * ends, "--", color=style.GREY, linewidth=1, label="in proportion")
+        ax.plot(
+            ends, fraction * ends, "--", color=style.GREY, linewidth=1, label="Weber's law (k = 1)"
+        )
     if thresholds["below_one_step"].any():
-        ax.plot([], [], "v", color=style.GREY, fillstyle="none", label="below one step")
+        ax.plot([], [], "v", color=style.GREY, fillstyle="none", label="threshold below 1")
     style.log_axis(ax, "x")
     style.log_axis(ax, "y")
 
@@ -121,9 +123,9 @@ def _line(ax: Axes, lines: pd.DataFrame, models: list[str]) -> None:
         ax.plot(
             centres["amount"], centres["place"], label=model, **style.series(models.index(model))
         )
-    ax.set(xlabel="magnitude", ylabel="position on the fitted axis (SD)")
+    ax.set(xlabel="magnitude", ylabel="position on the number line (SD)")
     if len(lines) and lines["amount"].min() > 0:
-        ax.set_xlabel("magnitude: a log scale is a straight line here")
+        ax.set_xlabel("magnitude (log axis)")
         style.log_axis(ax, "x")
 
 
@@ -134,9 +136,10 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "The main results",
-            "The number line places each value by its distances from the others. A threshold is "
-            "the just-noticeable difference. A representation that the model uses reproduces the "
-            "effect of editing the text when it is patched in.",
+            "The number line is a one-dimensional embedding of the distances between activations. "
+            "The threshold is the smallest difference that the model reliably detects. An "
+            "interchange intervention patches in the activation that a hypothesis predicts, and "
+            "scores 1 if the model then answers as if the text had been edited.",
             table="verdicts",
             figure="summary",
             show=None,
@@ -144,8 +147,9 @@ EXPERIMENT = Experiment(
         ),
         Section(
             "Thresholds and number lines",
-            "A threshold that runs parallel to the dashed line follows Weber's law. A number line "
-            "places each value by its distances from the others, with spelling and frequency held.",
+            "A threshold that runs parallel to the dashed line follows Weber's law. The number "
+            "line is a one-dimensional embedding of the distances between activations, "
+            "controlling for surface form and token frequency.",
             table="verdicts",
             figure="overlaid",
             show=None,

@@ -14,7 +14,7 @@ from weber_mi.core.progress import Step
 from weber_mi.experiments.judging import verdicts
 from weber_mi.experiments.paper.statistics.behaviour import behaviour
 from weber_mi.experiments.paper.statistics.geometry import geometry
-from weber_mi.experiments.scale.questions import FEWEST_TWINS
+from weber_mi.experiments.scale.rules.learned import FEWEST_TWINS
 from weber_mi.hooks.loading.load import load
 from weber_mi.hooks.loading.sources import ALIASES
 from weber_mi.hooks.model import LanguageModel
@@ -47,7 +47,7 @@ def selftest(device: str | None, step: Step = nullcontext) -> pd.DataFrame:
     parts: dict[str, Callable[[LanguageModel], Iterator[Check]]] = {
         "against transformers and SciPy": _libraries,
         "against Hanna, Liu and Variengien": _published,
-        "against untrained twins": _negative_control,
+        "against randomly initialised baselines": _negative_control,
     }
     checks: list[Check] = []
     for name, part in parts.items():
@@ -115,10 +115,12 @@ def _negative_control(lm: LanguageModel) -> Iterator[Check]:
         twin = load("gpt2", device=lm.executor.device, untrained=seed)
         twins.append(twin.capture(design).distances())
     status = behaviour(twin.choose(_years())).status
-    yield Check("an untrained twin on the year task", "chance", status, status == "chance")
+    yield Check(
+        "a randomly initialised baseline on the year task", "chance", status, status == "chance"
+    )
     for name, data in {
         "GPT-2": lm.capture(design).distances(),
-        "an untrained twin": twins[0],
+        "a randomly initialised baseline": twins[0],
     }.items():
         answer = verdicts(data, twins=twins[1:]).table.set_index("question")["answer"]["learned"]
         trained = name == "GPT-2"

@@ -1,21 +1,32 @@
 """Values as a reader wants them in a table, in the report and in the terminal alike."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.questions import answered
-from weber_mi.core.tables import Tables, task_name
 
 MOST_NAMED = 4
 _NOUNS = {
     "numerical": "numbers",
     "temporal": "durations",
-    "spatial": "distances",
+    "spatial": "spatial distances",
     "imported": "the imported values",
+}
+_COMPARISONS = {
+    "cross_format": "cross-format comparison",
+    "cross_unit": "cross-unit comparison",
+    "arithmetic": "approximate arithmetic",
+    "contextual": "comparison in context",
+    "symbolic": "symbolic comparison",
+    "smaller": "choosing the smaller",
+    "years": "the greater-than task",
+    "rose_fell": "“rose/fell” sentences",
+    "increased_decreased": "“increased/decreased” sentences",
+    "up_down": "“went up/down” sentences",
 }
 
 
@@ -85,7 +96,7 @@ def picked(table: pd.DataFrame, headings: Mapping[str, str]) -> pd.DataFrame:
 
 def with_task_names(table: pd.DataFrame) -> pd.DataFrame:
     """The table with each task named after its domain too."""
-    return table.assign(task=list(map(task_name, table["domain"], table["task"])))
+    return table.assign(task=list(map(task_title, table["domain"], table["task"])))
 
 
 def out_of(counts: pd.DataFrame, part: str = "passing", whole: str = "layers") -> pd.Series:
@@ -104,25 +115,21 @@ def domains_in_words(domains: Iterable[str]) -> str:
     return f"{len(names)} of those tested" if len(names) > MOST_NAMED else listed(names)
 
 
-def joined_headlines(headlines: Iterable[object]) -> Iterator[str]:
-    """Join the headlines "For X (its range), a claim." that make one claim. Others stay apart."""
-    subjects_by_claim: dict[str, list[str]] = {}
-    for headline in headlines:
-        if not isinstance(headline, str) or not headline:
-            continue
-        if parts := re.fullmatch(r"For (.+?\)), (.+)", headline):
-            subjects_by_claim.setdefault(parts[2], []).append(parts[1])
-        else:
-            subjects_by_claim.setdefault(headline, [])
-    for claim, subjects in subjects_by_claim.items():
-        if len(subjects) > MOST_NAMED:
-            yield f"For {len(subjects)} of those tested, {claim}"
-        else:
-            yield f"For {listed(subjects)}, {claim}" if subjects else claim
+def domain_names(domains: Iterable[str]) -> dict[str, str]:
+    """Name each domain in words, but by its own name where two would be alike."""
+    nouns = {domain: domains_in_words([domain]) for domain in domains}
+    counts = Counter(nouns.values())
+    return {domain: noun if counts[noun] == 1 else domain for domain, noun in nouns.items()}
 
 
-def sentences(tables: Tables, question: str, **templates: str) -> Iterator[str]:
-    """For each answer that a question got, its template with those domains in place of the {}."""
-    for answer, template in templates.items():
-        if len(verdicts := answered(tables, question, answer)):
-            yield template.format(domains_in_words(verdicts["domain"]))
+def comparison_in_words(task: str) -> str:
+    """Say what a built-in comparison task is, and quote the name of any other."""
+    return _COMPARISONS.get(task, f"the task “{task.replace('_', ' ')}”")
+
+
+def task_title(domain: str, task: str) -> str:
+    """Name a comparison task and its domain, as "cross-format comparison (numbers)"."""
+    noun = domains_in_words([domain])
+    if domain == task and task not in _COMPARISONS:
+        return noun
+    return f"{comparison_in_words(task)} ({noun})"

@@ -1,4 +1,4 @@
-"""The report: report.html, one file that needs no network, and report.md for a terminal."""
+"""A report's pages, each as HTML that needs no network, and as Markdown for a terminal."""
 
 import io
 import re
@@ -17,7 +17,9 @@ from rich.table import Table
 
 from weber_mi.figures import cells
 
-_INTERVAL = re.compile(r"(\[[-\d.,%e]+, [-\d.,%e]+\](?![(\[:]))")
+PAPER_PAGE = "report_paper"
+"""The name, without its ending, of the page on the paper's hypotheses and controls."""
+_INTERVAL = re.compile(r"((?!^\[[^\]]*\]:)\[[-\d.,%e]+, [-\d.,%e]+\](?![(\[]))")
 """Such as "[0.1, 0.3]", whose brackets make no link and would only be harder to read escaped."""
 _MARKDOWN = re.compile(
     r"""
@@ -92,11 +94,30 @@ def pages(
     warnings: Sequence[str] = (),
     summary: Sequence[str] = (),
     layout: str = "page",
+    paper_findings: Mapping[str, Sequence[Any]] | None = None,
+    paper_warnings: Sequence[str] = (),
     **more: Any,
 ) -> dict[str, bytes]:
-    """Both files: the sections in turn or, with another `layout`, what that makes of `more`."""
-    given = {"title": title, "facts": facts, "warnings": warnings, "summary": summary, **more}
-    given |= {"sections": sections, "tables": sum(name.endswith(".csv") for name in files)}
-    given["picture"] = lambda name: b64encode(files[f"figures/{name}.png"]).decode()
-    kinds = ("html", "md")
-    return {f"report.{kind}": template(f"{layout}.{kind}").render(given).encode() for kind in kinds}
+    """Render the report and, if anything follows the paper's rules, the page for those.
+
+    The report has the sections in turn or, with another `layout`, what that makes of `more`.
+    """
+    ours = [section for section in sections if section.part != "paper"]
+    papers = [section for section in sections if section.part == "paper"]
+    shared = {
+        "title": title,
+        "facts": facts,
+        "tables": sum(name.endswith(".csv") for name in files),
+        "picture": lambda name: b64encode(files[f"figures/{name}.png"]).decode(),
+        "paper_page": PAPER_PAGE if papers or paper_findings else "",
+    }
+    written = {}
+    for kind in ("html", "md"):
+        written[f"report.{kind}"] = template(f"{layout}.{kind}").render(
+            shared, sections=ours, warnings=warnings, summary=summary, **more
+        )
+        if shared["paper_page"]:
+            written[f"{PAPER_PAGE}.{kind}"] = template(f"paper.{kind}").render(
+                shared, sections=papers, warnings=paper_warnings, findings=paper_findings or {}
+            )
+    return {name: text.encode() for name, text in written.items()}

@@ -61,22 +61,22 @@ def _conditions(summary: pd.DataFrame) -> pd.DataFrame:
 SECTIONS = [
     Section(
         "The predictions",
-        "Each says that the representation's slope goes as the density to a power: 1 for "
-        "efficient coding, 0.5 for the square root and 0 for no dependence. That power is "
-        "estimated from how the exponent falls with alpha, from the whole number line, from the "
-        "thresholds, and from how the exponent k of confidence rises with alpha. The tally counts "
-        "each number's wins, with no training: it is what the comparison task gives for nothing. "
-        "The identity task needs no magnitude, so any order in it comes from "
-        "frequency. Activations are read at the first layer that can hold the whole number.",
+        "In training, a number n has a probability proportional to n to the power -alpha. Each "
+        "hypothesis says that the slope of the number line is a power of that density: 1 for "
+        "efficient coding, 0.5 for the square-root rule and 0 for no dependence. We estimate the "
+        "power from the Box-Cox exponent, the whole number line, the thresholds, and the exponent "
+        "k of confidence. The tally is an untrained baseline that counts how often each number is "
+        "the larger one. The identity task does not require magnitude, so any order there comes "
+        "from frequency. Activations are read at the first layer that can hold the whole number.",
         table="predictions",
         show=digest,
     ),
     Section(
         "The exponent",
-        "The Box-Cox exponent, through a free link and beyond spelling: 1 is linear and 0 is "
-        "the log. Pale marks are single models, and a mean is drawn where every seed has an "
-        "ordered representation. The search ends at -1 and 2: a mean that takes in a fit at "
-        "either end is hollow, and has no interval.",
+        "The Box-Cox exponent is 1 for a linear scale and 0 for a logarithmic one. It is fitted "
+        "with a free link function, controlling for surface form. Pale marks are single models, "
+        "and a mean is drawn where every seed has an ordered representation. The fit is bounded "
+        "at -1 and 2. A mean that includes a fit at either bound is hollow, and has no CI.",
         table="summary",
         show=None,
         draw=_exponent_figure,
@@ -84,26 +84,27 @@ SECTIONS = [
     ),
     Section(
         "The number line",
-        "The rising line that best explains the distances, fitted without the prior. It is "
-        "drawn where every seed has an ordered representation.",
+        "The number line is the monotone embedding that best explains the distances between "
+        "activations, fitted without the prior. It is drawn where every seed has an ordered "
+        "representation.",
         table="number_lines",
         show=None,
         draw=_lines_figure,
     ),
     Section(
         "Thresholds",
-        "The difference at which 75% of comparisons are right. The predictions fix only the "
-        "shape, so they are drawn through the middle of the latest data. A baseline is left "
-        "out if any seed has no threshold there: tables/thresholds.csv says why.",
+        "The threshold is the difference at which 75% of comparisons are correct. The predictions "
+        "fix only the shape, so they are drawn through the middle of the latest data. A baseline "
+        "is left out if any seed has no threshold there: tables/thresholds.csv says why.",
         table="thresholds",
         show=None,
         draw=_thresholds_figure,
     ),
     Section(
         "How the representation forms",
-        "Skill is the held-out loss, from 0 for ignoring the numbers to 1 for the best "
-        f"possible; {LEARNED} counts as learned, and less than 0 is drawn as 0. Order is the "
-        "partial correlation of distance with difference, beyond spelling. Both are averaged "
+        "Skill is the held-out loss, from 0 for ignoring the numbers to 1 for the best possible; "
+        f"{LEARNED} counts as learned, and less than 0 is drawn as 0. Order is the partial "
+        "correlation of distance with difference, controlling for surface form. Both are averaged "
         "over the priors. An exponent is drawn once every seed's representation is ordered.",
         table="formation",
         show=None,
@@ -111,7 +112,8 @@ SECTIONS = [
     ),
     Section(
         "Every condition",
-        "How many seeds learned the task and have an ordered representation, and their means.",
+        "The table counts the seeds that learned the task and have an ordered representation, and "
+        "gives their means.",
         table="summary",
         show=_conditions,
     ),
@@ -181,7 +183,7 @@ def _exponent(summary: pd.DataFrame, models: pd.DataFrame) -> style.Figure:
         ax.text(0.02, 0.01, "\n".join(notes), transform=ax.transAxes, fontsize=8, color=style.GREY)
         ax.set(title=_TOKENS[tokens], xlabel="alpha of the prior", ylim=(-1.9, 2.3))
         ax.set_xticks(summary["alpha"].unique())
-    axes[0].set_ylabel("exponent (1 is linear, 0 the log)")
+    axes[0].set_ylabel("exponent (1 is linear, 0 is logarithmic)")
     return style.legend_below(figure)
 
 
@@ -209,7 +211,7 @@ def _number_lines(lines: pd.DataFrame, seeds: int) -> style.Figure:
                 line = means(models, ["value"], "place")
                 style.band(ax, line, "value", "place", label=task, **_TASKS[task])
         ax.set_ylim(-0.05, 1.05)
-    return _label_rows(figure, lines, "place on the line")
+    return _label_rows(figure, lines, "position on the number line")
 
 
 @style.applied()

@@ -131,8 +131,8 @@ def cautions(tables: Tables) -> Iterator[str]:
     if len(failed := final[~final["learned"]]):
         names = (f"{row.model} (skill {row.skill:z.2f})" for row in failed.itertuples())
         yield (
-            f"{len(failed)} of {len(final)} models did not learn their task. They are in every "
-            f"table and mean all the same: {', '.join(names)}."
+            f"{len(failed)} of {len(final)} models did not learn their task. They are still "
+            f"included in every table and mean: {', '.join(names)}."
         )
     if len(ordered := final.query("task == 'identity' and ordered")):
         yield (
@@ -148,7 +148,7 @@ def cautions(tables: Tables) -> Iterator[str]:
         )
     if len(thin := final[final["items"] < final["probes"]]):
         yield (
-            "Numbers that training shows too seldom are left out of the fits for: "
+            "Numbers that are too rare in training are excluded from the fits for: "
             f"{', '.join(thin['prior'].unique())}."
         )
 

@@ -11,7 +11,7 @@ import pandas as pd
 from weber_mi.core.errors import InputError
 from weber_mi.core.tables import Tables, by_model, stack
 from weber_mi.core.tabular import Result
-from weber_mi.figures.cells import listed, spoken
+from weber_mi.figures.cells import listed
 from weber_mi.figures.page import Block, pages
 from weber_mi.report import trends
 from weber_mi.report.differences import (
@@ -19,12 +19,13 @@ from weber_mi.report.differences import (
     Analysed,
     differences,
     effects_of,
+    labels_of,
     not_alike,
     what_differs,
 )
 from weber_mi.report.first_screen import DASH, in_words
 from weber_mi.report.models import models_table, pairs_of
-from weber_mi.report.run import sections, warnings
+from weber_mi.report.run import in_parts, sections, warnings
 from weber_mi.runs.analysis import tables_of
 from weber_mi.runs.experiment import (
     Compared,
@@ -93,18 +94,26 @@ def compare(
     analysed = {name: (run, tables_of(run, experiments)) for name, run in runs.items()}
     tables = side_by_side(analysed, list(runs)[: len(primary)], experiments, reference)
     table = tables.pop("differences")
-    cautions = [*known_cautions, *_same_weights(runs), *not_alike(table, runs, pairs)]
+    labels = labels_of(tables)
+    cautions = [*known_cautions, *_same_weights(runs), *not_alike(table, runs, pairs, labels)]
     if table.empty and len(runs) > 1:
         cautions.append(
-            "No two runs have the same effect in a domain of the same name, so none is tested."
+            "No effect was measured in two runs for the same domain, so no difference is tested."
         )
-    result = Differences(table, tables, list(what_differs(table)), cautions)
+    result = Differences(table, tables, list(what_differs(table, labels)), cautions)
     if folder:
         blocks, files = joint_sections(result.tables(), experiments)
         facts = {name: f"{run.path} ({run.manifest.model.id})" for name, run in runs.items()}
-        notes = [*cautions, *_warnings_once(analysed, experiments)]
+        ours = _warnings_once(analysed, in_parts(experiments, "opening", "ours"))
+        papers = _warnings_once(analysed, in_parts(experiments, "paper"))
         files |= pages(
-            "Models compared", facts, blocks, files, warnings=notes, summary=result.summary
+            "Models compared",
+            facts,
+            blocks,
+            files,
+            warnings=[*cautions, *ours],
+            summary=result.summary,
+            paper_warnings=[*cautions, *papers],
         )
         folder.publish(files)
     return result
@@ -148,18 +157,20 @@ def joint_sections(
 ) -> tuple[list[Block], dict[str, bytes]]:
     """The sections of a comparison's report, and the files of their figures and of the tables."""
     bands = {question.id: question.band for question in questions_of(experiments)}
+    labels = labels_of(tables)
     own = (
         Section(
             "Verdicts",
             "Each run's own report gives the evidence.",
             "verdicts",
-            _grid,
+            partial(_grid, labels=labels),
             by_model=True,
         ),
         Section(
-            "The effects",
-            "A line joins one model's checkpoints, or one family's sizes. Each bar is one model's "
-            "own interval, so bars can overlap where the paired test shows a difference.",
+            "Effects by model",
+            "A line joins the checkpoints of one model, or the sizes of one model family. Each "
+            "error bar is one model's 95% CI. Two bars can overlap even where the paired test "
+            "shows a difference.",
             table="model_effects",
             show=None,
             draw=partial(trends.figure, bands=bands),
@@ -167,11 +178,12 @@ def joint_sections(
             by_model=True,
         ),
         Section(
-            "The differences",
-            "The model's effect less the other's, paired by any items and templates that they "
-            "share. The intervals are uncorrected, and p is Holm-corrected for their number.",
+            "Paired differences",
+            "Each row is one model's effect minus the other's, paired by the stimuli and prompt "
+            "templates that they share. The p-values are Holm-corrected for the number of rows, "
+            "and the CIs are not corrected.",
             table="differences",
-            show=_shown_differences,
+            show=partial(_shown_differences, labels=labels),
             by_model=True,
         ),
     )
@@ -179,13 +191,14 @@ def joint_sections(
         name="comparison", tables=("models", "model_effects", "differences"), sections=own
     )
     blocks, files = sections([opening, *experiments], {}, tables)
+    blocks.sort(key=lambda block: block.part != "opening")
     typeset = [name for experiment in experiments for name in experiment.typeset]
     return blocks, files | table_files(tables, typeset=["differences", *typeset])
 
 
-def _grid(verdicts: pd.DataFrame) -> pd.DataFrame:
+def _grid(verdicts: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
     """The cells of each run's grid: with a column for each model, if there are few."""
-    cells = spoken(verdicts.assign(cell=in_words(verdicts)))
+    cells = verdicts.assign(cell=in_words(verdicts), question=verdicts["question"].replace(labels))
     rows = ["domain", "question"]
     columns = "model"
     if verdicts["model"].nunique() > _MOST_COLUMNS:
@@ -195,9 +208,10 @@ def _grid(verdicts: pd.DataFrame) -> pd.DataFrame:
     return grid.reset_index().sort_values("domain", kind="stable", key=lambda d: d.factorize()[0])
 
 
-def _shown_differences(table: pd.DataFrame) -> pd.DataFrame:
+def _shown_differences(table: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
     alike = ["stimuli"] if table["stimuli"].eq(SAME).all() else []
-    return table.drop(columns=["differs", "p", *alike]).round(3)
+    shown = table.drop(columns=["differs", "p", *alike]).replace({"question": labels}).round(3)
+    return shown.rename(columns={"other": "compared with", "p_holm": "p (Holm)"})
 
 
 def _warnings_once(analysed: Analysed, experiments: Sequence[Experiment]) -> list[str]:
@@ -222,7 +236,7 @@ def _same_weights(runs: Mapping[str, Run]) -> list[str]:
             same.setdefault((model.id, model.revision), name)
     return [
         f"{' and '.join(same.values())} are different checkpoints, but have the same weights. "
-        "Check that each was saved and downloaded rightly."
+        "Check that each was saved and downloaded correctly."
         for same in checkpoints.values()
         if len(same) > 1
     ]

@@ -10,7 +10,7 @@ from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.figures.cells import MOST_NAMED, domains_in_words, listed
 from weber_mi.report.conditions import differing_conditions, templates, unit_by_text
-from weber_mi.runs.experiment import Experiment, visible_run, visible_tables
+from weber_mi.runs.experiment import Experiment, questions_of, visible_run, visible_tables
 from weber_mi.runs.folder import Run
 from weber_mi.stats.paired import kind_of_unit, paired_test
 
@@ -34,7 +34,15 @@ def effects_of(experiments: Sequence[Experiment], tables: Tables) -> pd.DataFram
     parts = [rows(tables, "verdicts")]
     parts += [_further_effects(experiment, tables) for experiment in experiments]
     table = stack({"model_effects": part} for part in parts).get("model_effects", pd.DataFrame())
-    return table.reindex(columns=[*_ABOUT, *_EFFECT, "in_words"])
+    table = table.reindex(columns=[*_ABOUT, *_EFFECT, "in_words", "label"])
+    labels = {q.id: q.label for q in questions_of(experiments) if q.label}
+    by_default = table["question"].map(lambda name: labels.get(name, name.replace("_", " ")))
+    return table.assign(label=table["label"].astype(object).fillna(by_default))
+
+
+def labels_of(tables: Tables) -> dict[str, str]:
+    """Give the words that name each of a comparison's effects, by its `question`."""
+    return {str(row.question): str(row.label) for row in rows(tables, "model_effects").itertuples()}
 
 
 def _further_effects(experiment: Experiment, tables: Tables) -> pd.DataFrame:
@@ -170,10 +178,10 @@ def _overlap(first: pd.Series, second: pd.Series) -> str:
     return f"only {listed(lacking)} are shared" if lacking else SAME
 
 
-def what_differs(table: pd.DataFrame) -> Iterator[str]:
+def what_differs(table: pd.DataFrame, labels: Mapping[str, str]) -> Iterator[str]:
     """Write a paragraph for each pair of models: the effects that differ, after correction."""
     for (model, other), part in table.groupby(["model", "other"], sort=False):
-        names = "“" + part["question"].str.replace("_", " ") + "”"
+        names = "“" + part["question"].replace(labels) + "”"
         if part["domain"].nunique() > 1:
             names += " (" + part["domain"].map(lambda name: domains_in_words([name])) + ")"
         differs = part["p_holm"] < _LEVEL
@@ -196,7 +204,10 @@ def what_differs(table: pd.DataFrame) -> Iterator[str]:
 
 
 def not_alike(
-    table: pd.DataFrame, runs: Mapping[str, Run], pairs: Sequence[tuple[str, str]]
+    table: pd.DataFrame,
+    runs: Mapping[str, Run],
+    pairs: Sequence[tuple[str, str]],
+    labels: Mapping[str, str],
 ) -> Iterator[str]:
     """Write a warning for each pair of runs that differ in more than their models."""
     for model, other in pairs:
@@ -208,10 +219,10 @@ def not_alike(
         part = part[~part["stimuli"].isin(alike)]
         if len(part):
             first = part.iloc[0]
-            questions = listed(part["question"].str.replace("_", " ").unique())
+            questions = listed(part["question"].replace(labels).unique())
             yield (
-                f"{model} and {other} don't rest on the same stimuli for {questions}. For "
-                f"{first.question.replace('_', ' ')}: {first.stimuli}. The column `stimuli` of "
+                f"{model} and {other} were not measured on the same stimuli for {questions}. For "
+                f"{labels[first.question]}: {first.stimuli}. The column `stimuli` of "
                 "differences.csv describes each."
             )
         elif texts := _differing_templates(runs[model], runs[other]):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from weber_mi.core.questions import Question
+from weber_mi.core.questions import Question, headlines
 from weber_mi.core.tables import Tables, rows
-from weber_mi.figures.cells import domains_in_words, joined_headlines
+from weber_mi.figures.cells import MOST_NAMED, domain_names, listed
 from weber_mi.runs.experiment import Experiment, Finding, questions_of, visible_tables
 
 DASH = "\N{EN DASH}"
@@ -18,14 +18,13 @@ _REASONS = {
     "not_measured": DASH,
     "too_few_data": "cannot tell",
     "in_between": "in between",
-    "rival": "a rival fits as well",
+    "rival": "an alternative fits as well",
 }
 
 
 class Cell(NamedTuple):
     """One domain's answer to a question: `short` is what the grid shows, `detail` the evidence."""
 
-    question: str
     subject: str
     short: str
     detail: str
@@ -40,12 +39,15 @@ class FirstScreen(NamedTuple):
     further: list[tuple[str, list[str]]]
     """Those for each other domain, by what it measures."""
     grid: pd.DataFrame
+    questions: dict[str, Question]
+    """The questions of the grid's rows, by id."""
     verdicts: dict[str, list[Cell]]
     tallies: dict[str, Counter[str]]
     """How many domains got each answer, for a grid that would be too wide."""
 
 
 def first_screen(experiments: Sequence[Experiment], tables: Tables) -> FirstScreen:
+    questions = {}
     verdicts = {}
     grid = []
     tallies = {}
@@ -53,18 +55,20 @@ def first_screen(experiments: Sequence[Experiment], tables: Tables) -> FirstScre
         cells = list(_cells(question, tables))
         if all(cell.short == DASH for cell in cells):
             continue
+        questions[question.id] = question
         verdicts[question.id] = cells
         grid.append({cell.subject: cell.short for cell in cells})
         tallies[question.id] = Counter(map(_tallied_as, cells))
     by_domain: dict[str, list[str]] = {}
     for row in rows(tables, "summary").to_dict("records"):
         by_domain.setdefault(row.get("domain", "all"), []).append(row["text"])
-    paragraphs = by_domain.pop(next(iter(by_domain))) if by_domain else []
-    further = [(domains_in_words([domain]), texts) for domain, texts in by_domain.items()]
+    names = domain_names(by_domain)
+    sentences = by_domain.pop(next(iter(by_domain))) if by_domain else []
+    further = [(names[domain], texts) for domain, texts in by_domain.items()]
     opening = [experiment for experiment in experiments if experiment.part == "opening"]
-    paragraphs += [finding.detail for finding in findings(opening, tables)]
+    sentences += [finding.detail for finding in findings(opening, tables)]
     table = pd.DataFrame(grid, list(verdicts)).fillna(DASH)
-    return FirstScreen(paragraphs, further, table, verdicts, tallies)
+    return FirstScreen(sentences, further, table, questions, verdicts, tallies)
 
 
 def _tallied_as(cell: Cell) -> str:
@@ -72,9 +76,11 @@ def _tallied_as(cell: Cell) -> str:
 
 
 def evidence(cells: Sequence[Cell]) -> list[Cell]:
-    """One question's cells that need more than the grid says: all but dashes and repeated yeses."""
-    yeses = [cell for cell in cells if cell.answer == "yes"]
-    shown = [cell for cell in cells if cell.short != DASH and cell not in yeses[1:]]
+    """Pick one question's cells whose evidence is printed. Of many domains' yeses, one is."""
+    shown = [cell for cell in cells if cell.short != DASH]
+    if len(cells) > MOST_DOMAINS:
+        repeated = [cell for cell in cells if cell.answer == "yes"][1:]
+        shown = [cell for cell in shown if cell not in repeated]
     return [
         cell._replace(
             short=cell.answer if cell.answer in ("yes", "no") else cell.short.split(":")[0]
@@ -85,16 +91,17 @@ def evidence(cells: Sequence[Cell]) -> list[Cell]:
 
 def narrow_grid(first: FirstScreen) -> pd.DataFrame:
     """The grid for a terminal: a row for each cell or, with many domains, counts of the answers."""
-    if len(first.grid.columns) > MOST_DOMAINS:
-        return (
-            pd.DataFrame(first.tallies).T.fillna(0).astype(int).rename_axis("verdict").reset_index()
-        )
-    cells = [
-        (name if index == 0 else "", cell.subject, cell.short)
-        for name, own in first.verdicts.items()
-        for index, cell in enumerate(cell for cell in own if cell.short != DASH)
-    ]
-    return pd.DataFrame(cells, columns=["verdict", "domain", "estimate"])
+    lines = []
+    for name, question in first.questions.items():
+        answers = [(c.subject, c.short) for c in first.verdicts[name] if c.short != DASH]
+        if len(first.grid.columns) > MOST_DOMAINS:
+            answers = [
+                (f"{count} of {len(first.verdicts[name])}", answer)
+                for answer, count in first.tallies[name].items()
+            ]
+        for index, (domain, answer) in enumerate(answers):
+            lines.append((question.text if index == 0 else "", domain, answer))
+    return pd.DataFrame(lines, columns=["question", "domain", "verdict"])
 
 
 def findings(experiments: Sequence[Experiment], tables: Tables) -> Iterator[Finding]:
@@ -114,13 +121,14 @@ def in_words(verdicts: pd.DataFrame) -> pd.Series:
 def _cells(question: Question, tables: Tables) -> Iterator[Cell]:
     """A cell for each domain of which anything was measured."""
     found = rows(tables, "verdicts", question=question.id)
+    names = domain_names(found.get("domain", ()))
     for row in found.assign(short=in_words(found)).itertuples() if len(found) else ():
         if row.reason != "not_measured" or pd.notna(row.effect):
-            yield Cell(question.text, row.domain, row.short, row.evidence, row.answer)
+            yield Cell(names[str(row.domain)], row.short, row.evidence, row.answer)
 
 
 def summary(experiments: Sequence[Experiment], tables: Tables) -> Tables:
-    """Write the table `summary`: a paragraph for each topic, and for each domain in turn.
+    """Write the table `summary`: one finding for each topic, and for each domain in turn.
 
     Of many domains, all are summarised together, and `domain` is "all".
     """
@@ -135,7 +143,9 @@ def summary(experiments: Sequence[Experiment], tables: Tables) -> Tables:
         for topic, paragraph in _paragraphs(experiments, own).items()
     ]
     if not said and "verdicts" in tables:
-        said = [("all", "none", "No verdict could be given. Each one's evidence says why.")]
+        said = [
+            ("all", "none", "No verdict could be given. The evidence for each question says why.")
+        ]
     return {"summary": pd.DataFrame(said, columns=["domain", "topic", "text"])} if said else {}
 
 
@@ -156,23 +166,33 @@ def _paragraphs(experiments: Sequence[Experiment], tables: Tables) -> dict[str, 
         own = visible_tables(experiment, tables)
         for question in experiment.questions if "verdicts" in tables else ():
             sentences = question.summary(own) if question.summary else _plainly(question, own)
+            sentences = list(sentences)
+            if len(sentences) > MOST_NAMED and len(rows(own, "verdicts", question=question.id)) > 1:
+                sentences = [_tally(question, own)]
             topics.setdefault(question.topic or question.id, []).extend(sentences)
         if any(name in tables for name in experiment.tables):
             topics.setdefault(experiment.name, []).extend(experiment.summary(own))
     return {topic: " ".join(sentences) for topic, sentences in topics.items() if sentences}
 
 
-def _plainly(question: Question, tables: Tables) -> Iterator[str]:
-    """The sentences of a question that brings none of its own."""
-    answers = rows(tables, "verdicts", question=question.id)
-    if headlines := list(joined_headlines(answers["headline"])):
-        yield from headlines
-        return
+def _plainly(question: Question, tables: Tables) -> list[str]:
+    """Give the headlines of a question that brings no summary, or else its answers."""
+    if sentences := headlines(tables, question.id):
+        return sentences
+    cells = [cell for cell in _cells(question, tables) if cell.short != DASH]
+    if len(cells) > MOST_NAMED:
+        return [_tally(question, tables)]
     domains: dict[str, list[str]] = {}
-    for cell in _cells(question, tables):
-        if cell.short != DASH:
-            domains.setdefault(cell.short, []).append(cell.subject)
-    if domains:
-        yield question.text
-    for answer, names in domains.items():
-        yield f"For {domains_in_words(names)}: {answer}."
+    for cell in cells:
+        domains.setdefault(cell.short, []).append(cell.subject)
+    answers = [f"For {listed(names)}: {answer}." for answer, names in domains.items()]
+    return [" ".join([question.text, *answers])] if answers else []
+
+
+def _tally(question: Question, tables: Tables) -> str:
+    """Count the answers of more domains than a sentence can name."""
+    answers = [cell.answer for cell in _cells(question, tables)]
+    return (
+        f"{question.text} Yes for {answers.count('yes')} of the {len(answers)} domains that were "
+        f"tested, and no for {answers.count('no')}."
+    )

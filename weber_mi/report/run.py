@@ -1,6 +1,6 @@
 """A run's files: each experiment's tables, figures, findings and sections in turn."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from weber_mi.core.parallel import in_processes
 from weber_mi.core.tables import Tables, by_model
-from weber_mi.figures.cells import merge_intervals
+from weber_mi.figures.cells import domain_names, domains_in_words, merge_intervals
 from weber_mi.figures.page import Block, pages
 from weber_mi.report.conditions import conversation_facts
 from weber_mi.report.first_screen import (
@@ -21,6 +21,7 @@ from weber_mi.report.first_screen import (
 from weber_mi.runs.experiment import (
     Experiment,
     Finding,
+    Part,
     Section,
     is_built_in,
     needs_first,
@@ -45,21 +46,23 @@ def report_files(run: Run, experiments: Sequence[Experiment], tables: Tables) ->
         # The paper's numbered figures and tables repeat other sections, and stay in their files.
         if not (block.part == "paper" and block.by_model)
     ]
-    answers = {}
-    cautions = {}
-    for part in ("ours", "paper"):
-        chosen = _in_part(experiments, part)
-        answers[part] = _grouped(findings(chosen, tables), "question")
-        cautions[part] = _cautions(run, chosen, tables)
+    names = domain_names(run.domains)
+    ours: dict[str, list[Finding]] = {}
+    for finding in findings(in_parts(experiments, "ours"), tables):
+        place = finding.evidence_for if finding.evidence_for in first.verdicts else ""
+        ours.setdefault(place, []).append(finding)
+    of_the_paper = in_parts(experiments, "paper")
     return files | pages(
         title,
         _facts(run, experiments),
         blocks,
         files,
-        warnings=[*run.manifest.notes, *_about_the_run(run)],
+        warnings=warnings(run, (), tables),
         layout="run",
-        answers=answers,
-        cautions=cautions,
+        findings={place: _by_question(own, names) for place, own in ours.items()},
+        cautions=_cautions(run, in_parts(experiments, "ours"), tables),
+        paper_findings=_by_question(findings(of_the_paper, tables), names),
+        paper_warnings=warnings(run, of_the_paper, tables),
         methods=_methods(run, experiments, tables),
         evidence={name: evidence(cells) for name, cells in first.verdicts.items()},
         narrow_grid=narrow_grid(first),
@@ -68,14 +71,16 @@ def report_files(run: Run, experiments: Sequence[Experiment], tables: Tables) ->
     )
 
 
-def _in_part(experiments: Sequence[Experiment], part: str) -> list[Experiment]:
-    return [each for each in experiments if each.part == part]
+def in_parts(experiments: Sequence[Experiment], *parts: Part) -> list[Experiment]:
+    return [experiment for experiment in experiments if experiment.part in parts]
 
 
-def _grouped(found: Iterable[Finding], by: str) -> dict[str, list[Finding]]:
+def _by_question(found: Iterable[Finding], names: Mapping[str, str]) -> dict[str, list[Finding]]:
+    """Group findings by their question, with each domain named in words."""
     groups: dict[str, list[Finding]] = {}
     for finding in found:
-        groups.setdefault(getattr(finding, by), []).append(finding)
+        subject = names.get(finding.subject, finding.subject)
+        groups.setdefault(finding.question, []).append(finding._replace(subject=subject))
     return groups
 
 
@@ -117,6 +122,8 @@ def _drawn(
 
 def _block(section: Section, tables: Tables, *, has_figure: bool) -> Block:
     shown = merge_intervals(section.show(tables[section.table])) if section.show else None
+    if shown is not None and "domain" in shown:
+        shown = shown.replace({"domain": domain_names(map(str, shown["domain"]))})
     return Block(
         section.title,
         section.text,
@@ -151,7 +158,7 @@ def _methods(run: Run, experiments: Sequence[Experiment], tables: Tables) -> lis
         sentences = [f"We analysed measurements of {model.label} with {tool}"]
     else:
         weights = (
-            "with freshly drawn weights"
+            "with randomly initialised weights"
             if settings.untrained
             else "revision " + model.revision[:12]
         )
@@ -168,7 +175,7 @@ def _methods(run: Run, experiments: Sequence[Experiment], tables: Tables) -> lis
         sentences.append(f"Tasks were asked after the system prompt “{settings.system}”.")
     if settings.turns and not run.manifest.imported_from:
         sentences.append(f"Each question followed earlier turns ({len(settings.turns)} in all).")
-    paragraphs = [" ".join([*sentences, "All intervals are 95%."])]
+    paragraphs = [" ".join([*sentences, "All intervals are 95% confidence intervals."])]
     for experiment in needs_first(experiments):
         if any(name in tables for name in experiment.tables):
             own = experiment.methods(
@@ -181,7 +188,7 @@ def _methods(run: Run, experiments: Sequence[Experiment], tables: Tables) -> lis
 def design_warnings(run: Run) -> Iterator[str]:
     """What qualifies every result of the run, so that no summary may go without it."""
     if run.settings.untrained:
-        yield "This model is untrained: its weights were drawn at random."
+        yield "This model is untrained: its weights are randomly initialised."
     if run.settings.quick:
         yield (
             "This is a quick run, on a sample of the stimuli. Drop --quick before you report its "
@@ -194,7 +201,7 @@ def _about_the_run(run: Run) -> Iterator[str]:
     left_out: dict[str, set[str]] = {}
     for name, why in run.manifest.failed.items():
         key = parse_key(name)
-        left_out.setdefault(why, set()).add(f"{key.kind} of {key.domain}")
+        left_out.setdefault(why, set()).add(f"{key.kind} of {domains_in_words([key.domain])}")
     for why, names in left_out.items():
         yield f"{why} Left out: {', '.join(sorted(names))}."
 
@@ -209,7 +216,7 @@ def _facts(run: Run, experiments: Sequence[Experiment]) -> dict[str, str]:
         facts["Files"] = " ".join(map(str, settings.read))
     if model.dtype:
         bits = f", with {settings.quantise}-bit weights" if settings.quantise else ""
-        facts["Arithmetic"] = f"{model.dtype} on {model.device}{bits}"
+        facts["Precision"] = f"{model.dtype} on {model.device}{bits}"
     if not run.manifest.imported_from:
         for experiment in experiments:
             facts |= experiment.facts(visible_run(experiment, run))

@@ -65,9 +65,9 @@ def figure(tables: Tables, bands: Mapping[str, tuple[float, float] | None]) -> s
         _panel(ax, part, by_line=models["series"].duplicated().any())
         _model_axis(ax, models, axis)
         if band := bands.get(question):
-            ax.axhspan(*band, color="#ececec", zorder=0, label="close enough for a yes")
+            ax.axhspan(*band, color="#ececec", zorder=0, label="equivalence range")
         where = f": {domains_in_words([domain])}" if len(domains) > 1 else ""
-        ax.set_title(question.replace("_", " ") + where)
+        ax.set_title(fill(part["label"].iloc[0] + where, 34))
     return style.legend_below(figure)
 
 

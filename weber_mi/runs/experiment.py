@@ -27,6 +27,7 @@ class Finding(NamedTuple):
         short: The answer, in a few words.
         detail: A sentence or two of evidence.
         answer: "yes" or "no", which colours it, where `short` says more than that.
+        evidence_for: The id of a question that it is shown under, as part of its evidence.
 
     Example:
         >>> finding = wm.Finding("Is it round?", "numerical", "yes", "Tens are 3 times likelier.")
@@ -37,6 +38,7 @@ class Finding(NamedTuple):
     short: str
     detail: str = ""
     answer: str = ""
+    evidence_for: str = ""
 
 
 Part = Literal["opening", "ours", "paper"]
@@ -126,13 +128,14 @@ class Experiment:
         facts: From the run to what the report says about how this was measured.
         methods: From the run and the tables to its sentences in the report's methods paragraph.
         sections: Its parts of the report.
-        part: Where they go: with "ours", with the "paper"'s, or in the "opening". There, and in the
-            terminal, each finding's `detail` is a sentence of the summary.
+        part: Where they go: with "ours", on the "paper"'s page, or in the "opening". There, and in
+            the terminal, each finding's `detail` is a sentence of the summary.
         questions: Those that it answers. Each gets rows in `verdicts.csv`, a line in the grid,
             sentences on the first screen and a panel in `compare`.
         summary: From the tables to sentences on the first screen that belong to no question.
         effects: From the tables to estimates that `compare` should test and draw, though they
             answer no question: rows of `domain`, `question`, `measure`, and `effect` with its ends.
+            A column `label` may name each in words.
         on_shared: From two runs to each one's `verdicts` and `influences` on only the stimuli that
             both had, for the domains in which that changes anything.
 

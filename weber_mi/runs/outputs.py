@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from weber_mi.core import notes
 from weber_mi.core.tables import Tables
 from weber_mi.figures import style
+from weber_mi.figures.page import PAPER_PAGE
 from weber_mi.files.writing import csv_bytes, latex_bytes
 from weber_mi.runs.cache import replacing
 from weber_mi.runs.folder import locked, refuse_if_taken
@@ -39,13 +40,13 @@ def render(tables: Tables, figures: Iterable[tuple[str, Figure]]) -> dict[str, b
 
 
 def sparing(folder: Path, files: Mapping[str, bytes], earlier: Collection[str]) -> dict[str, bytes]:
-    """The files, less report.md if the folder has the user's own."""
-    theirs = (folder / "report.md").exists() and "report.md" not in earlier
-    if theirs and "report.md" in files:
-        notes.tell("", f"{folder} has a report.md of your own, so ours is not written.")
-    return {
-        name: content for name, content in files.items() if not (theirs and name == "report.md")
-    }
+    """The files, less any page whose name one of the user's own files has."""
+    kept = dict(files)
+    for name in ("report.md", f"{PAPER_PAGE}.html", f"{PAPER_PAGE}.md"):
+        if name in files and name not in earlier and (folder / name).exists():
+            notes.tell("", f"{folder} has a {name} of your own, so ours is not written.")
+            del kept[name]
+    return kept
 
 
 def write(folder: Path, files: Mapping[str, bytes], *, replaces: Iterable[str] = ()) -> list[str]:

@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from weber_mi.core.codes import CONTROLS
-from weber_mi.core.questions import Question, Results, about, answered, cannot_tell
-from weber_mi.core.tables import Tables, rows, stack, task_name
+from weber_mi.core.questions import Question, Results, about, cannot_tell
+from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import CONDITION, Shifts
 from weber_mi.experiments.causes import used
 from weber_mi.experiments.causes.effects import LOSSES, judge_cause
@@ -17,7 +17,7 @@ from weber_mi.experiments.causes.used_accounts import SHARE, UsedAccounts, causa
 from weber_mi.experiments.shared import listed_probes, pilot
 from weber_mi.experiments.shared.directions import direction_table, fit_direction, probe_layer
 from weber_mi.figures import style
-from weber_mi.figures.cells import domains_in_words, joined_headlines, listed
+from weber_mi.figures.cells import task_title
 from weber_mi.runs.experiment import Experiment
 from weber_mi.runs.folder import Run, Stored
 from weber_mi.runs.keys import Key
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 PROMPTS, QUICK_PROMPTS, QUICK_YEAR_PROMPTS = 50, 5, 12
 _UNABLE = cannot_tell(
     "not_applicable",
-    "The model could do none of the comparison tasks, so it has no answer for an edit to change.",
+    "The model could do none of the comparison tasks, so there is no answer for a patch to change.",
 )
 
 
@@ -82,30 +82,14 @@ def analyse(run: Run, tables: Tables) -> Results:
     return {"verdicts": verdicts, **stack(judgement.tables for judgement in steered.values())}
 
 
-def _summary(tables: Tables) -> Iterator[str]:
-    """Give the verdicts' headlines, and the best hypotheses for the first domain with a yes."""
-    yield from joined_headlines(rows(tables, "verdicts", question="causal")["headline"])
-    for domain in answered(tables, "causal", "yes")["domain"][:1]:
-        table = rows(tables, "used_accounts", domain=domain, decides=True)
-        if table.empty or not (names := used.best_accounts(table)):
-            continue
-        verb = "best reproduces" if len(names) == 1 else "tie in reproducing"
-        text = (
-            f"For {domains_in_words([domain])}, at layer {table['layer'].iloc[0]}, {listed(names)} "
-            f"{verb} the effect of editing the text"
-        )
-        log = table[(table["account"] == "log") & (table["kind"] == "fitted") & ~table["tied"]]
-        if len(log):
-            text += f"; a single log axis reproduces only {log['match'].iloc[0]:z.0%} of it"
-        yield f"{text}."
-
-
 CAUSAL = Question(
     "causal",
     "Do the answers causally depend on a representation of magnitude?",
     SHARE,
-    summary=_summary,
-    topic="cause",
+    label="causal use of magnitude",
+    background="We patch the activations of the first operand so that they encode a different "
+    "magnitude, and leave the text unchanged. We then compare the change in the answer's log odds "
+    "with the change from editing that magnitude in the text.",
 )
 
 
@@ -125,7 +109,7 @@ def shift_effects(ax: Axes, shifts: pd.DataFrame) -> Axes:
     ax.axhline(0, color=style.GREY, linewidth=0.8)
     ax.set_xticks(places, shifts["dose"], rotation=30 * (len(shifts) > 2))
     is_loss = shifts["dose"].isin(LOSSES).any()
-    label = "log-probability lost" if is_loss else "change in log odds, as expected"
+    label = "log-probability lost" if is_loss else "change in log odds (expected direction)"
     if "factor" in shifts:
         label = "change in the log of the median answer"
     ax.set(ylabel=label, xlim=(-0.5, len(shifts) - 0.5))
@@ -137,7 +121,7 @@ def shifts_figure(tables: Tables) -> style.Figure:
     groups = tables["shifts"].groupby(CONDITION, sort=False)
     figure, axes = style.flow("Effect of steering on the answer", groups.ngroups, 4)
     for ax, ((domain, task, layer, method), part) in zip(axes, groups, strict=True):
-        shift_effects(ax, part).set_title(f"{task_name(domain, task)}\n{method}, layer {layer}")
+        shift_effects(ax, part).set_title(f"{task_title(domain, task)}\n{method}, layer {layer}")
     return style.legend_below(figure)
 
 

@@ -112,7 +112,8 @@ def causal_answer(shifts: pd.DataFrame, doses: pd.DataFrame) -> Answer:
     both_ways = len(doses) > 1 and not doses["dose"].isin(LOSSES).any()
     if not both_ways or doses["bound"].isna().any() or not doses["dose"].is_unique:
         return cannot_tell(
-            "not_measured", "It needs lm.interchange, or lm.shift of one code with controls."
+            "not_measured",
+            "This test needs lm.interchange, or lm.shift of one direction with controls.",
         )
     if max(doses["effect"].abs().max(), doses["bound"].max()) <= ROUNDING:
         return cannot_tell("not_applicable", "No edit of that token and layer reaches the answer.")
@@ -141,8 +142,9 @@ def causal_answer(shifts: pd.DataFrame, doses: pd.DataFrame) -> Answer:
             is_large and doses["beyond_controls"].all(),
             "yes",
             "The direction's effect exceeds that of its control directions.",
-            headline=f"For {domains_in_words([row['domain']])} (layer {row['layer']}), steering an "
-            "operand's activations moves the answers.",
+            headline=f"For {domains_in_words([row['domain']])} (layer {row['layer']}), steering "
+            f"an operand's activations produces {share:z.0%} of {whole}: the answers causally "
+            "depend on this direction.",
         ),
         wording.rule(
             is_large,

@@ -60,12 +60,15 @@ def findings(tables: Tables) -> Iterator[Finding]:
         top = heads.dropna(subset="effect").nlargest(3, "effect")
         effects = [f"{row['patch']} {Estimate.of(row, 'effect'):z.2f}" for _, row in top.iterrows()]
         short = ", ".join(top["patch"])
-        detail = f"Shares of the gap between clean and corrupt prompts: {', '.join(effects)}."
+        detail = (
+            "Share of the clean-corrupt logit difference that each head restores: "
+            f"{', '.join(effects)}."
+        )
         if top.empty:
             short = "cannot tell"
             detail = "Clean and corrupt prompts get nearly the same answers."
         subject = f"{heads['task'].iloc[0]}, at {_PLACES[str(at)]}"
-        yield Finding("Which heads restore the answer most?", subject, short, detail)
+        yield Finding("Which attention heads restore the answer most?", subject, short, detail)
 
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
@@ -132,7 +135,7 @@ def patching_figure(tables: Tables) -> style.Figure:
     if table["at"].nunique() > 1:
         names = [f"{name}, {at}" for name, at in zip(names, strongest["at"], strict=True)]
     style.forest(panels[-1], strongest, column, names)
-    panels[-1].set(xlabel=_LABELS[column], title="the strongest")
+    panels[-1].set(xlabel=_LABELS[column], title="largest effects")
     return figure
 
 
@@ -153,9 +156,9 @@ EXPERIMENT = Experiment(
             "Attention heads",
             "A corrupt prompt has an operand that changes the answer. Each head's output is "
             "restored from the clean prompt: at the last token, and then at every token from the "
-            "first operand on, since a head may compare the operands where they stand. The effect "
-            "is the share of the gap in log odds that comes back. Heads overlap, so effects need "
-            "not add up to one.",
+            "first operand on, since a head may compare the operands at their own positions. The "
+            "effect is the share of the clean-corrupt difference in log odds that is restored. "
+            "Heads can be redundant, so the effects need not sum to one.",
             table="heads",
             show=_shown,
             draw=patching_figure,

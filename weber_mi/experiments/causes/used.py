@@ -12,6 +12,7 @@ from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import Interchanges
 from weber_mi.experiments.causes.used_accounts import judge_use
 from weber_mi.experiments.shared import pilot
+from weber_mi.experiments.shared.wording import named_range
 from weber_mi.figures import style
 from weber_mi.figures.cells import domains_in_words, listed
 from weber_mi.runs.experiment import Experiment, Finding, Section
@@ -62,9 +63,9 @@ _RING: dict[str, Any] = {
     "markersize": 10,
     "markerfacecolor": "none",
     "linestyle": "",
-    "label": "best, or tied",
+    "label": "best or tied",
 }
-_MATCH = "match to editing the text"
+_MATCH = "match score"
 
 
 def editable_task(run: Run, domain: str) -> str | None:
@@ -112,12 +113,9 @@ def findings(tables: Tables) -> Iterator[Finding]:
     if "used_accounts" not in tables:
         return
     deciding = rows(tables, "used_accounts", decides=True).groupby("domain", sort=False)
-    for index, (domain, table) in enumerate(deciding):
-        short, detail = _in_words(table)
-        if index > 0 and short != "cannot tell":
-            # The figure has the later domains' matches.
-            detail = f"At layer {table['layer'].iloc[0]}."
-        yield Finding("Which representation does the model use?", str(domain), short, detail)
+    question = "Which representation does the model use?"
+    for domain, table in deciding:
+        yield Finding(question, str(domain), *_in_words(table), evidence_for="causal")
 
 
 def best_accounts(table: pd.DataFrame) -> list[str]:
@@ -133,27 +131,30 @@ def _in_words(table: pd.DataFrame) -> tuple[str, str]:
         return "cannot tell", "Editing the text has no clear effect on the answer."
     best = accounts.iloc[0]
     detail = (
-        f"On {best['range']}, at layer {best['layer']}, the best reproduces "
-        f"{Estimate.of(best, 'match'):z.0%} of what editing the text does to each of {best['n']} "
-        "prompts"
+        f"For {named_range(best['range'])} at layer {best['layer']}, the best hypothesis matches "
+        "the prompt-by-prompt effect of editing the text with a score of "
+        f"{Estimate.of(best, 'match'):z.2f} ({best['n']} prompts)"
     )
     log = accounts["match"][(accounts["account"] == "log") & ~accounts["tied"]]
-    detail += f", and a single log axis {log.iloc[0]:z.0%}." if len(log) else "."
+    detail += f". A single log axis scores {log.iloc[0]:z.2f}." if len(log) else "."
     if not (names := best_accounts(table)):
-        return "cannot tell", f"{detail} None is clearly above {LEAST_SHARE:.0%} and chance."
+        why = f"No hypothesis is significantly above both {LEAST_SHARE} and its shuffled control."
+        return "cannot tell", f"{detail} {why}"
     return names[0] if len(names) == 1 else f"a tie between {listed(names)}", detail
 
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
     table = rows(tables, "used_accounts", kind="fitted")
     layers = listed(map(str, sorted(table["layer"].unique())))
-    accounts = ", ".join(map(_name, table["account"].unique()))
+    accounts = listed(map(_name, table["account"].unique()))
     yield (
-        f"Each hypothesis ({accounts}) was fitted by least squares to the first operand's residual "
-        "stream in the task's prompts, on half of the values. Its step between two held-out values "
-        f"was added in up to {table['n'].max()} prompts (layers: {layers}), and "
-        "compared with making that change in the text. For the causal test, a place was chosen on "
-        "half of those prompts and tested on the rest, against shuffled and reversed steps."
+        "For the interchange interventions, we fitted each hypothesis to the first operand's "
+        "residual stream by least squares, using half of the magnitudes. The hypotheses were "
+        f"{accounts}. Each predicts the change in activation between two held-out magnitudes. We "
+        f"added that change in up to {table['n'].max()} prompts (layers: {layers}), and compared "
+        "its effect with that of editing the text. For the causal test, we chose the layer and "
+        "token on half of those prompts and tested on the rest. The controls were a fit to "
+        "shuffled magnitudes and a patch in the opposite direction."
     )
 
 
@@ -208,7 +209,7 @@ def _at_one_layer(ax: Axes, table: pd.DataFrame) -> Axes:
         ax.plot(tied["match"], tied.index, **_RING)
     ax.axvline(0, color=style.GREY, linewidth=0.8)
     ax.set_yticks(table.index, list(map(_name, table["account"])), fontsize=8)
-    ax.set_xlabel(f"{_MATCH}\n(layer {table['layer'].iloc[0]}, {table['n'].max()} swaps)")
+    ax.set_xlabel(f"{_MATCH}\n(layer {table['layer'].iloc[0]}, {table['n'].max()} prompts)")
     ax.set(xlim=(min(-0.2, table["match"].min() - 0.1), 1.08), ylim=(len(table) - 0.4, -0.6))
     return ax
 
@@ -236,12 +237,14 @@ EXPERIMENT = Experiment(
     methods=methods,
     sections=(
         Section(
-            "Which representation the model uses",
-            "Each hypothesis patches another value into the first operand's activations. Its match "
-            "is 1 if every prompt is then answered as if its text had been edited, and 0 if "
-            "nothing moves. That is stricter than the verdict's mean share. The nearest-neighbour "
-            "average assumes no shape. Principal components are given the true change, so they are "
-            "a control and not a hypothesis.",
+            "Interchange interventions by hypothesis",
+            "Each hypothesis predicts how the activations change with magnitude, and we patch in "
+            "that prediction. The match score is 1 if every prompt is then answered as if its "
+            "text had been edited, and 0 if the patch has no effect. This is stricter than the "
+            "mean effect on which the verdict rests. The nearest-neighbour average uses the "
+            "activations of nearby magnitudes, so it assumes no particular geometry. The "
+            "principal-components patch is a projection of the true change in activation, so it "
+            "is a control and not a hypothesis.",
             table="used_accounts",
             show=None,
             draw=used_figure,

@@ -20,7 +20,7 @@ from weber_mi.core.questions import (
 from weber_mi.core.tables import stack
 from weber_mi.core.tabular import Interchanges, Result, on_log_scale
 from weber_mi.experiments.causes.effects import require_choices
-from weber_mi.experiments.shared.wording import Wording, named_layers, range_text
+from weber_mi.experiments.shared.wording import Wording, named_layers, named_range, range_text
 from weber_mi.figures.cells import domains_in_words
 from weber_mi.stats import interchange
 from weber_mi.stats.interchange import LEAST_SHARE, SCALES
@@ -164,7 +164,7 @@ def causal_answer(result: UsedAccounts) -> Answer:
         moved = Estimate.of(table.iloc[0], "text_effect")
         return cannot_tell(
             "not_applicable",
-            f"Even editing the operand in the text moves the log odds of the answer by only "
+            "Editing the operand in the text moves the log odds of the answer by only "
             f"{moved:z.2f}, so there is no clear effect for a patch to reproduce.",
         )
     test = result.test.set_index("kind")
@@ -181,39 +181,42 @@ def causal_answer(result: UsedAccounts) -> Answer:
     noun = domains_in_words([table["domain"].iloc[0]])
     tried = ", ".join(map(str, table["layer"].unique()))
     held_out_test = (
-        f"patching another magnitude into {_TOKENS[str(tested['at'])]} at layer {tested['layer']}, "
-        f"along {_PATHS[str(tested['account'])]}, moves the answer {share:z.0%} as far as editing "
-        f"the text does, in {tested['n']} held-out swaps. A patch of the same norm that was fitted "
-        f"to shuffled values moves it {shuffled_share:z.0%} as far."
+        f"we patched {_TOKENS[str(tested['at'])]} at layer {tested['layer']}, moving along "
+        f"{_PATHS[str(tested['account'])]} fitted to the activations. On {tested['n']} held-out "
+        f"prompts, the patch has {share:z.0%} of the effect of editing the text. A control patch "
+        f"of the same norm, fitted to shuffled magnitudes, has {shuffled_share:z.0%} of that "
+        "effect."
     )
     wording = Wording(
-        f"{share:z.0%} of the text's effect, in {tested['n']} swaps",
-        needs="more swaps",
+        f"{share:z.0%} of a text edit",
+        needs="more prompts",
         yes=f"yes, at layer {tested['layer']}",
     )
     rules = [
-        Wording(f"at most {most:z.0%} of the text's effect", needs="more swaps").rule(
+        Wording(f"at most {most:z.0%} of a text edit", needs="more prompts").rule(
             is_unused,
             "no",
-            f"at no layer tried ({tried}) does patching another magnitude into the first operand "
-            f"have over {most:z.0%} of the effect of editing the text. Patching in the true "
-            f"activations has up to {ceiling['share'].max():.0%}.",
+            f"patching along a scale of magnitude has at most {most:z.0%} of the effect of "
+            f"editing the text, in {named_layers(tried)}. Patching in the true activations has up "
+            f"to {ceiling['share'].max():.0%} of that effect.",
             headline=f"For {noun} ({extent}, {named_layers(tried)}), patching along a scale of "
-            "magnitude does not move the answers.",
+            f"magnitude has at most {most:z.0%} of the effect of editing the text: the answers do "
+            "not depend on such a scale.",
         ),
         wording.rule(
             share.low >= LEAST_SHARE and beats_controls,
             "yes",
             held_out_test,
-            headline=f"For {noun} ({extent}, layer {tested['layer']}), patching another value into "
-            "an operand's activations moves the answers.",
+            headline=f"For {noun} ({extent}, layer {tested['layer']}), patching a different "
+            f"magnitude into the activations has {share:z.0%} of the effect of editing the text: "
+            "the answers causally depend on this representation.",
         ),
         wording.rule(share.low >= LEAST_SHARE, "cannot_tell", held_out_test, reason="rival"),
         wording.rule(True, "cannot_tell", held_out_test, reason=unsettled(share, LEAST_SHARE)),
     ]
     return first_that_holds(
         rules,
-        f"On {extent},",
+        f"For {named_range(extent)},",
         effect=share,
         layers=tried if is_unused else str(tested["layer"]),
         control_effect=shuffled_share,

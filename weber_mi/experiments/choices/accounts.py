@@ -35,7 +35,7 @@ _ACCOUNTS = (
 )
 """From the simplest on."""
 SHORTCUTS_IN_WORDS = {
-    "constant": "a heuristic (one margin for all pairs)",
+    "constant": "a heuristic (the same confidence for all pairs)",
     "length": "a heuristic (the operands' lengths)",
     "first_digit": "a heuristic (the first digit that differs)",
     "numerals": "a heuristic (the numerals as displayed)",
@@ -115,10 +115,10 @@ def unbeaten_shortcut(accounts: pd.DataFrame) -> str:
     named = left[left["winner"]] if left["winner"].any() else left
     best = named.loc[named["held_out_r2"].idxmax()]
     ratio = accounts.set_index("account").loc["ratio", "held_out_r2"]
-    how = "predicts better" if best.beats_ratio else "can't be ruled out"
+    how = "predicts better" if best.beats_ratio else "cannot be ruled out"
     return (
-        f"{SHORTCUTS_IN_WORDS[best.account]} {how}: its R² on held-out pairs is "
-        f"{best.held_out_r2:z.2f}, and the ratio's {ratio:z.2f}"
+        f"{SHORTCUTS_IN_WORDS[best.account]} {how}: its held-out R² is {best.held_out_r2:z.2f}, "
+        f"against {ratio:z.2f} for the ratio"
     )
 
 

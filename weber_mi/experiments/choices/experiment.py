@@ -11,15 +11,23 @@ from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import Trials
 from weber_mi.experiments.choices import design, figures
 from weber_mi.experiments.choices.psychophysics import group_table, groups_of, psychophysics
+from weber_mi.experiments.choices.rules.can_compare import judge_by_pilot
 from weber_mi.experiments.choices.verdicts import (
     QUESTIONS,
-    judge_by_pilot,
     judge_choices,
     pooled_and_controls,
 )
 from weber_mi.experiments.choices.weber_fraction import ratio_tables
 from weber_mi.experiments.shared import listed_tasks, pilot
-from weber_mi.figures.cells import MOST_NAMED, cell, domains_in_words, listed, picked
+from weber_mi.figures.cells import (
+    MOST_NAMED,
+    cell,
+    comparison_in_words,
+    domains_in_words,
+    listed,
+    picked,
+    task_title,
+)
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
@@ -72,7 +80,11 @@ def _after_a_pilot(run: Run, domain: str, own_tasks: list[Trials]) -> Judgement:
     if not wordings:
         return judge_by_pilot(domain, tried)
     failed = (~tried["can_compare"]).sum()
-    note = f"It failed {failed} of the {len(tried)} tasks in the pilot." if failed else ""
+    note = (
+        f"In the pilot, the model failed {failed} of {len(tried)} candidate tasks."
+        if failed
+        else ""
+    )
     frequency_key = design.frequency_key(domain)
     frequency = run[frequency_key].table if frequency_key in run else None
     longer = _of_core_templates(run, domain, _LONGER)
@@ -166,8 +178,8 @@ def summary(tables: Tables) -> Iterator[str]:
                 means.append(f"{name} is {Estimate.of(group, column).text(cell)}")
         if means:
             yield (
-                f"Over the {group.observers} observers of {group.domain} ({group.task}), "
-                f"{listed(means)}. The intervals count the variation between observers."
+                f"Over the {group.observers} observers of {group.domain} "
+                f"({comparison_in_words(group.task)}), {listed(means)}, with CIs over observers."
             )
 
 
@@ -178,26 +190,30 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
         yield _what_was_asked(run, tables, errors, all_templates=index == 0)
     if any(design.core_wordings(run, spec) for spec in run.settings.specs.values()):
         yield (
-            "Where a sentence has two verbs, the model is asked no question. Its choice is the "
-            "verb after which the second value is likelier. Each prompt template has its own pairs."
+            "A template with two verbs, such as “rose/fell”, gives two sentences. The model's "
+            "choice is the verb after which it gives the second value the higher probability. "
+            "Each prompt template has its own pairs."
         )
     if len(measured):
         yield (
-            "A pair's margin is the log odds of the right answer, averaged over both orders, and "
-            "an error is a negative margin (with choices alone or one order, a wrong trial). We "
-            "fitted P(right) = 1/2 + (1 - lapse)(Φ((|a - b| / (c √(ab)^k))^s) - 1/2) by maximum "
-            "likelihood, with a c for each template and unit and a bias for each format. Pairs "
-            "above a ratio of 3, or with decimals, two units or unequal token counts, were left "
-            "out of that fit. Confidence's own k is that of a monotone function of ln|a - b| - k "
-            "ln √(ab), fitted to the margins. Intervals are clustered by operand and, from three "
-            "templates on, by template. The ratio was tested against heuristics by five-fold "
+            "For each pair, we averaged the log odds of the correct answer over both orders, and "
+            "counted a negative value as an error. Where only choices or one order were "
+            "available, each wrong trial was an error. For magnitudes a and b, we fitted "
+            "P(correct) = 1/2 + (1 - lapse)(Φ((|a - b| / (c √(ab)^k))^s) - 1/2) by maximum "
+            "likelihood. Here k is the threshold's exponent, s is the steepness, and c is a scale "
+            "for each template and unit. Each number format had its own bias. The fit excluded "
+            "pairs with a ratio above 3, decimals, two units or unequal token counts. The "
+            "exponent k of confidence came from fitting the log odds with a monotone function of "
+            "ln|a - b| - k ln √(ab). CIs were clustered by operand, and also by template if there "
+            "were at least three. The ratio was tested against heuristics by five-fold "
             "cross-validation."
         )
     if "kinds" in tables:
         yield (
-            "All pairs count in the error analysis. A kind of pair fails if its accuracy is more "
-            "than 10 points below what its sizes and differences predict, by a one-sided test with "
-            "Bonferroni's correction for the number of kinds."
+            "The error analysis used all pairs. A kind of pair counted as a failure if its "
+            "accuracy was more than 10 percentage points below the accuracy expected from its "
+            "magnitudes and differences. The tests were one-sided and Bonferroni-corrected for "
+            "the number of kinds."
         )
 
 
@@ -210,9 +226,10 @@ def _what_was_asked(run: Run, tables: Tables, errors: Any, *, all_templates: boo
     if templates:
         shown = f" ({'; '.join(templates)})" if all_templates else f" (such as {templates[0]})"
     return (
-        f"For {domains_in_words([errors.domain])}, we judged {tasks['pairs'].sum():,} pairs in "
-        f"{errors.wordings} prompt template{'s' if errors.wordings > 1 else ''}{shown}, and fitted "
-        f"{errors.pairs:,} near ones, from {cell(errors.smallest)} to {cell(errors.largest)}."
+        f"For {domains_in_words([errors.domain])}, we tested {tasks['pairs'].sum():,} pairs in "
+        f"{errors.wordings} prompt template{'s' if errors.wordings > 1 else ''}{shown}. The "
+        f"threshold was fitted to the {errors.pairs:,} close pairs, with magnitudes from "
+        f"{cell(errors.smallest)} to {cell(errors.largest)}."
     )
 
 
@@ -220,15 +237,23 @@ def _shown_errors(errors: pd.DataFrame) -> pd.DataFrame:
     errors = errors.dropna(subset="k_errors")
     in_points = (100 * errors.filter(like="_effect")).round(1)
     exponents = errors.filter(like="k_").round(2)
-    is_core = errors["stimuli"] == "core"
-    names = errors["domain"].where(is_core, errors["domain"] + ": " + errors["stimuli"])
+    names = [
+        row.domain if row.stimuli == "core" else _beside_the_core(str(row.domain), str(row.stimuli))
+        for row in errors.itertuples()
+    ]
     headings = {
         "domain": "domain",
-        "k_errors": "k",
-        "distance_effect": "distance effect",
-        "size_effect": "size effect",
+        "k_errors": "exponent k",
+        "distance_effect": "distance effect (points)",
+        "size_effect": "size effect (points)",
     }
     return picked(errors.assign(**in_points, **exponents, domain=names), headings)
+
+
+def _beside_the_core(domain: str, stimuli: str) -> str:
+    if stimuli == "longer":
+        return f"{domains_in_words([domain])} with more digits"
+    return task_title(domain, stimuli)
 
 
 def _shown_kinds(kinds: pd.DataFrame) -> pd.DataFrame:
@@ -236,12 +261,12 @@ def _shown_kinds(kinds: pd.DataFrame) -> pd.DataFrame:
     failures = kinds.dropna(subset="rank").sort_values(["domain", "rank"]).round(2)
     headings = {
         "domain": "domain",
-        "kind": "it fails on",
+        "kind": "failing kind of pair",
         "pairs": "pairs",
-        "accuracy": "single prompts",
-        "accuracy_both_orders": "both orders",
-        "expected": "expected",
-        "example": "such as",
+        "accuracy": "raw accuracy",
+        "accuracy_both_orders": "accuracy over both orders",
+        "expected": "expected accuracy",
+        "example": "example",
     }
     return picked(failures, headings)
 
@@ -278,9 +303,10 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "Accuracy by kind of pair",
-            "Every pair that was asked counts here. A kind fails if the model is clearly more than "
-            "10 points below the accuracy that the pairs' sizes and differences predict. Averaging "
-            "over both orders removes a position bias, which single prompts still have.",
+            "Close pairs are hard for any observer, so each kind of pair is compared with the "
+            "accuracy expected from its magnitudes and differences. A kind fails if its accuracy "
+            "is significantly more than 10 percentage points below that. Raw accuracy is not "
+            "corrected for response bias.",
             table="kinds",
             show=_shown_kinds,
             draw=figures.kinds_figure,
@@ -288,14 +314,15 @@ EXPERIMENT = Experiment(
         ),
         Section(
             "Groups of observers",
-            "Each is the mean of the observers' own estimates, with Student's interval over "
+            "Each value is the mean of the observers' own estimates, with a t interval over "
             "observers. The PSE is the point of subjective equality.",
             table="groups",
             show=_shown_groups,
         ),
         Section(
             "Confidence",
-            "The log odds of the right answer in a domain's first template, over both orders.",
+            "The figure shows confidence in the first prompt template, averaged over both orders. "
+            "If confidence depends only on the ratio, the curves on the right coincide.",
             table="choice_curves",
             figure="psychophysics",
             show=None,
@@ -304,9 +331,10 @@ EXPERIMENT = Experiment(
         ),
         Section(
             "Errors and thresholds",
-            "Under Weber's law the map has level stripes, and the threshold grows in proportion to "
-            "size. The distance effect is the change in accuracy, in points, when the difference "
-            "doubles at one size. The size effect is that when the size doubles at one difference.",
+            "Under Weber's law, the accuracy map has horizontal bands and the threshold is "
+            "proportional to magnitude. The distance effect is the change in accuracy, in "
+            "percentage points, when the difference doubles at a fixed magnitude. The size effect "
+            "is the change when the magnitude doubles at a fixed difference.",
             table="errors",
             figure="thresholds",
             show=_shown_errors,
@@ -314,9 +342,10 @@ EXPERIMENT = Experiment(
             evidence_for=("webers_law",),
         ),
         Section(
-            "The magnitude against heuristics",
-            "Each hypothesis was fitted to four fifths of the pairs and tested on the rest. The "
-            "ratio beats one whose interval ends left of the dashed line. Power fits its k.",
+            "Magnitude compared with heuristics",
+            "Each predictor was scored by five-fold cross-validation. The dashed line is the R² "
+            "of the ratio. A predictor whose error bar lies wholly to its left is significantly "
+            "worse than the ratio.",
             table="psychophysics",
             figure="choice_accounts",
             show=None,

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from weber_mi.core.tables import Tables, rows, task_name
+from weber_mi.core.tables import Tables, rows
 from weber_mi.experiments.choices.accounts import MAGNITUDE
 from weber_mi.experiments.choices.fit import CELLS_PER_DECADE
 from weber_mi.figures import style
@@ -19,6 +19,11 @@ _MOST_DRAWN = 6
 _SIZE_COLOURS = (style.SKY, style.BLUE, "#012a4a")
 _FEWEST_IN_A_CELL = 3
 _MOST_KINDS = 9
+_PREDICTORS = {
+    "power": "power law (fitted k)",
+    "all_shortcuts": "all heuristics",
+    "length": "numeral length",
+}
 
 
 def draw_kinds(ax: Axes, kinds: pd.DataFrame) -> Axes:
@@ -26,16 +31,23 @@ def draw_kinds(ax: Axes, kinds: pd.DataFrame) -> Axes:
     shortfall = kinds["expected"] - kinds["accuracy_both_orders"].fillna(kinds["accuracy"])
     kinds = kinds.assign(shortfall=-shortfall).sort_values(["rank", "shortfall"]).head(_MOST_KINDS)
     places = np.arange(len(kinds))
-    measures = {"accuracy_both_orders": "both orders", "accuracy": "single prompts"}
+    measures = {"accuracy_both_orders": "over both orders", "accuracy": "raw (single prompts)"}
     for index, (column, label) in enumerate(measures.items()):
         if kinds[column].notna().any():
             aside = places + 0.3 * index - 0.15
             bars = style.errors(kinds, column)
             look = style.series(index)
             ax.errorbar(kinds[column], aside, xerr=bars, linestyle="", ms=4, label=label, **look)
-    ax.plot(kinds["expected"], places, "|", color="black", ms=11, label="expected from distance")
+    ax.plot(
+        kinds["expected"],
+        places,
+        "|",
+        color="black",
+        ms=11,
+        label="expected from magnitude and difference",
+    )
     ax.axvline(0.5, color=style.GREY, linewidth=0.8, linestyle=":")
-    labels = [fill(f"{kind.kind} ({kind.pairs:,})", 48) for kind in kinds.itertuples()]
+    labels = [fill(f"{kind.kind} (n = {kind.pairs:,})", 48) for kind in kinds.itertuples()]
     ax.set_yticks(places, labels, fontsize=7.5, parse_math=False)
     for tick, fails in zip(ax.get_yticklabels(), kinds["fails"], strict=True):
         tick.set_fontweight("bold" if fails else "normal")
@@ -50,7 +62,7 @@ def kinds_figure(tables: Tables) -> style.Figure | None:
     domains = list(dict.fromkeys([*able, *failing]))[:_MOST_DRAWN]
     if not domains:
         return None
-    figure, axes = style.grid("Accuracy by kind of pair: failures in bold", len(domains), 1)
+    figure, axes = style.grid("Accuracy by kind of pair (failures in bold)", len(domains), 1)
     figure.set_size_inches(7.5, 3.1 * len(domains) + 0.7)
     for domain, (ax,) in zip(domains, axes, strict=True):
         draw_kinds(ax, rows(tables, "kinds", domain=domain)).set_title(domains_in_words([domain]))
@@ -67,7 +79,7 @@ def draw_map(ax: Axes, cells: pd.DataFrame) -> Axes:
     edges = (10 ** (steps / CELLS_PER_DECADE) for steps in (x, y))
     mesh = ax.pcolormesh(*edges, grid, cmap="viridis", vmin=0.5, vmax=1)
     ax.figure.colorbar(mesh, ax=ax, label="accuracy", extend="min", pad=0.02)
-    ax.set(xlabel="the smaller value", ylabel="the other is larger by (%)")
+    ax.set(xlabel="smaller magnitude", ylabel="relative difference (%)")
     style.log_axis(ax, "x")
     style.log_axis(ax, "y")
     return ax
@@ -82,7 +94,8 @@ def threshold_line(ax: Axes, bands: pd.DataFrame, **look: Any) -> None:
     )
     ax.plot(below["size"], np.ones(len(below)), "v", color=line.get_color(), fillstyle="none", ms=6)
     ax.set(
-        xlabel="size of the pair", ylabel=f"threshold ({bands['criterion'].iloc[0]:.0%} correct)"
+        xlabel="magnitude of the pair",
+        ylabel=f"threshold ({bands['criterion'].iloc[0]:.0%} correct)",
     )
 
 
@@ -94,12 +107,12 @@ def draw_thresholds(ax: Axes, bands: pd.DataFrame) -> Axes:
     ends = np.array([bands["size_from"].min(), bands["size_to"].max()])
     if len(known := bands.dropna(subset="threshold")):
         size, threshold = np.exp(np.log(known[["size", "threshold"]]).mean())
-        ax.plot(ends, threshold * ends / size, "--", color=style.ORANGE, label="Weber's law")
-        ax.plot(ends, [threshold] * 2, ":", color=style.GREY, label="a fixed difference")
+        ax.plot(ends, threshold * ends / size, "--", color=style.GREY, label="Weber's law (k = 1)")
+        ax.plot(ends, [threshold] * 2, ":", color=style.GREY, label="constant threshold (k = 0)")
     else:
         ax.set_ylim(0.5, 20)
     if bands["below_one_step"].any():
-        ax.plot([], [], "v", color=style.BLUE, fillstyle="none", label="below one step")
+        ax.plot([], [], "v", color=style.BLUE, fillstyle="none", label="threshold below 1")
     ax.set_xlim(ends * [0.9, 1.1])
     style.log_axis(ax, "x")
     style.log_axis(ax, "y")
@@ -157,10 +170,10 @@ def margin_curves(ax: Axes, points: pd.DataFrame, axis: str = "ratio") -> Axes:
         style.band(ax, band, "x", "margin", color=colour, marker=marker, label=sizes)
     ax.axhline(0, color=style.GREY, linewidth=0.8, linestyle=":")
     if points["choices_only"].all():
-        ax.set_ylabel("share right less share wrong")
+        ax.set_ylabel("proportion correct minus proportion wrong")
     else:
-        ax.set_ylabel("log odds of the right answer")
-    ax.legend(title="size of the pair", fontsize=7.5, title_fontsize=7.5)
+        ax.set_ylabel("log odds of the correct answer")
+    ax.legend(title="magnitude of the pair", fontsize=7.5, title_fontsize=7.5)
     style.log_axis(ax, "x")
     return ax
 
@@ -169,7 +182,7 @@ def accuracy_curve(ax: Axes, points: pd.DataFrame) -> Axes:
     every = _along(ax, points[points["sizes"] == "all"], "ratio")
     ax.errorbar(every["x"], every["accuracy"], style.errors(every, "accuracy"), **style.series(0))
     ax.axhline(0.75, color=style.GREY, linewidth=0.8, linestyle="--")
-    ax.set(ylabel="accuracy, without the bias", ylim=(min(0.45, every["accuracy"].min()), 1.02))
+    ax.set(ylabel="bias-corrected accuracy", ylim=(min(0.45, every["accuracy"].min()), 1.02))
     style.log_axis(ax, "x")
     return ax
 
@@ -178,7 +191,7 @@ def _along(ax: Axes, points: pd.DataFrame, axis: str) -> pd.DataFrame:
     """Keep one axis's points. A ratio shows as a percentage, which spreads out the close pairs."""
     points = points[points["axis"] == axis]
     if axis == "ratio":
-        ax.set_xlabel("ratio: one is larger by (%)")
+        ax.set_xlabel("relative difference (%)")
         return points.assign(x=100 * (points["x"] - 1))
     ax.set_xlabel("difference")
     return points
@@ -194,7 +207,9 @@ def best_curves(tables: Tables, domain: str) -> pd.DataFrame:
 def confidence_figure(tables: Tables) -> style.Figure | None:
     if not (domains := [d for d in _with_accounts(tables) if len(best_curves(tables, d))]):
         return None
-    figure, axes = style.grid("How confident is the choice?", len(domains), 2)
+    figure, axes = style.grid(
+        "Confidence as a function of difference and of ratio", len(domains), 2
+    )
     for domain, (left, right) in zip(domains, axes, strict=True):
         _confidence_panels(left, right, tables, domain)
     return figure
@@ -202,9 +217,10 @@ def confidence_figure(tables: Tables) -> style.Figure | None:
 
 def _confidence_panels(left: Axes, right: Axes, tables: Tables, domain: str) -> None:
     points = best_curves(tables, domain)
+    name = domains_in_words([domain])
     right.sharey(left)
-    margin_curves(left, points, "difference").set_title(task_name(domain, points["task"].iloc[0]))
-    margin_curves(right, points).set_title("one curve, if it follows the ratio")
+    margin_curves(left, points, "difference").set_title(f"{name}, by difference")
+    margin_curves(right, points).set_title(f"{name}, by ratio")
     right.legend().remove()
 
 
@@ -238,7 +254,7 @@ def _observers_figure(tables: Tables) -> style.Figure:
     is_group = estimates["observers"].notna()
     labels = estimates["domain"].mask(is_group, estimates["domain"] + ": mean")
     measures = {"weber_fraction": "Weber fraction", "pse": "point of subjective equality"}
-    measures |= {"k_errors": "k from errors"}
+    measures |= {"k_errors": "exponent k of the threshold"}
     drawn = [name for name in measures if estimates[name].notna().any()] or ["weber_fraction"]
     figure, axes = style.flow("Observers and their mean", len(drawn), sharey=True)
     figure.set_figheight(min(1.5 + 0.2 * len(estimates), 20))
@@ -261,7 +277,7 @@ def rival_accounts(ax: Axes, accounts: pd.DataFrame) -> Axes:
         bars = style.errors(part, "ratio_lead")[::-1]
         ax.errorbar(part["held_out_r2"], part.index, xerr=bars, linestyle="", label=label, **look)
     ax.axvline(ratio, color=style.GREY, linewidth=0.8, linestyle="--")
-    labels = accounts["account"].str.replace("_", " ").str.replace("shortcuts", "heuristics")
+    labels = accounts["account"].replace(_PREDICTORS).str.replace("_", " ")
     ax.set(yticks=accounts.index, yticklabels=labels, ylim=(len(accounts) - 0.4, -0.6))
     ax.set_xlabel("held-out R²")
     return ax
@@ -277,7 +293,7 @@ def accounts_figure(tables: Tables) -> style.Figure | None:
     ][:_MOST_DRAWN]
     if not panels:
         return None
-    figure, axes = style.flow("What predicts the choices?", len(panels), columns=2)
+    figure, axes = style.flow("Predictors of errors and of confidence", len(panels), columns=2)
     for ax, (title, accounts) in zip(axes, panels, strict=True):
         rival_accounts(ax, accounts).set_title(title)
     return style.legend_below(figure)

@@ -95,23 +95,25 @@ def _why_no_exponent(pairs: pd.DataFrame) -> str:
     are_repeated = pairs["judgements"].sum() >= 4 * FEWEST_PAIRS
     if len(pairs) < (_FEWEST_REPEATED_PAIRS if are_repeated else FEWEST_PAIRS):
         return (
-            f"there are only {len(pairs)} pairs: it takes {FEWEST_PAIRS}, or "
+            f"there are only {len(pairs)} pairs: the fit needs {FEWEST_PAIRS}, or "
             f"{_FEWEST_REPEATED_PAIRS} that are answered many times"
         )
     if is_faultless(pairs):
-        return "it makes next to no errors, even on the closest pairs"
+        return "there are almost no errors, even on the closest pairs"
     if bias := format_bias(pairs):
         way = "towards" if bias.favours else "against"
-        return f"a bias {way} the operand that is {bias.form} explains most of its errors"
+        return f"a bias {way} the operand that is {bias.form} explains most of the errors"
     operands = pd.concat([pairs["low"], pairs["high"]])
     has_one_standard = operands.value_counts().max() >= NEARLY_ALL * len(pairs)
     size = _centred_size(pairs)
     others = np.c_[np.log(pairs["difference"]), _offsets(pairs)]
     size_beyond_difference = size - others @ np.linalg.lstsq(others, size)[0]
     if has_one_standard or np.std(size_beyond_difference) < _LEAST_SPREAD:
-        return "size hardly varies apart from difference: it takes several baselines"
+        return (
+            "magnitude hardly varies independently of difference: the fit needs several baselines"
+        )
     if not effect_of_doubling(pairs, varied="difference", held="size").low > 0:
-        return "its errors are not shown to grow rarer with distance"
+        return "the error rate is not shown to fall as the difference grows"
     return ""
 
 

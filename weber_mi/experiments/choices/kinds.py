@@ -317,7 +317,8 @@ def _by_digit_count(
     lead = first_digit(pairs["numeral_smaller"]) - first_digit(pairs["numeral_larger"])
     are_unequal = are_numerals & (shorter < longer)
     unequal = {
-        "pairs of unequal length whose first digits mislead": are_unequal & (lead > 0),
+        "pairs of unequal length whose first digits suggest the wrong answer": are_unequal
+        & (lead > 0),
         "pairs of unequal length with the same first digit": are_unequal & (lead == 0),
         "pairs of unequal length whose first digits agree with the magnitude": are_unequal
         & (lead < 0),
@@ -370,8 +371,17 @@ def _by_heuristic(pairs: pd.DataFrame) -> Iterator[Kind]:
             continue
         if correct[works].mean() < min(0.5, correct[misleads].mean()):
             misleads, works = works, misleads
-        yield Kind(str(heuristic), f"pairs where going by {heuristic} misleads", misleads, works)
-        yield Kind(str(heuristic), f"pairs where going by {heuristic} works", works)
+        yield Kind(
+            str(heuristic),
+            f"pairs for which judging by {heuristic} gives the wrong answer",
+            misleads,
+            works,
+        )
+        yield Kind(
+            str(heuristic),
+            f"pairs for which judging by {heuristic} gives the correct answer",
+            works,
+        )
 
 
 def _heuristics_signs(pairs: pd.DataFrame) -> pd.DataFrame:

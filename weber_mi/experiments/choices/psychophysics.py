@@ -50,7 +50,7 @@ from weber_mi.stats.exponent import FEWEST_PAIRS, Exponent, fit_exponent
 from weber_mi.stats.heterogeneity import variance_between
 from weber_mi.stats.single_index import Vector
 
-GUESSES = Estimate.refused("the choices can't be told from guesses")
+GUESSES = Estimate.refused("the choices cannot be distinguished from guessing")
 _GROUP_MEASURES = {
     "weber_fraction": True,
     "pse": True,
@@ -324,7 +324,7 @@ def _trials_of(pairs: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
 def mean_auc(wordings: Sequence[Trials], table: pd.DataFrame) -> tuple[Estimate, pd.DataFrame]:
     """Average the templates' AUCs, and give the influences on that mean. `table` has their rows."""
     if table["auc"].isna().any():
-        return Estimate.refused("the key never varies"), pd.DataFrame()
+        return Estimate.refused("the correct answer is always the same option"), pd.DataFrame()
     if len(table) == 1 and table["pairs"].item() < FEWEST_PAIRS:
         # A few pairs are no sample of operands, so only their trials' noise counts.
         return Estimate.of(table.iloc[0], "auc"), pd.DataFrame()

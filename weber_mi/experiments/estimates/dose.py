@@ -14,7 +14,7 @@ from weber_mi.experiments.estimates import experiment as estimates
 from weber_mi.experiments.estimates.figures import task_in_words
 from weber_mi.experiments.shared.directions import fit_curve
 from weber_mi.figures import style
-from weber_mi.runs.experiment import Experiment, Section
+from weber_mi.runs.experiment import Experiment, Finding, Section
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement
@@ -96,15 +96,19 @@ def analyse(run: Run, tables: Tables) -> Tables:
     return stack(effects(run[key]).tables() for key in run.keys("doses"))
 
 
-def summary(tables: Tables) -> Iterator[str]:
-    """The greatest dose at the middle layer, which is not chosen for its result."""
+def findings(tables: Tables) -> Iterator[Finding]:
+    """Report the greatest dose at the middle layer, which is not chosen for its result."""
     table = tables["doses"]
     greatest = table[table["written"] == table["written"].max()]
     row = greatest.iloc[(len(greatest) - 1) // 2]
-    yield (
-        f"Steering a number's activation by “{row['dose']}” at layer {row['layer']} multiplies the "
-        f"median written number by {Estimate.of(row, 'factor'):.2f}, where editing the text "
-        f"multiplies it by {row['text_factor']:.2f}."
+    yield Finding(
+        "Does steering a number change the number that the model writes?",
+        task_in_words(row["task"]),
+        f"by a factor of {row['factor']:.2f}",
+        f"We steered the activation at layer {row['layer']} towards a number {row['written']:.2g} "
+        "times as large. This multiplies the median written number by "
+        f"{Estimate.of(row, 'factor'):.2f}. Making the same change in the text multiplies it by "
+        f"{row['text_factor']:.2f}.",
     )
 
 
@@ -112,11 +116,11 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
     table = tables["doses"]
     values = run[run.keys("doses")[0]].table["value_a"]
     yield (
-        f"In the first template for {task_in_words(table['task'].iloc[0])}, a polynomial in the "
-        "log value was fitted to the operand's last activation. Its step for each dose was "
-        f"added there in {table['n'].max()} prompts with other values, from {values.min():g} to "
-        f"{values.max():g}. A factor is the geometric mean of the median answer over the unedited "
-        "one."
+        f"For steering, we used the first template for {task_in_words(table['task'].iloc[0])}. We "
+        "fitted the activation at the number's last token as a polynomial in log magnitude. We "
+        f"then added the predicted change in {table['n'].max()} prompts with held-out numbers, "
+        f"from {values.min():g} to {values.max():g}. The reported factor is the steered median "
+        "answer divided by the unsteered one, as a geometric mean over prompts."
     )
 
 
@@ -131,7 +135,7 @@ def dose_figure(tables: Tables) -> style.Figure:
     for index, ((method, layer), part) in enumerate(lines):
         # Each line stands a little aside, so that no error bar hides another.
         factors = part["written"] * _ASIDE ** (index + 1)
-        look = {"label": f"{method}, layer {layer}", "capsize": 2, **style.series(index)}
+        look = {"label": f"steering ({method}), layer {layer}", "capsize": 2, **style.series(index)}
         ax.errorbar(factors, part["factor"], style.errors(part, "factor"), **look)
         if "random_factor" in part:
             look = {"color": style.GREY, "linestyle": ":", "label": "random directions"}
@@ -141,7 +145,10 @@ def dose_figure(tables: Tables) -> style.Figure:
     ax.errorbar(text["written"], text["text_factor"], style.errors(text, "text_factor"), **look)
     for axis in "xy":
         style.log_axis(ax, axis, sorted({1, *text["written"].round(2)}))
-    ax.set(xlabel="factor applied to the operand", ylabel="factor in the median answer (95% CI)")
+    ax.set(
+        xlabel="factor applied to the number in the prompt",
+        ylabel="resulting factor in the median answer (95% CI)",
+    )
     return style.legend_below(figure)
 
 
@@ -152,14 +159,15 @@ EXPERIMENT = Experiment(
     measure=measure,
     analyse=analyse,
     tables=("doses",),
-    summary=summary,
+    findings=findings,
     methods=methods,
     sections=(
         Section(
             "Steering the written number",
-            "A curve fitted to other values' activations gives the step for each factor. It is "
-            "added at the operand's last token, which may carry little of the number if each digit "
-            "is a token. Points are offset horizontally for legibility.",
+            "A curve fitted to the activations of other numbers predicts the change in activation "
+            "for each factor. We add that change at the number's last token. If each digit is a "
+            "separate token, the last one may carry little of the magnitude. Points are offset "
+            "horizontally for legibility.",
             table="doses",
             show=None,
             draw=dose_figure,

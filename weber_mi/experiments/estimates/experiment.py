@@ -1,6 +1,7 @@
 """The stage `estimation`: a pilot of each task, and then the tasks that the model can do."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +13,7 @@ from weber_mi.core.tables import Tables, rows
 from weber_mi.experiments.estimates.exponents import LEAST_STEVENS, estimation
 from weber_mi.experiments.estimates.figures import estimates_figure, task_in_words, task_label
 from weber_mi.figures.cells import MOST_NAMED, cell, listed, picked
-from weber_mi.runs.experiment import Experiment, Section
+from weber_mi.runs.experiment import Experiment, Finding, Section
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
 from weber_mi.runs.measurement import Measurement
@@ -27,7 +28,9 @@ PILOT, QUICK, FULL = (6, 0.1), (8, 0.05), (16, 0.02)
 """The values of each wording, and the resolution at which the answers are read."""
 VERSION = 1
 """Of each measurement that reads numerals. Earlier ones cut "1.2 million" to 1.2."""
+_QUESTION = "Do the numbers that the model writes follow the stimulus?"
 _MEASURES = {"stevens": "Stevens's exponent", "spread": "exponent of the interquartile range"}
+_LABELS = {"stevens": "Stevens exponent", "spread": "variability"}
 
 
 def estimate(
@@ -106,24 +109,26 @@ def analyse(run: Run, tables: Tables) -> Tables:
 
 
 def summary(tables: Tables) -> Iterator[str]:
+    """Give the first finding, which is a group's or else that of the first task."""
+    for finding in islice(findings(tables), 1):
+        yield finding.detail
+
+
+def findings(tables: Tables) -> Iterator[Finding]:
     table = tables["estimates"]
     several = table["domain"].nunique() > 1
     table = table.assign(name=[task_label(row, with_domain=several) for _, row in table.iterrows()])
     able = table[table["can_estimate"]]
     for _, group in rows(tables, "estimate_groups").head(MOST_NAMED).iterrows():
         if pd.notna(group["stevens"]):
-            yield _group_sentence(group)
+            yield Finding(_QUESTION, group["domain"], "group mean", _group_sentence(group))
     yield from _exponents(able[~able["control"]])
-    controls = able[able["control"]].dropna(subset="spread")
-    if len(controls):
-        spreads = [
-            f"{Estimate.of(row, 'spread'):z.2f} for {task_in_words(row.task)}"
-            for _, row in controls.iterrows()
-        ]
-        yield (
-            "In the control tasks, where variability should not be scalar, the exponent of the "
-            f"interquartile range is {listed(spreads)}."
+    for _, row in able[able["control"]].dropna(subset="spread").iterrows():
+        detail = (
+            "The interquartile range grows with an exponent of "
+            f"{Estimate.of(row, 'spread'):z.2f}. Variability should not be scalar in this task."
         )
+        yield Finding(_QUESTION, row["name"], "yes", detail)
     counts = able["task"].str.startswith("counting").any()
     yield from _failures(table[~table["can_estimate"]], counts=counts)
 
@@ -138,61 +143,67 @@ def _group_sentence(group: pd.Series) -> str:
     return f"{text}."
 
 
-def _exponents(tasks: pd.DataFrame) -> Iterator[str]:
+def _exponents(tasks: pd.DataFrame) -> Iterator[Finding]:
     """Give the exponents of the tasks in which the estimates follow the stimulus."""
     if len(tasks) > MOST_NAMED:
         spread = cell(round(tasks["spread"].median(), 2))
-        yield (
+        detail = (
             f"Over {len(tasks)} sets of estimates, the median Stevens exponent is "
             f"{tasks['stevens'].median():.2f}, and the median exponent of the interquartile range "
-            f"is {spread}, where scalar variability predicts 1."
+            f"is {spread} (scalar variability predicts 1)."
         )
+        yield Finding(_QUESTION, f"{len(tasks)} sets of estimates", "yes", detail)
         return
     for _, row in tasks.iterrows():
-        yield _sentence(row)
+        yield Finding(_QUESTION, row["name"], "yes", _sentence(row))
 
 
-def _failures(unable: pd.DataFrame, *, counts: bool) -> Iterator[str]:
+def _failures(unable: pd.DataFrame, *, counts: bool) -> Iterator[Finding]:
     """Name the tasks in which the estimates are not shown to follow the stimulus."""
     unfitted = unable["stevens"].isna() & ~unable["pilot_only"]
     for _, row in unable[unfitted].head(MOST_NAMED).iterrows():
-        yield f"There is no exponent for {row['name']} ({row.note.split(';')[0]})."
+        detail = f"No exponent was fitted for {row['name']} ({row.note.split(';')[0]})."
+        yield Finding(_QUESTION, row["name"], "cannot tell", detail)
     unable = unable[~unfitted]
     lists = unable["task"].str.startswith("counting")
     if lists.any() and not counts:
         # Only an interval that excludes the criterion shows a failure.
         if (unable["stevens_high"][lists] < LEAST_STEVENS).all():
-            yield (
-                "The model does not count the items of a list: the Stevens exponent of its answers "
-                f"is below {LEAST_STEVENS}."
+            detail = (
+                f"The Stevens exponent of the model's counts is below {LEAST_STEVENS}: it does "
+                "not count the items of a list."
             )
+            yield Finding(_QUESTION, task_in_words("counting"), "no", detail)
         else:
             prompts = unable["prompts"][lists].sum()
-            yield f"The model is not shown to count the items of a list ({prompts} prompts)."
+            detail = f"The model is not shown to count the items of a list ({prompts} prompts)."
+            yield Finding(_QUESTION, task_in_words("counting"), "cannot tell", detail)
         unable = unable[~lists]
     unable = unable[~unable["control"]]
     if len(unable):
         names = listed(unable["name"]) if len(unable) <= MOST_NAMED else f"{len(unable)} tasks"
-        yield f"For {names}, the estimates are not shown to follow the stimulus."
+        detail = f"For {names}, the estimates are not shown to follow the stimulus."
+        yield Finding(_QUESTION, names, "not shown", detail)
 
 
 def _sentence(row: pd.Series) -> str:
     stevens = Estimate.of(row, "stevens")
     spread = Estimate.of(row, "spread")
-    text = f"For {row['name']}, the median estimate has a Stevens exponent of {stevens:z.2f}"
+    scope = row["name"]
+    if row.wordings < FEWEST_WORDINGS:
+        scope += " (one prompt template)" if row.wordings == 1 else " (two prompt templates)"
+    text = f"In {scope}, the median estimate grows with the stimulus to the power {stevens:z.2f}"
     if spread.status == "ok":
+        text += f", and the interquartile range to the power {spread:z.2f}"
         is_scalar = 0.5 < spread.low <= 1 <= spread.high < 1.5
-        kind = (
-            "consistent with scalar variability"
+        text += (
+            ": this is consistent with scalar variability (a power of 1)"
             if is_scalar
-            else "where scalar variability predicts 1"
+            else " (scalar variability predicts 1)"
         )
-        text += f", and its interquartile range grows with an exponent of {spread:z.2f}, {kind}"
     elif pd.notna(row.spread_between):
         between = Estimate.of(row, "spread_between")
-        text += f", and the scatter between stimuli grows with an exponent of {between:z.2f}"
-    if row.wordings < FEWEST_WORDINGS:
-        text += " (one prompt template)" if row.wordings == 1 else " (two prompt templates)"
+        text += f", and the scatter between stimuli to the power {between:z.2f}"
     return f"{text}."
 
 
@@ -201,21 +212,22 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
     if not run.manifest.imported_from:
         resolution = (QUICK if run.settings.quick else FULL)[1]
         yield (
-            "We read the distribution of the next numeral from the tree of its tokens, exactly for "
-            f"branches above {resolution:.0%} and by systematic sampling below. An estimation task "
-            f"was left out if its pilot gave a Stevens exponent under {LEAST_STEVENS}, or not "
-            "clearly above 0."
+            "In the estimation tasks, we computed the probability distribution of the number that "
+            f"the model writes next. Token sequences with a probability above {resolution:.0%} "
+            "were enumerated, and the rest were sampled systematically. A task was excluded if "
+            f"its Stevens exponent in a pilot was below {LEAST_STEVENS}, or not significantly "
+            "above 0."
         )
         for row in measured.itertuples():
             first = run.settings.specs[row.domain].estimation[row.task].questions[0]
             yield (
-                f"For {task_in_words(row.task)}, {row.prompts} prompts had stimuli from "
-                f"{cell(row.smallest)} to {cell(row.largest)}, in {row.wordings} templates such as "
-                f"“{first}”."
+                f"For {task_in_words(row.task)}, we used {row.prompts} prompts with stimuli from "
+                f"{cell(row.smallest)} to {cell(row.largest)}, in {row.wordings} templates such "
+                f"as “{first}”."
             )
     yield (
-        "Stevens's exponent is the slope of ln median on ln stimulus, and the spread's is that of "
-        "ln interquartile range within a prompt."
+        "The Stevens exponent is the slope of the log median estimate against the log stimulus. "
+        "The variability exponent is the same slope for the interquartile range within a prompt."
     )
 
 
@@ -225,14 +237,18 @@ def _shown(table: pd.DataFrame) -> pd.DataFrame:
     names = [
         name + ", pilot only" * only for name, only in zip(names, table["pilot_only"], strict=True)
     ]
-    table = table.assign(task=names).round(2)
+    crossed = table["crossed"].replace("words an item", "words per item")
+    table = table.assign(task=names, crossed=crossed).round(2)
     table.loc[~table["can_estimate"], table.filter(regex="spread|crossed_").columns] = np.nan
-    headings = {"task": "task", "stevens": "Stevens", "spread": "spread"}
+    headings = {"task": "task", "stevens": "Stevens exponent", "spread": "variability exponent"}
     if table["spread"].isna().all():
-        headings["spread_between"] = "spread between stimuli"
+        headings["spread_between"] = "exponent of scatter between stimuli"
     if table["crossed"].any():
-        crossed = {"stevens_crossed": "Stevens on that", "spread_crossed": "spread on that"}
-        headings |= {"crossed": "crossed with", **crossed}
+        exponents = {
+            "stevens_crossed": "Stevens exponent for it",
+            "spread_crossed": "variability exponent for it",
+        }
+        headings |= {"crossed": "second factor", **exponents}
     return picked(table, headings)
 
 
@@ -240,6 +256,7 @@ def effects(tables: Tables) -> pd.DataFrame:
     """Both exponents of each task that the model can do, and Stevens's of the others."""
     return pd.DataFrame(
         {"domain": row.domain, "question": f"{name} in {row.task}", "measure": measure}
+        | {"label": f"{_LABELS[name]} in {task_in_words(row.task)}"}
         | Estimate.of(row, name).columns("effect")
         for _, row in tables["estimates"].iterrows()
         for name, measure in _MEASURES.items()
@@ -249,7 +266,7 @@ def effects(tables: Tables) -> pd.DataFrame:
 
 def cautions(run: Run, tables: Tables) -> Iterator[str]:
     if "estimates" in tables and (count := tables["estimates"]["not_numbers"].sum()):
-        yield f"{count:,.0f} replies are not numbers, and are in no estimate."
+        yield f"{count:,.0f} replies were not numbers, and were excluded."
 
 
 PILOTS = Experiment(name="estimation_pilot", stage="estimation", measure=measure_pilots)
@@ -262,15 +279,18 @@ EXPERIMENT = Experiment(
     analyse=analyse,
     tables=("estimates", "estimate_points", "estimate_groups"),
     summary=summary,
+    findings=findings,
     methods=methods,
     cautions=cautions,
     effects=effects,
     sections=(
         Section(
             "Numerical estimates",
-            "Each point is a prompt, and the solid lines are the fitted power laws. Scalar "
-            "variability is an interquartile range that grows in proportion to the stimulus, with "
-            "an exponent of 1. It is a property of a task, and not of the model.",
+            "Each point is a prompt, and the lines are fitted power laws. The Stevens exponent "
+            "describes how the median estimate grows with the stimulus. The variability exponent "
+            "describes how the interquartile range grows. An exponent of 1 there is called scalar "
+            "variability. It can reflect the task rather than the model, so compare it with the "
+            "control tasks.",
             table="estimates",
             show=_shown,
             draw=estimates_figure,

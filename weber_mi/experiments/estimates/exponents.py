@@ -124,7 +124,7 @@ def _groups(observers: pd.DataFrame) -> pd.DataFrame:
         row = {"domain": domain, "task": task, "observers": int(own["stevens"].count())}
         for name in ("stevens", "spread"):
             exponents = own[name].dropna().to_numpy()
-            mean = Estimate.refused("it takes two observers")
+            mean = Estimate.refused("two observers are needed")
             if len(exponents) > 1:
                 mean = Estimate(exponents.mean(), *DescrStatsW(exponents).tconfint_mean())
             row |= mean.columns(name)
@@ -214,7 +214,7 @@ def _slope(
     usable = (y > 0) & (points["value"] > 0)
     if y.isna().all():
         return Estimate.refused(
-            f"it takes numbers, and for a spread {_FEWEST_REPEATS} to a stimulus"
+            f"the fit needs numeric answers, and {_FEWEST_REPEATS} per stimulus for a spread"
         )
     if usable.sum() < y.notna().sum() / 2:
         return Estimate.refused("it is zero for most stimuli, or their values are")
@@ -223,7 +223,7 @@ def _slope(
     y = np.log(y[usable].to_numpy())
     varied = [name for name in ("value", "crossed_value") if points[name].nunique() > 1]
     if points["value"].nunique() < FEWEST_VALUES or of not in varied:
-        return Estimate.refused(f"it takes {FEWEST_VALUES} different values")
+        return Estimate.refused(f"the fit needs {FEWEST_VALUES} different values")
     terms = np.log(points[[of, *(name for name in varied if name != of)]]).to_numpy()
     if within_decades:
         terms = np.column_stack([terms, pd.get_dummies(np.floor(np.log10(points["value"])))])

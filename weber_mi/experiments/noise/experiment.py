@@ -43,11 +43,12 @@ def _fit(run: Run, domain: str, depth: design.Depth) -> Tables:
 def methods(run: Run, tables: Tables) -> Iterator[str]:
     row = tables["noise"].iloc[0]
     yield (
-        f"To measure thresholds in noise, we added Gaussian noise to the first operand's residual "
-        f"stream at layer {row['layer']}. It had the covariance of the operands' own activations "
-        f"there, scaled by {row['level']:.2g}², a level that gave {design.ERRORS[0]:.0%} to "
-        f"{design.ERRORS[1]:.0%} errors on separate draws, or came nearest to that. Both verbs "
-        "of a template received the same draw. Intervals are clustered by operand and by template."
+        "To measure thresholds under noise, we added Gaussian noise to the first operand's "
+        f"residual stream at layer {row['layer']}. Its covariance was that of the operands' "
+        f"activations at that layer, scaled by {row['level']:.2g}². We chose this level on "
+        f"separate noise samples, aiming at an error rate of {design.ERRORS[0]:.0%} to "
+        f"{design.ERRORS[1]:.0%}. Both sentences of a template received the same noise sample. "
+        "CIs were clustered by operand and by template."
     )
 
 

@@ -14,9 +14,9 @@ from weber_mi.figures.cells import domains_in_words, picked
 from weber_mi.runs.experiment import Experiment, Section
 
 _EXPONENTS = {
-    "k_noise": "in noise",
+    "k_noise": "with activation noise",
     "k_within": "within a digit count",
-    "k_margins": "with noise on the margins",
+    "k_margins": "with output noise",
 }
 
 
@@ -28,7 +28,7 @@ def figure(tables: Tables) -> style.Figure | None:
         return None
     domain = fits["domain"].iloc[0]
     fits = fits[fits["domain"] == domain]
-    title = f"Thresholds in added noise: {domains_in_words([domain])}"
+    title = f"Thresholds under added noise: {domains_in_words([domain])}"
     figure, ((left, right),) = style.grid(title, 1, 2)
     figure.set_size_inches(8, 3.7)
     _draw_thresholds(left, tables, fits.iloc[0])
@@ -59,7 +59,7 @@ def _draw_thresholds(ax: Axes, tables: Tables, fit: pd.Series) -> None:
         below = bands["size"][bands["below_one_step"]]
         if len(below):
             hollow: dict[str, Any] = {"color": look["color"], "fillstyle": "none", "markersize": 6}
-            ax.plot(below, [1] * len(below), "v", label=f"{name}, below one step", **hollow)
+            ax.plot(below, [1] * len(below), "v", label=f"{name}, threshold below 1", **hollow)
     noisy = next(iter(curves.values()))
     if len(noisy) and noisy["fraction"].notna().any():
         ends = noisy["size"].agg(["min", "max"])
@@ -71,7 +71,7 @@ def _draw_thresholds(ax: Axes, tables: Tables, fit: pd.Series) -> None:
             label="Weber's law (k = 1)",
         )
     ax.set(xlabel="magnitude of the pair", ylabel="threshold (difference)")
-    ax.set_title(f"{fit['pairs']:,} pairs, {fit['draws']} draws of noise")
+    ax.set_title(f"{fit['pairs']:,} pairs, {fit['draws']} noise samples")
     style.log_axis(ax, "x")
     style.log_axis(ax, "y")
 
@@ -91,13 +91,17 @@ def _draw_exponents(ax: Axes, fits: pd.DataFrame) -> None:
     ax.axhline(1, color=style.GREY, linestyle="--", linewidth=1)
     ax.axhline(0, color=style.GREY, linewidth=0.8)
     ax.set_xticks(fits.index, fits["layer"])
-    ax.set(xlim=(-0.5, len(fits) - 0.5), xlabel="layer of the noise", ylabel="exponent k (95% CI)")
+    ax.set(
+        xlim=(-0.5, len(fits) - 0.5),
+        xlabel="layer at which noise is added",
+        ylabel="exponent k (95% CI)",
+    )
     ax.set_title("The exponent and its controls")
 
 
 def _shown(table: pd.DataFrame) -> pd.DataFrame:
     table = table.assign(error_rate=table["error_rate"].map("{:.1%}".format)).round(2)
-    headings = {"layer": "layer", "level": "noise level", "error_rate": "errors"}
+    headings = {"layer": "layer", "level": "noise level (SD)", "error_rate": "error rate"}
     headings |= {column: f"k {label}" for column, label in _EXPONENTS.items()}
     return picked(table, {"domain": "domain"} | headings)
 
@@ -107,11 +111,9 @@ EXPERIMENT = Experiment(
     needs=(choices.EXPERIMENT, noise.EXPERIMENT),
     sections=(
         Section(
-            "Thresholds in added noise",
-            "Noise in the first operand's activations gives a threshold even to a model that makes "
-            "no errors. A number line predicts the same exponent within a digit count, and decimal "
-            "notation predicts 0 there. If noise on the clean margins gives the same exponent, it "
-            "may only reflect confidence.",
+            "Thresholds under added noise",
+            "The left panel shows the thresholds with and without noise. The right panel shows "
+            "the exponent k beside its two controls.",
             table="noise",
             show=_shown,
             draw=figure,

@@ -6,15 +6,36 @@ import pandas as pd
 
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.questions import Answer, Question, Reason, Rule, first_that_holds, unsettled
-from weber_mi.experiments.choices.verdicts import BAND, TOLERANCE
+from weber_mi.core.tables import Tables, rows
+from weber_mi.experiments.choices.rules.webers_law import BAND, TOLERANCE
 from weber_mi.experiments.noise.fit import QUESTION
 from weber_mi.figures.cells import domains_in_words
 
+
+def _summary(tables: Tables) -> list[str]:
+    """Give the finding, unless it is undecided and the errors without noise have an exponent."""
+    natural = rows(tables, "verdicts", question="webers_law")
+    with_exponent = set(natural["domain"][natural["effect"].notna()]) if len(natural) else set()
+    return [
+        str(row.headline)
+        for row in rows(tables, "verdicts", question=QUESTION).itertuples()
+        if pd.notna(row.effect) and (row.answer != "cannot_tell" or row.domain not in with_exponent)
+    ]
+
+
 WEBERS_LAW_IN_NOISE = Question(
     QUESTION,
-    "Do thresholds in added noise follow Weber's law?",
-    "exponent of the threshold in noise (k_noise)",
+    "Do thresholds under added noise follow Weber's law?",
+    "exponent k of the threshold under noise",
     BAND,
+    summary=_summary,
+    label="Weber's law under noise",
+    background="We add Gaussian noise to the activations of the first operand, so that even an "
+    "accurate model makes errors. Two controls test where the threshold's exponent k comes from. "
+    "The first refits k among numerals with the same digit count. A number line predicts an "
+    "unchanged k there, whereas digit-by-digit comparison predicts 0. The second adds the noise "
+    "to the output log odds instead. If that gives the same k, then k may reflect only the "
+    "model's confidence.",
 )
 _HALFWAY = 0.5
 """Between the exponents that a number line and decimal notation predict within a digit count."""
@@ -24,16 +45,16 @@ def judge_noise(row: pd.Series) -> Answer:
     """Judge one row of the table `noise`. A yes has to survive each control that was measured."""
     k = Estimate.of(row, "k_noise")
     measured = (
-        f"Gaussian noise at layer {row['layer']}, of {row['level']:.2g} times the activations' "
-        f"standard deviation, raises the error rate from {row['clean_error_rate']:.1%} to "
-        f"{row['error_rate']:.1%} ({row['pairs']:,} pairs in {row['templates']} prompt templates, "
-        f"with {row['draws']} draws of noise in all)."
+        f"We added noise at layer {row['layer']}, at {row['level']:.2g} times the activations' "
+        f"standard deviation ({row['pairs']:,} pairs, {row['templates']} prompt templates, "
+        f"{row['draws']} noise samples in all). The error rate rose from "
+        f"{row['clean_error_rate']:.1%} to {row['error_rate']:.1%}."
     )
     if pd.isna(k.value):
-        no_exponent = f"There is no exponent, because {row['note']}."
+        no_exponent = f"No exponent k was fitted, because {row['note']}."
         rule = Rule(True, "cannot_tell", no_exponent, reason="too_few_data")
         return first_that_holds([rule], measured)
-    measured += f" The threshold grows with an exponent of k = {k:z.2f}. {_controls(row)}"
+    measured += f" The threshold grows with magnitude to the power k = {k:z.2f}. {_controls(row)}"
     details = {"effect": k, "layers": str(row["layer"]), "control_effect": row["k_within"]}
     return first_that_holds(
         _rules(row, k), measured, compared_with="k within a digit count", **details
@@ -44,17 +65,20 @@ def _controls(row: pd.Series) -> str:
     """State each control's result."""
     sentences = []
     if pd.notna(row["k_within"]):
-        sentences.append(f"Within a digit count, k = {Estimate.of(row, 'k_within'):z.2f}.")
+        sentences.append(
+            f"Among numerals with the same digit count, k = {Estimate.of(row, 'k_within'):z.2f}."
+        )
     if pd.notna(row["k_margins"]):
         sentences.append(
-            f"As much noise on the clean margins gives {row['margins_error_rate']:.1%} errors, and "
-            f"k = {Estimate.of(row, 'k_margins'):z.2f}."
+            f"Output noise of the same size gives {row['margins_error_rate']:.1%} errors and k = "
+            f"{Estimate.of(row, 'k_margins'):z.2f}."
         )
     else:
-        sentences.append("As much noise on the clean margins gives no exponent.")
+        sentences.append("Output noise of the same size gives no exponent.")
     if pd.notna(row["axis_lead"]):
         sentences.append(
-            f"The log axis has {row['axis_variance']:.0%} of the variance. Noise on it alone gives "
+            "The direction that encodes log magnitude (the log axis) has "
+            f"{row['axis_variance']:.0%} of the variance. Noise on that axis alone gives "
             f"{row['log_error_rate']:.1%} errors, against {row['rest_error_rate']:.1%} on all "
             f"other directions and {row['shuffled_error_rate']:.1%} on shuffled axes of equal "
             "variance."
@@ -76,47 +100,60 @@ def _rules(row: pd.Series, k: Estimate) -> Iterator[Rule]:
     if is_notation:
         reading = f"point to decimal notation, since k = {within:z.2f} within a digit count"
     elif holds_within and axis_matters:
-        reading = "point to a compressed number line, as the log axis matters more than others"
+        reading = "point to a compressed number line, since noise on the log axis matters most"
         if is_confidence:
-            reading += ", although noise on the clean margins gives a similar k"
+            reading += ", although output noise gives a similar k"
     elif is_confidence:
-        control = Estimate.of(row, "k_margins")
-        reading = (
-            f"point to confidence, as noise on the clean margins gives a similar k = {control:z.2f}"
-        )
+        reading = "point to confidence as the source of k, since output noise gives a similar value"
     elif is_number_line:
         reading = "point to a compressed number line, and not to digit count or confidence"
     else:
-        reading = "do not settle whether a number line or decimal notation explains it"
-    headline = (
-        f"For {domains_in_words([row['domain']])} ({row['smallest']:g}-{row['largest']:g}), the "
-        f"threshold under noise at layer {row['layer']} grows with an exponent of k = {k:z.2f}, "
-        f"and the controls {reading}."
-    )
+        reading = "do not settle whether a number line or decimal notation explains k"
+
+    def headline(ruling: str) -> str:
+        return (
+            f"For {domains_in_words([row['domain']])} ({row['smallest']:g}-{row['largest']:g}) "
+            f"with noise added at layer {row['layer']}, the threshold grows with magnitude to the "
+            f"power k = {k:z.2f}: {ruling}."
+        )
+
+    undecided = headline("Weber's law (k = 1) is neither shown nor ruled out")
     supported = f"The controls {reading}."
     exponent = f"k = {k:z.2f}"
     yield Rule(
-        is_notation, "no", supported, in_words=f"decimal notation: {exponent}", headline=headline
+        is_notation,
+        "no",
+        supported,
+        in_words=f"decimal notation: {exponent}",
+        headline=headline("the controls point to decimal notation, and not to Weber's law"),
     )
     way = "steeper" if k.value > 1 else "shallower"
     equivalence = f"the equivalence range, {BAND[0]}-{BAND[1]}"
     yield Rule(
         k.high < BAND[0] or k.low > BAND[1],
         "no",
-        f"The 95% CI of k lies outside {equivalence}. {supported}",
+        f"The 95% CI of the main estimate lies outside {equivalence}. {supported}",
         in_words=f"{way}: {exponent}",
-        headline=headline,
+        headline=headline("Weber's law (k = 1) does not hold"),
     )
     yield Rule(
         not BAND[0] <= k.low <= k.high <= BAND[1],
         "cannot_tell",
-        f"The 95% CI of k lies partly outside {equivalence}. {supported}",
+        f"The 95% CI of the main estimate lies partly outside {equivalence}. {supported}",
         reason=unsettled(k, 2 * TOLERANCE),
         in_words=f"{'cannot tell' if k.low <= 1 <= k.high else way}: {exponent}",
-        headline=headline,
+        headline=undecided
+        if k.low <= 1 <= k.high
+        else headline(f"that is {way} than Weber's law (k = 1), though perhaps only slightly"),
     )
-    inside = f"The 95% CI of k lies within {equivalence}. {supported}"
-    yield Rule(is_number_line, "yes", inside, in_words=f"yes: {exponent}", headline=headline)
+    inside = f"The 95% CI of the main estimate lies within {equivalence}. {supported}"
+    yield Rule(
+        is_number_line,
+        "yes",
+        inside,
+        in_words=f"yes: {exponent}",
+        headline=headline("Weber's law (k = 1) holds"),
+    )
     reason: Reason = "rival" if is_confidence else "too_few_data"
     yield Rule(
         True,
@@ -124,5 +161,8 @@ def _rules(row: pd.Series, k: Estimate) -> Iterator[Rule]:
         inside,
         reason=reason,
         in_words=f"cannot tell: {exponent}",
-        headline=headline,
+        headline=headline(
+            "this matches Weber's law (k = 1), but the controls do not show that a number line "
+            "causes it"
+        ),
     )

@@ -8,12 +8,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.tables import Tables, rows, stack, task_name
+from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.experiments.paper import ORIGIN
 from weber_mi.experiments.paper.statistics.behaviour import UNINFORMATIVE, behaviour
 from weber_mi.experiments.shared import listed_tasks
 from weber_mi.figures import style
-from weber_mi.figures.cells import picked, with_task_names
+from weber_mi.figures.cells import listed, picked, task_title, with_task_names
 from weber_mi.runs.experiment import Experiment, Finding, Section
 from weber_mi.runs.folder import Run
 from weber_mi.stats.psychometric import Curves
@@ -40,14 +40,15 @@ def analyse(run: Run, tables: Tables) -> Tables:
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    question = "How accurate is it on the paper's tasks?"
+    question = "How accurate is the model on the paper's tasks?"
     tasks = with_task_names(tables["behaviour"])
     unable = tasks["status"].isin(["one_option", "chance"]) & ~tasks["can_compare"]
     if unable.any():
         detail = (
-            f"It gives one answer throughout, or guesses, in {_some_tasks(tasks['task'], unable)}."
+            "The model gives one answer throughout, or is at chance, in "
+            f"{_some_tasks(tasks['task'], unable)}."
         )
-        yield Finding(question, f"{unable.sum()} of {len(tasks)}", "can't do them", detail)
+        yield Finding(question, f"{unable.sum()} of {len(tasks)} tasks", "failed", detail)
     for _, task in tasks[~unable].iterrows():
         detail = f"{task.summary[0].upper()}{task.summary[1:]}."
         if task.weber_status == "ok":
@@ -64,9 +65,10 @@ def cautions(run: Run, tables: Tables) -> Iterator[str]:
         return
     table = with_task_names(tables["behaviour"])
     checks = {
-        "The options tie, so nothing can be scored, in": table["status"] == "unscorable",
-        "The options get under half of the probability, so the model would mostly say "
-        "something else, in": (table["option_mass"] < _LOW_MASS) & table["can_compare"],
+        "The two options have equal probability, so nothing can be scored, in": table["status"]
+        == "unscorable",
+        "The options receive under half of the probability, so the model would mostly give "
+        "another reply, in": (table["option_mass"] < _LOW_MASS) & table["can_compare"],
     }
     for text, flagged in checks.items():
         if flagged.any():
@@ -76,8 +78,8 @@ def cautions(run: Run, tables: Tables) -> Iterator[str]:
 def _some_tasks(names: pd.Series, flagged: pd.Series) -> str:
     """The shorter way to name the flagged tasks."""
     if flagged.sum() <= max(2, len(names) / 2):
-        return ", ".join(names[flagged])
-    return "every task" if flagged.all() else f"every task but {', '.join(names[~flagged])}"
+        return listed(names[flagged])
+    return "every task" if flagged.all() else f"every task except {listed(names[~flagged])}"
 
 
 def _has_a_curve(tables: Tables) -> bool:
@@ -90,8 +92,8 @@ def _has_a_curve(tables: Tables) -> bool:
 def _shown(behaviour: pd.DataFrame) -> pd.DataFrame:
     headings = {name: name for name in ("task", "n", "status", "accuracy", "ties", "invalid")}
     headings |= {
-        "first_option_rate": "first option",
-        "option_mass": "mass on options",
+        "first_option_rate": "first option chosen",
+        "option_mass": "probability on the options",
         "entropy": "entropy",
         "delta_deviance": "Δ deviance",
         "weber_fraction": "Weber fraction",
@@ -134,7 +136,7 @@ def figure(tables: Tables) -> style.Figure:
     skilled = tasks[~tasks["status"].isin(UNINFORMATIVE)]
     tasks = skilled if len(skilled) else tasks[:1]
     figure, axes = style.flow("Behaviour: accuracy on each task", len(tasks))
-    look: dict[str, Any] = {**style.series(0), "label": "accuracy, 95% interval"}
+    look: dict[str, Any] = {**style.series(0), "label": "accuracy (95% CI)"}
     for ax, (_, task) in zip(axes, tasks.iterrows(), strict=True):
         which = {"domain": task.domain, "task": task.task}
         points = rows(tables, "accuracy_by_ratio", **which)
@@ -146,7 +148,7 @@ def figure(tables: Tables) -> style.Figure:
             ax.errorbar([0], [task.accuracy], bars, linestyle="", elinewidth=1, **look)
             ax.axhline(task.chance, color=style.GREY, linewidth=0.8, linestyle=":", label="chance")
             ax.set(xticks=[0], xticklabels=["all prompts"], ylabel="accuracy", ylim=(-0.02, 1.02))
-        ax.set_title(f"{task_name(task.domain, task.task)}\n{outcome(task)}")
+        ax.set_title(f"{task_title(task.domain, task.task)}\n{outcome(task)}")
     return style.legend_below(figure)
 
 
@@ -160,10 +162,10 @@ EXPERIMENT = Experiment(
     cautions=cautions,
     sections=(
         Section(
-            "B. Behaviour",
-            "The paper's tasks, scored by raw accuracy. The Weber fraction is the ratio at which "
-            "75% of answers are right, minus one, once any lean towards one option is set aside. "
-            "The paper's estimator, whose curve is drawn, counts that lean as error. An answer is "
+            "Behaviour (the paper's Paradigm B)",
+            "The paper's tasks are scored by raw accuracy. The Weber fraction is the relative "
+            "difference at which 75% of answers are correct, after removing any response bias. "
+            "The curves show the paper's estimator, which counts that bias as error. An answer is "
             "invalid if the model's likeliest reply is neither option.",
             table="behaviour",
             show=_shown,

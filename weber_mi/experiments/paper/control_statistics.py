@@ -68,10 +68,10 @@ def digit_boundary(numbers: Distances) -> Control:
     unique_log, unique_digits, partial_log, partial_digits = _primary(estimates.T).mean(axis=0)
     return Control(
         _graded(median_d, passes=0.2, flags=0.5),
-        f"Crossing a digit boundary adds d = {median_d:z.2f} to distance, on the {is_close.sum()} "
-        f"of {len(is_close)} pairs that have a match within 10% in ratio. Of all variance, log "
-        f"distance alone explains {unique_log:.0%} and digit count alone {unique_digits:.0%} "
-        f"(unique R²); their partial R² are {partial_log:.0%} and {partial_digits:.0%}.",
+        f"Crossing a digit boundary increases distance by Cohen's d = {median_d:z.2f}. This uses "
+        f"the {is_close.sum()} of {len(is_close)} pairs that have a control pair within 10% in "
+        f"ratio. Log distance uniquely explains {unique_log:.0%} of the variance, and digit count "
+        f"{unique_digits:.0%}. Their partial R² are {partial_log:.0%} and {partial_digits:.0%}.",
         _layers(cohens_d=cohens_d, **dict(zip(names, bounded, strict=True))),
     )
 
@@ -91,8 +91,8 @@ def single_token(numbers: Distances) -> Control:
     change = float(np.abs(_primary(kept - every)).mean())
     return Control(
         _graded(change, passes=0.05, flags=0.1),
-        f"On the {single.sum()} of {len(single)} numbers that are one token, the log R² changes "
-        f"by {change:.3f}.",
+        f"On the {single.sum()} of {len(single)} numbers that are one token, the R² of the log "
+        f"scale changes by {change:.3f}.",
         _layers(r2_all=every, r2_single_token=kept, r2_change=kept - every),
     )
 
@@ -116,11 +116,11 @@ def unit_boundary(at_unit: Distances, at_end: Distances) -> Control:
     mean = {name: _primary(values).mean() for name, values in measures.items()}
     return Control(
         "passed" if mean["equivalent_at_end"] > mean["same_unit_at_end"] else "flagged",
-        f"At the full stop, cosine similarity is {mean['equivalent_at_end']:.3f} for one magnitude "
-        f"in two units, {mean['same_unit_at_end']:.3f} for two magnitudes in one unit, and "
-        f"{mean['neither_at_end']:.3f} where both differ. At the unit's token it is "
-        f"{mean['equivalent_at_unit']:.3f}, {mean['same_unit_at_unit']:.3f} and "
-        f"{mean['neither_at_unit']:.3f}.",
+        f"At the sentence's final token, cosine similarity is {mean['equivalent_at_end']:.3f} for "
+        f"the same magnitude in different units. It is {mean['same_unit_at_end']:.3f} for "
+        f"different magnitudes in the same unit, and {mean['neither_at_end']:.3f} where both "
+        f"differ. At the unit's token, the three values are {mean['equivalent_at_unit']:.3f}, "
+        f"{mean['same_unit_at_unit']:.3f} and {mean['neither_at_unit']:.3f}.",
         _layers(**measures),
     )
 
@@ -133,8 +133,8 @@ def dtype_agreement(fp16: Distances, bf16: Distances) -> Control:
     worst_rank = _primary(rank).min()
     return Control(
         "passed" if worst_pearson > 0.99 and worst_rank > 0.99 else "flagged",
-        f"At the worst primary layer, the FP16 and BF16 RDMs have Pearson {worst_pearson:.4f} and "
-        f"Spearman {worst_rank:.4f}. Both must be above 0.99.",
+        "At the worst primary layer, the FP16 and BF16 distance matrices correlate at Pearson r = "
+        f"{worst_pearson:.4f} and Spearman rho = {worst_rank:.4f}. Both must be above 0.99.",
         _layers(pearson=pearson, spearman=rank),
     )
 
@@ -166,13 +166,18 @@ def matched_nouns(nouns: Distances, numbers: Distances) -> Control:
     number_rho, number_low, _ = _primary(theirs.T).mean(axis=0)
     evidence = (
         f"Nouns matched in frequency (Spearman {match:.2f}, mean gap "
-        f"{np.abs(logp - wanted).mean():.2f} nats) have log rho {noun_rho:z.2f}, against "
-        f"{number_rho:z.2f} for the numbers. Their geometry follows meaning at "
-        f"{_primary(meaning[0]).mean():z.2f} and frequency at {_primary(frequency[0]).mean():z.2f}."
+        f"{np.abs(logp - wanted).mean():.2f} nats) correlate with the log scale at rho = "
+        f"{noun_rho:z.2f}, against {number_rho:z.2f} for the numbers. The nouns' distances "
+        f"correlate with meaning at rho = {_primary(meaning[0]).mean():z.2f} and with frequency "
+        f"at rho = {_primary(frequency[0]).mean():z.2f}."
     )
     layers = _layers(nouns=ours, numbers=theirs, meaning=meaning, frequency=frequency)
     if not match > NOUN_GATE:
-        return Control("inconclusive", f"The match misses the {NOUN_GATE} gate. {evidence}", layers)
+        return Control(
+            "inconclusive",
+            f"The frequency match is below the criterion of {NOUN_GATE}. {evidence}",
+            layers,
+        )
     return Control("passed" if noun_high < number_low else "flagged", evidence, layers)
 
 
@@ -183,9 +188,10 @@ def shuffled_magnitudes(shuffled: Distances) -> Control:
     wins = _primary((inserted[0] > slot[0]) & (inserted[1] > 0))
     return Control(
         "passed" if wins.mean() > 0.5 else "flagged",
-        f"In held-out carriers, log rho is {_primary(inserted[0]).mean():z.2f} for the inserted "
-        f"number and {_primary(slot[0]).mean():z.2f} for the slot's. The inserted one wins, with "
-        f"an interval above zero, at {wins.sum()} of {len(wins)} primary layers.",
+        "Numbers were shuffled across held-out sentences. The log scale has rho = "
+        f"{_primary(inserted[0]).mean():z.2f} for the inserted number and "
+        f"{_primary(slot[0]).mean():z.2f} for the number that it replaced. The inserted number "
+        f"fits significantly better at {wins.sum()} of {len(wins)} primary layers.",
         _layers(inserted=inserted, slot=slot),
     )
 
@@ -200,8 +206,9 @@ def h1_again(geometry: Geometry) -> Control:
     )
     return Control(
         "passed" if count["passing"] > count["layers"] / 2 else "flagged",
-        f"Log beats linear at {count['passing']} of {count['layers']} primary layers. Mean rho is "
-        f"{_primary(log[0]).mean():z.2f} for log and {_primary(linear[0]).mean():z.2f} for linear.",
+        f"A log scale fits better than a linear one at {count['passing']} of {count['layers']} "
+        f"primary layers. Mean rho is {_primary(log[0]).mean():z.2f} for log and "
+        f"{_primary(linear[0]).mean():z.2f} for linear.",
         _layers(log=log, linear=linear),
     )
 

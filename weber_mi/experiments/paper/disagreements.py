@@ -10,37 +10,45 @@ from weber_mi.experiments.causes import causal
 from weber_mi.experiments.choices import experiment as choices
 from weber_mi.experiments.paper import geometry, hypotheses, precision
 from weber_mi.experiments.scale import experiment as code
+from weber_mi.figures.cells import domains_in_words
 from weber_mi.runs.experiment import Experiment, Finding
 from weber_mi.runs.folder import Run
 
 
 class _Pairing(NamedTuple):
     ours: str
+    subject: str
     why: str
 
 
 _PAIRINGS = {
     "H1": _Pairing(
         "logarithmic",
-        "H1 asks only that the log fit better than a straight line, which counting digits or any "
-        "other compression does too. Our verdict controls spelling, frequency and units, and sets "
-        "the log against other curves.",
+        "logarithmic scale",
+        "H1 requires only that a log scale fit better than a linear one. Digit count, or any "
+        "other compressive scale, would also pass. Our verdict controls for surface form, "
+        "frequency and units, and compares the log scale with other curves.",
     ),
     "H2": _Pairing(
         "ratio_dependent",
-        "H2 reads right and wrong answers on one A/B task. This verdict reads log odds, on the "
-        "tasks that the model can do, and must beat heuristics such as the first digit.",
+        "ratio dependence",
+        "H2 uses accuracy on one two-alternative task. Our verdict uses log odds on the tasks "
+        "that the model can do, and requires the ratio to predict better than heuristics such as "
+        "the first digit.",
     ),
     "H3": _Pairing(
         "precision per unit",
-        "H3 uses the distance between neighbours in a list whose gaps widen, so it falls even "
-        "under a linear scale, and may not fall under a log one. We use a fixed step.",
+        "falling precision",
+        "H3 measures precision between neighbours in a list whose gaps widen. That precision "
+        "falls even on a linear scale, and may not fall on a log scale. We measure it over a "
+        "fixed step instead.",
     ),
     "H7": _Pairing(
         "causal",
-        "H7 pushes one token at one layer on one A/B task, and sets any change against random "
-        "directions. Our verdict uses a task that the model can do, and asks for a share of the "
-        "effect of editing the text.",
+        "causal use of magnitude",
+        "H7 steers one token at one layer in one task, and compares any change with that from "
+        "random directions. Our verdict uses a task that the model can do, and requires a share "
+        "of the effect of editing the text.",
     ),
 }
 _RULINGS = {"supported": "yes", "not_supported": "no", "not_evaluable": "cannot_tell"}
@@ -84,14 +92,14 @@ def findings(tables: Tables) -> Iterator[Finding]:
     for rule, table in answered.groupby("rule", sort=False):
         answers = table.groupby(["papers_answer", "our_answer"], sort=False)["domain"]
         sentences = [
-            f"For {', '.join(domains)}, the paper's rule says {papers.replace('_', ' ')} and we "
-            f"say {ours.replace('_', ' ')}."
+            f"For {domains_in_words(domains)}, the paper's rule gives "
+            f"“{papers.replace('_', ' ')}” and our verdict is “{ours.replace('_', ' ')}”."
             for (papers, ours), domains in answers
         ]
         pairing = _PAIRINGS[str(rule)]
-        question = "Where its rules and our verdicts differ"
+        question = "Where the paper's rules and our verdicts differ"
         detail = " ".join([*sentences, pairing.why])
-        yield Finding(question, str(rule), pairing.ours.replace("_", " "), detail)
+        yield Finding(question, str(rule), pairing.subject, detail)
 
 
 EXPERIMENT = Experiment(

@@ -193,9 +193,9 @@ def _strongest_periods(periods: pd.DataFrame) -> pd.DataFrame:
 def _constancy_shown(constancy: pd.DataFrame) -> pd.DataFrame:
     headings = {
         "task": "task",
-        "d_prime_cv": "variation of d-prime",
+        "d_prime_cv": "coefficient of variation of d-prime",
         "identified": "baselines with a Weber fraction",
-        "baselines": "of",
+        "baselines": "baselines tested",
         "q": "Cochran's Q",
         "q_p": "p",
     }
@@ -203,11 +203,12 @@ def _constancy_shown(constancy: pd.DataFrame) -> pd.DataFrame:
 
 
 def _periods_shown(summary: pd.DataFrame) -> pd.DataFrame:
-    headings = {name: name for name in ("domain", "layers_with_a_period", "of")} | {
+    headings = {name: name for name in ("domain", "layers_with_a_period")} | {
+        "of": "layers tested",
         "period": "strongest period",
         "layer": "at layer",
-        "share": "its share of the detrended variance",
-        "significant": "three strongest, if significant",
+        "share": "share of the detrended variance",
+        "significant": "strongest significant periods",
     }
     return picked(summary, headings)
 
@@ -226,16 +227,17 @@ EXPERIMENT = Experiment(
     tables=("exponents", "periodicity", "periodicity_summary", "d_prime", "constancy", "effects"),
     sections=(
         Section(
-            "Is sensitivity the same at every baseline? (E3)",
-            "Under Weber's law, d-prime at a given ratio doesn't vary with the baseline. "
-            "Cochran's Q compares only the baselines that have a Weber fraction of their own.",
+            "Is sensitivity the same at every magnitude? (the paper's E3)",
+            "Under Weber's law, d-prime at a given ratio does not vary with the baseline "
+            "magnitude. Cochran's Q compares only the baselines that have a Weber fraction of "
+            "their own.",
             table="constancy",
             show=_constancy_shown,
         ),
         Section(
-            "Is anything periodic left over? (E4)",
-            "The whole-number periods that explain what smooth functions of magnitude leave of the "
-            "activations, in the dense design or on evenly spaced numerals.",
+            "Do the activations have periodic structure? (the paper's E4)",
+            "We remove the smooth trend with magnitude from the activations, and test the "
+            "residuals for integer periods.",
             table="periodicity_summary",
             show=_periods_shown,
         ),

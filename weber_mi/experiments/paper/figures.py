@@ -24,6 +24,7 @@ from weber_mi.experiments.paper.geometry import rsa_by_layer
 from weber_mi.experiments.paper.precision import precision_curve
 from weber_mi.experiments.paper.steering import specificity_by_layer
 from weber_mi.figures import style
+from weber_mi.figures.cells import domains_in_words
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.stimuli.domain import PAPER_DOMAINS
 
@@ -50,10 +51,12 @@ def _rsa(tables: Tables) -> style.Figure | None:
     if not domains:
         return None
     models = _models(tables, "geometry")
-    figure, axes = style.grid("RSA at every layer", len(models), len(domains))
+    figure, axes = style.grid(
+        "Representational similarity analysis by layer", len(models), len(domains)
+    )
     for (m, d), ax in np.ndenumerate(axes):
         table = rows(tables, "geometry", model=models[m], domain=domains[d])
-        ax.set_title(f"{models[m]}\n{domains[d]}")
+        ax.set_title(f"{models[m]}\n{domains_in_words([domains[d]])}")
         if len(table):
             rsa_by_layer(ax, table)
         else:
@@ -87,7 +90,7 @@ def _compression(tables: Tables) -> style.Figure | None:
             style.band(top, rows(tables, "exponents", **which), "layer", "box_cox", ms=2.5, **look)
             precision_curve(bottom, rows(tables, "precision_steps", measure="raw", **which), **look)
         top.axhline(0, color=style.GREY, linewidth=0.8, linestyle="--", label="log (linear is 1)")
-        top.set(title=domain, ylabel="Box-Cox exponent")
+        top.set(title=domains_in_words([domain]), ylabel="Box-Cox exponent")
         top.set_ylim(np.clip(top.get_ylim(), -1.05, 2.05))
         style.layer_axis(top)
         style.log_axis(bottom, "x")
@@ -120,7 +123,7 @@ def _digits(tables: Tables) -> style.Figure | None:
     if not (models := _models(tables, "control_layers", control="digit_boundary")):
         return None
     figure, axes = style.flow(
-        "What log distance and digit count each add", len(models), sharey=True
+        "Unique variance of log distance and digit count", len(models), sharey=True
     )
     for ax, model in zip(axes, models, strict=True):
         layers = rows(tables, "control_layers", model=model, control="digit_boundary")
@@ -163,14 +166,24 @@ def _across_models(tables: Tables) -> style.Figure | None:
 
 # Each figure's file name, its caption, and how it is drawn.
 FIGURES: dict[str, tuple[str, Callable[[Tables], style.Figure | None]]] = {
-    "figure_1_rsa": ("Cosine RSA, with intervals over stimuli.", _rsa),
-    "figure_2_psychometric": ("Accuracy with intervals over pairs, and the fit.", _psychometric),
+    "figure_1_rsa": (
+        "Representational similarity analysis of cosine distances, with CIs over stimuli.",
+        _rsa,
+    ),
+    "figure_2_psychometric": (
+        "Accuracy with CIs over pairs, and the fitted psychometric function.",
+        _psychometric,
+    ),
     "figure_3_compression": (
-        "Above, the exponent (E2) with intervals over stimuli. It is left free, since Stevens' "
-        "mostly sits on its bound. Below, the median and range over the primary layers.",
+        "The top row shows the Box-Cox exponent (the paper's E2), with CIs over stimuli. It may "
+        "be negative, unlike the Stevens exponent, which is mostly at its lower bound. The bottom "
+        "row shows the median and range of precision over the primary layers.",
         _compression,
     ),
-    "figure_4_steering": ("The ridge direction (E5), with intervals over prompts.", _steering),
+    "figure_4_steering": (
+        "Steering along the ridge probe's direction (the paper's E5), with CIs over prompts.",
+        _steering,
+    ),
     "figure_5_digits": ("Variance that only one of the two predictors explains.", _digits),
     "figure_7_models": ("Geometry and behaviour side by side.", _across_models),
 }

@@ -13,6 +13,7 @@ from weber_mi.experiments.paper import ALPHA
 from weber_mi.experiments.paper.statistics.geometry import geometry
 from weber_mi.experiments.shared import listed_probes
 from weber_mi.figures import style
+from weber_mi.figures.cells import domains_in_words
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
 
@@ -77,7 +78,15 @@ def _shown(summary: pd.DataFrame) -> pd.DataFrame:
     table = table.assign(
         closer_to_log=cosine.get("closer_to_log", pd.Series(dtype=str)).str.replace("_", " ")
     )
-    return table.rename(columns={"passing": "layers passing H1", "layers": "of"})
+    return table.rename(
+        columns={
+            "passing": "layers passing H1",
+            "layers": "primary layers",
+            "rho_log": "rho (log)",
+            "rho_linear": "rho (linear)",
+            "exponent": "Stevens exponent",
+        }
+    )
 
 
 def rsa_by_layer(ax: Axes, geometry: pd.DataFrame) -> Axes:
@@ -126,10 +135,10 @@ def distance_by_ratio(ax: Axes, rdm: pd.DataFrame) -> Axes:
 @style.applied()
 def figure(tables: Tables) -> style.Figure:
     domains = tables["geometry"]["domain"].unique()
-    figure, axes = style.grid("Geometry: which scale do distances follow?", len(domains), 3)
+    figure, axes = style.grid("Representational similarity analysis by layer", len(domains), 3)
     for domain, (left, middle, right) in zip(domains, axes, strict=True):
         rsa_by_layer(left, rows(tables, "geometry", domain=domain))
-        left.set_title(domain)
+        left.set_title(domains_in_words([domain]))
         distance_matrix(middle, rows(tables, "rdm", domain=domain))
         distance_by_ratio(right, rows(tables, "rdm", domain=domain))
     return style.legend_below(figure)
@@ -144,9 +153,11 @@ EXPERIMENT = Experiment(
     tables=("geometry", "rdm", "geometry_summary"),
     sections=(
         Section(
-            "A. Geometry",
-            "Cosine distances between the listed magnitudes, against a linear, a log and a power "
-            "scale, over the primary layers. The exponent can't go below 0.01.",
+            "Geometry (the paper's Paradigm A)",
+            "Representational similarity analysis (RSA) correlates the cosine distances between "
+            "activations with those predicted by a linear, a log and a power scale. The table "
+            "averages over the primary layers. The fitted Stevens exponent has a lower bound of "
+            "0.01.",
             table="geometry_summary",
             show=_shown,
             draw=figure,

@@ -13,6 +13,7 @@ from weber_mi.experiments.paper.exploratory import same_weber_fraction
 from weber_mi.experiments.paper.geometry import h1_layers
 from weber_mi.experiments.paper.precision import h3_layers
 from weber_mi.experiments.paper.statistics.behaviour import UNINFORMATIVE
+from weber_mi.figures.cells import domains_in_words
 from weber_mi.runs.experiment import Compared, Experiment, Finding, Section
 from weber_mi.runs.folder import Run
 from weber_mi.stimuli.domain import PAPER_DOMAINS
@@ -39,7 +40,10 @@ def two_domains(passes: Mapping[str, bool], evidence: str) -> Ruling:
 
 def _majorities(counts: pd.DataFrame, what: str) -> Ruling:
     counts = counts[counts.index.isin(PAPER_DOMAINS)]
-    listed = ", ".join(f"{d} {row.passing}/{row.layers}" for d, row in counts.iterrows())
+    listed = ", ".join(
+        f"{row.passing} of {row.layers} for {domains_in_words([str(d)])}"
+        for d, row in counts.iterrows()
+    )
     passes = (counts["passing"] > counts["layers"] / 2).to_dict()
     return two_domains(passes, f"{what}: {listed}." if listed else "")
 
@@ -48,18 +52,18 @@ def _h1(tables: Tables) -> Ruling:
     if "geometry" not in tables:
         return None, "Geometry was not measured."
     counts = h1_layers(rows(tables, "geometry", metric="cosine")).droplevel("metric")
-    return _majorities(counts, "Primary layers at which log beats linear")
+    return _majorities(counts, "Primary layers at which a log scale fits better than a linear one")
 
 
 def _h2(tables: Tables) -> Ruling:
     cross_format = rows(tables, "behaviour", domain="numerical", task="cross_format")
     if cross_format.empty:
-        return None, "The numerical cross-format task was not run."
+        return None, "The cross-format task on numbers was not run."
     task = cross_format.iloc[0]
     if task["status"] in UNINFORMATIVE:
-        return None, f"On the cross-format task {task['summary']}."
+        return None, f"On the cross-format task, {task['summary']}."
     if pd.isna(task["delta_deviance"]):
-        return None, "The valid answers are all right or all wrong, so there is nothing to fit."
+        return None, "The valid answers are all correct or all wrong, so there is nothing to fit."
     if task["accuracy_slope"] <= 0:
         return False, _NO_RISE.format(slope=Estimate.of(task, "accuracy_slope"))
     return task["delta_deviance"] > 0 and task["deviance_p"] < ALPHA, (
@@ -72,7 +76,9 @@ def _h2(tables: Tables) -> Ruling:
 def _h3(tables: Tables) -> Ruling:
     if "precision" not in tables:
         return None, "Precision was not measured."
-    return _majorities(h3_layers(tables["precision"]), "Layers at which raw precision falls")
+    return _majorities(
+        h3_layers(tables["precision"]), "Layers at which raw precision falls with magnitude"
+    )
 
 
 def _h4(tables: Tables) -> Ruling:
@@ -80,9 +86,15 @@ def _h4(tables: Tables) -> Ruling:
     tasks = tasks[tasks["domain"].isin(PAPER_DOMAINS)] if len(tasks) else tasks
     count, q, p = same_weber_fraction(tasks)
     if count < 2:
-        return None, f"It needs two cross-format Weber fractions, and there is {count or 'none'}."
+        return (
+            None,
+            f"The test needs two cross-format Weber fractions, and the run has {count or 'none'}.",
+        )
     found = tasks.dropna(subset="weber_fraction")
-    listed = ", ".join(f"{row.domain} {row.weber_fraction:.2f}" for row in found.itertuples())
+    listed = ", ".join(
+        f"{row.weber_fraction:.2f} for {domains_in_words([str(row.domain)])}"
+        for row in found.itertuples()
+    )
     return p < 0.05, f"Weber fractions: {listed}. Cochran's Q = {q:.2f}, p = {p:.2g}."
 
 
@@ -101,46 +113,49 @@ def _h5(tables: Tables) -> Ruling:
         return None, "No exponents were fitted."
     trends = h5_trends(tables["exponents"])
     listed = "; ".join(
-        f"{row.Index} "
+        f"{domains_in_words([str(row.Index)])}, "
         + ("no trend" if np.isnan(row.rho) else f"rho = {row.rho:z.2f}, p = {row.p:.2g}")
-        + f" ({row.at_bound} of {row.layers} layers at a bound)"
+        + f" (the fit is at its bound in {row.at_bound} of {row.layers} layers)"
         for row in trends.itertuples()
     )
     passes = ((trends["rho"] < 0) & (trends["p"] < 0.05)).to_dict()
-    return two_domains(passes, f"Exponent against layer: {listed}.")
+    return two_domains(
+        passes, f"Spearman correlation of the Stevens exponent with layer: {listed}."
+    )
 
 
 def _h6(tables: Tables) -> Ruling:
     tests = rows(tables, "effects", domain="numerical", task="cross_format")
     if tests.empty or tests["distance_p"].isna().any():
-        return None, "It needs cross-format answers that are above chance and not all right."
+        return None, "The test needs cross-format answers that are above chance and below ceiling."
     task = rows(tables, "behaviour", domain="numerical", task="cross_format").iloc[0]
     if task["accuracy_slope"] <= 0:
         return False, _NO_RISE.format(slope=Estimate.of(task, "accuracy_slope"))
     row = tests.iloc[0]
     return row["distance_p"] < 0.01 and row["size_p"] < 0.01 and row["interaction_p"] < 0.05, (
-        f"Distance p = {row['distance_p']:.2g} and added log size p = {row['size_p']:.2g} must be "
-        f"below 0.01; their interaction p = {row['interaction_p']:.2g} must be below 0.05."
+        f"The distance effect has p = {row['distance_p']:.2g} and the size effect p = "
+        f"{row['size_p']:.2g}; both must be below 0.01. Their interaction has p = "
+        f"{row['interaction_p']:.2g}, which must be below 0.05."
     )
 
 
 def _h7(tables: Tables) -> Ruling:
     deciding = rows(tables, "steering_summary", domain="numerical", task="symbolic", decides=True)
     if deciding.empty:
-        return None, "The symbolic task was not steered at the probe layer."
+        return None, "The symbolic task was not steered at the layer of the best linear probe."
     if not rows(tables, "directions", domain="numerical", direction="ridge")["valid"].any():
         return None, "The ridge probe explains under half the variance at every layer."
     result = deciding.iloc[0]
     layer = result["layer"]
     if max(result["abs_delta_p"], result["random_abs_delta_p"]) < H7_LEAST_CHANGE:
-        return None, f"At layer {layer} no push of the operand's token reaches the answer at all."
+        return None, f"At layer {layer}, steering the operand's token has no effect on the answer."
     evidence = (
-        f"At layer {layer} the direction beats the random ones on {result['exceeding']:.1%} of "
-        f"{result['n']} prompts; the rule needs {H7_SHARE:.0%}."
+        f"At layer {layer}, the direction has a larger effect than random directions on "
+        f"{result['exceeding']:.1%} of {result['n']} prompts; the rule needs {H7_SHARE:.0%}."
     )
     if result["one_option"]:
         why = "On the steered prompts the model nearly always gives one letter"
-        return None, f"{why}, so it isn't comparing. {evidence}"
+        return None, f"{why}, so it is not comparing. {evidence}"
     return result["exceeding"] >= H7_SHARE, evidence
 
 
@@ -191,8 +206,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
         yield Finding(question, row.hypothesis, verdict, detail)
     if unjudged.any():
         detail = (
-            "They need a task that the model can't do, or that was not run. hypotheses.csv says "
-            "which."
+            "Each needs a task that the model cannot do, or a measurement that was not taken. The "
+            "reasons are in tables/hypotheses.csv."
         )
         yield Finding(question, ", ".join(table["hypothesis"][unjudged]), "not evaluable", detail)
 
@@ -200,8 +215,9 @@ def findings(tables: Tables) -> Iterator[Finding]:
 def cautions(run: Run, tables: Tables) -> Iterator[str]:
     if "geometry" in tables:
         yield (
-            "H1 and H3 are the paper's rules, and are easy to meet: an untrained model can pass "
-            "H1, and a perfectly linear code passes H3."
+            "The paper's rules for H1 (logarithmic geometry) and H3 (falling precision) are easy "
+            "to meet. A randomly initialised model can pass H1, and a perfectly linear "
+            "representation passes H3."
         )
 
 
@@ -219,7 +235,7 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "The paper's hypotheses",
-            "A hypothesis is supported only if it is in each of the primary runs.",
+            "A hypothesis is supported only if every primary run supports it.",
             table="programme",
             by_model=True,
         ),

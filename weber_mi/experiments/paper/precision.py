@@ -11,6 +11,7 @@ from weber_mi.experiments.paper import ALPHA
 from weber_mi.experiments.paper.statistics.precision import precision
 from weber_mi.experiments.shared import listed_probes
 from weber_mi.figures import style
+from weber_mi.figures.cells import domains_in_words
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
 
@@ -57,7 +58,7 @@ def precision_curve(ax: Axes, steps: pd.DataFrame, **look: Any) -> Axes:
 def figure(tables: Tables) -> style.Figure:
     """Precision against magnitude, and its gradient by layer, for each domain."""
     domains = tables["precision"]["domain"].unique()
-    figure, axes = style.grid("Precision: how close are neighbouring magnitudes?", 2, len(domains))
+    figure, axes = style.grid("Precision as a function of magnitude", 2, len(domains))
     for domain, (top, bottom) in zip(domains, axes.T, strict=True):
         for index, (measure, label) in enumerate(MEASURES.items()):
             which = {"domain": domain, "measure": measure}
@@ -68,10 +69,10 @@ def figure(tables: Tables) -> style.Figure:
         style.magnitude_axis(top, rows(tables, "precision_steps", domain=domain)["midpoint"])
         layers = rows(tables, "precision", domain=domain)
         style.log_axis(top, "y")
-        top.set_title(domain)
+        top.set_title(domains_in_words([domain]))
         style.layer_axis(bottom, layers["layer"][layers["primary"]])
         bottom.axhline(0, color=style.GREY, linewidth=0.8)
-        bottom.set(ylabel="gradient (Spearman rho)", ylim=(-1, 1))
+        bottom.set(ylabel="Spearman rho with magnitude", ylim=(-1, 1))
     return style.legend_below(figure)
 
 
@@ -84,10 +85,11 @@ EXPERIMENT = Experiment(
     tables=("precision", "precision_steps", "precision_summary"),
     sections=(
         Section(
-            "C. Precision",
-            "Raw precision is one over the distance between neighbouring probes, so it depends on "
-            "their spacing. Per log step, its exponent is 1 under a linear code and 0 under a "
-            "log one.",
+            "Precision (the paper's Paradigm C)",
+            "Raw precision is the reciprocal of the distance between the activations of "
+            "neighbouring magnitudes, so it depends on how the stimuli are spaced. Precision per "
+            "log step multiplies raw precision by the log ratio of the two magnitudes. It is "
+            "constant if the representation is logarithmic.",
             table="precision_summary",
             show=None,
             draw=figure,

@@ -11,10 +11,12 @@ from weber_mi.runs.folder import Run
 from weber_mi.stimuli.domain import PAPER_DOMAINS
 
 CAPTIONS = {
-    "table_2_h1": "Primary layers that pass H1.",
-    "table_3_behaviour": "Every task, scored by itself.",
+    "table_2_h1": "The number of primary layers at which a log scale fits better than a linear "
+    "one (H1).",
+    "table_3_behaviour": "Accuracy and Weber fraction in each task.",
     "table_4_hypotheses": "Each model's verdicts.",
-    "table_5_steering": "The ridge direction on cross-format prompts, at dose 1.",
+    "table_5_steering": "Steering along the ridge probe's direction on cross-format prompts, at "
+    "the full dose.",
 }
 
 

@@ -73,8 +73,9 @@ EXPERIMENT = Experiment(
     compare=compare,
     sections=(
         Section(
-            "Base against instruct (E1)",
-            "Models of one architecture and size, without and with a chat template.",
+            "Base and instruction-tuned models (the paper's E1)",
+            "Each pair has the same architecture and size. The model with a chat template counts "
+            "as instruction-tuned.",
             table="tuning",
             by_model=True,
         ),

@@ -15,7 +15,8 @@ from weber_mi.core.activations import Distances, rdm
 from weber_mi.core.scales import scales
 from weber_mi.experiments.scale.accounts import ACCOUNTS, fixed, predictions
 from weber_mi.experiments.scale.fits import Design, Representation, by_metric
-from weber_mi.experiments.scale.questions import FEWEST_TWINS, code_answers
+from weber_mi.experiments.scale.questions import code_answers
+from weber_mi.experiments.scale.rules.learned import FEWEST_TWINS
 from weber_mi.stats.mantel import unit_ranks
 from weber_mi.stats.scaling import coordinates, differences
 from weber_mi.stimuli.openings import has_frequencies, shipped_frequencies, with_frequencies

@@ -23,7 +23,7 @@ def draw_number_line(ax: Axes, tables: Tables, domain: str) -> Axes:
     line = rows(tables, "scale_line", domain=domain, distance="euclidean")
     if line.empty:
         ax.text(0.5, 0.5, "distances do not follow magnitude", ha="center", transform=ax.transAxes)
-        ax.set(title=domain, xticks=[], yticks=[])
+        ax.set(title=domains_in_words([domain]), xticks=[], yticks=[])
         return ax
     # The few large numerals that make units overlap would squeeze the rest into a corner.
     line = line[line["part"] != "overlap"]
@@ -37,7 +37,7 @@ def draw_number_line(ax: Axes, tables: Tables, domain: str) -> Axes:
     grid = spaced(amounts.min(), amounts.max(), 200)
     linear = np.polynomial.Polynomial.fit(amounts, places, 1)
     ax.plot(grid, linear(grid), "--", color=style.GREY, label="linear fit")
-    name = "numeral, in any unit" if line["unit"].nunique() > 1 else "magnitude"
+    name = "numeral, ignoring its unit" if line["unit"].nunique() > 1 else "magnitude"
     if is_wide:
         log = np.polynomial.Polynomial.fit(np.log(amounts), places, 1)
         ax.plot(grid, log(np.log(grid)), color=style.ORANGE, label="logarithmic fit")
@@ -88,7 +88,7 @@ def rivals_figure(tables: Tables) -> style.Figure:
     figure, axes = style.grid("Hypotheses compared on held-out magnitudes", len(domains), 3)
     for domain, (left, middle, right) in zip(domains, axes, strict=True):
         _account_scores(left, rows(tables, "accounts", domain=domain))
-        left.set_title(domain)
+        left.set_title(domains_in_words([domain]))
         _readouts_by_layer(middle, rows(tables, "readouts", domain=domain))
         draw_number_line(right, tables, domain)
     return style.legend_below(figure)
@@ -111,7 +111,7 @@ def lines_figure(tables: Tables) -> style.Figure | None:
 @style.applied()
 def tuning_figure(tables: Tables) -> style.Figure:
     units = tables["tuned_units"].head(24)
-    figure, axes = style.flow("Tuning curves, in sentences that did not choose them", len(units), 4)
+    figure, axes = style.flow("Tuning curves, on held-out sentences", len(units), 4)
     for ax, unit in zip(axes, units.itertuples(), strict=True):
         curve = rows(tables, "tuning_curves", layer=unit.layer, unit=unit.unit).sort_values("value")
         ax.plot(curve["value"], curve["activation"], **style.series(0))

@@ -49,7 +49,7 @@ class Wording:
             in_words = f"{self.between}: {self.estimate}"
         elif reason == "too_few_data":
             in_words = f"cannot tell: needs {self.needs}"
-            says = f"{says} It would take {self.needs} to settle this.".strip()
+            says = f"{says} Settling this would take {self.needs}.".strip()
         return Rule(holds, answer, says, reason=reason, in_words=in_words, headline=headline)
 
 
@@ -76,3 +76,8 @@ def layer_text(layers: Sequence[int]) -> str:
 def named_layers(layers: object) -> str:
     """Put the noun before a `layer_text`: "layer 3" or "layers 6-11"."""
     return f"layer {layers}" if str(layers).isdigit() else f"layers {layers}"
+
+
+def named_range(extent: str) -> str:
+    """Put the noun before a range: "magnitudes 1-999", unless it has one, as "numerals 1-995"."""
+    return extent if extent.startswith("numerals") else f"magnitudes {extent}"

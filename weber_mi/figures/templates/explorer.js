@@ -178,10 +178,10 @@
   function note() {
     const sampled = data.itemCount > data.items.length;
     return [
-      "Drag to turn the manifold, and point at a mark to read it. Each layer is scaled, and rotated or reflected to match its neighbour, so the axes have no meaning of their own.",
+      "Drag to turn the manifold, and hover over a point to read its value. Each layer is scaled, and rotated or reflected to match its neighbour, so the axes have no meaning of their own.",
       sampled ? `The distances and ρ are those of ${data.items.length} of the ${data.itemCount} items, drawn evenly over their order.` : "",
-      "ρ is with the hypothesis. It has no controls, and a hypothesis with several parts weighs them equally: wm.rivals fits and tests them.",
-      data.models[0].frequency.length ? "" : "There is no spectrum, which takes at least 14 evenly spaced values.",
+      "ρ is the Spearman correlation with the chosen hypothesis, without controls. A hypothesis with several parts weights them equally. Use wm.rivals to fit and test the hypotheses.",
+      data.models[0].frequency.length ? "" : "A spectrum needs at least 14 evenly spaced values, so none is shown.",
     ].join(" ");
   }
 

@@ -36,7 +36,7 @@ def check_claims(sources: Mapping[str, Tables]) -> pd.DataFrame:
 def _check(claim: dict[str, Any], printed: str, tables: Tables) -> dict[str, Any]:
     unchecked = {"recomputed": np.nan, "status": "not_checked"}
     if "table" not in claim:
-        return unchecked | {"why": "It needs hidden states, which are not published."}
+        return unchecked | {"why": "This needs activations, which are not published."}
     selected = rows(tables, claim["table"])
     if len(selected) and "rows" in claim:
         selected = selected.query(claim["rows"], engine="python")

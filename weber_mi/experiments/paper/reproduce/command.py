@@ -65,14 +65,20 @@ def reproduce(repo: Path, out: Path, step: Step = nullcontext, **resampling: int
             result = corpus(counts)
             sources["corpus"] = tables = result.tables()
             files |= render(tables, [(corpus_figure.NAME, corpus_figure.figure(tables))])
-            sections.append(Block("Figure 6", " ".join(result.summary()), corpus_figure.NAME))
+            caption = " ".join(result.summary())
+            sections.append(
+                Block("The paper's Figure 6", caption, corpus_figure.NAME, part="paper")
+            )
         claims = check_claims(sources)
         files |= render({"claims": claims}, [])
         facts = {"Data": f"Jon-Paul Cacioli's raw results, {ORIGIN}. No model was run."}
         facts |= {name: f"its own report is {name}/report.html" for name in analysed}
         sections = [*_claim_sections(claims, ["differs"]), *sections]
         sections += _claim_sections(claims, ["agrees", "not_checked"])
-        files |= pages("The paper's results, recomputed", facts, sections, files)
+        notes = list(dict.fromkeys(note for run in runs.values() for note in run.manifest.notes))
+        files |= pages(
+            "The paper's results, recomputed", facts, sections, files, paper_warnings=notes
+        )
         folder.publish(files)
     return claims
 
@@ -122,7 +128,7 @@ def _claim_sections(claims: pd.DataFrame, statuses: list[str]) -> list[Block]:
     for status in statuses:
         table = claims[claims["status"] == status].drop(columns="status")
         table["recomputed"] = table["recomputed"].map(_four_digits, na_action="ignore")
-        text = f"{len(table)} of the {len(claims)} printed numbers that we looked at."
+        text = f"{len(table)} of the {len(claims)} numbers that we checked in the paper."
         sections.append(Block(f"Numbers {headings[status]}", text, table=table))
     return sections
 

@@ -99,7 +99,7 @@ def behaviour(
     slope = _accuracy_slope(table)
     hidden_by_bias = status in UNINFORMATIVE and skill["can_compare"]
     if hidden_by_bias:
-        summary += f", though its log odds tell which is larger (AUC {skill['auc']:.2f})"
+        summary += f", though its log odds do discriminate the magnitudes (AUC {skill['auc']:.2f})"
     if slope.high < 0:
         summary += ", and its accuracy falls as the ratio grows"
 
@@ -143,7 +143,10 @@ def _status(table: pd.DataFrame, accuracy: Estimate) -> tuple[str, str]:
     ties = table["tie"].mean()
     first = table["says_a"].mean()
     if ties > 0.5:
-        return "unscorable", f"the two options tie on {ties:.0%} of trials, so it can't be scored"
+        return (
+            "unscorable",
+            f"the two options tie on {ties:.0%} of trials, so the task cannot be scored",
+        )
     if one_option(table["says_a"], table["key"]):
         letter, place = ("A", "first") if first > 0.5 else ("B", "second")
         lettered = "option_a" not in table or table["option_a"].iloc[0][0] == "A"
@@ -156,7 +159,7 @@ def _status(table: pd.DataFrame, accuracy: Estimate) -> tuple[str, str]:
     if lead.high < 0:
         return "below_chance", f"the model is below chance ({level})"
     if not lead.low > 0:
-        return "chance", f"the model can't be told from chance ({level})"
+        return "chance", f"the model is not distinguishable from chance ({level})"
     if accuracy.value >= NEARLY_ALL:
         return "ceiling", f"the model is at ceiling ({level})"
     return "ok", f"the model is above chance and below ceiling ({level})"

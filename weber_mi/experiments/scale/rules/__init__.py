@@ -1,0 +1,1 @@
+"""The rules of each verdict on a representation of magnitude."""
