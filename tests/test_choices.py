@@ -93,7 +93,7 @@ def test_a_model_at_ceiling_shows_neither_ratio_nor_difference(domain, lapses):
         trials = planted.answering(table, slips * np.sign(table.value_a - table.value_b))
         result = wm.verdicts(trials=trials)
         assert answers(result)["ratio_dependent"] == "cannot_tell"
-        assert "There is no k" in on_confidence(result)
+        assert "No exponent k was fitted" in on_confidence(result)
 
 
 def test_a_dose_that_rounding_would_alter_is_not_applied():
@@ -284,4 +284,4 @@ def test_choices_alone_are_not_drawn_as_log_odds():
     (trials,) = wm.read_trials(table[["value_a", "value_b"]].assign(choice=said)).values()
     found = wm.psychophysics(trials)
     np.testing.assert_allclose(found.curves.margin, 2 * found.curves.accuracy - 1, atol=0.05)
-    assert wm.plot(found).axes[0].get_ylabel() == "share right less share wrong"
+    assert wm.plot(found).axes[0].get_ylabel() == "proportion correct minus proportion wrong"

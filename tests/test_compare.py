@@ -74,7 +74,7 @@ def test_runs_are_compared_on_what_they_share_from_their_own_tables(
     assert table.difference["small"] == pytest.approx(0) and not table.differs["small"]
     assert table.differs["flat"] and table.stimuli["flat"] == "the same"
     (caution,) = result.cautions
-    assert caution.startswith("small and whole don't rest on the same stimuli")
+    assert caution.startswith("small and whole were not measured on the same stimuli")
     assert "flat differs from whole in" in (tmp_path / "out/report.html").read_text("utf-8")
 
     # An edited table is not trusted, and a fresh analysis gives what the saved one did.

@@ -37,7 +37,7 @@ CASES = {
         lambda lm: wm.geometry(CODE),
         {"Spearman rho": "geometry.rho", "cosine distance": "rdm.cosine"},
     ),
-    "precision": (lambda lm: wm.precision(CODE), {"gradient (Spearman rho)": "precision.rho"}),
+    "precision": (lambda lm: wm.precision(CODE), {"Spearman rho with magnitude": "precision.rho"}),
     "rivals": (
         lambda lm: wm.rivals(CODE),
         {
@@ -53,8 +53,8 @@ CASES = {
     "psychophysics": (
         lambda lm: wm.psychophysics(lm.choose(TASK)),
         {
-            "log odds of the right answer": "choice_curves.margin",
-            "accuracy, without the bias": "choice_curves.accuracy",
+            "log odds of the correct answer": "choice_curves.margin",
+            "bias-corrected accuracy": "choice_curves.accuracy",
         },
     ),
     "steer": (
@@ -66,7 +66,7 @@ CASES = {
     ),
     "shift": (
         lambda lm: wm.effects(lm.shift(FEW, axis(lm), controls=2)),
-        {"change in log odds, as expected": "shifts.effect"},
+        {"change in log odds (expected direction)": "shifts.effect"},
     ),
     "ablate": (
         lambda lm: wm.effects(lm.ablate(FEW, axis(lm), controls=2)),
@@ -78,11 +78,11 @@ CASES = {
     ),
     "intervene upwards": (
         lambda lm: wm.effects(lm.intervene(FEW, halved, layer=1, expect="up", controls=2)),
-        {"change in log odds, as expected": "shifts.effect"},
+        {"change in log odds (expected direction)": "shifts.effect"},
     ),
     "interchange": (
         lambda lm: wm.used_accounts(lm.interchange(TASK, layers=[0, 1], swaps=16)),
-        {"match to editing the text": "used_accounts.match"},
+        {"match score": "used_accounts.match"},
     ),
     "heads": (lambda lm: lm.patch_heads(FEW), {PATCHED: "heads.effect"}),
     "sweep": (lambda lm: lm.sweep(FEW), {PATCHED: "patching.effect"}),

@@ -202,11 +202,11 @@ def test_a_scale_is_judged_within_units_and_crossing_them_depends_on_their_sizes
 @pytest.mark.parametrize(
     ("truth", "answer", "said"),
     [
-        ("distances: log, and log numeral", "cannot_tell", "Conversion is partial"),
-        ("durations: log, and half a log numeral", "cannot_tell", "Conversion is partial"),
+        ("distances: log, and log numeral", "cannot_tell", "at best partial"),
+        ("durations: log, and half a log numeral", "cannot_tell", "at best partial"),
         ("durations: log numeral", "no", "1 minute counts as 0.9"),
         ("distances: a km is 200 metres", "cannot_tell", "1 km counts as 200 metres"),
-        ("distances: an axis for each unit", "cannot_tell", "No rate of exchange"),
+        ("distances: an axis for each unit", "cannot_tell", "No conversion factor"),
     ],
 )
 def test_a_code_fails_to_cross_units_only_if_their_sizes_count_for_nothing(truth, answer, said):

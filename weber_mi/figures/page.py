@@ -19,11 +19,11 @@ from weber_mi.figures import cells
 
 PAPER_PAGE = "report_paper"
 """The name, without its ending, of the page on the paper's hypotheses and controls."""
-_INTERVAL = re.compile(r"((?!^\[[^\]]*\]:)\[[-\d.,%e]+, [-\d.,%e]+\](?![(\[]))")
-"""Such as "[0.1, 0.3]", whose brackets make no link and would only be harder to read escaped."""
 _MARKDOWN = re.compile(
     r"""
-    [\\`*<|&$~^@{\[\]]            # code, emphasis, HTML, tables, maths, links and attributes
+    # An interval, such as "[0.1, 0.3]", makes no link and would only be harder to read escaped.
+    (?P<interval>(?!^\[[^\]]*\]:)\[[-+\d.,%e]+,\ [-+\d.,%e]+\](?![(\[]))
+    | [\\`*<|&$~^@{\[\]]          # code, emphasis, HTML, tables, maths, links and attributes
     | (?<![^\W_])_ | _(?![^\W_])  # an underscore, unless it is within a word
     | (?<!\S)\#                   # a heading's marks, at either end
     | ^[>+=:] | ^-(?![\d.])       # a quotation, a list or a rule
@@ -69,10 +69,9 @@ def _markdown_text(value: object) -> str:
     if isinstance(value, Markup):
         return value
     line = " ".join(str(value).split())
-    parts = _INTERVAL.split(line)
-    parts[::2] = [_MARKDOWN.sub(r"\\\g<0>", between) for between in parts[::2]]
+    escaped = _MARKDOWN.sub(lambda match: match["interval"] or f"\\{match[0]}", line)
     # "1. " and "1) " would begin a numbered list.
-    return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", "".join(parts))
+    return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", escaped)
 
 
 def _markdown_table(table: pd.DataFrame) -> Markup:

@@ -211,6 +211,7 @@ def _grid(verdicts: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
 def _shown_differences(table: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
     alike = ["stimuli"] if table["stimuli"].eq(SAME).all() else []
     shown = table.drop(columns=["differs", "p", *alike]).replace({"question": labels}).round(3)
+    shown["p_holm"] = ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in table["p_holm"]]
     return shown.rename(columns={"other": "compared with", "p_holm": "p (Holm)"})
 
 

@@ -222,8 +222,8 @@ def not_alike(
             questions = listed(part["question"].replace(labels).unique())
             yield (
                 f"{model} and {other} were not measured on the same stimuli for {questions}. For "
-                f"{labels[first.question]}: {first.stimuli}. The column `stimuli` of "
-                "differences.csv describes each."
+                f"{labels[first.question]}: {first.stimuli}. The stimuli column of "
+                "differences.csv has the details."
             )
         elif texts := _differing_templates(runs[model], runs[other]):
             yield f"{model} and {other} have different prompt templates in {listed(texts)}."

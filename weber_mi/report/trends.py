@@ -100,7 +100,9 @@ def _panel(ax: Axes, effects: pd.DataFrame, *, by_line: bool) -> None:
     worded = effects[
         effects["effect"].isna() & effects["in_words"].notna() & (effects["in_words"] != "")
     ]
-    notes = [f"{len(part)} more: {words[:30]}" for words, part in worded.groupby("in_words")]
+    notes = [
+        fill(f"{len(part)} not drawn: {words}", 36) for words, part in worded.groupby("in_words")
+    ]
     ax.text(1, 1, "\n".join(notes[:2]), transform=ax.transAxes, ha="right", va="top", fontsize=7.5)
     ax.set_ylabel(fill(measure, 30))
 

@@ -76,9 +76,9 @@ class Exponent(NamedTuple):
 
 
 _WITHOUT_A_RISE = {
-    "flat": "the margins are flat: it is as sure of close pairs as of far ones",
-    "falls": "the margins fall with distance: it is surer of close pairs than of far ones",
-    "unclear": "the margins are not shown to rise with distance",
+    "flat": "confidence is flat: it is as high for close pairs as for distant ones",
+    "falls": "confidence falls with distance: it is higher for close pairs than for distant ones",
+    "unclear": "confidence is not shown to rise with distance",
 }
 
 
@@ -89,7 +89,7 @@ def fit_exponent(pairs: Pairs) -> Exponent:
     well_repeated = len(none) >= _FEWEST_REPEATED_PAIRS and pairs.weight.sum() >= 4 * FEWEST_PAIRS
     if len(none) < FEWEST_PAIRS and not well_repeated:
         too_few = Estimate.refused(
-            f"there are only {len(none)} pairs: it takes {FEWEST_PAIRS}, or "
+            f"there are only {len(none)} pairs: the fit needs {FEWEST_PAIRS}, or "
             f"{_FEWEST_REPEATED_PAIRS} that a person answers many times, at several baselines"
         )
         return Exponent(too_few, "unclear", too_few, none)

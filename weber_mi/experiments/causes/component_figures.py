@@ -8,9 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from weber_mi.core.errors import InputError
-from weber_mi.core.tables import Tables, task_name
+from weber_mi.core.tables import Tables
 from weber_mi.core.tabular import Ablations, Patching, Shifts, Trials
 from weber_mi.figures import style
+from weber_mi.figures.cells import task_title
 from weber_mi.stats.conditions import By
 
 _MOST_ROWS = 16
@@ -30,7 +31,7 @@ _NO_SPANS = ["first", "word", "self", "other", "sink"]
 def title_of(what: str, row: pd.Series) -> str:
     """Name a figure after its task. A user's own prompts have no name."""
     is_own = (row["domain"], row["task"]) == ("texts", "own")
-    return what if is_own else f"{what}: {task_name(row['domain'], row['task'])}"
+    return what if is_own else f"{what}: {task_title(row['domain'], row['task'])}"
 
 
 def component_names(table: pd.DataFrame) -> list[str]:

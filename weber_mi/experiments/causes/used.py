@@ -131,12 +131,11 @@ def _in_words(table: pd.DataFrame) -> tuple[str, str]:
         return "cannot tell", "Editing the text has no clear effect on the answer."
     best = accounts.iloc[0]
     detail = (
-        f"For {named_range(best['range'])} at layer {best['layer']}, the best hypothesis matches "
-        "the prompt-by-prompt effect of editing the text with a score of "
+        f"For {named_range(best['range'])} at layer {best['layer']}, the best match score is "
         f"{Estimate.of(best, 'match'):z.2f} ({best['n']} prompts)"
     )
     log = accounts["match"][(accounts["account"] == "log") & ~accounts["tied"]]
-    detail += f". A single log axis scores {log.iloc[0]:z.2f}." if len(log) else "."
+    detail += f". A log scale scores {log.iloc[0]:z.2f}." if len(log) else "."
     if not (names := best_accounts(table)):
         why = f"No hypothesis is significantly above both {LEAST_SHARE} and its shuffled control."
         return "cannot tell", f"{detail} {why}"
@@ -240,11 +239,11 @@ EXPERIMENT = Experiment(
             "Interchange interventions by hypothesis",
             "Each hypothesis predicts how the activations change with magnitude, and we patch in "
             "that prediction. The match score is 1 if every prompt is then answered as if its "
-            "text had been edited, and 0 if the patch has no effect. This is stricter than the "
-            "mean effect on which the verdict rests. The nearest-neighbour average uses the "
-            "activations of nearby magnitudes, so it assumes no particular geometry. The "
-            "principal-components patch is a projection of the true change in activation, so it "
-            "is a control and not a hypothesis.",
+            "text had been edited, and 0 if the patch has no effect. The score is computed prompt "
+            "by prompt, so it is stricter than the mean effect given above. The nearest-neighbour "
+            "average uses the activations of nearby magnitudes, so it assumes no particular "
+            "geometry. The principal-components patch is a projection of the true change in "
+            "activation, so it is a control and not a hypothesis.",
             table="used_accounts",
             show=None,
             draw=used_figure,

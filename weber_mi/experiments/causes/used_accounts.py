@@ -188,12 +188,12 @@ def causal_answer(result: UsedAccounts) -> Answer:
         "effect."
     )
     wording = Wording(
-        f"{share:z.0%} of a text edit",
+        f"{share:z.0%} of the effect",
         needs="more prompts",
         yes=f"yes, at layer {tested['layer']}",
     )
     rules = [
-        Wording(f"at most {most:z.0%} of a text edit", needs="more prompts").rule(
+        Wording(f"at most {most:z.0%} of the effect", needs="more prompts").rule(
             is_unused,
             "no",
             f"patching along a scale of magnitude has at most {most:z.0%} of the effect of "
@@ -209,7 +209,7 @@ def causal_answer(result: UsedAccounts) -> Answer:
             held_out_test,
             headline=f"For {noun} ({extent}, layer {tested['layer']}), patching a different "
             f"magnitude into the activations has {share:z.0%} of the effect of editing the text: "
-            "the answers causally depend on this representation.",
+            "the answers causally depend on a representation of magnitude.",
         ),
         wording.rule(share.low >= LEAST_SHARE, "cannot_tell", held_out_test, reason="rival"),
         wording.rule(True, "cannot_tell", held_out_test, reason=unsettled(share, LEAST_SHARE)),

@@ -197,9 +197,9 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
     if len(measured):
         yield (
             "For each pair, we averaged the log odds of the correct answer over both orders, and "
-            "counted a negative value as an error. Where only choices or one order were "
-            "available, each wrong trial was an error. For magnitudes a and b, we fitted "
-            "P(correct) = 1/2 + (1 - lapse)(Φ((|a - b| / (c √(ab)^k))^s) - 1/2) by maximum "
+            "counted a negative value as an error. If log odds or the second order were not "
+            "available, we counted each wrong trial as an error. For magnitudes a and b, we "
+            "fitted P(correct) = 1/2 + (1 - lapse)(Φ((|a - b| / (c √(ab)^k))^s) - 1/2) by maximum "
             "likelihood. Here k is the threshold's exponent, s is the steepness, and c is a scale "
             "for each template and unit. Each number format had its own bias. The fit excluded "
             "pairs with a ratio above 3, decimals, two units or unequal token counts. The "

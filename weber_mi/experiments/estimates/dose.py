@@ -105,8 +105,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
         "Does steering a number change the number that the model writes?",
         task_in_words(row["task"]),
         f"by a factor of {row['factor']:.2f}",
-        f"We steered the activation at layer {row['layer']} towards a number {row['written']:.2g} "
-        "times as large. This multiplies the median written number by "
+        f"We steered the activation at layer {row['layer']} so as to multiply the number in the "
+        f"prompt by {row['written']:.2g}. Steering multiplies the median written number by "
         f"{Estimate.of(row, 'factor'):.2f}. Making the same change in the text multiplies it by "
         f"{row['text_factor']:.2f}.",
     )

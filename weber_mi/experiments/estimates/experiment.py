@@ -126,7 +126,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
     for _, row in able[able["control"]].dropna(subset="spread").iterrows():
         detail = (
             "The interquartile range grows with an exponent of "
-            f"{Estimate.of(row, 'spread'):z.2f}. Variability should not be scalar in this task."
+            f"{Estimate.of(row, 'spread'):z.2f}. In this control task, it should not grow in "
+            "proportion to the stimulus."
         )
         yield Finding(_QUESTION, row["name"], "yes", detail)
     counts = able["task"].str.startswith("counting").any()
@@ -245,8 +246,8 @@ def _shown(table: pd.DataFrame) -> pd.DataFrame:
         headings["spread_between"] = "exponent of scatter between stimuli"
     if table["crossed"].any():
         exponents = {
-            "stevens_crossed": "Stevens exponent for it",
-            "spread_crossed": "variability exponent for it",
+            "stevens_crossed": "second factor's Stevens exponent",
+            "spread_crossed": "second factor's variability exponent",
         }
         headings |= {"crossed": "second factor", **exponents}
     return picked(table, headings)
@@ -290,7 +291,7 @@ EXPERIMENT = Experiment(
             "describes how the median estimate grows with the stimulus. The variability exponent "
             "describes how the interquartile range grows. An exponent of 1 there is called scalar "
             "variability. It can reflect the task rather than the model, so compare it with the "
-            "control tasks.",
+            "control tasks. Some tasks also vary a second factor, such as the noise in a series.",
             table="estimates",
             show=_shown,
             draw=estimates_figure,

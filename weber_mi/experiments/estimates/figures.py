@@ -27,6 +27,7 @@ _BUILT_IN_TASKS = {
     "counting_in_context": "counting a list after examples",
     "mass": "estimating a mass",
     "estimation": "the estimation task",
+    "own": "the given prompts",
 }
 
 

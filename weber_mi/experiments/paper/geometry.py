@@ -156,8 +156,8 @@ EXPERIMENT = Experiment(
             "Geometry (the paper's Paradigm A)",
             "Representational similarity analysis (RSA) correlates the cosine distances between "
             "activations with those predicted by a linear, a log and a power scale. The table "
-            "averages over the primary layers. The fitted Stevens exponent has a lower bound of "
-            "0.01.",
+            "averages over the primary layers. The Stevens exponent is the fitted power, with a "
+            "lower bound of 0.01.",
             table="geometry_summary",
             show=_shown,
             draw=figure,

@@ -112,16 +112,18 @@ def _h5(tables: Tables) -> Ruling:
     if "exponents" not in tables:
         return None, "No exponents were fitted."
     trends = h5_trends(tables["exponents"])
-    listed = "; ".join(
-        f"{domains_in_words([str(row.Index)])}, "
-        + ("no trend" if np.isnan(row.rho) else f"rho = {row.rho:z.2f}, p = {row.p:.2g}")
-        + f" (the fit is at its bound in {row.at_bound} of {row.layers} layers)"
-        for row in trends.itertuples()
-    )
+    sentences = []
+    for row in trends.itertuples():
+        trend = "there is no trend"
+        if not np.isnan(row.rho):
+            trend = f"rho = {row.rho:z.2f} (p = {row.p:.2g})"
+        sentences.append(
+            f"For {domains_in_words([str(row.Index)])}, {trend}, and the exponent is at its bound "
+            f"in {row.at_bound} of {row.layers} layers."
+        )
+    listed = " ".join(sentences)
     passes = ((trends["rho"] < 0) & (trends["p"] < 0.05)).to_dict()
-    return two_domains(
-        passes, f"Spearman correlation of the Stevens exponent with layer: {listed}."
-    )
+    return two_domains(passes, f"We correlated the Stevens exponent with layer. {listed}")
 
 
 def _h6(tables: Tables) -> Ruling:

@@ -80,8 +80,8 @@ def _errors_in_words(errors: pd.Series) -> str:
     judged += " with equal token counts" if errors.equal_tokens else ""
     judged += ", after averaging over both orders" if errors.both_orders else ""
     return (
-        f"We tested {values} from {cell(errors.smallest)} to {cell(errors.largest)} in "
-        f"{templates}. The model errs on {errors.errors:,} of {errors.judgements:,} {judged}."
+        f"For {values} from {cell(errors.smallest)} to {cell(errors.largest)} in {templates}, the "
+        f"model errs on {errors.errors:,} of {errors.judgements:,} {judged}."
     )
 
 
@@ -126,9 +126,9 @@ def _exact_rules(measured: Measured, ranges: list[pd.Series], bound: str) -> Ite
     reach = (
         cell(widest.largest) if widest is ranges[0] else f"{len(f'{widest.largest:.0f}')} digits"
     )
-    finest = f"{widest.finest_accuracy:.0%} of the closest pairs of large values"
+    finest = f"{widest.finest_accuracy:.0%} of the closest large pairs"
     if widest.both_orders:
-        finest += f" over both orders, and on {widest.finest_single_accuracy:.0%} in single prompts"
+        finest += f" over both orders ({widest.finest_single_accuracy:.0%} in single prompts)"
     says = (
         f"No threshold is measurable up to {reach}: the model is correct on {finest}. The Weber "
         f"fraction at 75% correct is below {bound}."

@@ -32,9 +32,9 @@ class Limit(NamedTuple):
 
 NO_LIMIT = Limit("", "the representation", "")
 NUMERAL_ONLY = Limit(
-    ", numeral only",
-    "the representation of the numeral alone",
-    "This result is about the numeral alone, and not the converted magnitude.",
+    ", for the numeral",
+    "the representation of the numeral (not of the converted value)",
+    "This result is about the numeral as written, and not the value after converting its unit.",
 )
 WITHIN_A_UNIT = Limit(
     ", within a unit",
