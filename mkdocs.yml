@@ -30,35 +30,42 @@ plugins:
             show_root_toc_entry: false
             show_source: false
 nav:
-  - Home: index.md
-  - atlas.md
-  - Guide:
+  - Start:
+      - Home: index.md
       - Tutorial: tutorial.md
-      - running.md
-      - report.md
-      - comparing.md
+      - glossary.md
       - models.md
-      - tasks.md
-      - own-variable.md
-      - own-data.md
+  - Look inside a model:
       - notebook.md
       - prompts.md
       - interventions.md
-      - paper.md
-      - published.md
-      - corpus.md
-      - priors.md
-      - glossary.md
+  - Run a study:
+      - running.md
+      - report.md
+      - tasks.md
+      - own-variable.md
+      - comparing.md
   - Methods:
       - verdicts.md
-      - choices.md
+      - Choices: choices.md
       - noise.md
       - estimates.md
       - calibration.md
+  - Results:
+      - atlas.md
+      - published.md
+      - priors.md
+  - Cacioli's paper:
+      - paper.md
       - methods.md
+      - corpus.md
   - Reference:
       - api.md
       - reference.md
       - run-folder.md
       - performance.md
       - architecture.md
+  - Data from elsewhere:
+      - Other tools and servers: own-data.md
+      - people.md
+      - tables.md

@@ -1,4 +1,4 @@
-"""Run inspect.ipynb, save it with static outputs, and copy the manual's screenshots from it.
+"""Run inspect.ipynb, and save it with static outputs.
 
 python analyses/save_notebook.py
 
@@ -7,7 +7,7 @@ This needs nbclient, playwright and chromium.
 """
 
 import shutil
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from pathlib import Path
 
 import nbformat
@@ -15,7 +15,6 @@ from nbclient import NotebookClient
 from playwright.sync_api import sync_playwright
 
 NOTEBOOK = Path(__file__).with_name("inspect.ipynb")
-PICTURES = NOTEBOOK.parents[1] / "docs" / "notebook"
 
 
 def screenshot(frame: str) -> str:
@@ -32,7 +31,6 @@ def screenshot(frame: str) -> str:
 
 notebook = nbformat.read(NOTEBOOK, 4)
 NotebookClient(notebook, timeout=900, record_timing=False).execute()
-PICTURES.mkdir(exist_ok=True)
 for cell in notebook.cells:
     if cell.cell_type != "code":
         continue
@@ -46,7 +44,5 @@ for cell in notebook.cells:
     if shown.get("text/html", "").startswith("<iframe"):
         shown["image/png"] = screenshot(shown.pop("text/html"))
         shown["text/plain"] = "A picture of an interactive view. Run the cell to use it."
-    for name in cell.metadata.get("tags", []):
-        (PICTURES / f"{name}.png").write_bytes(b64decode(shown["image/png"]))
 notebook.metadata.pop("widgets", None)
 nbformat.write(notebook, NOTEBOOK)
