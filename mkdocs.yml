@@ -5,13 +5,15 @@ exclude_docs: "*.py"
 theme:
   name: material
   font: false
-  features: [navigation.sections, content.code.copy]
+  features: [navigation.sections, toc.integrate, content.code.copy]
+extra_css: [site.css]
 validation:
   anchors: warn
   omitted_files: warn
 markdown_extensions:
   - tables
   - pymdownx.superfences
+  - pymdownx.highlight: { pygments_lang_class: true }
   - toc: { permalink: true, toc_depth: 3 }
 plugins:
   - search

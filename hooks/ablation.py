@@ -1,4 +1,4 @@
-"""Does the model need the year's code? Remove it, against random subspaces. Copy this and edit it.
+"""Ablate the representation of the year, with random subspaces as controls. Copy this and edit it.
 
 python hooks/ablation.py [MODEL]
 """

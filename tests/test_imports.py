@@ -161,7 +161,7 @@ def test_labels_that_do_not_match_are_not_passed_over(coded):
         wm.read_activations(pd.DataFrame(states, [*activations.items.text[1:], "999"]), "numerical")
     with pytest.raises(wm.InputError, match=r"matches neither.*texts="):
         wm.read_activations(pd.DataFrame(states, "n" + activations.items.text), "numerical")
-    with pytest.raises(wm.InputError, match="same state"):
+    with pytest.raises(wm.InputError, match="same activation"):
         wm.read_activations(np.ones_like(states), "numerical")
 
 

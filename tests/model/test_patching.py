@@ -254,7 +254,7 @@ def test_a_dose_is_refused_in_another_domain_and_taken_in_prices(lm):
     )
     axis = wm.fit_direction(lm.capture(wm.probes(prices)), layer=1)
     assert len(lm.shift(wm.comparisons(prices).sample(3), axis, "+20", controls=0))
-    with pytest.raises(wm.InputError, match="means nothing to a code of prices"):
+    with pytest.raises(wm.InputError, match="means nothing to a representation of prices"):
         lm.shift(TASK, axis, "times 2")
 
 

@@ -26,13 +26,15 @@ if TYPE_CHECKING:
 def check(
     domain: Annotated[str, Option(help=DOMAINS)] = "numerical",
     model: Annotated[
-        str | None, Option(help="Whose tokens and prompts to show. No weights are loaded.")
+        str | None, Option(help="Show this model's tokens and prompts. No weights are loaded.")
     ] = None,
-    quick: Annotated[bool, Option("--quick", help="The dense design of a quick run.")] = False,
+    quick: Annotated[bool, Option("--quick", help="Check the design of a quick run.")] = False,
     simulations: Annotated[
         int | None,
         Option(
-            min=0, show_default="20; for a file, 0", help="Of each planted code, for the power."
+            min=0,
+            show_default="20; for a file, 0",
+            help="Simulations of each scale, to estimate power.",
         ),
     ] = None,
     seed: Annotated[int, Option(min=0)] = 42,
@@ -43,7 +45,7 @@ def check(
     system: System = None,
     turn: Turn = None,
 ) -> None:
-    """Show a domain as it was read: items, tokens and prompts, and what they can tell apart."""
+    """Show a domain's magnitudes, tokens and prompts, and the statistical power of its design."""
     from weber_mi.experiments import check
     from weber_mi.runs.settings import Settings
     from weber_mi.stimuli.domain import DEFAULT_DOMAINS, Domain
@@ -69,11 +71,11 @@ def check(
     if "log" in spec.tested and domain not in DEFAULT_DOMAINS:
         terminal.say('Logs and ratios need a true zero. Without one, set scales = ["linear"].')
     if not simulations:
-        terminal.say("--simulations 20 shows what these items can tell apart.")
+        terminal.say("--simulations 20 estimates the statistical power of these items.")
 
 
 def _design(items: "pd.DataFrame", simulations: int, seed: int) -> None:
-    """The items and, with simulations, how far they confound the accounts, and their power."""
+    """Show the items and, with simulations, how they confound the hypotheses, and the power."""
     in_words = items["format"] == "words" if "format" in items else items["text"] == ""
     _items(items[~in_words])
     if in_words.any():
@@ -83,11 +85,11 @@ def _design(items: "pd.DataFrame", simulations: int, seed: int) -> None:
         return
     from weber_mi.experiments.scale.design import confounds, design_power
 
-    terminal.say("Spearman's rho between the accounts. Near 1, these items can't tell them apart.")
-    terminal.table(confounds(items[~in_words]).round(2).rename_axis("account").reset_index())
+    terminal.say("Spearman's rho between hypotheses. If it is near 1, they are confounded.")
+    terminal.table(confounds(items[~in_words]).round(2).rename_axis("hypothesis").reset_index())
     with terminal.step("simulating"):
         power = design_power(items, simulations, seed)
-    terminal.say(f"How often the answer is yes, in {simulations} simulations of each code.")
+    terminal.say(f"How often the answer is yes, in {simulations} simulations of each hypothesis.")
     terminal.table(power.map("{:.0%}".format).reset_index())
 
 

@@ -17,8 +17,12 @@ def corpus(
         Argument(metavar="[PATH]...", help="Text, JSONL or Parquet files, or folders of them."),
     ] = None,
     out: Annotated[Path, Option(help="The folder for the results.")] = Path("runs/corpus"),
-    counts: Annotated[Path | None, Option(help="A table of value and count instead.")] = None,
-    dataset: Annotated[str | None, Option(help="A Hugging Face data set instead.")] = None,
+    counts: Annotated[
+        Path | None, Option(help="Read a table of value and count, instead of text.")
+    ] = None,
+    dataset: Annotated[
+        str | None, Option(help="Read a Hugging Face data set, instead of files.")
+    ] = None,
     config: Annotated[str | None, Option(help="The data set's configuration.")] = None,
     split: Annotated[str, Option(help="The data set's split.")] = "train",
     documents: Annotated[

@@ -17,15 +17,15 @@ def import_(
         Path | None, Option(help=".npy or .safetensors: (layer,) item, (carrier,) width.")
     ] = None,
     rdms: Annotated[
-        Path | None, Option(help="An array of one RDM or one a layer, or a square table.")
+        Path | None, Option(help="An array of one RDM or one per layer, or a square table.")
     ] = None,
     trials: Annotated[
         Path | None, Option(help="A table of value_a, value_b, and choice or logp_a and logp_b.")
     ] = None,
-    name: Annotated[str | None, Option(help="Of the model or the observers.")] = None,
+    name: Annotated[str | None, Option(help="A name for the model or the observers.")] = None,
     as_listed: Annotated[
         bool,
-        Option("--as-listed", help="The array follows the domain's file, which is not sorted."),
+        Option("--as-listed", help="The array is in the order of the domain's file."),
     ] = False,
     encoding: Encoding = None,
     decimal: Decimal = None,
@@ -34,7 +34,7 @@ def import_(
         str | None, Option(metavar="KEY=A,KEY=B", help="Which response means which answer.")
     ] = None,
     standard: Annotated[
-        float | None, Option(help="The fixed magnitude with which each trial's was compared.")
+        float | None, Option(help="The fixed standard with which each value was compared.")
     ] = None,
     estimates: Annotated[
         Path | None, Option(help="A table of value and estimate, with a row for each reply.")

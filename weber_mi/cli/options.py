@@ -28,14 +28,18 @@ Resamples = Annotated[
 ]
 Encoding = Annotated[
     str | None,
-    Option(show_default="UTF-8, UTF-16 or Windows-1252", help="Of the tables: cp1250, say."),
+    Option(
+        show_default="UTF-8, UTF-16 or Windows-1252", help="The tables' encoding, such as cp1250."
+    ),
 ]
 Decimal = Annotated[
     str | None, Option(metavar="MARK", help="The tables' decimal mark, a point or a comma.")
 ]
 Column = Annotated[
     list[str] | None,
-    Option(metavar="NAME=HEADER", help="Which of a table's columns is which. May be repeated."),
+    Option(
+        metavar="NAME=HEADER", help="Map one of our column names to your header. May be repeated."
+    ),
 ]
 System = Annotated[
     str | None, Option(metavar="TEXT", help="A system prompt, for each task that has none.")

@@ -10,7 +10,8 @@ from weber_mi.cli import terminal
 
 def priors(
     out: Annotated[
-        Path | None, Option(show_default="runs/priors", help="For the models and the results.")
+        Path | None,
+        Option(show_default="runs/priors", help="The folder for the models and the results."),
     ] = None,
     quick: Annotated[
         bool, Option("--quick", help="Three priors, two seeds and half the steps.")
@@ -23,16 +24,24 @@ def priors(
         list[Path] | None, Option(help="A table of corpus counts, as one more prior.")
     ] = None,
     task: Annotated[list[str] | None, Option(help="compare, nearby or identity.")] = None,
-    tokens: Annotated[list[str] | None, Option(help="number or digit: what gets a token.")] = None,
-    seeds: Annotated[int | None, Option(min=1, max=100, show_default="4", help="How many.")] = None,
+    tokens: Annotated[
+        list[str] | None, Option(help="One token for each number, or for each digit.")
+    ] = None,
+    seeds: Annotated[
+        int | None, Option(min=1, max=100, show_default="4", help="The number of seeds.")
+    ] = None,
     steps: Annotated[
-        int | None, Option(min=100, max=100_000, show_default="1000", help="Of each training.")
+        int | None,
+        Option(min=100, max=100_000, show_default="1000", help="Training steps for each model."),
     ] = None,
     workers: Annotated[
-        int | None, Option(min=1, show_default="one for each core", help="Models at a time.")
+        int | None,
+        Option(
+            min=1, show_default="one for each core", help="The number of models to train at a time."
+        ),
     ] = None,
 ) -> None:
-    """Train small models on chosen number distributions, and see if the code follows. Resumes."""
+    """Train small models on chosen distributions of numbers, and measure their number lines."""
     from weber_mi.priors.figures import digest
     from weber_mi.priors.report import conclude
     from weber_mi.priors.study import Study, prepare, train_all

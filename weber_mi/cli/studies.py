@@ -14,13 +14,13 @@ def compare(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")],
     out: Out,
     exploratory: Annotated[
-        list[Path] | None, Option(help="A run that is shown but decides no hypothesis.")
+        list[Path] | None, Option(help="A run to show, but not to count in the paper's hypotheses.")
     ] = None,
     reference: Annotated[
-        str | None, Option(help='The run that each other is set against, or "previous".')
+        str | None, Option(help='The run to compare the others with, or "previous".')
     ] = None,
 ) -> None:
-    """Set runs side by side: paired tests, a figure of the effects, and the paper's tables."""
+    """Compare runs, with paired tests, a figure of the effects, and the paper's tables."""
     from weber_mi.experiments.catalogue import EXPERIMENTS
     from weber_mi.report import compare
 
@@ -34,7 +34,9 @@ def compare(
 
 def sweep(
     file: Annotated[Path, Argument(help="A TOML file that lists models, revisions and seeds.")],
-    out: Annotated[Path | None, Option(show_default="runs/FILE", help="For all the runs.")] = None,
+    out: Annotated[
+        Path | None, Option(show_default="runs/FILE", help="The folder for all the runs.")
+    ] = None,
 ) -> None:
     """Run a grid of models here or on Slurm, and compare them. Running it again resumes."""
     import pandas as pd
@@ -71,7 +73,7 @@ def reproduce(
     permutations: Permutations = None,
     resamples: Resamples = None,
 ) -> None:
-    """Reanalyse the paper's published raw data, and check its printed numbers against it."""
+    """Reanalyse the raw data of Cacioli's paper, and check the published numbers against them."""
     from weber_mi.experiments.paper.reproduce import command as reproduce
 
     resampling = given(permutations=permutations, resamples=resamples)
@@ -88,10 +90,10 @@ def reproduce(
 
 def power(
     out: Annotated[Path | None, Option(help="A folder for tables/power.csv.")] = None,
-    simulations: Annotated[int, Option(min=1, help="For each effect size.")] = 5000,
+    simulations: Annotated[int, Option(min=1, help="Simulations for each effect size.")] = 5000,
     seed: Annotated[int, Option(min=0)] = 42,
 ) -> None:
-    """Simulate the power of H1, H2, H3 and H7."""
+    """Simulate the power of the paper's hypotheses H1, H2, H3 and H7."""
     from weber_mi.experiments.paper import power
     from weber_mi.figures.cells import with_interval
     from weber_mi.runs.outputs import OutputFolder, render

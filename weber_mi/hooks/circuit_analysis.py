@@ -57,14 +57,14 @@ class CircuitAnalysis(Loaded):
                 list is patched together.
             at: The tokens, as `help(wm.LanguageModel)` lists them.
             to: "logits" for the direct effect, or the component that a path ends at.
-            restore: False gives clean prompts the corrupt activations instead.
+            restore: False patches corrupt activations into the clean prompts instead.
             metric: "logit" or "probability" of the answers, or "kl" for the next token's divergence
                 from the clean prompt's. Or a function `metric(logp, rows)` that gives a number for
                 each row of `logp`, a tensor of next-token log-probabilities. `rows`, which it may
                 leave out, has their rows of `task.table`.
             random_sets: How many random sets of the same size each set is compared with.
-            screen: With a count, attribution estimates every target, and only that many of the
-                strongest are patched exactly.
+            screen: A number of targets to patch exactly. The strongest are chosen by attribution
+                patching, which estimates the effects of the rest.
             chat: As in `choose`.
             bos: As in `choose`.
             seed: Decides the random sets.
@@ -131,7 +131,7 @@ class CircuitAnalysis(Loaded):
 
         Args:
             task: As in `patch`. Only the prompts of its commonest length are used.
-            restore: False gives clean prompts the corrupt activations instead.
+            restore: False patches corrupt activations into the clean prompts instead.
             metric: As in `patch`.
             chat: As in `choose`.
             bos: As in `choose`.
@@ -160,14 +160,14 @@ class CircuitAnalysis(Loaded):
         bos: bool | None = None,
         seed: int = PAPER_SEED,
     ) -> Ablations:
-        """Ask a task without some heads, MLPs or neurons, to find what is lost.
+        """Ablate some heads, MLPs or neurons, and measure the effect on a task.
 
         Args:
             task: From `wm.comparisons` or `wm.prompts`.
             targets: As in `patch`, but no pattern. Each is ablated alone. A list within the list
                 is ablated together.
-            by: What a component gives instead: "zero", its "mean" at that token over all of the
-                task's sentences, or, to "resample", its value there in another pair's sentence.
+            by: What replaces a component's output. "zero" is zero, "mean" is its mean at that token
+                over the task's sentences, and "resample" is its value in another pair's sentence.
             at: The tokens, as `help(wm.LanguageModel)` lists them. By default, every one.
             reference: Other prompts to take the mean or the donors from, such as those on which the
                 targets were chosen, or corrupt ones.
@@ -200,13 +200,13 @@ class CircuitAnalysis(Loaded):
         chat: bool | None = None,
         bos: bool | None = None,
     ) -> Attention:
-        """Find where heads look in a task's prompts: at each operand or slot, or elsewhere.
+        """Measure how much some heads attend to each operand, slot or other token.
 
         Args:
             task: From `wm.comparisons` or `wm.prompts`, or a list of texts. Both of a likelihood
                 task's sentences are read.
             heads: Names such as "head9.1", which may hold a `*`.
-            at: The token that looks, as `help(wm.LanguageModel)` lists them. Several give a mean.
+            at: The query token, as `help(wm.LanguageModel)` lists them. Several are averaged.
             chat: As in `choose`.
             bos: As in `choose`.
 

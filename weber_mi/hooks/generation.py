@@ -51,8 +51,8 @@ class Generation(Loaded):
         Args:
             prompt: The text to continue, a list of texts, or a task such as `wm.prompts` gives.
             direction: To steer along, from `wm.fit_direction` or `wm.Direction.from_vector`.
-            amount: How far to push along its vector, in units of the distance between its smallest
-                and its largest magnitude. By default 1. A negative amount pushes the other way.
+            amount: The steering strength, in units of the distance between the direction's smallest
+                and largest magnitudes. It is 1 by default, and may be negative.
             at: The tokens, as `help(wm.LanguageModel)` lists them. By default "all" or, for
                 components, "whole". Those two and "last" include the new tokens.
             operand: The part of a text that is operand A. By default it is the first numeral or,
@@ -85,7 +85,7 @@ class Generation(Loaded):
         require_decoder(self.kind, "Generation")
         require_count("max_new_tokens", max_new_tokens, self.encoder.context)
         if direction is None and amount:
-            raise InputError("`amount` describes a push. Give its `direction`.")
+            raise InputError("`amount` is a steering strength. Give a `direction` too.")
         if direction is None and ablate is None and (operand or at not in (None, "all")):
             raise InputError("`at` and `operand` describe an edit. Give a `direction` or `ablate`.")
 

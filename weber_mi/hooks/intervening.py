@@ -44,18 +44,19 @@ class Intervening(Loaded):
         seed: int = PAPER_SEED,
         at: Place | None = None,
     ) -> Steering:
-        """Steer as the paper does: push tokens along a direction, and along random directions.
+        """Steer along a direction as in Cacioli's paper, with random directions as controls.
 
         Args:
             task: From `wm.comparisons`.
             direction: From `wm.fit_direction`. A list, such as one for each layer, is steered one
                 at a time, in a single run of the model.
-            doses: Shares of the way to the largest probe's projection (for years, the smallest's).
-            controls: How many random directions get the length of dose 1.
+            doses: Fractions of the distance to the largest magnitude's projection. Years are
+                steered towards the smallest.
+            controls: The number of random directions. Each gets a step as long as dose 1.
             chat: As in `choose`.
             bos: As in `choose`.
             seed: Decides the random directions.
-            at: The tokens to push, as in `capture`.
+            at: The tokens to steer, as in `capture`.
 
         Returns:
             `Steering`, with a row for each direction, prompt and condition. Pass it to `wm.causal`.
@@ -88,13 +89,15 @@ class Intervening(Loaded):
         at: Place | None = None,
         resolution: float | None = None,
     ) -> Shifts:
-        """Move operand A along a direction, subspace or curve, both down and up.
+        """Steer operand A along a direction, subspace or curve, both down and up.
 
-        A dose is set beside a real edit of the text. It uses only prompts whose operand, before and
-        after, is a numeral within the code's range that the code was not fitted on. Without doses,
-        a direction is pushed by half the span of its probes, and is set against up to ten
-        shuffled-label directions too. "Up" is towards larger magnitudes, whichever way the
-        direction points.
+        The effect of a dose is compared with that of the same change in the text. A prompt is used
+        only if its operand is a numeral that, both before and after the dose, is within the fitted
+        range and is not one of the fitted values.
+
+        Without doses, a direction is steered by half the range of its fitted magnitudes, and up to
+        ten directions that were fitted to shuffled values serve as further controls. "Up" means
+        towards larger magnitudes, whichever way the direction points.
 
         Args:
             task: From `wm.comparisons` or `wm.prompts`, whose log odds are read. With your own
@@ -103,12 +106,12 @@ class Intervening(Loaded):
             code: From `wm.fit_direction`, `wm.fit_subspace`, `wm.fit_curve` or
                 `wm.Direction.from_vector`. Or a list, such as one for each layer.
             doses: In stimulus units, such as "times 2" or "-20 years". Each also runs reversed.
-            controls: How many random bases of the code's rank get the same step.
+            controls: The number of random subspaces of the same rank that get the same step.
             chat: As in `choose`.
             bos: As in `choose`.
-            seed: Decides the random bases.
+            seed: Decides the random subspaces.
             at: The tokens that get the step, as in `capture`. At a place of operand B, it is that
-                operand that is pushed, and no dose can be given.
+                operand that is steered, and no dose can be given.
             resolution: For an estimation task, as in `next_number`. By default 0.02.
 
         Returns:
@@ -143,15 +146,15 @@ class Intervening(Loaded):
         at: Place | None = None,
         resolution: float | None = None,
     ) -> Shifts:
-        """Remove a code from some tokens: within it, their states are set to the probes' mean.
+        """Mean-ablate a direction, subspace or curve in the residual stream at some tokens.
 
         Args:
             task: As in `shift`.
             code: From `wm.fit_direction`, `wm.fit_subspace` or `wm.fit_curve`.
-            controls: How many random bases of the code's rank get a step of the same length.
+            controls: The number of random subspaces of the same rank that get an equally long step.
             chat: As in `choose`.
             bos: As in `choose`.
-            seed: Decides the random bases.
+            seed: Decides the random subspaces.
             at: The tokens, as in `capture`.
             resolution: For an estimation task, as in `next_number`. By default 0.02.
 
@@ -181,17 +184,17 @@ class Intervening(Loaded):
         at: Place | None = None,
         resolution: float | None = None,
     ) -> Shifts:
-        """Replace some tokens' states by what your own function makes of them.
+        """Edit the residual stream at some tokens with a function of your own.
 
         Args:
             task: As in `shift`.
-            edit: `edit(states, rows)` returns the new states. `states` is a tensor with a row for
-                each token that is edited, and `rows` has that token's row of `task.table`. A prompt
-                recurs if the place has several tokens, or the task two sentences.
+            edit: `edit(activations, rows)` returns the new activations. It gets a tensor with a row
+                for each edited token, and that token's row of `task.table`. A prompt appears more
+                than once if `at` selects several tokens, or if the task has two sentences.
             layer: The layer of the residual stream.
             expect: What counts as a positive effect: the operand seems larger ("up") or smaller
                 ("down"), or the answers get "worse".
-            controls: How many random directions to try. Each moves every state as far as you do.
+            controls: The number of random directions. Each moves every activation as far as `edit`.
             chat: As in `choose`.
             bos: As in `choose`.
             seed: Decides the random directions.
@@ -225,13 +228,13 @@ class Intervening(Loaded):
         every_layer: bool = True,
         resolution: float | None = None,
     ) -> Interchanges:
-        """Find which code the model uses, by writing each account's step into operand A's states.
+        """Test which representation the model uses, by interchange interventions on operand A.
 
-        The accounts are a linear scale, a log scale, a curve, a helix, the first digit, all the
-        digits, and a look-up of the nearest values. Each is fitted to the states of all of operand
-        A's tokens in the task's own prompts, on half of the values. Its step between two of the
-        other values is then set beside really editing the text. Only operands that are written
-        alike, in as many tokens, are used.
+        The hypotheses are a linear scale, a log scale, a curve, a helix, the first digit, all the
+        digits, and an average of the nearest values. Each is fitted to the activations of all of
+        operand A's tokens in the task's own prompts, on half of the values. The difference that it
+        predicts between two held-out values is then patched in, and the effect is compared with
+        that of editing the text. Only operands with the same format and token count are used.
 
         Args:
             task: From `wm.comparisons` or `wm.estimation_prompts`. Give all of it: its prompts are
@@ -239,11 +242,11 @@ class Intervening(Loaded):
             accounts: Your own hypotheses as well, by name. Each is a function from a table of
                 operands, with the columns text, value, numeral, digits and axis, to a row of
                 features for each. `wm.rivals` takes the same function.
-            layers: Where to write. By default, eight that are spread evenly from the embedding up.
-            swaps: How many prompts get another operand A. It changes their right answer.
+            layers: The layers to patch. By default, eight are spread evenly from the embedding up.
+            swaps: The number of prompts that get a new operand A, which reverses their answer.
             chat: As in `choose`.
             seed: Decides the values that are held out, the swaps and the shuffles.
-            every_layer: False tries the accounts only at the layer that decides, which is quicker.
+            every_layer: False tests the hypotheses only at the deciding layer, which is faster.
             resolution: For an estimation task, as in `next_number`. By default 0.02.
 
         Returns:
@@ -299,7 +302,7 @@ class Intervening(Loaded):
             self._require_own(code, kind)
         if len({(code.layer, code.method) for code in codes}) < len(codes):
             raise InputError(
-                "Two of the codes have the same layer and method, so their rows could not be "
-                "told apart. Steer along them in separate calls."
+                "Two of the representations have the same layer and method, so their results "
+                "could not be told apart. Steer along them in separate calls."
             )
         return codes

@@ -44,10 +44,10 @@ class ReadingNumbers(Loaded):
         along: Code | None = None,
         apart_from: Code | None = None,
     ) -> Trials:
-        """Ask a likelihood task about every pair of some values, or about a band and a sample.
+        """Score a likelihood task on every pair of some values, or on a sample of the pairs.
 
-        One pass over "The number rose from 40 to" scores every second operand at once. So every
-        pair is asked where the tokenizer makes that cheap, as GPT-2's does.
+        One forward pass over "The number rose from 40 to" scores all the numbers that could follow.
+        Every pair is therefore scored if the tokenizer makes that cheap, as GPT-2's does.
 
         Args:
             task: A likelihood task of one template, from `wm.comparisons`.
@@ -65,7 +65,7 @@ class ReadingNumbers(Loaded):
             layer: Where the noise is added: the residual stream after this many blocks.
             draws: How many times each pair is asked, each time with new noise.
             along: Keeps the noise to a direction or subspace, such as `wm.fit_direction` gives.
-            apart_from: Keeps it to all directions but those.
+            apart_from: Keeps the noise out of a direction or subspace.
 
         Returns:
             `Trials`, with the columns of `choose`, and `ending`. A pair's `part` is "band" or,
@@ -201,7 +201,7 @@ class ReadingNumbers(Loaded):
         """Steer a number in a prompt, and give the whole distribution of the number that follows.
 
         The operand's last token is moved from `start` towards `end` along the curve, and along the
-        straight chord between the same two ends. Each dose is set beside the edit of the text. The
+        straight chord between the same two ends. Each dose is compared with editing the text. The
         two paths can give the same median and very different distributions.
 
         Args:

@@ -76,7 +76,7 @@ def read_estimates(
 
 
 def _answers(given: Table) -> pd.DataFrame:
-    """Make a row for each reply. Those to one stimulus in one wording share a prompt."""
+    """Make a row for each reply. Those to one stimulus in one template share a prompt."""
     replies = [parsed(cell) for cell in given.cells("estimate")]
     mark = decimal_mark(given, replies)
     # Replies such as 2,5 tell what a stimulus of 1.500 is.

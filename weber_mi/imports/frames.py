@@ -1,4 +1,4 @@
-"""A DataFrame of states or of distances: which columns are numbers, and which are labels."""
+"""A DataFrame of activations or distances: which columns are numbers, and which are labels."""
 
 import re
 from collections import Counter
@@ -27,7 +27,7 @@ _DIMENSIONS = 'Say which columns are the dimensions, as in dimensions=["d0", "d1
 
 
 class States(NamedTuple):
-    """States with their items from small to large, and what their table said of them."""
+    """Activations with their items from small to large, and what their table said of them."""
 
     array: Float[np.ndarray, "layer item carrier width"]
     layers: list[int] | None
@@ -151,7 +151,7 @@ def _separated(
 def _one_series(numbers: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """The columns that are named in one series, as d0, d1 and d2 or x, y and z are, and doubts.
 
-    Any other column of numbers, such as the log of the value, could pass for a code by itself.
+    Any other column of numbers, such as the log of the value, could pass for a representation.
     """
     names = list(map(str, numbers.columns))
     stems = [re.sub(r"\d+(?=\D*$)|^[A-Za-z]$", "#", name) for name in names]

@@ -41,7 +41,7 @@ def read_activations(
     model: str = "imported",
     dimensions: Sequence[Hashable] | None = None,
 ) -> Activations:
-    """Read hidden states that another program captured.
+    """Read activations that another program captured.
 
     Args:
         states: An array, a tensor, or a .npy or .safetensors file, with the axes (layer, item,
@@ -52,11 +52,11 @@ def read_activations(
         domain: The magnitudes: a built-in name, a file or a `Domain`.
         texts: The order of the items, where nothing labels them. By default, from small to large.
         model: A name for the results.
-        dimensions: A DataFrame's columns that hold the states. By default, those that are named in
-            one series, such as d0, d1 and d2.
+        dimensions: A DataFrame's columns that hold the activations. By default, those that are
+            named in one series, such as d0, d1 and d2.
 
     Returns:
-        The states, with their items from small to large.
+        The activations, with their items from small to large.
 
     Example:
         >>> states = np.random.default_rng(0).normal(size=(3, 26, 8))
@@ -81,10 +81,10 @@ def read_activations(
     if array.shape[-1] < 2:
         raise _wrong_axes(array.shape, spec)
     if not array.any(axis=-1).all():
-        raise InputError("A state is all zeros, so it has no cosine. Was it read at padding?")
+        raise InputError("An activation is all zeros, so it has no cosine. Was it read at padding?")
     if (array == array[:, :1]).all():
         raise InputError(
-            "Every item has the same state. Read it at or after the magnitude's token."
+            "Every item has the same activation. Read it at or after the magnitude's token."
         )
     items = spec.table()
     probes = items[["text", "value"]].reset_index(names="item")

@@ -68,7 +68,7 @@ class Comparisons(Tabular):
     continuation: bool = False
     """Whether the prompts are sentences to go on with, which get no chat template."""
     towards: Literal["largest", "smallest"] = "largest"
-    """The anchor that steering pushes operand A to."""
+    """The anchor towards which operand A is steered."""
 
     @property
     def likelihood(self) -> bool:
@@ -76,7 +76,7 @@ class Comparisons(Tabular):
         return "word_at" in self.table
 
     def sample(self, pairs: int, *, seed: int = PAPER_SEED) -> Self:
-        """Some of the pairs, in all of their orders, spread evenly over baselines and ratios.
+        """Keep some pairs, in all of their orders, spread evenly over baselines and ratios.
 
         Args:
             pairs: How many to keep.
@@ -97,7 +97,7 @@ class Comparisons(Tabular):
         return self.where(self.table["pair"].isin(kept))
 
     def where(self, kept: pd.Series) -> Self:
-        """The prompts that meet a condition.
+        """Keep the prompts that meet a condition.
 
         Args:
             kept: True for each row of `table` to keep.
@@ -112,7 +112,7 @@ class Comparisons(Tabular):
         return replace(self, table=self.table[kept].reset_index(drop=True))
 
     def split(self, *, seed: int = PAPER_SEED) -> tuple[Self, Self]:
-        """Two halves, one to tune on and one to test on. No value is in both.
+        """Divide the pairs into a half to tune on and a half to test on, with no value in both.
 
         Args:
             seed: Decides which values go to which half.

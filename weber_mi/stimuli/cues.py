@@ -56,9 +56,9 @@ def first_difference(a: str, b: str) -> tuple[int, int]:
 
 
 def solving_cues(table: pd.DataFrame) -> dict[str, float]:
-    """Find the cues that alone pick the larger operand in nearly all prompts, and how often.
+    """Find the heuristics that alone pick the larger operand in nearly all prompts, and how often.
 
-    A cue is read whichever way works, so "the shorter text" counts as length.
+    A heuristic is read whichever way works, so "the shorter text" counts as length.
     """
     table = table.dropna(subset="value_b")
     if table.empty:
@@ -69,7 +69,7 @@ def solving_cues(table: pd.DataFrame) -> dict[str, float]:
 
 
 def cue_signs(table: pd.DataFrame) -> pd.DataFrame:
-    """Make a column for each cue: 1 where it favours operand A, -1 for B, and otherwise 0.
+    """Make a column for each heuristic: 1 where it favours operand A, -1 for B, and otherwise 0.
 
     Comparing numerals is no heuristic where they are the values, and is left out there.
     """

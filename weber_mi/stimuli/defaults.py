@@ -36,7 +36,7 @@ _WORD_SENTENCES = {
     "compared_with": ("Compared with {b}, {a} is much", "larger", "smaller"),
     "next_to": ("Next to {b}, {a} counts as", "more", "less"),
 }
-# More wordings of the likelihood task, so that an interval can count how wordings vary.
+# More templates of the likelihood task, so that an interval can include their variation.
 _MORE_SENTENCES = {
     "climbed_dropped": ("The amount {word} from {a} to {b}.", "dropped", "climbed"),
     "grew_shrank": ("The total {word} from {a} to {b}.", "shrank", "grew"),

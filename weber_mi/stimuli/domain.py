@@ -56,7 +56,7 @@ class Domain(Spec):
             neutral ones.
         scales: Those of "linear", "log" and "logit" to test. By default, all that the values have.
         bounds: The two ends of a bounded variable, for the logit.
-        covariates: Further columns of the items that could pass for their magnitude.
+        covariates: Further columns of the items, to control as confounds of magnitude.
         units: How drawn values are written, such as `[{"size": 60, "many": "minutes"}]`.
         equivalents: Pairs of texts for one magnitude in two units, for the paper's unit control.
         dense: The design of many magnitudes that the verdicts use in place of the items.
@@ -87,7 +87,7 @@ class Domain(Spec):
     bounds: tuple[float, float] | None = None
     """The ends of a bounded variable, for the logit."""
     covariates: tuple[str, ...] = Field((), max_length=10)
-    """Further columns of the items, numbers or categories, that could pass for their magnitude."""
+    """Further columns of the items, numbers or categories, that could be confounded with magnitude."""
     units: tuple[Unit, ...] = ()
     equivalents: tuple[tuple[str, str], ...] = ()
     """The same magnitude in the base unit and in another, for the unit control."""

@@ -17,8 +17,8 @@ class EstimationTask(Spec):
     """A way of asking for a number, given one operand `{x}`.
 
     Args:
-        questions: One template for each wording: a sentence that a numeral goes on with, or a
-            question. Every one is asked, and three or more let intervals count how wordings vary.
+        questions: The prompt templates. Each is a question, or a sentence that a numeral continues.
+            All are asked. With three or more, intervals include the variation between them.
         replies: How the model's reply is begun: one for all questions, or one for each. It may
             have an `{x}`.
         shows: What stands for `{x}`: the "value", a "list" of that many things, or a "series" of

@@ -48,7 +48,7 @@ class EstimationPrompts(Tabular):
     system: str | None = None
 
     def where(self, kept: pd.Series) -> Self:
-        """The prompts that meet a condition.
+        """Keep the prompts that meet a condition.
 
         Args:
             kept: True for each row of `table` to keep.
@@ -70,13 +70,13 @@ def estimation_prompts(
     count: int | None = None,
     seed: int = PAPER_SEED,
 ) -> EstimationPrompts:
-    """Every prompt of an estimation task: each wording with each of its values.
+    """Build the prompts of an estimation task: each template with each of its values.
 
     Args:
         domain: A built-in domain's name, a file, or a `Domain`.
         task: The name of one of the domain's estimation tasks, or an `EstimationTask` of your own.
             By default, its first.
-        count: The most values for each wording, which lie evenly on a log scale. By default, 24
+        count: The most values for each template, spread evenly on a log scale. By default, 24
             that are drawn, or all that the task or the domain lists.
         seed: Decides the drawn values, lists and series.
 
@@ -157,7 +157,7 @@ def _crossed(task: EstimationTask) -> tuple[str, list[float]]:
 def _values(
     domain: Domain, task: EstimationTask, count: int | None, rng: np.random.Generator
 ) -> dict[str, float]:
-    """One wording's magnitudes by their texts, from small to large."""
+    """One template's magnitudes by their texts, from small to large."""
     positive = [item for item in domain.items if item.value > 0]
     sizes = [item.value for item in positive] or [0]
     low, high = task.span or (min(sizes), max(sizes))

@@ -29,7 +29,7 @@ class Probes(Tabular):
     domain: str
 
     def in_digits(self) -> Self:
-        """Without the dense design's number words, which an untrained twin need not be shown.
+        """Leave out the number words, which a randomly initialised baseline does not need.
 
         Returns:
             The probes of the other items.
@@ -46,7 +46,7 @@ class Probes(Tabular):
 def probes(
     domain: str | Path | Domain, *, dense: bool = False, quick: bool = False, seed: int = PAPER_SEED
 ) -> Probes:
-    """The probe sentences of a domain: each of its magnitudes in each of its carrier sentences.
+    """Build a domain's probe sentences: each of its magnitudes in each carrier sentence.
 
     Args:
         domain: "numerical", "temporal", "spatial", "years", "animals", a file or a `Domain`.

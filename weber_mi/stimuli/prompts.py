@@ -142,14 +142,14 @@ def prompts(
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
 ) -> Prompts:
-    """Make a task of your own prompts, each with its own answers, partner and conditions.
+    """Make a task of your own prompts, with their answers, corrupt versions and conditions.
 
     Only `text` is needed. A method that needs another column says so.
 
     - `text`: the prompt. A `{name}` that is also a column is filled from it, and becomes a place:
       `at="name"`, `"name.first"` or `"name.last"`. Other braces stay text.
     - `right`, `wrong`: its answers, spelt as for `lm.score`. In `Trials` they are options A and B.
-    - `corrupt`: its partner for patching.
+    - `corrupt`: the corrupt version of the prompt, for patching.
     - `value`: a magnitude, with which `lm.capture` gives `Activations`.
     - `system`, `reply`: a system prompt, and the beginning of the model's reply.
     - any other: a condition, which every result keeps for `summary(by=...)`.

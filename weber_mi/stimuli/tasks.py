@@ -125,7 +125,7 @@ class Task(Spec):
             given unless the template plainly asks for the larger, in English.
         wording: How drawn values are written: by default in the domain's units, if it has any. It
             may be a function from a value to its text, which one operand of each pair then gets.
-        seed_offset: Added to the seed, so that tasks draw different wordings.
+        seed_offset: Added to the seed, so that tasks draw different templates and formats.
         pairs: Replaces the domain's pairs. "graded" stands for the domain's graded design. Or list
             your own, such as `[(9.11, 9.9), ("2.50", "2.6")]`.
         steering: Has the paper's steering run on this task.

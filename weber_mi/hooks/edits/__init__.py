@@ -1,1 +1,1 @@
-"""Edits of the states: steering, interchanges and patching."""
+"""Interventions on the activations: steering, interchanges and patching."""

@@ -86,7 +86,7 @@ def ablate_components(
 
     asked = asker.located(executor, asker.with_foils(), at, editing=True)
     require_reach(asked, at)
-    # Foils are asked, but lend no activations.
+    # Foils are asked, but supply no activations.
     lenders = reference.ask_all() if reference else asked[: len(asker.task)]
     ablator = Ablator(executor, patches, by, lenders)
     donors: list[Sentence] = []

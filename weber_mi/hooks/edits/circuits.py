@@ -284,8 +284,8 @@ def warn_of_weak_heads(heads: pd.DataFrame, together: Callable[[list[str]], Patc
         notes.tell(
             "",
             f"At the place {at!r}, the best {len(best)} heads together account for only "
-            f"{max(share, 0):.0%} of the gap. A head that compares the operands where they stand "
-            'shows nothing there: try at="all".',
+            f"{max(share, 0):.0%} of the gap. A head that compares the operands at their own "
+            'positions has no effect there, so try at="all".',
         )
 
 

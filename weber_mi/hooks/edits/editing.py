@@ -1,4 +1,4 @@
-"""Ask a task's prompts with vectors added to the stream. Every kind of steering runs here."""
+"""Run a task's prompts with vectors added to the residual stream, for every kind of steering."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -137,7 +137,7 @@ def _add(
     stream: Float[Tensor, "cell width"],
     cells: Cells,
 ) -> Float[Tensor, "cell width"]:
-    """Add each edit's vectors to the stream. An edit is one sentence of one condition."""
+    """Add each edit's vectors to the residual stream. An edit is a sentence in a condition."""
     located = conditions.located
     edits = cells.edits - first_edit
     tokens = located.numbers(sentences[edits], cells)

@@ -77,7 +77,7 @@ def pushing(executor: Executor, direction: Direction, amount: float, at: Place) 
 
 
 def removing(executor: Executor, code: Code, at: Place) -> Editor:
-    """Set the residual stream, within a code, to its mean, as `lm.ablate` does."""
+    """Mean-ablate a direction, subspace or curve, as `lm.ablate` does."""
     basis = torch.from_numpy(code.basis)
     centre = torch.from_numpy(code.centre)
 
@@ -112,7 +112,7 @@ def ablating(
     patches = [Patch(tuple(dict.fromkeys(nodes)), at)]
     if reference is None and by in ("mean", "resample"):
         raise InputError(
-            f"To ablate by {by!r}, give `reference`: the prompts that lend their activations. Or "
+            f"To ablate by {by!r}, give `reference`: the prompts that supply the activations. Or "
             'pass by="zero".'
         )
     lenders = reference.ask_all() if reference else []

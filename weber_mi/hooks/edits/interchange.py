@@ -97,14 +97,14 @@ class _Rounds:
         self.prompts = self._prompt_table()
 
     def keep_deciding_layer(self) -> None:
-        """Find that layer from the true states alone, on the swaps that choose."""
+        """Find that layer from the true activations alone, on the swaps that choose."""
         writes = [self._write("layers", layer, "true_state", "true") for layer in self.layers]
         self.layers = [deciding_layer(self._run(writes))]
 
     def run(self) -> pd.DataFrame:
-        """Patch every hypothesis at every layer, then each layer's floors, then test one place.
+        """Patch every hypothesis at every layer, then each layer's controls, then test one place.
 
-        The last round's layer, tokens and account are chosen without the swaps that test them.
+        The last round's layer, tokens and hypothesis are chosen without the swaps that test them.
         """
         accounts = self._run(
             [

@@ -1,4 +1,4 @@
-"""Steps along a code, or of a user's own making, each beside the same step in control bases."""
+"""Steering along a representation, or a user's own edit, with matched steps as controls."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -45,7 +45,7 @@ class Step(NamedTuple):
 
 
 def random_bases(count: int, rank: int, width: int, seed: int) -> Bases:
-    """Random orthonormal bases, in which a step has the same length as in the code's own."""
+    """Draw random orthonormal bases, in which a step is as long as in the fitted basis."""
     drawn = np.random.default_rng(seed).standard_normal((count, rank, width))
     q, r = np.linalg.qr(drawn.swapaxes(1, 2))
     return (q * np.sign(np.diagonal(r, axis1=1, axis2=2))[:, None]).swapaxes(1, 2)
@@ -80,7 +80,7 @@ def to_anchor(
 
 
 def both_ways(located: Located, codes: Sequence[Code], random: Sequence[Bases]) -> pd.DataFrame:
-    """Push down and up by half the span of the probes, beside random and shuffled directions."""
+    """Steer down and up by half the magnitudes' range, with random and shuffled controls."""
     every = []
     for code, bases in zip(codes, random, strict=True):
         if not isinstance(code, Direction):
@@ -103,12 +103,12 @@ def by_doses(
     at: Place,
     random: Sequence[Bases],
 ) -> pd.DataFrame:
-    """Each dose as a step in each code, and as a real edit of the text."""
+    """Run each dose as a step in each representation, and as an edit of the text."""
     task = asker.comparisons
     if foreign := [code.domain for code in codes if code.domain != task.domain]:
         raise InputError(
-            f"A dose in {task.domain} means nothing to a code of {foreign[0]}. Fit the code to "
-            "this domain's probes."
+            f"A dose in {task.domain} means nothing to a representation of {foreign[0]}. Fit "
+            "one to this domain's activations."
         )
     require_proportional(task)
     doses = dict.fromkeys(dose for label in labels for dose in Dose.both_signs(label, task.units))
@@ -139,7 +139,7 @@ def by_doses(
 
 
 def ablated(located: Located, code: Code, random: Bases) -> pd.DataFrame:
-    """Set the state within the code to the probes' mean, which should cost the right answer."""
+    """Mean-ablate a representation, which should lower the right answer's probability."""
     removed = (code.centre - located.states([code.layer])[0]) @ code.basis.T
     step = Step.within(code, "ablated", removed, expected=_towards_wrong(located))
     return _run([_conditions(located, code.layer, [step], {"random": random})], [code.method])
@@ -148,12 +148,12 @@ def ablated(located: Located, code: Code, random: Bases) -> pd.DataFrame:
 def by_function(
     located: Located, prompts: pd.DataFrame, edit: OwnEdit, layer: int, expect: str, random: Bases
 ) -> pd.DataFrame:
-    """A user's edit of the states. Each control moves every state as far."""
+    """Run a user's edit of the activations. Each control moves every activation as far."""
     before = located.states([layer])[0]
     rows = prompts.iloc[located.prompt].reset_index(drop=True)
     after = torch.as_tensor(edit(torch.tensor(before), rows)).detach().cpu()
     if after.shape != before.shape or not after.isfinite().all():
-        raise InputError(f"The edit must return finite states of the shape {before.shape}.")
+        raise InputError(f"The edit must return finite activations of shape {before.shape}.")
     change = after.float().numpy() - before
     favours = _favours(located)
     expected = {"up": favours, "down": -favours, "worse": _towards_wrong(located)}[expect]
@@ -168,7 +168,7 @@ def by_function(
 def _dosed(
     executor: Executor, asker: Asker, codes: Sequence[Code], dose: Dose, at: Place
 ) -> tuple[Located, Located]:
-    """The prompts that can take a dose in every code, before and after it is written into them."""
+    """Find the prompts that can take a dose in every representation, and their edited texts."""
     numbers = []
     rows = []
     edited = []
@@ -190,7 +190,7 @@ def _dosed(
         raise InputError(
             f"No prompt can take the dose {dose.label!r}. Operand A must be a numeral that "
             f"lies between {low:g} and {high:g} before and "
-            "after it, and is not one that the code was fitted on. Use more prompts or a "
+            "after it, and is not one of the fitted values. Use more prompts or a "
             "smaller dose."
         )
     kept, before, after = zip(*pairs, strict=True)
@@ -258,7 +258,7 @@ def _run(every: Sequence[Conditions], names: Sequence[str]) -> pd.DataFrame:
 
 
 def _tables(every: Sequence[Conditions], names: Sequence[str]) -> list[pd.DataFrame]:
-    """Run the conditions, and label each row with its prompt, its place and the code's name."""
+    """Run the conditions, and label each row with its prompt, its place and the method."""
     tables = []
     readings = run_conditions(every[0].located.executor, every)
     for conditions, name, table in zip(every, names, readings, strict=True):

@@ -17,9 +17,9 @@ from weber_mi.stimuli.features import NEAREST, Features, feature_matrices, neare
 from weber_mi.stimuli.wording import Expression
 
 LEAST_VALUES = 16
-"""8 values fit the account, 4 choose the place, and 4 test it."""
+"""8 values fit a hypothesis, 4 choose the place, and 4 test it."""
 _CONTEXTS = 3
-"""An operand's states are averaged over at most this many of the texts that can come before it."""
+"""An operand's activations are averaged over at most this many of the texts before it."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Swaps:
     chooses: Bool[np.ndarray, " swap"]
 
     def weights(self, account: str) -> Float[np.ndarray, "swap fitted"]:
-        """An account's least-squares steps, as weights on the fitted operands' states."""
+        """A hypothesis's least-squares steps, as weights on the fitted operands' activations."""
         features = self.features[account]
         return (features[self.new] - features[self.old]) @ _inverse(features[self.fitted])
 
@@ -56,7 +56,7 @@ def design_swaps(
     operands, context = _aligned_operands(asker, rng)
     values = np.unique(operands["value"])
     _require(len(values))
-    # The two extremes are fitted, so that no account has to extrapolate.
+    # The two extremes are fitted, so that no hypothesis has to extrapolate.
     held_out = rng.permutation(values[1:-1])[: len(values) // 2]
     fitted = ~operands["value"].isin(held_out).to_numpy()
     features = feature_matrices(operands, accounts)
@@ -82,7 +82,7 @@ def design_swaps(
 def _require(values: int) -> None:
     if values < LEAST_VALUES:
         raise NotApplicable(
-            f"Fitting an account and testing it on other values needs {LEAST_VALUES} values of "
+            f"Fitting a hypothesis and testing it on other values needs {LEAST_VALUES} values of "
             "operand A that are written alike, have as many tokens, and occur in the prompts. Use "
             "more prompts, or a domain with more items."
         )
@@ -122,7 +122,7 @@ def _pick(
 ) -> tuple[list[Any], Int[np.ndarray, " swap"], Int[np.ndarray, " swap"]]:
     """Rows with a held-out operand A, and for each a held-out operand that changes its answer.
 
-    Every other swap is drawn at random. The rest are those on which the accounts disagree most
+    Every other swap is drawn at random. The rest are those on which hypotheses disagree most
     about where the operand lands, for its distance from operand B. Operands recur as little as can
     be, since their peculiarities would.
     """
