@@ -74,7 +74,7 @@ def draw(page: Path) -> None:
         text = text[:start] + output + text[end:]
     if steps:
         page.write_text(text, "utf-8")
-        print(page.relative_to(DOCS.parent))
+        print(page.name)
 
 
 if __name__ == "__main__":

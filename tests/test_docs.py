@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import runpy
 import shlex
 import shutil
 from dataclasses import replace
@@ -94,6 +95,20 @@ def test_the_commands_run(page, command, without_sections, tiny_folder, tmp_path
         else:
             status, printed = command(name, *rest)
             assert status == 0, printed
+
+
+def test_drawing_a_page_replaces_its_outputs_and_nothing_else(tmp_path):
+    page = tmp_path / "page.md"
+    (tmp_path / "figures").mkdir()
+    template = (
+        "```python\nx = 6\nprint(x)\n```\n\n```text\n{}```\n\nProse.\n\n"
+        "```python\nfrom weber_mi.figures.style import Figure\nprint(7 * x)\nFigure()\n```\n\n"
+        "```text\n{}```\n\n![Empty](figures/empty.png)\n"
+    )
+    page.write_text(template.format("stale\nlines\n", ""))
+    runpy.run_path(str(ROOT / "docs/draw.py"))["draw"](page)
+    assert page.read_text() == template.format("6\n", "42\n")
+    assert (tmp_path / "figures/empty.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_toml_of_your_own_variable(tmp_path):

@@ -87,7 +87,7 @@ class Domain(Spec):
     bounds: tuple[float, float] | None = None
     """The ends of a bounded variable, for the logit."""
     covariates: tuple[str, ...] = Field((), max_length=10)
-    """Further columns of the items, numbers or categories, that could be confounded with magnitude."""
+    """Further columns of the items, numbers or categories, that could pass for their magnitude."""
     units: tuple[Unit, ...] = ()
     equivalents: tuple[tuple[str, str], ...] = ()
     """The same magnitude in the base unit and in another, for the unit control."""
