@@ -16,6 +16,7 @@ from tokenizers import normalizers
 
 import tiny
 import weber_mi as wm
+from weber_mi.core import notes
 from weber_mi.hooks.loading import load as loading
 from weber_mi.hooks.loading.sources import resolve, same_weights
 from weber_mi.hooks.text.encoding import Encoder
@@ -195,8 +196,20 @@ def test_weights_that_the_hub_withholds_are_not_called_missing(
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     monkeypatch.setattr("time.sleep", lambda seconds: None)
-    with pytest.raises(wm.InputError, match=message) if message else nullcontext():
-        assert wm.load("me/m", device="cpu").name == "m@111111111111"
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(loading, "_SLOW_ON_A_CPU", 1000)
+    # The lack of a GPU is told even where the download then fails, so it is told before it.
+    with (
+        pytest.warns(wm.WeberWarning, match="PyTorch finds no GPU, and m has"),
+        pytest.raises(wm.InputError, match=message) if message else nullcontext(),
+    ):
+        assert wm.load("me/m").name == "m@111111111111"
+    if not message:
+        told = []
+        with notes.listening(told.append):
+            wm.load("me/m")
+        assert not any("finds no GPU" in str(note) for note in told)
 
 
 @pytest.mark.parametrize("before", [None, 1])

@@ -126,7 +126,9 @@ class Subject:
         weights = self._weights(measurement.dtype, measurement.twin)
         # Each kind of device draws other weights from the same seed.
         drawn_on = "" if weights.untrained is None else self.device.split(":")[0]
-        return *weights, drawn_on
+        # Releases up to 0.3 rounded an 8-bit model's activations too, which gave other results.
+        rounded = ("weights only",) if weights.quantise == 8 else ()
+        return *weights, drawn_on, *rounded
 
     def model(self, measurement: Measurement) -> "LanguageModel":
         lm = self._loaded(self._weights(measurement.dtype, measurement.twin))

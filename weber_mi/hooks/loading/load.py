@@ -26,10 +26,13 @@ from weber_mi.hooks.engine.devices import (
 from weber_mi.hooks.errors import UnsupportedDtype, in_bfloat16, too_noisy
 from weber_mi.hooks.kinds import Kind, kind_of
 from weber_mi.hooks.loading import bridging, checkpoints, quantisation
-from weber_mi.hooks.loading.sources import MERGE_ADAPTER, Source, resolve
+from weber_mi.hooks.loading.sources import MERGE_ADAPTER, Source, cached_weights, resolve
 from weber_mi.hooks.model import LanguageModel
 from weber_mi.hooks.text.encoding import Encoder
 from weber_mi.stimuli.domain import PAPER_SEED
+
+_SLOW_ON_A_CPU = 10**9
+"""The parameters from which a run without a GPU takes hours."""
 
 
 def load(
@@ -54,7 +57,8 @@ def load(
             The default is the GPU if there is one.
         dtype: "float16", "bfloat16" or "float32". The default is FP32 on a CPU and for T5. On a GPU
             it is FP16 or, with a warning, BF16 for a model that fails a short check in FP16.
-        quantise: 4 or 8, to keep the blocks' linear layers in that many bits, by bitsandbytes.
+        quantise: 4 or 8, to round the weights of the blocks' linear layers to that many bits, by
+            bitsandbytes. The activations are not rounded.
         untrained: A seed. The model then has the same architecture and tokenizer, but freshly
             drawn weights.
         trust_remote_code: Whether code that comes with the model may run.
@@ -87,6 +91,8 @@ def load(
             stored = quantisation.stored_as(config) if untrained is None else None
             needed = quantisation.weight_bytes(empty, precision, quantise, stored)
             check_fits(source.id, needed, precision, place, device == SPREAD)
+            if untrained is None and device in (None, SPREAD) and place.type == "cpu":
+                _tell_if_slow(source, empty.num_parameters())
             words = checkpoints.read_tokenizer(source, pinned) if tokenizer is None else tokenizer
             options: dict[str, Any] = {
                 "dtype": DTYPES[precision],
@@ -117,6 +123,17 @@ def load(
         del lm
     notes.tell("", in_bfloat16(source.label))
     return load_in("bfloat16")
+
+
+def _tell_if_slow(source: Source, parameters: int) -> None:
+    """Say, before a large model is downloaded, that there is no GPU to run it."""
+    if parameters >= _SLOW_ON_A_CPU and not source.local and not cached_weights(source):
+        notes.tell(
+            "",
+            f"PyTorch finds no GPU, and {source.label} has {parameters / 1e9:.1f} billion "
+            "parameters. On a CPU even a quick run of it takes hours. Its download starts now: "
+            "press Ctrl-C to stop it, and use a GPU or a smaller model, such as gpt2.",
+        )
 
 
 def redraw(spent: LanguageModel, source: Source, seed: int, trust: bool) -> LanguageModel | None:

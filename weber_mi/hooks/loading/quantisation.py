@@ -1,6 +1,7 @@
 """Quantised weights: how to ask transformers for them, and how much memory a model then takes."""
 
 import copy
+import logging
 from importlib.util import find_spec
 from typing import Any
 
@@ -14,6 +15,9 @@ from weber_mi.hooks.engine.devices import DTYPES
 
 _LINEAR_ONLY = ("bitsandbytes", "gptq", "awq")
 """Methods that leave fused experts, which are no linear layers, in full precision."""
+OUTLIER_THRESHOLD = 1e-6
+"""In 8 bits, bitsandbytes also rounds the activations, but for the features that exceed this
+somewhere in the batch. Here all do, so only the weights are rounded and the batch plays no part."""
 
 
 def check_request(bits: int | None, trained: bool) -> None:
@@ -30,14 +34,19 @@ def loading_options(bits: int | None, dtype: str) -> dict[str, Any]:
     """The arguments with which `from_pretrained` quantises a model as it loads it."""
     if bits is None:
         return {}
+    logging.getLogger("bitsandbytes.autograd._functions").addFilter(_is_news)
     four = {"bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": DTYPES[dtype]}
-    # With outliers handled apart, an 8-bit result would depend on what else is in the batch.
     options: Any = (
         {"load_in_4bit": True, **four}
         if bits == 4
-        else {"load_in_8bit": True, "llm_int8_threshold": 0.0}
+        else {"load_in_8bit": True, "llm_int8_threshold": OUTLIER_THRESHOLD}
     )
     return {"quantization_config": BitsAndBytesConfig(**options)}
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Drop the notice of a cast that bitsandbytes would log for every layer of every pass."""
+    return not record.getMessage().startswith("MatMul8bitLt: inputs will be cast")
 
 
 def stored_as(config: Any) -> dict[str, Any] | None:

@@ -83,11 +83,16 @@ def resolve(model: str | Path, revision: str | None = None) -> Source:
     return Source(name, Path(config).parent.name, local=False)
 
 
+def cached_weights(source: Source) -> list[str]:
+    """Name the files of a hub model's weights, or of their index, that are already downloaded."""
+    in_cache = partial(try_to_load_from_cache, source.id, revision=source.revision)
+    return [name for name in _WEIGHTS if isinstance(in_cache(name), str)]
+
+
 def fetch_weights(source: Source) -> None:
     """Download a hub model's weights. transformers would call gated or busy ones missing."""
     fetch = partial(hf_hub_download, source.id, revision=source.revision)
-    in_cache = partial(try_to_load_from_cache, source.id, revision=source.revision)
-    for name in [name for name in _WEIGHTS if isinstance(in_cache(name), str)] or _WEIGHTS:
+    for name in cached_weights(source) or _WEIGHTS:
         with suppress(errors.RemoteEntryNotFoundError):
             file = Path(fetch(name))
             if file.suffix == ".json":
