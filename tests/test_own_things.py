@@ -12,7 +12,7 @@ import planted
 import weber_mi as wm
 from weber_mi.core.task_states import TaskStates
 from weber_mi.experiments.causes.decoding import carried_over, judge_knowledge, read_out
-from weber_mi.stats.ridge import held_out_predictions
+from weber_mi.stats.ridge import gram_matrix, held_out_predictions
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,7 @@ def test_tuning_curves_find_planted_units_and_their_scale():
 def test_held_out_predictions_equal_refits_without_either_item():
     rng = np.random.default_rng(0)
     x, y, items = rng.normal(size=(30, 8)), rng.normal(size=(30, 2)), rng.integers(25, size=(30, 2))
-    ours, z = held_out_predictions(x, y, items), (x - x.mean(0)) / x.std(0)
+    ours, z = held_out_predictions(gram_matrix(x)[None], y, items)[0], (x - x.mean(0)) / x.std(0)
     for row in range(30):
         seen = ~np.isin(items, items[row]).any(axis=1)
         theirs = Ridge(0.1 * 8, fit_intercept=False).fit(z[seen], y[seen]).predict(z[[row]])

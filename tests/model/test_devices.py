@@ -114,6 +114,24 @@ def test_the_memory_check_knows_what_stays_in_full_precision(tmp_path):
         weight_bytes(full, "float32", 8, options["quantization_config"])
 
 
+def test_eight_bits_round_the_weights_alone_and_log_nothing(tmp_path, caplog):
+    """The oracle is transformers, with each row of each matrix rounded to 255 steps."""
+    folder = tiny.save(tmp_path, hidden_size=64, intermediate_size=128)
+    network = AutoModelForCausalLM.from_pretrained(folder)
+    words = tiny.tokenizer()
+    asked = words.encode("It was 57"), words.encode("A")[1:]
+    unrounded = tiny.teacher_forced(network, *asked)
+    for layer in network.model.layers.modules():
+        if isinstance(layer, torch.nn.Linear):
+            weight = layer.weight.data.half().float()
+            step = weight.abs().amax(dim=1, keepdim=True) / 127
+            layer.weight.data = (weight / step).round() * step
+    expected = tiny.teacher_forced(network, *asked)
+    ours = wm.load(folder, device="cpu", quantise=8).score("It was 57", [["A"]]).item()
+    assert abs(ours - expected) < abs(unrounded - expected) / 3
+    assert "MatMul8bitLt" not in caplog.text
+
+
 def test_a_fused_projection_is_not_quantised_wrongly(tmp_path):
     with pytest.raises(wm.InputError, match="without --quantise"):
         wm.load(tiny.save(tmp_path, "gpt2", hidden_size=64), device="cpu", quantise=4)
@@ -233,5 +251,6 @@ def test_a_batch_follows_the_free_memory():
         d_model, d_mlp, n_heads, d_vocab, dtype = 4096, 14336, 32, 128256, torch.float16
 
     tight, roomy = (devices.batch_budget(Llama8B, int(g * 2**30), False, 60) for g in (0.4, 60))
-    assert tight.row < tight.tokens < 1000 and roomy.tokens > 16_000
+    assert tight.row < tight.tokens < 1500 and roomy.tokens > 16_000
+    assert tight.reads == tight.tokens > 5 * tight.logits
     assert 3 * 4 * Llama8B.d_vocab * tight.logits < 0.2 * 2**30

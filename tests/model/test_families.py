@@ -7,6 +7,7 @@ import torch
 
 import tiny
 import weber_mi as wm
+from weber_mi.hooks.engine.runner import Runner
 
 pytestmark = pytest.mark.filterwarnings("ignore:Clean and corrupt")
 REFUSED = {"Qwen3.5": ["query"], "Gemma-4 E2B": ["pattern"], "Gemma-4 26B": ["key", "pattern"]}
@@ -34,6 +35,29 @@ def log_odds_of_a(lm, network, prompt):
         for x in "AB"
     )
     return a - b
+
+
+def test_unembedding_in_chunks_changes_no_score_and_adds_no_batch(family, monkeypatch):
+    """Gemma 4 caps its logits after the unembedding, which every chunk must get."""
+    _, lm, _, _ = family
+    task = wm.comparisons("numerical", "rose_fell").sample(3)
+    expected = lm.choose(task).table
+    budget, forward, sizes = Runner.budget, Runner.forward, []
+
+    def noting(runner, batch, *given):
+        logits = forward(runner, batch, *given)
+        if len(logits) == 1:
+            sizes.append((batch.ids.size, logits.shape[1]))
+        return logits
+
+    monkeypatch.setattr(Runner, "budget", lambda *given: budget(*given)._replace(logits=5))
+    monkeypatch.setattr(Runner, "forward", noting)
+    ours = lm.choose(task).table
+    np.testing.assert_allclose(
+        ours[["logp_a", "logp_b"]], expected[["logp_a", "logp_b"]], atol=1e-4
+    )
+    assert max(reads for _, reads in sizes) == 5
+    assert sum(tokens > 1 for tokens, _ in sizes) < sum(tokens == 1 for tokens, _ in sizes)
 
 
 def test_all_four_paradigms_equal_transformers(family):

@@ -21,6 +21,8 @@ from weber_mi.core.saving import Saveable
 
 Metric = Literal["cosine", "euclidean"]
 METRICS: tuple[Metric, ...] = ("cosine", "euclidean")
+LEAST_DISTANCE = 1e-12
+"""A smaller distance is a rounding error, and counts as zero."""
 
 
 def rdm(points: Float[np.ndarray, "item width"], metric: Metric) -> Float[np.ndarray, " pair"]:
@@ -36,7 +38,7 @@ def rdm(points: Float[np.ndarray, "item width"], metric: Metric) -> Float[np.nda
     squares = (products.diagonal() + products.diagonal()[:, None] - 2 * products).clip(0)
     squares = squareform(squares[np.ix_(copies, copies)], checks=False)
     distances = squares / 2 if metric == "cosine" else np.sqrt(squares)
-    return np.where(distances < 1e-12, 0.0, distances)
+    return np.where(distances < LEAST_DISTANCE, 0.0, distances)
 
 
 class _ByLayer(Saveable):
@@ -372,16 +374,39 @@ class Activations(_ByLayer):
             return [rdm(centroids, metric) for metric in METRICS]
 
         cosine, euclidean = np.stack(in_threads(at, self.layer_numbers), axis=1)
-        items = self.items.assign(n_tokens=self.probes.groupby("item")["n_tokens"].max().to_numpy())
-        origin = self.domain, self.model, self.layers, self.site, self.at, self._reading()
-        return Distances(cosine, euclidean, items, *origin)
+        return labelled_distances(
+            cosine,
+            euclidean,
+            self.items,
+            self.probes,
+            self.domain,
+            self.model,
+            layers=self.layers,
+            site=self.site,
+            at=self.at,
+        )
 
-    def _reading(self) -> str | None:
-        """A digest of what was read, which is the same by whichever name the place was given."""
-        if self.at is None or "sentence" not in self.probes:
-            return None
-        read = self.in_digits().probes[["sentence", "token", "position"]]
-        return hashlib.sha256(read.to_json(orient="values").encode()).hexdigest()[:12]
+
+def labelled_distances(
+    cosine: Float[np.ndarray, "layer pair"],
+    euclidean: Float[np.ndarray, "layer pair"],
+    items: pd.DataFrame,
+    probes: pd.DataFrame,
+    domain: str,
+    model: str,
+    *,
+    layers: list[int] | None,
+    site: str,
+    at: str | int | None,
+) -> Distances:
+    """Make `Distances` that record the sentences and tokens at which the `probes` were read."""
+    reading = None
+    if at is not None and "sentence" in probes:
+        # The digest is the same by whichever name the place was given.
+        read = probes.loc[probes["item"] < _digit_items(items), ["sentence", "token", "position"]]
+        reading = hashlib.sha256(read.to_json(orient="values").encode()).hexdigest()[:12]
+    items = items.assign(n_tokens=probes.groupby("item")["n_tokens"].max().to_numpy())
+    return Distances(cosine, euclidean, items, domain, model, layers, site, at, reading)
 
 
 def require_read_alike(twin: Distances, subject: Distances) -> None:

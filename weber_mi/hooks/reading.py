@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from weber_mi.core.activations import Activations
+from weber_mi.core.activations import Activations, Distances
 from weber_mi.core.arguments import explaining
 from weber_mi.core.errors import InputError
 from weber_mi.core.tabular import Trials
@@ -18,7 +18,7 @@ from weber_mi.hooks.engine.half_precision import Hook
 from weber_mi.hooks.kinds import require_answers, require_decoder
 from weber_mi.hooks.text import scoring
 from weber_mi.hooks.text.asking import AnyTask, Asker, tell_of_option_mass
-from weber_mi.hooks.text.capturing import capture_probes, capture_task
+from weber_mi.hooks.text.capturing import capture_probes, capture_task, probe_distances
 from weber_mi.hooks.text.frequency import frequency, with_own_frequencies
 from weber_mi.hooks.text.places import Place
 from weber_mi.hooks.text.scoring import Query, after_space
@@ -130,6 +130,25 @@ class Reading(Loaded):
             items = with_own_frequencies(self.executor, self.encoder, probes.items)
             probes = replace(probes, items=items)
         return capture_probes(self.executor, self.encoder, probes, self.name, at, site, layers)
+
+    def distances(self, probes: Probes) -> Distances:
+        """Measure the distances between the magnitudes at every layer, without their activations.
+
+        They equal `lm.capture(probes, frequency=False).distances()`, and are all that a randomly
+        initialised baseline needs. On a CUDA or ROCm GPU, they are computed there.
+
+        Args:
+            probes: From `wm.probes`.
+
+        Returns:
+            The cosine and Euclidean `Distances` in the residual stream.
+
+        Example:
+            >>> distances = lm.distances(wm.probes("years"))
+        """
+        if not isinstance(probes, Probes):
+            raise InputError("`distances` takes `wm.probes`. For other prompts, use `capture`.")
+        return probe_distances(self.executor, self.encoder, probes, self.name)
 
     def score(
         self,

@@ -1,6 +1,7 @@
 """Linear probes by ridge regression: of single items, and of pairs whose items are held out."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -17,15 +18,23 @@ _PENALTIES = (1e-4, 1e-3, 1e-2)
 
 
 def ridge(points: Points, targets: Targets) -> Line:
-    """Fit with alpha 1. The SVD stays stable when activations are huge and alpha is negligible.
+    """Fit with alpha 1."""
+    return ridges(points, [targets])[0]
+
+
+def ridges(points: Points, target_sets: Iterable[Targets]) -> list[Line]:
+    """Fit each set with alpha 1, by one SVD. That stays stable when alpha is negligible.
 
     A run makes thousands of these fits, and scikit-learn's checks would take most of their time.
     """
     centre = points.mean(axis=0)
-    mean = targets.mean()
     u, sizes, vt = np.linalg.svd(points - centre, full_matrices=False)
-    weights = (sizes / (sizes**2 + 1) * ((targets - mean) @ u)) @ vt
-    return weights, mean - centre @ weights
+    lines = []
+    for targets in target_sets:
+        mean = targets.mean()
+        weights = (sizes / (sizes**2 + 1) * ((targets - mean) @ u)) @ vt
+        lines.append((weights, mean - centre @ weights))
+    return lines
 
 
 class Probe(NamedTuple):
@@ -80,30 +89,42 @@ _RIDGE = 0.1
 """As a share of the features' whole variance."""
 
 
+def gram_matrix(features: Float[Any, "n width"]) -> Float[Any, "n n"]:
+    """Multiply the standardised rows of an FP64 array or tensor with each other."""
+    # A constant feature becomes exactly zero, however its mean would be rounded.
+    shifted = features - features[0]
+    centred = shifted - shifted.mean(0)
+    spread = (centred**2).mean(0) ** 0.5
+    standardised = centred / (spread + (spread == 0))
+    return standardised @ standardised.T / (spread > 0).sum().clip(1)
+
+
 def held_out_predictions(
-    features: Float[np.ndarray, "n width"],
+    grams: Float[np.ndarray, "probe n n"],
     targets: Float[np.ndarray, "n target"],
     items: Int[np.ndarray, "n 2"],
-) -> Float[np.ndarray, "n target"]:
-    """Ridge regression on standardised features, for targets whose mean is zero by design.
+) -> Float[np.ndarray, "probe n target"]:
+    """Predict by ridge regression from each `gram_matrix`, for targets whose mean is zero.
 
-    Leaving rows out needs no new fit: their residuals follow from one inverse of the Gram matrix.
+    A row is predicted without the rows that share an item with it. That needs no new fit: their
+    residuals follow from one inverse of the Gram matrix.
     """
-    spread = features.std(axis=0, dtype=float)
-    x = (features - features.mean(axis=0, dtype=float)) / np.where(spread > 0, spread, 1)
-    gram = x @ x.T / max((spread > 0).sum(), 1)
-    # By Cholesky's factor, in a third of the time of a general inverse. It fills one triangle.
-    gram[np.diag_indices(len(x))] += _RIDGE
-    lower = dpotri(cholesky(gram.T, lower=True, overwrite_a=True), lower=True, overwrite_c=True)[0]
-    inverse = lower + np.tril(lower, -1).T
-    dual = inverse @ targets
-    predictions = np.empty(targets.shape)
+    inverses = np.stack([_inverse(gram + _RIDGE * np.eye(len(gram))) for gram in grams])
+    duals = inverses @ targets
+    predictions = np.empty(duals.shape)
     # Both orders of a pair leave out the same rows.
     pairs, pair_of = np.unique(np.sort(items), axis=0, return_inverse=True)
     has = (items[:, :, None] == np.arange(items.max() + 1)).any(axis=1).T
     for pair, shares_an_item in enumerate(has[pairs].any(axis=1)):
         (left_out,) = shares_an_item.nonzero()
-        residuals = np.linalg.solve(inverse[left_out[:, None], left_out], dual[left_out])
+        residuals = np.linalg.solve(inverses[:, left_out[:, None], left_out], duals[:, left_out])
         own = pair_of[left_out] == pair
-        predictions[left_out[own]] = targets[left_out[own]] - residuals[own]
+        predictions[:, left_out[own]] = targets[left_out[own]] - residuals[:, own]
     return predictions
+
+
+def _inverse(matrix: Float[np.ndarray, "n n"]) -> Float[np.ndarray, "n n"]:
+    """Invert by Cholesky's factor, in a third of the time of a general inverse."""
+    factor = cholesky(matrix.T, lower=True, overwrite_a=True)
+    lower = dpotri(factor, lower=True, overwrite_c=True)[0]
+    return lower + np.tril(lower, -1).T

@@ -1,5 +1,8 @@
 """Does the model know more than it says? The comparison, decoded from its activations."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
@@ -14,7 +17,7 @@ from weber_mi.experiments.shared.sensitivity import centred
 from weber_mi.experiments.shared.trials import clusters, scored
 from weber_mi.experiments.shared.wording import Wording
 from weber_mi.stats import intervals
-from weber_mi.stats.ridge import held_out_predictions
+from weber_mi.stats.ridge import gram_matrix, held_out_predictions
 from weber_mi.stimuli.cues import spelling
 
 LEAST_GAP = 0.05
@@ -25,14 +28,26 @@ TRANSFER = ["layer", "r", "r_low", "r_high"]
 _PLACES = 6
 _READOUT = ["place", "layer"]
 
+Compute = Callable[[Callable[[Any], Any], np.ndarray], np.ndarray]
+"""Applies a function to an array in FP64, as `Executor.compute` does on a model's GPU."""
 
-def read_out(activations: TaskStates) -> pd.DataFrame:
-    """Decode each prompt's `order` and `gap` at each layer, by a probe fitted on other values."""
-    targets = _targets(activations.table)
-    items = _items(activations.table)
+
+def on_the_host(function: Callable[[Any], Any], array: np.ndarray) -> np.ndarray:
+    return function(array.astype(np.float64))
+
+
+def read_out(activations: TaskStates, compute: Compute = on_the_host) -> pd.DataFrame:
+    """Decode each prompt's `order` and `gap` at each layer, by a probe fitted on other values.
+
+    `compute` does the part of the work that grows with the model's width.
+    """
+    grams = np.stack([compute(gram_matrix, layer) for layer in activations.states])
+    predictions = held_out_predictions(
+        grams, _targets(activations.table), _items(activations.table)
+    )
     parts = []
-    for layer in activations.layers:
-        order, gap = held_out_predictions(activations.layer(layer), targets, items).T
+    for layer, predicted in zip(activations.layers, predictions, strict=True):
+        order, gap = predicted.T
         columns = {"prompt": np.arange(len(order)), "order": order, "gap": gap}
         parts.append(pd.DataFrame({"place": activations.at, "layer": layer, **columns}))
     return pd.concat(parts, ignore_index=True)
@@ -124,7 +139,8 @@ def judge_knowledge(
     trials = scored(trials)
     index = trials[["domain", "task"]].iloc[0].to_dict()
     pairs = clusters(trials)
-    from_spelling = held_out_predictions(_spelt(trials), _targets(trials), _items(trials))
+    spelt = gram_matrix(_spelt(trials))[None]
+    from_spelling = held_out_predictions(spelt, _targets(trials), _items(trials))[0]
 
     decoded = _cross_validated(own, trials)
     answered = (1 + np.sign(centred(trials).to_numpy())) / 2

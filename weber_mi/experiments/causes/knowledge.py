@@ -40,7 +40,7 @@ def decode(lm: "LanguageModel", task: Comparisons, probes: Stored | None) -> pd.
     ends_with_b = (task.table["end_b"] == task.table["prompt"].str.len()).any()
     places = ["b.last"] if last == "after_b" and ends_with_b else ["b.last", last]
     states = [lm.capture(task, at=at, layers=layers.tolist()) for at in places]
-    parts = list(map(read_out, states))
+    parts = [read_out(read, lm.executor.compute) for read in states]
     if probes:
         parts.append(carried_over(states[0], probes.load()).assign(place="transfer"))
     return pd.concat(parts, ignore_index=True)

@@ -1,12 +1,14 @@
 """The paper's Paradigm D: does a push along the magnitude direction move the answer?"""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from weber_mi.core.activations import Activations
 from weber_mi.core.codes import DOSES
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import Tables, rows, stack, task_name
@@ -39,6 +41,12 @@ _OUTCOMES = {
 }
 
 
+@lru_cache(maxsize=1)
+def _loaded(probes: Stored) -> Activations:
+    """Read a domain's activations once for all the layers that are steered."""
+    return probes.load()
+
+
 def steer(
     lm: "LanguageModel",
     task: Comparisons,
@@ -48,7 +56,7 @@ def steer(
     doses: Sequence[float],
     seed: int,
 ) -> Steering:
-    direction = fit_direction(probes.load(), layer=layer, method=method)
+    direction = fit_direction(_loaded(probes), layer=layer, method=method)
     return lm.steer(task, direction, doses=doses, seed=seed)
 
 

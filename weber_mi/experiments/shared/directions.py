@@ -14,7 +14,7 @@ from weber_mi.core.scales import axis, scales
 from weber_mi.core.tabular import condition_column
 from weber_mi.core.task_states import TaskStates
 from weber_mi.stats.jackknife import leave_out
-from weber_mi.stats.ridge import Line, Points, Targets, ridge
+from weber_mi.stats.ridge import Line, Points, Targets, ridge, ridges
 from weber_mi.stats.scaling import coordinates
 from weber_mi.stimuli.domain import PAPER_SEED
 
@@ -86,7 +86,7 @@ def fit_direction(
     centroids, origin = _centroids(activations, layer, method)
     targets = axis(activations.items)
     fits = [METHODS[method][0](centroids, targets)]
-    fits += [ridge(centroids, rng.permutation(targets)) for _ in range(CONTROLS)]
+    fits += ridges(centroids, [rng.permutation(targets) for _ in range(CONTROLS)])
     vectors = np.array([weights / np.linalg.norm(weights) for weights, _ in fits])
     along = centroids @ vectors[0]
     r2, held_out_r2, valid = _quality(coordinates(rdm(centroids, "euclidean")), targets, method)

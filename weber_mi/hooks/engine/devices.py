@@ -45,8 +45,10 @@ class Budget(NamedTuple):
     """What one batch may hold."""
 
     tokens: int
+    reads: int
+    """At how many of the tokens it may be asked for logits."""
     logits: int
-    """At how many of the tokens it may compute logits."""
+    """For how many of those the logits may be in memory at once."""
     values: int
     """How many vectors it may keep from its hook points."""
     row: int
@@ -190,25 +192,30 @@ def check_fits(name: str, needed: float, dtype: str, device: torch.device, sprea
     free = sum(map(free_bytes, gpus() if spread and device.type == "cuda" else [device]))
     if needed > free:
         halve = "--dtype bfloat16 (half the size), " if dtype == "float32" else ""
+        without_gpu = "PyTorch finds no GPU. " if device.type == "cpu" and not gpus() else ""
+        several = "--device auto for all the GPUs, " if len(gpus()) > 1 and not spread else ""
         raise InputError(
-            f"{name} needs {needed / 2**30:,.1f} GiB for its weights in {dtype}, but {device} has "
-            f"{free / 2**30:,.1f} GiB free. Use {halve}--quantise 4, --device auto for "
-            "several GPUs, or a smaller model."
+            f"{without_gpu}{name} needs {needed / 2**30:,.1f} GiB for its weights in {dtype}, but "
+            f"{device} has {free / 2**30:,.1f} GiB free. Use {halve}{several}--quantise 8 (or the "
+            "less accurate 4), a larger GPU or a smaller model."
         )
 
 
 def batch_budget(cfg: Any, free: int, on_cpu: bool, longest: int) -> Budget:
     """The budget of a model with `free` bytes beside it, for sequences of `longest` tokens."""
-    # A power of two, so that a run that resumes with about as much memory gets the same batches,
-    # and so the same rounding.
-    half = 1 << max(free // 2, 1).bit_length() - 1
-    allowed = min(half, _CPU_BATCH_BYTES if on_cpu else _GPU_BATCH_BYTES)
+    # Rounded down to two binary digits, so that a run that resumes with about as much memory gets
+    # the same batches, and so the same rounding.
+    half = max(free // 2, 2)
+    unit = 2 ** (half.bit_length() - 2)
+    allowed = min(half // unit * unit, _CPU_BATCH_BYTES if on_cpu else _GPU_BATCH_BYTES)
     d_mlp = cfg.d_mlp or 4 * cfg.d_model
-    hidden = (3 * d_mlp + 10 * cfg.d_model) * cfg.dtype.itemsize
+    stream = 10 * cfg.d_model * cfg.dtype.itemsize
+    mlp = 3 * d_mlp * cfg.dtype.itemsize
 
     def tokens_for(row: int) -> int:
         # Attention scores and logits are in FP32, and about three copies of each are alive at once.
-        fitting = allowed // (hidden + 12 * cfg.n_heads * (longest + row))
+        attention = 12 * cfg.n_heads * (longest + row)
+        fitting = allowed // (stream + max(mlp, attention))
         return min(fitting, _CPU_BATCH_TOKENS if on_cpu else _GPU_BATCH_TOKENS)
 
     # At an eighth of the model's width, attention is about 2% of a token's arithmetic. A batch
@@ -216,9 +223,11 @@ def batch_budget(cfg: Any, free: int, on_cpu: bool, longest: int) -> Budget:
     row = min(cfg.d_model // 8, _WIDEST_ROW)
     row = max(min(row, tokens_for(row) // 8), _NARROWEST_ROW)
     tokens = tokens_for(row)
+    reads = tokens // 3 if on_cpu else tokens
     return Budget(
         tokens=tokens,
-        logits=min(allowed // (12 * cfg.d_vocab), tokens // 3 if on_cpu else tokens),
+        reads=reads,
+        logits=min(allowed // (12 * cfg.d_vocab), reads),
         values=allowed // (2 * max(d_mlp, cfg.d_model) * cfg.dtype.itemsize),
         row=row,
         overhead=16 if on_cpu else 1024,

@@ -1,10 +1,12 @@
 """The one way to run the model. Capture, scoring, steering and patching are all lists of jobs."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -94,14 +96,33 @@ class Executor:
             neurons += [mlp._replace(head=index) for index in indices]
         return neurons
 
+    @property
+    def has_fp64_gpu(self) -> bool:
+        """Whether the model is on a GPU that can compute statistics. MPS has no FP64."""
+        return self.device.type == "cuda"
+
+    def compute(self, function: Callable[[Any], Any], array: np.ndarray) -> np.ndarray:
+        """Apply a function of arrays or tensors in FP64, on the model's GPU if that can."""
+        if not self.has_fp64_gpu:
+            return function(array.astype(np.float64))
+        return function(to_device(array, self.device).double()).cpu().numpy()
+
     def states(
-        self, jobs: Sequence[Job], layers: Sequence[int]
+        self, jobs: Sequence[Job], layers: Sequence[int], *, may_stay: bool = False
     ) -> Float[Tensor, "layer job width"]:
-        """The residual stream at each job's last token, on the CPU in the model's dtype."""
-        states = torch.empty(len(layers), len(jobs), self.model.cfg.d_model, dtype=self.dtype)
+        """Read the residual stream at each job's last token, in the model's dtype.
+
+        It is copied to the CPU, unless it `may_stay` on the model's device and that has room.
+        """
+        shape = (len(layers), len(jobs), self.model.cfg.d_model)
         sites = [self.site(layer) for layer in layers]
-        # As bytes, since NumPy has no BF16.
-        kept = journal.entry((hash(tuple(jobs)), sites), states.view(torch.uint8).numpy())
+        kept = None
+        if may_stay and self.runner.has_room(math.prod(shape) * self.dtype.itemsize):
+            states = torch.empty(shape, dtype=self.dtype, device=self.device)
+        else:
+            states = torch.empty(shape, dtype=self.dtype)
+            # As bytes, since NumPy has no BF16.
+            kept = journal.entry((hash(tuple(jobs)), sites), states.view(torch.uint8).numpy())
         self._read(jobs, sites, dict(zip(sites, states, strict=True)), kept)
         return states
 
@@ -122,14 +143,11 @@ class Executor:
             for node, name in zip(nodes, names, strict=True)
         }
 
-    def record(self, jobs: Sequence[Job], names: Sequence[str], start: int = 0) -> Recording:
-        """Those hook points at every token of the jobs from `start` on, without their edits."""
-        sequences = sorted({job.tokens for job in jobs}, key=len)
-        texts = {text[: i + 1]: text for text in sequences for i in range(start, len(text))}
-        prefixes = sorted(texts)
+    def record(self, jobs: Sequence[Job], names: Sequence[str]) -> Recording:
+        """Those hook points at every token of the jobs, without their edits, on the CPU."""
+        every_token = _at_every_token(jobs, 0)
         with progress.listening(None):
-            values = self.read([Job(prefix, text=texts[prefix]) for prefix in prefixes], names)
-        return Recording(values, {prefix: i for i, prefix in enumerate(prefixes)})
+            return Recording.of(every_token, self.read(every_token, names))
 
     def next_tokens(
         self,
@@ -156,6 +174,8 @@ class Executor:
             layer for part, layer in zip(parts, skipped, strict=True) if layer and not part.clean
         }
         recording = self._recorder(passes, sorted(unrecorded))
+        # A user's hook must see each pass once, and a gradient needs the whole graph.
+        in_chunks = self.kind == "decoder" and not (gradients or passes.hooked)
 
         def run(batch: Batch, group: int) -> None:
             part = parts[group]
@@ -168,20 +188,28 @@ class Executor:
             for name, edit in edits.items():
                 every.append(editing(name, edit, batch.edited, passes.longest, waiting))
             with torch.set_grad_enabled(gradients):
-                logits = passes.forward(batch, every, layer)[0].float()
-                # A CPU takes longer to find fresh memory for this table than to compute it.
-                reuse = logits.is_cpu and not (gradients or passes.hooked)
-                logp = torch.log_softmax(logits, dim=-1, out=logits if reuse else None)
-                if waiting:
-                    raise never_computed(min(waiting))
-                # A NaN or an infinite logit spoils its whole row, so one column shows it.
-                if logp[:, 0].isnan().any():
-                    # If the plain stream is at fault, this raises the error that names the layer.
-                    self.states([jobs[i] for i in batch.endings.jobs], range(self.n_blocks + 1))
-                    raise not_finite("A logit", self.dtype)
-                use(batch.endings, logp)
+                if in_chunks:
+                    chunks = passes.logits_in_chunks(batch, every, layer)
+                else:
+                    chunks = iter([(batch.endings, passes.forward(batch, every, layer)[0])])
+                for endings, logits in chunks:
+                    if waiting:
+                        raise never_computed(min(waiting))
+                    use(endings, normalised(logits.float(), endings))
 
-        passes.each(run, kept, held=self.n_blocks if gradients else 1)
+        def normalised(logits: Tensor, endings: Endings) -> Float[Tensor, "read vocab"]:
+            # A CPU takes longer to find fresh memory for this table than to compute it.
+            reuse = logits.is_cpu and not (gradients or passes.hooked)
+            logp = torch.log_softmax(logits, dim=-1, out=logits if reuse else None)
+            # A NaN or an infinite logit spoils its whole row, so one column shows it.
+            if logp[:, 0].isnan().any():
+                # If the plain stream is at fault, this raises the error that names the layer.
+                self.states([jobs[i] for i in endings.jobs], range(self.n_blocks + 1))
+                raise not_finite("A logit", self.dtype)
+            return logp
+
+        reads = passes.budget.reads if in_chunks else passes.budget.logits
+        passes.each(run, kept, reads, held=self.n_blocks if gradients else 1)
 
     def _recorder(self, passes: Passes, layers: list[int]) -> Callable[[int], Recording]:
         """From one of `layers` to a recording of the jobs there and at its neighbours."""
@@ -191,8 +219,11 @@ class Executor:
 
         @lru_cache(maxsize=1)
         def record(chunk: int) -> Recording:
-            sites = [self.site(layer) for layer in layers[chunk * count : (chunk + 1) * count]]
-            return self.record(passes.jobs, sites, passes.cached)
+            own = layers[chunk * count : (chunk + 1) * count]
+            every_token = _at_every_token(passes.jobs, passes.cached)
+            with progress.listening(None), journal.keeping(None):
+                streams = self.states(every_token, own, may_stay=True)
+            return Recording.of(every_token, dict(zip(map(self.site, own), streams, strict=True)))
 
         return lambda layer: record(layers.index(layer) // count)
 
@@ -227,10 +258,19 @@ class Executor:
             for name, values in taken.items():
                 if name not in results:
                     results[name] = torch.empty(len(jobs), *values.shape[1:], dtype=values.dtype)
-                results[name][owners] = values[to_device(reads, values.device)].to(results[name])
+                result = results[name]
+                own = values[to_device(reads, values.device)].to(result)
+                result[to_device(owners, result.device)] = own
 
-        passes.each(run, kept, until=names)
+        passes.each(run, kept, passes.budget.values // len(names), until=names)
         return results
+
+
+def _at_every_token(jobs: Sequence[Job], start: int) -> list[Job]:
+    """Make an unedited job for each distinct token of the jobs, from position `start` on."""
+    sequences = sorted({job.tokens for job in jobs}, key=len)
+    texts = {text[: i + 1]: text for text in sequences for i in range(start, len(text))}
+    return [Job(prefix, text=texts[prefix]) for prefix in sorted(texts)]
 
 
 def _restoring(name: str, clean: Recording, batch: Batch) -> Hook:

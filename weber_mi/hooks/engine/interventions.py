@@ -25,6 +25,11 @@ class Recording:
     values: Mapping[str, Float[Tensor, "prefix *shape"]]
     index: Mapping[Tokens, int]
 
+    @classmethod
+    def of(cls, jobs: Sequence[Job], values: Mapping[str, Float[Tensor, "job *shape"]]) -> Self:
+        """Index the values that were read at each job's last token."""
+        return cls(values, {job.tokens: number for number, job in enumerate(jobs)})
+
     def at(self, name: str, prefixes: Sequence[Tokens]) -> Float[Tensor, "cell *shape"]:
         """A hook point's values at those tokens, on the CPU."""
         return self.take(name, self.find(prefixes), torch.device("cpu"))
@@ -38,7 +43,8 @@ class Recording:
     ) -> Float[Tensor, "cell *shape"]:
         """The values at places that `find` gave, on a device. A repeated one is sent only once."""
         distinct, repeats = np.unique(places, return_inverse=True)
-        values = to_device(self.values[name][torch.from_numpy(distinct)], device)
+        recorded = self.values[name]
+        values = to_device(recorded[to_device(distinct, recorded.device)], device)
         return values[to_device(repeats, device)]
 
 

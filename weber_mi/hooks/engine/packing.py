@@ -39,6 +39,11 @@ class Endings(NamedTuple):
     jobs: Int[np.ndarray, " job"]
     reads: Int[np.ndarray, " job"]
 
+    def within(self, start: int, stop: int) -> "Endings":
+        """Keep the jobs that end at a range of reads, and number those reads from 0."""
+        kept = (start <= self.reads) & (self.reads < stop)
+        return Endings(self.jobs[kept], self.reads[kept] - start)
+
 
 class Row(NamedTuple):
     """A prefix tree of tokens, in depth-first order. Each token takes up one column, a cell."""

@@ -1,17 +1,28 @@
 """The forward passes that some jobs take: what they share, and how they fall into batches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from jaxtyping import Float
 from torch import Tensor
 
 from weber_mi.core import journal, progress
 from weber_mi.core.errors import InputError, NotApplicable
+from weber_mi.core.nodes import UNEMBEDDING_INPUT
 from weber_mi.hooks.engine.batch import Batch, PrefixCache
 from weber_mi.hooks.engine.devices import explained_dtype_errors, out_of_memory
 from weber_mi.hooks.engine.half_precision import Hook
-from weber_mi.hooks.engine.packing import Job, Row, Sharing, common_prefix, next_batch, pack
+from weber_mi.hooks.engine.packing import (
+    Endings,
+    Job,
+    Row,
+    Sharing,
+    common_prefix,
+    next_batch,
+    pack,
+)
 from weber_mi.hooks.engine.runner import Speedups
 from weber_mi.hooks.engine.speedups import SpeedupChecks
 from weber_mi.hooks.errors import OutOfMemory
@@ -32,6 +43,7 @@ class Passes:
         user_hooks: Sequence[Hook] = (),
         groups: Sequence[Sequence[int]] | None = None,
     ) -> None:
+        self.checks = checks
         self.runner = checks.runner
         self.user_hooks = user_hooks
         decoder = self.runner.kind == "decoder"
@@ -78,19 +90,19 @@ class Passes:
         self,
         run: Callable[[Batch, int], None],
         kept: journal.Entry | None,
+        reads: int,
         *,
         until: Sequence[str] = (),
         held: int = 1,
     ) -> None:
         """Call `run` with each batch that isn't `kept`, and with the number of its group.
 
-        `run` unembeds, unless it stops once the hook points of `until` are computed. `held` is the
-        number of blocks whose activations are in memory at once. Batches are halved once one runs
-        out of memory.
+        A batch is limited by its tokens, and to `reads` positions whose outputs are kept. `run`
+        unembeds, unless it stops once the hook points of `until` are computed. `held` is the number
+        of blocks whose activations are in memory at once. Batches are halved once one runs out of
+        memory.
         """
-        # A batch is limited by its tokens, and by the positions whose outputs are kept.
         tokens = self.budget.tokens // held
-        reads = self.budget.values // len(until) if until else self.budget.logits
         done = 0
         total = sum(map(self._size, self.rows))
         cache: PrefixCache | None = None
@@ -125,6 +137,35 @@ class Passes:
         self, batch: Batch, hooks: Sequence[Hook], skipped: int = 0
     ) -> Float[Tensor, "batch pos vocab"]:
         return self.runner.forward(batch, self.speedups, hooks, self.user_hooks, skipped)
+
+    def logits_in_chunks(
+        self, batch: Batch, hooks: Sequence[Hook], skipped: int
+    ) -> Iterator[tuple[Endings, Float[Tensor, "read vocab"]]]:
+        """Run a batch once, and unembed as many of its reads at a time as the budget allows.
+
+        `hooks` must include the runner's `reading`. Each later chunk takes the place of one token's
+        final activation, so the model still applies its own scaling or soft-capping to the logits.
+        """
+        size = max(self.budget.logits, 1)
+        waiting: list[Tensor] = []
+
+        def hold_back(states: Tensor, hook: Any) -> Tensor:
+            first, *later = states.split(size, dim=1)
+            waiting.extend(later)
+            return first
+
+        all_hooks = [*hooks, (UNEMBEDDING_INPUT, hold_back)]
+        yield batch.endings.within(0, size), self.forward(batch, all_hooks, skipped)[0]
+        for start in range(size, len(batch.reads.rows), size):
+            yield batch.endings.within(start, start + size), self._unembedded(waiting.pop(0))
+
+    def _unembedded(self, states: Float[Tensor, "1 read width"]) -> Float[Tensor, "read vocab"]:
+        one_token = [Job(self.jobs[0].tokens[:1])]
+        batch = Batch(pack(one_token, "none", 0), one_token)
+        blocks = self.runner.n_blocks
+        skipped = blocks if self.checks.can_skip(blocks) else 0
+        hooks: list[Hook] = [(UNEMBEDDING_INPUT, lambda values, hook: states)]
+        return self.runner.forward(batch, replace(self.speedups, tree=False), hooks, (), skipped)[0]
 
     def _size(self, rows: list[Row]) -> int:
         return sum(row.width - self.cached for row in rows)

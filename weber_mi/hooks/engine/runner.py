@@ -99,6 +99,10 @@ class Runner:
         free = min(map(free_bytes, cards or [self.device]))
         return batch_budget(self.model.cfg, free, self.device.type == "cpu", longest)
 
+    def has_room(self, n_bytes: int) -> bool:
+        """Whether the model's device can hold that much, and still have most of its free memory."""
+        return n_bytes <= free_bytes(self.device) // 4
+
     def forward(
         self,
         batch: Batch,

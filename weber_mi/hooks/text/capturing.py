@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from jaxtyping import Float
 
-from weber_mi.core.activations import Activations
+from weber_mi.core.activations import LEAST_DISTANCE, Activations, Distances, labelled_distances
 from weber_mi.core.errors import InputError, unknown
 from weber_mi.core.nodes import COMPONENTS, Node
 from weber_mi.core.tabular import with_conditions
@@ -57,14 +57,51 @@ def capture_probes(
     layers: int | Iterable[int] | None,
 ) -> Activations:
     """`lm.capture` for probes. `n_tokens` counts the magnitude's tokens, whichever are read."""
+    texts, table = _probe_texts(encoder, probes)
+    captured = _capture(executor, texts, at, site, layers)
+    table = table.assign(**_what_was_read(encoder, texts, captured.positions))
+    return _as_activations(executor, captured, probes.items, table, probes.domain, model, at)
+
+
+def probe_distances(executor: Executor, encoder: Encoder, probes: Probes, model: str) -> Distances:
+    """Measure the distances of `capture_probes`'s residual stream, on the model's GPU if it can."""
+    at = "a.last"
+    if not executor.has_fp64_gpu:
+        return capture_probes(executor, encoder, probes, model, at, "resid", None).distances()
+    texts, table = _probe_texts(encoder, probes)
+    positions = positions_of(executor, texts, at)
+    table = table.assign(**_what_was_read(encoder, texts, positions))
+    jobs = [reading(text, span[-1]) for text, span in zip(texts, positions, strict=True)]
+    by_layer = []
+    for states in executor.states(jobs, range(executor.n_blocks + 1), may_stay=True):
+        by_item = states.to(executor.device).unflatten(0, (len(probes.items), -1))
+        centroids = by_item.double().mean(dim=1)
+        directions = centroids / centroids.norm(dim=1, keepdim=True)
+        # pdist subtracts the rows, so identical activations tie exactly.
+        both = torch.stack([torch.pdist(directions) ** 2 / 2, torch.pdist(centroids)])
+        by_layer.append(both.masked_fill(both < LEAST_DISTANCE, 0))
+    cosine, euclidean = torch.stack(by_layer, dim=1).cpu().numpy()
+    return labelled_distances(
+        cosine,
+        euclidean,
+        probes.items,
+        table,
+        probes.domain,
+        model,
+        layers=None,
+        site="resid",
+        at=at,
+    )
+
+
+def _probe_texts(encoder: Encoder, probes: Probes) -> tuple[list[Text], pd.DataFrame]:
+    """Tokenise the probes, with the magnitude as operand A. The table says where that lies."""
     tokens, table = read_probes(encoder, probes.table)
     texts = [
         Text(tokens=t, operand_a=range(end + 1)[-count:], operand_b=range(0), answer=len(t) - 1)
         for t, end, count in zip(tokens, table["position"], table["n_tokens"], strict=True)
     ]
-    captured = _capture(executor, texts, at, site, layers)
-    table = table.assign(**_what_was_read(encoder, texts, captured.positions))
-    return _as_activations(executor, captured, probes.items, table, probes.domain, model, at)
+    return texts, table
 
 
 def capture_task(

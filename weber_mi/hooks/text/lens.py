@@ -111,7 +111,7 @@ def _by_layer(
     positions = 1 if only_last else len(tokens)
     at_once = max(1, _LOGITS_AT_ONCE // (positions * executor.model.cfg.d_vocab))
     for first in range(0, len(sites), at_once):
-        passes.each(partial(run, sites[first : first + at_once]), None)
+        passes.each(partial(run, sites[first : first + at_once]), None, passes.budget.logits)
         for layer, of_layer in enumerate(logits, first):
             probabilities = of_layer.float().softmax(dim=-1)
             if probabilities.isnan().any():

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from weber_mi.core.errors import InputError
 from weber_mi.files.written import is_unfinished, may_belong, stretch_at_start, value_of
@@ -69,11 +69,9 @@ class _Vocabulary:
         """Find the tokens that change the number in a text, or leave it open to change."""
         shape = text.translate(_ONES)
         if shape not in self._matters:
-            matters = []
-            for token in self._shapes.tolist():
-                longer = shape + token
-                changes = _number_in(longer) != _number_in(shape)
-                matters.append(changes or _goes_on(longer))
+            number = _number_in(shape)
+            longer = [shape + token for token in self._shapes.tolist()]
+            matters = [_goes_on(text) or _number_in(text) != number for text in longer]
             self._matters[shape] = np.array(matters)[self._shape_of]
         return self._matters[shape]
 
@@ -112,10 +110,16 @@ def read_numerals(
     for first in range(0, len(queries), at_once):
         trees = [_Tree(query, resolution, seed) for query in queries[first : first + at_once]]
         while jobs := [job for tree in trees for job in tree.jobs()]:
-            probabilities = token_probabilities(executor, jobs, vocabulary.ids, hooks, intervention)
+            # After a few digits, most of the tokens can only end the number.
+            texts = {branch.text.translate(_ONES) for tree in trees for branch in tree.branches}
+            asked = np.flatnonzero(
+                np.any([vocabulary.matter_after(text) for text in texts], axis=0)
+            )
+            ids = [vocabulary.ids[token] for token in asked.tolist()]
+            probabilities = token_probabilities(executor, jobs, ids, hooks, intervention)
             ends = np.cumsum([len(tree.branches) for tree in trees])
             for tree, own in zip(trees, np.split(probabilities, ends[:-1]), strict=True):
-                tree.grow(vocabulary, own)
+                tree.grow(vocabulary, asked, own)
         distributions += [tree.distribution() for tree in trees]
     return distributions
 
@@ -143,14 +147,17 @@ class _Tree:
         return [Job(prompt + branch.tokens, position, edit, prompt) for branch in self.branches]
 
     def grow(
-        self, vocabulary: _Vocabulary, probabilities: Float[np.ndarray, "branch token"]
+        self,
+        vocabulary: _Vocabulary,
+        asked: Int[np.ndarray, " token"],
+        probabilities: Float[np.ndarray, "branch token"],
     ) -> None:
-        """Go one token on, given each branch's probabilities of the vocabulary's tokens."""
+        """Go one token on, given each branch's probabilities of the `asked` tokens."""
         if not self.branches:
             return
         parents = self.branches
         self.branches = []
-        matters = np.stack([vocabulary.matter_after(parent.text) for parent in parents])
+        matters = np.stack([vocabulary.matter_after(parent.text)[asked] for parent in parents])
         weights = probabilities * matters * np.array([[parent.weight] for parent in parents])
         for parent, goes_on in zip(parents, weights.sum(axis=1).tolist(), strict=True):
             self.ended[_number_in(parent.text)] += max(parent.weight - goes_on, 0)
@@ -158,12 +165,13 @@ class _Tree:
         step = max(self.resolution * (1 - self.ended[""]), 1e-30)
         # A lone space is always followed, which makes the probability of a numeral exact.
         is_root = np.array([[not parent.text] for parent in parents])
-        sure = (weights >= step) | (vocabulary.is_space & is_root)
+        sure = (weights >= step) | (vocabulary.is_space[asked] & is_root)
         # Laid end to end, the unlikely ones are kept where they cover points a step apart.
         ends = np.where(sure, 0, weights).cumsum()
         points = np.arange(step * (1 - self.rng.random()), ends[-1], step)
         for kept in np.union1d(ends.searchsorted(points), np.flatnonzero(sure)).tolist():
-            row, token = place = divmod(kept, len(vocabulary.ids))
+            row, column = place = divmod(kept, len(asked))
+            token = asked[column]
             tokens = (*parents[row].tokens, vocabulary.ids[token])
             text = parents[row].text + vocabulary.texts[token]
             if _FRAGMENT in text:

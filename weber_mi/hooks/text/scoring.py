@@ -250,7 +250,8 @@ def _read_steps(
 
     def keep(endings: Endings, table: Float[Tensor, "read vocab"]) -> None:
         steps, rows = reads.within(endings)
-        logp[steps] = table[rows, reads.tokens[steps]].cpu().numpy()
+        row, token = to_device(np.stack([rows, reads.tokens[steps]]), table.device)
+        logp[steps] = table[row, token].cpu().numpy()
         if details:
             entropy[steps] = -table.exp().mul_(table).nansum(dim=-1).cpu().numpy()[rows]
             greedy_token[steps] = table.argmax(dim=-1).cpu().numpy()[rows]
