@@ -18,7 +18,14 @@ from weber_mi.stimuli.tasks import Task
 
 METHOD_VERSION = 1
 """Raising it orphans every cache. For one measurement, raise its own `version`."""
-_UNSET_IN_TASK = (("system", None), ("turns", ()), ("cue", None), ("piloted", True), ("reply", ""))
+_UNSET_IN_TASK = (
+    ("system", None),
+    ("turns", ()),
+    ("cue", None),
+    ("piloted", True),
+    ("reply", ""),
+    ("sample", None),
+)
 """Fields that released tasks lack. They count only when set, so that those keep their digests."""
 
 

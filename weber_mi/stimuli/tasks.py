@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from weber_mi.files.specs import Spec
 from weber_mi.stimuli.conversation import EarlierTurns, Message
@@ -135,6 +135,8 @@ class Task(Spec):
         optional: A run asks it beyond the pilot only if the verdicts are to rest on it.
         piloted: False for one more wording of a likelihood task, which a run asks along with the
             others, without a pilot of its own.
+        sample: The most pairs that a run asks, spread evenly over the baselines and ratios. By
+            default it asks them all.
         system: A system prompt. Without a chat template, it is the text's first paragraph.
         turns: Earlier turns, as pairs of what the user said and what the model replied.
         cue: What follows a question that is not in a chat template. By default it is a line with
@@ -163,6 +165,7 @@ class Task(Spec):
     options: Options | None = None
     optional: bool = False
     piloted: bool = True
+    sample: PositiveInt | None = None
     system: Message | None = None
     turns: EarlierTurns = ()
     cue: Annotated[str, AfterValidator(lambda cue: plain(cue, allowed="\n"))] | None = None

@@ -27,8 +27,11 @@ def measure(run: Run) -> Iterator[Measurement]:
                 tried = run.stored(pilot.pilot_key(domain.name, name))
                 yield Measurement(Key("trials", domain.name, name), _copy, {"trials": tried})
                 continue
+            most = domain.tasks[name].sample
             if settings.quick:
-                task = task.sample(QUICK_PAIRS, seed=settings.seed)
+                most = min(most or QUICK_PAIRS, QUICK_PAIRS)
+            if most:
+                task = task.sample(most, seed=settings.seed)
             yield _choices(task, chat=None)
             # E1 compares a chat model with its base model on the very prompts that the latter gets.
             is_b1 = (domain.name, name) == ("numerical", "cross_format")
