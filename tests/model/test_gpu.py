@@ -2,15 +2,25 @@
 
 import gc
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import pretend_gpu
 import tiny
 import weber_mi as wm
+from weber_mi.core import parallel
+from weber_mi.core.parallel import started
 from weber_mi.experiments.catalogue import EXPERIMENTS
+from weber_mi.experiments.causes import causal
+from weber_mi.experiments.causes.decoding import read_out
+from weber_mi.experiments.paper import precision
+from weber_mi.hooks.engine.runner import Runner
+from weber_mi.report.outputs import analyse
+from weber_mi.runs import agenda
 from weber_mi.runs.pipeline import measure
 from weber_mi.runs.settings import Settings
 
@@ -28,6 +38,9 @@ def measurements(lm, axis):
     likelihood = wm.comparisons("numerical", "rose_fell")
     return {
         "capture": lm.capture(probes).distances().cosine,
+        "cosine distances": lm.distances(probes).cosine,
+        "Euclidean distances": lm.distances(probes).euclidean,
+        "noise": lm.comparison_map(likelihood, range(10, 14), noise=0.5, layer=1).table.logp_a,
         "choose": lm.choose(task).table.logp_a,
         "comparison_map": lm.comparison_map(likelihood, range(10, 14), pairs=4).table.logp_a,
         "frequency": lm.frequency(probes).frequency,
@@ -65,10 +78,55 @@ def test_every_measurement_equals_the_cpus(tiny_folder, on_cpu, count, device, d
         np.testing.assert_allclose(ours[name], expected, atol=tolerance, err_msg=name)
 
 
+@pytest.mark.parametrize("has_room", [True, False])
+@pytest.mark.parametrize(("count", "device"), [(1, None), (2, "auto")])
+def test_the_gpus_statistics_equal_numpys(tiny_folder, monkeypatch, count, device, has_room):
+    monkeypatch.setattr(Runner, "has_room", lambda *given: has_room)
+    # At the embedding, each of these ends in the same token as another, so some distances are 0.
+    items = {"a 1": 1, "b 1": 2, "a 2": 3, "b 2": 4, "a 3": 5, "b 3": 6}
+    probes = wm.probes(wm.Domain(name="mine", items=items, carriers=["It is {x}.", "So {x}."]))
+    task = wm.comparisons("numerical", "rose_fell").sample(20)
+    with cards(count):
+        lm = wm.load(tiny_folder, device=device)
+        ours, expected = lm.distances(probes), lm.capture(probes, frequency=False).distances()
+        states = lm.capture(task, at="after_b")
+        decoded = read_out(states, lm.executor.compute)
+    for metric in ("cosine", "euclidean"):
+        np.testing.assert_allclose(ours.by(metric), expected.by(metric), rtol=1e-9)
+    assert (ours.cosine[0] == 0).sum() == 3 and ours.items.equals(expected.items)
+    assert (ours.reading, ours.site, ours.at) == (expected.reading, expected.site, expected.at)
+    pd.testing.assert_frame_equal(decoded, read_out(states), atol=1e-9)
+
+
+def test_planning_and_analysing_ahead_change_no_file(tiny_folder, tmp_path, monkeypatch):
+    options = {"domains": ["years", DOMAIN], "stages": ["precision", "causal"], "quick": True}
+    settings = Settings.of(model=str(tiny_folder), permutations=99, resamples=99, **options)
+    experiments = [replace(precision.EXPERIMENT, by_domain=True), causal.EXPERIMENT]
+    written, submitted = [], []
+    monkeypatch.setattr(parallel, "started", lambda call: submitted.append(call) or started(call))
+    for count in (1, 2):
+        monkeypatch.setattr(parallel, "workers", lambda count=count: count)
+        folder = tmp_path / str(count)
+        with cards(1):
+            run = measure(settings, experiments, folder)
+        ahead = {call.func for call in submitted}
+        analyse(run, experiments)
+        written.append({str(f.relative_to(folder)): f.read_bytes() for f in folder.glob("*/*.*")})
+    assert {agenda.plan, precision.analyse} <= ahead
+    assert written[0].keys() == written[1].keys() and "tables/precision.csv" in written[0]
+    # The manifest has its files' times, and safetensors writes its header in any order.
+    compared = [name for name in written[0] if "safetensors" not in name and "manifest" not in name]
+    assert [name for name in compared if written[0][name] != written[1][name]] == []
+
+
 def test_a_run_has_its_twins_and_both_half_dtypes(tiny_folder, tmp_path):
     options = {"domains": ["numerical"], "stages": ["geometry", "controls"], "quick": True}
+    steps = []
     with cards(1):
-        run = measure(Settings.of(model=str(tiny_folder), **options), EXPERIMENTS, tmp_path)
+        settings = Settings.of(model=str(tiny_folder), **options)
+        run = measure(settings, EXPERIMENTS, tmp_path, lambda name: nullcontext(steps.append(name)))
+    loads = [name.split()[-1] for name in steps if name.startswith("loading")]
+    assert loads == ["float16", "bfloat16"]
     assert run.manifest.model.dtype == "float16" and not run.manifest.failed
     assert run["activations/numerical"].states.dtype == np.float16
     assert any("bfloat16" in name for name in run.names("activations"))

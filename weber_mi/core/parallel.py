@@ -1,13 +1,25 @@
 """Independent pieces of work on several cores."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+import signal
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, TypeVar
 
-from joblib import Parallel, cpu_count, delayed, parallel_config
+from joblib import Parallel, cpu_count, delayed
+from joblib.externals.loky import ProcessPoolExecutor
 
 T = TypeVar("T")
 _MOST_WORKERS = 8
+_IDLE_SECONDS = 300
+_THREAD_LIMITS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
 
 
 def cores() -> int:
@@ -26,14 +38,44 @@ def in_threads(function: Callable[..., T], items: Iterable[object]) -> list[T]:
     return Parallel(workers(), backend="threading")(map(delayed(function), items))
 
 
-def in_processes(calls: Sequence[Callable[[], T]], portable: Sequence[bool]) -> Iterator[T]:
-    """The result of each call in turn. Those that aren't `portable` are made in this process."""
-    sent = [delayed(call)() for call, may_go in zip(calls, portable, strict=True) if may_go]
-    with parallel_config("loky", inner_max_num_threads=max(1, cores() // workers())):
-        # Without `max_nbytes=None`, large arrays would arrive read-only.
-        pool = Parallel(workers() if len(sent) > 1 else 1, return_as="generator", max_nbytes=None)
-        results = pool(sent)
-    for call, may_go in zip(calls, portable, strict=True):
-        yield next(results) if may_go else call()
-    # joblib warns of a generator that is dropped before its end.
-    next(results, None)
+def started(call: Callable[[], T]) -> Future[T]:
+    """Begin a call in a worker process. The workers stay for later calls, until they idle."""
+    return _pool(workers()).submit(call)
+
+
+def wait_for_any(futures: Collection[Future[Any]]) -> None:
+    wait(futures, return_when=FIRST_COMPLETED)
+
+
+@contextmanager
+def stopping_workers_on_error() -> Iterator[None]:
+    """Kill the workers if the block fails or is interrupted, so that no exit waits for them."""
+    try:
+        yield
+    except BaseException:
+        if _pool.cache_info().currsize:
+            _pool(workers()).shutdown(kill_workers=True)
+            _pool.cache_clear()
+        raise
+
+
+def in_processes(calls: Sequence[Callable[[], T]], portable: Sequence[bool]) -> list[T]:
+    """Make each call, several at once. Those that aren't `portable` are made in this process."""
+    if workers() == 1 or sum(portable) < 2:
+        return [call() for call in calls]
+    with stopping_workers_on_error():
+        sent = {number: started(call) for number, call in enumerate(calls) if portable[number]}
+        return [sent[n].result() if n in sent else call() for n, call in enumerate(calls)]
+
+
+@lru_cache(maxsize=1)
+def _pool(count: int) -> Any:
+    """Start workers that share the cores, and that leave Ctrl-C to this process."""
+    threads = str(max(1, cores() // count))
+    return ProcessPoolExecutor(
+        count,
+        timeout=_IDLE_SECONDS,
+        initializer=signal.signal,
+        initargs=(signal.SIGINT, signal.SIG_IGN),
+        env=dict.fromkeys(_THREAD_LIMITS, threads),
+    )

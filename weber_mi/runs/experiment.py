@@ -120,6 +120,8 @@ class Experiment:
         analyse: From the run, and the tables of its needs, to its own tables by name. Under
             "verdicts" it lists the `Answer`s to its `questions`. Any experiment may also give rows
             of "influences", without owning that table.
+        by_domain: True if `analyse` treats each domain apart. It is then called for each, with a
+            run of that domain alone, and the tables are stacked.
         tables: The names of the tables that it owns. Any other name is an error.
         typeset: Those of them that are also written as LaTeX.
         compare: From several runs to the tables that only `weber-mi compare` has.
@@ -152,6 +154,7 @@ class Experiment:
     measure: Callable[[Run], Iterable[Measurement]] = _nothing
     adopts: Sequence[str] = ()
     analyse: Callable[[Run, Tables], Results] = _nothing
+    by_domain: bool = False
     tables: Sequence[str] = ()
     typeset: Sequence[str] = ()
     compare: Callable[[Compared], Tables] = _nothing

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from filelock import FileLock, Timeout
@@ -19,6 +19,9 @@ from weber_mi.files.writing import read_csv
 from weber_mi.runs import cache
 from weber_mi.runs.keys import Key, parse_key
 from weber_mi.runs.settings import Settings
+
+if TYPE_CHECKING:
+    from weber_mi.runs.analysis import Analysis
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -108,6 +111,10 @@ class Run:
 
     path: Path
     manifest: Manifest
+    analysis_under_way: "Analysis | None" = field(
+        default=None, init=False, repr=False, compare=False
+    )
+    """What workers began to analyse while the run measured. This is for the package's commands."""
 
     @property
     def settings(self) -> Settings:

@@ -4,7 +4,7 @@ import io
 import shutil
 import time
 from collections import UserDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
@@ -43,16 +43,15 @@ class Journal(UserDict[str, np.ndarray]):
         self._new = {}
         self._written = time.monotonic()
 
-    def tables(self, key: str, make: Callable[[], Tables]) -> Tables:
-        """What `make` gave before the restart, or else gives now."""
-        if key in self:
-            names = self[key].tobytes().decode().split()
-            return {n: pd.read_parquet(io.BytesIO(self[f"{key}/{n}"].tobytes())) for n in names}
-        made = make()
-        for name, table in made.items():
+    def keep_tables(self, key: str, tables: Tables) -> None:
+        for name, table in tables.items():
             self[f"{key}/{name}"] = np.frombuffer(table.to_parquet(), np.uint8)
-        self[key] = np.frombuffer(" ".join(made).encode(), np.uint8)
-        return made
+        self[key] = np.frombuffer(" ".join(tables).encode(), np.uint8)
+
+    def tables(self, key: str) -> Tables:
+        """Read the tables that were kept before the restart."""
+        names = self[key].tobytes().decode().split()
+        return {n: pd.read_parquet(io.BytesIO(self[f"{key}/{n}"].tobytes())) for n in names}
 
 
 @contextmanager

@@ -1,19 +1,24 @@
 """Take the measurements that a run folder lacks."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from weber_mi.core import notes
 from weber_mi.core.errors import InputError, NotApplicable, WeberError, unknown
 from weber_mi.core.garbage import seldom_collecting
 from weber_mi.core.journal import keeping
+from weber_mi.core.parallel import stopping_workers_on_error
 from weber_mi.core.progress import Step
 from weber_mi.hooks.errors import NotFinite, UnsupportedDtype, too_noisy
 from weber_mi.hooks.loading.sources import Source, resolve
 from weber_mi.runs import cache
-from weber_mi.runs.experiment import Experiment, complete, needs_first, visible_run
+from weber_mi.runs.agenda import Agenda, Planned
+from weber_mi.runs.experiment import Experiment, complete, is_built_in, needs_first
 from weber_mi.runs.folder import (
     KEPT_IN_CACHE,
     MANIFEST,
@@ -24,7 +29,7 @@ from weber_mi.runs.folder import (
     open_run,
     versions,
 )
-from weber_mi.runs.hashing import METHOD_VERSION, described, digest
+from weber_mi.runs.hashing import METHOD_VERSION, digest
 from weber_mi.runs.journal import journal
 from weber_mi.runs.keys import parse_key
 from weber_mi.runs.measurement import Measurement
@@ -79,18 +84,21 @@ def _measure_in(
     else:
         run.save_manifest()
     wanted = needs_first(chosen for chosen in experiments if _is_chosen(chosen, settings.stages))
-    for experiment, measurement in _planned(run, experiments):
-        file = _cache_file(run, subject, measurement)
-        whole = cache.is_whole(file)
-        if not whole and experiment in wanted and measurement.twin is not None:
-            whole = _borrow_twin(run, subject, measurement, file)
-        if not whole and experiment in wanted:
-            _take(run, subject, measurement, file)
-            subject.add_checks(record)
-            whole = str(measurement.key) not in run.manifest.failed
-        if whole:
-            run.manifest.measurements[str(measurement.key)] = file.name
-            run.manifest.owners[str(measurement.key)] = experiment.name
+    with ThreadPoolExecutor(1) as saver, stopping_workers_on_error():
+        agenda = Agenda(run, experiments, saver)
+        for experiment, planned in agenda:
+            name = str(planned.measurement.key)
+            file = _cache_file(run, subject, planned)
+            whole = cache.is_whole(file)
+            if not whole and experiment in wanted and planned.measurement.twin is not None:
+                whole = _borrow_twin(run, subject, planned, file)
+            if not whole and experiment in wanted:
+                _take(run, subject, planned.measurement, file, partial(agenda.save, experiment))
+                subject.add_checks(record)
+                whole = name not in run.manifest.failed
+            if whole:
+                run.manifest.measurements[name] = file.name
+                run.manifest.owners[name] = experiment.name
     run.manifest.notes += [*too_noisy(record.tolerance or 0, record.dtype), *slower(record)]
     if earlier and not subject.was_loaded:
         # Nothing was measured now, so the record of how it was measured still holds.
@@ -135,31 +143,7 @@ def _is_chosen(experiment: Experiment, stages: Sequence[str]) -> bool:
     return experiment.by_default and experiment.measure is not Experiment.measure
 
 
-def _planned(
-    run: Run, experiments: Sequence[Experiment]
-) -> Iterator[tuple[Experiment, Measurement]]:
-    """Every measurement. An experiment plans once its needs have been measured.
-
-    Those of twins and then of other dtypes come last, so that each set of weights is loaded once.
-    """
-    owners: dict[str, str] = {}
-    postponed = []
-    for experiment in needs_first(experiments):
-        for measurement in experiment.measure(visible_run(experiment, run)):
-            if (name := str(measurement.key)) in owners:
-                raise InputError(
-                    f"The experiments {owners[name]!r} and {experiment.name!r} both measure "
-                    f"{name}. Add a detail to one's key."
-                )
-            owners[name] = experiment.name
-            if measurement.dtype is None and measurement.twin is None:
-                yield experiment, measurement
-            else:
-                postponed.append((experiment, measurement))
-    yield from sorted(postponed, key=lambda each: (each[1].dtype or "", each[1].twin or 0))
-
-
-def _borrow_twin(run: Run, subject: Subject, measurement: Measurement, file: Path) -> bool:
+def _borrow_twin(run: Run, subject: Subject, planned: Planned, file: Path) -> bool:
     """Copy a twin's measurement from another checkpoint's run in the same parent folder."""
     for manifest in sorted(run.path.resolve().parent.glob(f"*/{MANIFEST}")):
         with suppress(InputError, OSError):
@@ -167,7 +151,7 @@ def _borrow_twin(run: Run, subject: Subject, measurement: Measurement, file: Pat
             model = other.manifest.model
             if model.blueprint and model.blueprint == run.manifest.model.blueprint:
                 source = Source(model.id, model.revision, local=False)
-                theirs = _cache_file(other, subject, measurement, source)
+                theirs = _cache_file(other, subject, planned, source)
                 if cache.is_whole(theirs):
                     with cache.checksummed(file) as temporary:
                         shutil.copyfile(theirs, temporary)
@@ -175,10 +159,9 @@ def _borrow_twin(run: Run, subject: Subject, measurement: Measurement, file: Pat
     return False
 
 
-def _cache_file(
-    run: Run, subject: Subject, measurement: Measurement, source: Source | None = None
-) -> Path:
+def _cache_file(run: Run, subject: Subject, planned: Planned, source: Source | None = None) -> Path:
     """Where a run keeps a measurement of the subject or, on its settings, of another `source`."""
+    measurement = planned.measurement
     name = str(measurement.key)
     weights = subject.identity(measurement)
     common = [
@@ -186,14 +169,20 @@ def _cache_file(
     ]
     if measurement.version:
         common.append(f"version {measurement.version}")
-    description = described((measurement.function, measurement.arguments))
-    return run.path / "cache" / cache.file_name(name, digest([*common, *description]))
+    return run.path / "cache" / cache.file_name(name, digest([*common, *planned.description]))
 
 
-def _take(run: Run, subject: Subject, measurement: Measurement, file: Path) -> None:
+def _take(
+    run: Run,
+    subject: Subject,
+    measurement: Measurement,
+    file: Path,
+    later: Callable[[Callable[[], None]], None],
+) -> None:
     """Measure and save, or note why that can't be done. A mistake in the code ends the run."""
     name = str(measurement.key)
-    with journal(run.path, file.stem) as finished_batches:
+    with ExitStack() as stack:
+        finished_batches = stack.enter_context(journal(run.path, file.stem))
         try:
             lm = subject.model(measurement)
             with subject.step(name.replace("/", " ")), keeping(finished_batches):
@@ -211,4 +200,15 @@ def _take(run: Run, subject: Subject, measurement: Measurement, file: Path) -> N
             dtype = measurement.dtype or run.manifest.model.dtype
             run.manifest.failed[name] = f"{who} can't run in {dtype}: {error}"
         else:
-            cache.save(cache.as_kind(name, result), file)
+            write = partial(_write, cache.as_kind(name, result), file, stack.pop_all())
+            # A user's function may keep its result, and change it in the next measurement.
+            if is_built_in(measurement.function):
+                later(write)
+            else:
+                write()
+
+
+def _write(result: Any, file: Path, finished_batches: ExitStack) -> None:
+    """Save a measurement, and only then let its journal be deleted."""
+    with finished_batches:
+        cache.save(result, file)

@@ -283,6 +283,7 @@ EXPERIMENT = Experiment(
     needs=(pilot.EXPERIMENT, listed_tasks.EXPERIMENT, design.CORE, design.FURTHER),
     measure=design.measure_other_tasks,
     analyse=analyse,
+    by_domain=True,
     questions=QUESTIONS,
     summary=summary,
     methods=methods,

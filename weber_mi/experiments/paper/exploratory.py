@@ -224,6 +224,7 @@ EXPERIMENT = Experiment(
         listed_tasks.EXPERIMENT,
     ),
     analyse=analyse,
+    by_domain=True,
     tables=("exponents", "periodicity", "periodicity_summary", "d_prime", "constancy", "effects"),
     sections=(
         Section(

@@ -51,7 +51,7 @@ if TYPE_CHECKING:
 
 def distances(lm: "LanguageModel", probes: Probes) -> Distances:
     """Measure the distances alone, which are all that a run keeps of a random baseline."""
-    return lm.capture(probes, frequency=False).distances()
+    return lm.distances(probes)
 
 
 def own_frequencies(
@@ -327,6 +327,7 @@ EXPERIMENT = Experiment(
     measure=measure,
     adopts=("activations/*/dense", "scores/*/dense_frequency", "distances/*/twins/*"),
     analyse=analyse,
+    by_domain=True,
     questions=QUESTIONS,
     tables=(
         "accounts",
