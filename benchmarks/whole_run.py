@@ -109,12 +109,13 @@ def main() -> None:
             simulate(Path(temporary), given.card)
             return
         root = Path(__file__).parents[1]
-        packages = {"This checkout": root}
+        packages = {}
         if given.against:
             command = ["git", "-C", root, "archive", given.against, "weber_mi"]
             archive = subprocess.run(command, check=True, capture_output=True).stdout
             subprocess.run(["tar", "-x", "-C", temporary], input=archive, check=True)
             packages[given.against] = Path(temporary)
+        packages["This checkout"] = root
         for name, package in packages.items():
             print(f"\n== {name}", flush=True)
             for card in FREE_GIB if package == root else [max(FREE_GIB)]:

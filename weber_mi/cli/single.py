@@ -49,7 +49,7 @@ def run(
         bool, Option("--untrained", help="Measure the model with freshly drawn weights.")
     ] = False,
     counts: Annotated[
-        Path | None, Option(help="Corpus counts of 1-1000, for the frequency account.")
+        Path | None, Option(help="Corpus counts of 1-1000, for the frequency hypothesis.")
     ] = None,
     seed: Annotated[int, Option(help="42 gives the paper's stimuli.")] = 42,
     device: Annotated[

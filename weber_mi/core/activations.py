@@ -417,13 +417,13 @@ def require_read_alike(twin: Distances, subject: Distances) -> None:
         ours = getattr(subject, name)
         if its != ours and None not in (its, ours):
             raise InputError(
-                f"A twin was read with {name}={its!r}, and the model with {name}={ours!r}. "
-                "Capture both alike."
+                f"A baseline in `twins` was read with {name}={its!r}, and the model with "
+                f"{name}={ours!r}. Capture both alike."
             )
     if twin.reading and subject.reading and not same_tokens:
         raise InputError(
-            "A twin read other sentences or tokens than the model. Capture the same probes, with "
-            "untrained copies of the same model."
+            "A baseline in `twins` read other sentences or tokens than the model. Capture the same "
+            "probes, with randomly initialised copies of the same model."
         )
 
 

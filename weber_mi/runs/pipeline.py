@@ -196,7 +196,7 @@ def _take(
                 return
             if usual_weights:
                 raise
-            who = "The model" if measurement.twin is None else "An untrained twin"
+            who = "The model" if measurement.twin is None else "A randomly initialised baseline"
             dtype = measurement.dtype or run.manifest.model.dtype
             run.manifest.failed[name] = f"{who} can't run in {dtype}: {error}"
         else:

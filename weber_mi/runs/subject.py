@@ -146,7 +146,7 @@ class Subject:
 
     def _loaded(self, weights: _Weights) -> "LanguageModel":
         if weights not in self._held:
-            how = "loading" if weights.untrained is None else "drawing an untrained"
+            how = "loading" if weights.untrained is None else "drawing a randomly initialised"
             with self.step(f"{how} {self.source.label} in {weights.dtype}"), _without_bars():
                 lm = self._redrawn(weights) or self._loaded_afresh(weights)
             self._held = {weights: lm}

@@ -103,7 +103,9 @@ def choose_dtype(
 def check_range(dtype: torch.dtype, kind: Kind) -> None:
     """Refuse T5 in FP16. It clips its stream on overflow, so results would be finite but wrong."""
     if dtype == torch.float16 and kind == "encoder-decoder":
-        raise UnsupportedDtype("T5's stream outgrows float16, so use --dtype float32 or bfloat16.")
+        raise UnsupportedDtype(
+            "T5's activations overflow float16. Use --dtype float32 or bfloat16."
+        )
 
 
 @contextmanager

@@ -252,7 +252,9 @@ class Executor:
             finite = torch.stack([x.isfinite().all().to(self.device) for x in taken.values()])
             for name, is_finite in zip(taken, finite.tolist(), strict=True):
                 if not is_finite:
-                    what = f"The stream at layer {layers[name]}" if name in layers else name
+                    what = (
+                        f"The residual stream at layer {layers[name]}" if name in layers else name
+                    )
                     raise not_finite(what, self.dtype)
             owners, reads = map(torch.from_numpy, batch.endings)
             for name, values in taken.items():

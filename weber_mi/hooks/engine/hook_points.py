@@ -100,7 +100,8 @@ class HookChecks:
         if leaks := [block for block in self._leaking if block >= first_block]:
             raise NotApplicable(
                 f"A path can't be patched through block {leaks[0]} of this model, which writes to "
-                "the stream in a way that TransformerLens's hooks can't hold still. Leave out `to`."
+                "the residual stream in a way that TransformerLens's hooks can't freeze. Leave out "
+                "`to`."
             )
         return {name: block for name, block in self._writers.items() if block >= first_block}
 

@@ -105,7 +105,7 @@ class Reference:
             return None
         for layer, stream in enumerate(self.streams.values()):
             if not stream.isfinite().all():
-                return not_finite(f"The stream at layer {layer}", self.runner.dtype)
+                return not_finite(f"The residual stream at layer {layer}", self.runner.dtype)
         return not_finite("A logit", self.runner.dtype)
 
     def _plain_and_jittered(self) -> Float[Tensor, "2 pos vocab"]:
