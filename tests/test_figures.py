@@ -60,7 +60,7 @@ CASES = {
     "steer": (
         lambda lm: wm.causal(lm.steer(FEW, axis(lm))),
         {
-            "change in P, as pushed": "steering.delta_p_pushed",
+            "change in P(predicted answer)": "steering.delta_p_pushed",
             "specificity": "steering.specificity",
         },
     ),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -97,16 +98,26 @@ def sections(
             given = visible_tables(experiment, stacked if section.by_model else tables)
             if section.table in given:
                 present.append((section, given, experiment))
-    calls = []
+    # The views are the slowest, so they start first.
+    calls: list[Callable[[], Any]] = []
+    are_portable = []
+    for section, _, experiment in present:
+        if run and section.view:
+            calls.append(partial(section.view, visible_run(experiment, run)))
+            are_portable.append(is_built_in(section.view))
+    view_count = len(calls)
     for section, given, _ in present:
         calls.append(partial(_drawn, section.figure or section.table, section.draw, given))
-    drawings = in_processes(calls, [is_built_in(section.draw) for section, _, _ in present])
+        are_portable.append(is_built_in(section.draw))
+    made = in_processes(calls, are_portable)
+    views = iter(made[:view_count])
+
     blocks: list[Block] = []
     files: dict[str, bytes] = {}
-    for (section, given, experiment), drawn in zip(present, drawings, strict=True):
+    for (section, given, experiment), drawn in zip(present, made[view_count:], strict=True):
         block = _block(section, given, has_figure=bool(drawn))
         if run and section.view:
-            block = replace(block, html=section.view(visible_run(experiment, run)))
+            block = replace(block, html=next(views))
         files |= drawn
         if (block.figure or block.table is not None or block.html) and section.is_shown(given):
             blocks.append(replace(block, part=experiment.part))

@@ -99,7 +99,9 @@ def fit_exponent(pairs: Pairs) -> Exponent:
     distance = pairs.within_groups(pairs.log_distance)
     size = pairs.within_groups(pairs.log_size)
     if np.std(distance - size) < 0.05 or not spearman(distance, distance - size) < _ALIKE:
-        why = "ratio and difference rank these pairs alike, so it takes more sizes and ratios"
+        why = (
+            "ratio and difference rank these pairs alike, so more magnitudes and ratios are needed"
+        )
         return Exponent(Estimate.refused(why), trend, slope, none)
     terms = np.column_stack([-size, pairs.offsets])
     data = (pairs.margin, distance, terms, pairs.weight)
@@ -122,7 +124,9 @@ def distance_effect(pairs: Pairs) -> tuple[str, Estimate]:
     distance = pairs.log_distance - others @ np.linalg.lstsq(others, pairs.log_distance)[0]
     span = np.ptp(np.quantile(distance, [0.05, 0.95]))
     if span < 0.1:
-        return "unclear", Estimate.refused("distance hardly varies apart from size")
+        return "unclear", Estimate.refused(
+            "the difference hardly varies independently of magnitude"
+        )
     design = np.column_stack([distance, others]) * root[:, None]
     fitted = np.linalg.lstsq(design, pairs.margin * root)[0]
     parts = influence(design, pairs.margin * root - design @ fitted)

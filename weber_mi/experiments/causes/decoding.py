@@ -222,23 +222,27 @@ def _knows_more(row: pd.Series) -> Answer:
     """Judge whether a probe is more accurate than the model. A weak probe can't show a no."""
     gain = Estimate.of(row, "gain")
     has_baseline = pd.notna(row.twins)
-    baseline = f" and {row.twins:.0%} on a randomly initialised baseline" if has_baseline else ""
+    baseline = f", and {row.twins:.0%} from a randomly initialised baseline" if has_baseline else ""
     measured = (
-        f"A linear probe of the activations orders {Estimate.of(row, 'decoded'):.0%} of held-out "
-        f"pairs correctly, against {row.spelling:.0%} for a probe of the characters{baseline}. The "
-        f"model's own answers, with their bias removed, order {row.answers:.0%}."
+        f"The linear probe is correct on {Estimate.of(row, 'decoded'):.0%} of held-out pairs, and "
+        f"the model's bias-corrected accuracy is {row.answers:.0%}. A control probe reaches "
+        f"{row.spelling:.0%} from the operands' characters alone{baseline}."
     )
     wording = Wording(f"probe {row.decoded:.0%}, model {row.answers:.0%}", needs="more pairs")
     is_ahead = gain.low > 0 and gain.value >= LEAST_GAP
     rules = [
         wording.rule(is_ahead and has_baseline and row.beats_controls, "yes", ""),
-        wording.rule(row.answers > 1 - LEAST_GAP, "no", "That leaves a probe nothing to add."),
+        wording.rule(
+            row.answers > 1 - LEAST_GAP,
+            "no",
+            "The model is near ceiling, so a probe cannot do much better.",
+        ),
         wording.rule(0 <= gain.high < LEAST_GAP, "no", f"Any gain is below {LEAST_GAP:.0%}."),
         wording.rule(
             gain.high < 0,
             "cannot_tell",
-            f"The linear probe ({row.decoded:.0%}) is less accurate than the model "
-            f"({row.answers:.0%}), so it is too weak to decide.",
+            "The probe is less accurate than the model, so it is too weak to reveal unused "
+            "information.",
             reason="too_few_data",
         ),
         wording.rule(
@@ -257,9 +261,9 @@ def _carries_over(transfer: pd.DataFrame) -> Answer:
     """Judge whether a probe from neutral sentences transfers to the task, at most layers."""
     r = Estimate(*transfer[["r", "r_low", "r_high"]].median())
     measured = (
-        "A linear probe fitted on neutral sentences predicts the second operand in the task with a "
-        f"correlation of r = {r:z.2f}, the median over layers {transfer['layer'].min():g} to "
-        f"{transfer['layer'].max():g}. The criterion is r above {CARRIES_OVER} at most layers."
+        f"The probe's predictions correlate with the second operand at r = {r:z.2f}. This is the "
+        f"median over layers {transfer['layer'].min():g} to {transfer['layer'].max():g}. The "
+        f"criterion is r above {CARRIES_OVER} at most layers."
     )
     wording = Wording(f"r = {r:z.2f}", between="partly", needs="more pairs")
     rules = [

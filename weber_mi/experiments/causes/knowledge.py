@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from weber_mi.core.questions import Question, Results, grid_only, results
-from weber_mi.core.tables import Tables, rows, task_name
+from weber_mi.core.tables import Tables, rows
 from weber_mi.experiments.causes.decoding import TRANSFER, carried_over, judge_knowledge, read_out
 from weber_mi.experiments.shared import listed_probes, pilot
 from weber_mi.figures import style
+from weber_mi.figures.cells import domains_in_words
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run, Stored
 from weber_mi.runs.keys import Key
@@ -25,7 +26,11 @@ TWINS, QUICK_TWINS = 2, 1
 """How many randomly initialised baselines are probed too."""
 _FEWEST_PAIRS = 20
 _MOST_LAYERS = 9
-_PLACES = {"b.last": "operand B", "after_b": "the token after B", "answer": "the answer position"}
+_PLACES = {
+    "b.last": "the second operand",
+    "after_b": "the token after it",
+    "answer": "the answer position",
+}
 
 
 def decode(lm: "LanguageModel", task: Comparisons, probes: Stored | None) -> pd.DataFrame:
@@ -88,8 +93,9 @@ def analyse(run: Run, tables: Tables) -> Results:
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
     yield (
-        "The order and log ratio of the operands were decoded from the residual stream by ridge "
-        "regression, leaving out every pair that shared a value with the one tested."
+        "The linear probes were ridge regressions on the residual stream. They predicted which "
+        "operand is larger, and the log ratio of the two. Training excluded every pair that "
+        "shared a value with the test pair."
     )
 
 
@@ -114,14 +120,19 @@ def figure(tables: Tables) -> style.Figure | None:
                 label = "randomly initialised baseline" if index == 0 and len(floor) else None
                 ax.plot(floor, color=look["color"], linestyle=":", label=label)
             ax.axhline(
-                spelt[column], color=style.GREY, linestyle="-.", label="probe of the characters"
+                spelt[column],
+                color=style.GREY,
+                linestyle="-.",
+                label="probe on the characters alone",
             )
         order.axhline(row.answers, color="black", linestyle="--", label="the model's answers")
-        order.set(title=task_name(row.domain, row.task), ylabel="accuracy of the order")
+        order.set(title=domains_in_words([str(row.domain)]), ylabel="comparison accuracy")
         gap.set(ylabel="R² of the log ratio", ylim=(-0.2, 1))
         if len(carried := rows(tables, "direction_transfer", domain=row.domain)):
             style.band(transfer, carried, "layer", "r", **style.series(2))
-        transfer.set(title="probe from neutral sentences", ylabel="correlation with B")
+        transfer.set(
+            title="probe from neutral sentences", ylabel="correlation with the second operand"
+        )
         transfer.set_ylim(-0.2, 1.05)
         for ax in (order, gap, transfer):
             style.layer_axis(ax)
@@ -140,12 +151,19 @@ EXPERIMENT = Experiment(
             "knows_more",
             "Is a linear probe more accurate than the model's answers?",
             "accuracy of a linear probe minus the model's",
+            label="advantage of a linear probe",
+            background="We train a linear probe to predict from the activations which operand is "
+            "larger. If the probe is more accurate than the model's answers, then the model has "
+            "information that it does not use.",
             summary=grid_only,
         ),
         Question(
             "carries_over",
             "Does a probe fitted on neutral sentences transfer to the task?",
-            "correlation with operand B",
+            "correlation with the second operand",
+            label="transfer of a linear probe",
+            background="We fit a linear probe for magnitude on neutral sentences, which involve "
+            "no comparison. We then apply it to the prompts of the comparison task.",
             summary=grid_only,
         ),
     ),

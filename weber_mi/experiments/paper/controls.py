@@ -14,6 +14,7 @@ from weber_mi.experiments.paper.control_statistics import Control
 from weber_mi.experiments.paper.statistics.geometry import geometry
 from weber_mi.experiments.shared import listed_probes
 from weber_mi.figures import style
+from weber_mi.figures.cells import domains_in_words, listed
 from weber_mi.runs.experiment import Experiment, Section
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
@@ -134,15 +135,19 @@ def _why_not(run: Run, name: str) -> str:
     if domain not in manifest.settings.domains:
         return f"The {domain} domain was not part of this run."
     if manifest.settings.untrained and name.endswith(_HALF):
-        return "An untrained model draws other weights in each dtype."
+        return "A randomly initialised model gets different weights in each dtype."
     needed = str(_FREQUENCIES) if name.endswith("nouns") else f"activations/{name}"
     return manifest.failed.get(needed, "The controls stage was not run.")
 
 
 def cautions(run: Run, tables: Tables) -> Iterator[str]:
     if len(flagged := rows(tables, "controls", status="flagged")):
-        names = flagged["control"].str.replace("_", " ") + " (" + flagged["domain"] + ")"
-        yield f"Controls that raised a flag: {', '.join(names)}."
+        nouns = flagged["domain"].map(lambda domain: domains_in_words([domain]))
+        names = flagged["control"].str.replace("_", " ") + " (" + nouns + ")"
+        yield (
+            "These controls suggest that something other than magnitude shapes the geometry: "
+            f"{listed(names)}."
+        )
 
 
 UNIQUE = {"unique_r2_log": "log distance", "unique_r2_digits": "digit count"}
@@ -150,14 +155,17 @@ _H1 = ("Spearman rho", {"log": "log", "linear": "linear"})
 # Each control's axis label, and the measures that are drawn with their names.
 _PANELS = {
     "digit_boundary": ("unique R²", UNIQUE),
-    "single_token": ("log R²", {"r2_all": "all numbers", "r2_single_token": "one token"}),
+    "single_token": (
+        "R² of the log scale",
+        {"r2_all": "all numbers", "r2_single_token": "one token"},
+    ),
     "unit_boundary": (
-        "similarity at the full stop",
+        "similarity at the final token",
         {"equivalent_at_end": "same magnitude", "same_unit_at_end": "same unit"},
     ),
     "fp16_against_bf16": ("agreement", {"pearson": "Pearson", "spearman": "Spearman"}),
-    "matched_nouns": ("log rho", {"numbers": "numbers", "nouns": "nouns"}),
-    "shuffled_magnitudes": ("log rho", {"inserted": "inserted", "slot": "slot"}),
+    "matched_nouns": ("rho with the log scale", {"numbers": "numbers", "nouns": "nouns"}),
+    "shuffled_magnitudes": ("rho with the log scale", {"inserted": "inserted", "slot": "replaced"}),
 }
 
 
@@ -180,7 +188,8 @@ def figure(tables: Tables) -> style.Figure | None:
         layers = rows(tables, "control_layers", control=row.control, domain=row.domain)
         measures_by_layer(ax, layers, names).set_ylabel(label)
         ax.ticklabel_format(axis="y", useOffset=False)
-        ax.set_title(f"{row.control.replace('_', ' ')}, {row.domain}\n{row.status}", pad=18)
+        noun = domains_in_words([str(row.domain)])
+        ax.set_title(f"{row.control.replace('_', ' ')} ({noun})\n{row.status}", pad=18)
         lines = ax.get_lines()
         above = (0.5, 0.97)
         ax.legend(handles=lines, loc="lower center", bbox_to_anchor=above, ncols=2, fontsize=8)
@@ -208,8 +217,9 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "Controls and checks",
-            "The paper's six controls, and three checks that it planned. Only those that raised a "
-            "flag are listed: something other than magnitude shapes the geometry, or H1 fails.",
+            "These are the paper's six controls, and three further checks that it planned. The "
+            "table lists only the flagged ones. A flag means that something other than magnitude "
+            "shapes the geometry, or that H1 fails.",
             table="controls",
             show=lambda table: table[table["status"] == "flagged"].drop(columns="status"),
             draw=figure,

@@ -11,14 +11,14 @@ from matplotlib.axes import Axes
 from weber_mi.core.activations import Activations
 from weber_mi.core.codes import DOSES
 from weber_mi.core.estimate import Estimate
-from weber_mi.core.tables import Tables, rows, stack, task_name
+from weber_mi.core.tables import Tables, rows, stack
 from weber_mi.core.tabular import Steering
 from weber_mi.experiments.paper.statistics.causal import CONDITION, causal
 from weber_mi.experiments.paper.statistics.geometry import peak_layer
 from weber_mi.experiments.shared import listed_probes, pilot
 from weber_mi.experiments.shared.directions import direction_table, fit_direction, probe_layer
 from weber_mi.figures import style
-from weber_mi.figures.cells import picked, with_task_names
+from weber_mi.figures.cells import picked, task_title, with_task_names
 from weber_mi.runs.experiment import Experiment, Finding, Section
 from weber_mi.runs.folder import Run, Stored
 from weber_mi.runs.keys import Key
@@ -34,9 +34,9 @@ SWEPT_PROMPTS = 50
 QUICK_PROMPTS = 10
 QUICK_SWEPT_DEPTHS = (0.25, 0.5)
 _OUTCOMES = {
-    "not_comparing": "cannot tell, the model isn't comparing",
+    "not_comparing": "cannot tell: the model is not comparing",
     "as_pushed": "yes",
-    "not_as_pushed": "more than random directions, but not the way it pushes",
+    "not_as_pushed": "more than random directions, but not in the predicted direction",
     "like_random": "not clearly more than random directions",
 }
 
@@ -135,19 +135,18 @@ def summary(tables: Tables) -> pd.DataFrame:
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    question = "Does the paper's steering beat random directions?"
+    question = "Does the paper's steering have a larger effect than random directions?"
     for _, row in rows(tables, "steering_summary", decides=True).iterrows():
         detail = (
-            f"At layer {row.layer}, the full dose moves the probability by "
-            f"{Estimate.of(row, 'delta_p_pushed'):+z.2g} towards the answer that the push should "
-            "favour."
+            f"At layer {row.layer}, steering at full strength changes the probability of the "
+            f"predicted answer by {Estimate.of(row, 'delta_p_pushed'):+z.2g}."
         )
         if pd.notna(row.specificity):
             detail += (
-                f" Regardless of sign, that is {Estimate.of(row, 'specificity'):.1f} times the "
-                "effect of random directions."
+                f" The mean absolute change is {Estimate.of(row, 'specificity'):.1f} times that "
+                "from random directions."
             )
-        yield Finding(question, task_name(row.domain, row.task), _OUTCOMES[row.outcome], detail)
+        yield Finding(question, task_title(row.domain, row.task), _OUTCOMES[row.outcome], detail)
 
 
 def _is_more_than_a_check(tables: Tables) -> bool:
@@ -160,7 +159,7 @@ def _shown(summary: pd.DataFrame) -> pd.DataFrame:
     headings = {name: name for name in ("task", "layer", "direction", "n")} | {
         "held_out_r2": "held-out R²",
         "delta_p": "Δp correct",
-        "delta_p_pushed": "Δp as pushed",
+        "delta_p_pushed": "Δp of the predicted answer",
         "specificity": "specificity",
     }
     return picked(with_task_names(summary), headings)
@@ -170,7 +169,7 @@ def dose_response(ax: Axes, condition: pd.DataFrame, **look: Any) -> Axes:
     """One direction at one layer."""
     style.band(ax, condition, "dose", "delta_p_pushed", **look)
     ax.axhline(0, color=style.GREY, linewidth=0.8)
-    ax.set(xlabel="dose", ylabel="change in P, as pushed", xticks=condition["dose"])
+    ax.set(xlabel="dose", ylabel="change in P(predicted answer)", xticks=condition["dose"])
     return ax
 
 
@@ -188,7 +187,7 @@ def specificity_by_layer(ax: Axes, full_dose: pd.DataFrame, shift: float = 0, **
 def figure(tables: Tables) -> style.Figure:
     tasks = tables["steering"].groupby(["domain", "task"], sort=False)
     methods = list(tables["steering"]["direction"].unique())
-    figure, axes = style.grid("Steering: does a push move the answer?", 2, tasks.ngroups)
+    figure, axes = style.grid("Effect of steering on the answer", 2, tasks.ngroups)
     for ((domain, task), table), (top, bottom) in zip(tasks, axes.T, strict=True):
         graded = table[table.groupby(["layer", "direction"])["dose"].transform("size") > 1]
         graded = graded.dropna(subset="delta_p_pushed")
@@ -209,7 +208,7 @@ def figure(tables: Tables) -> style.Figure:
         key = zip(layers, ("solid", "dashed", "dotted", "dash-dot"), strict=False)
         note = "\n(the model gives one answer)" if table["one_option"].any() else ""
         top.set_title(
-            f"{task_name(domain, task)}{note}\n" + ", ".join(f"layer {k} {s}" for k, s in key)
+            f"{task_title(domain, task)}{note}\n" + ", ".join(f"layer {k} {s}" for k, s in key)
         )
     return style.legend_below(figure)
 
@@ -226,13 +225,13 @@ EXPERIMENT = Experiment(
     findings=findings,
     sections=(
         Section(
-            "D. Steering",
-            "The first operand's last token is pushed along a direction that was fitted to the "
-            "probes. Dose 1 takes it to the largest probe (for years, the smallest). Specificity "
-            "is the mean absolute change in probability over that of random directions of the "
-            "same length. A late layer can look inert only because the number has already been "
-            "read from that token. Bands and bars are 95% intervals over prompts. The table shows "
-            "dose 1 at the two layers that get every dose.",
+            "Steering (the paper's Paradigm D)",
+            "We steer the activation at the first operand's last token, along a direction fitted "
+            "on neutral sentences. A dose of 1 moves it to the position of the largest stimulus "
+            "(for years, the smallest). Specificity is the mean absolute change in probability "
+            "over that of random directions of the same norm. A late layer can look inert only "
+            "because the number has already been read from that token. Bands and bars are 95% CIs "
+            "over prompts. The table shows dose 1 at the two layers that get every dose.",
             table="steering_summary",
             show=_shown,
             draw=figure,

@@ -24,8 +24,8 @@ from weber_mi.experiments.scale.questions import (
 from weber_mi.experiments.scale.rivals import compared_rivals, joint_winners
 from weber_mi.experiments.scale.robustness import robustness
 from weber_mi.experiments.shared import listed_probes
-from weber_mi.experiments.shared.wording import named_layers, span_text
-from weber_mi.figures.cells import listed, picked
+from weber_mi.experiments.shared.wording import named_layers, named_range, span_text
+from weber_mi.figures.cells import domains_in_words, listed, picked
 from weber_mi.files.counts import read_counts
 from weber_mi.runs.experiment import Experiment, Finding, Section
 from weber_mi.runs.folder import Run
@@ -47,6 +47,28 @@ from weber_mi.stimuli.probes import Probes, cross, probes
 
 if TYPE_CHECKING:
     from weber_mi.hooks.model import LanguageModel
+
+_HYPOTHESES = {
+    "log": "a log scale",
+    "linear": "a linear scale",
+    "logit": "a logit scale",
+    "power": "a power scale",
+    "spline": "a spline",
+    "position": "rank order",
+    "unit": "the unit",
+    "helix": "a helix",
+    "circles": "circular features",
+    "digits": "shared digits",
+}
+_CHECKS = {
+    "metric": "the metric “{}”",
+    "centring": "cosine distance after centring",
+    "layers": "layers {}",
+    "carrier": "carrier {}",
+    "controls": "the controls “{}”",
+    "range": "magnitudes {}",
+}
+"""How each `choice` of the table `robustness` is named, with its option."""
 
 
 def distances(lm: "LanguageModel", probes: Probes) -> Distances:
@@ -225,10 +247,19 @@ def findings(tables: Tables) -> Iterator[Finding]:
     for judged in rows(tables, "scale_ranges", part="judged").itertuples():
         domain = str(judged.domain)
         short, detail = _best_hypotheses(rows(tables, "accounts", domain=domain))
-        detail = f"On {judged.range}, in {named_layers(judged.layers)}, {detail}"
-        yield Finding("Which hypothesis best predicts distances?", domain, short, detail)
+        detail = f"For {named_range(str(judged.range))} in {named_layers(judged.layers)}, {detail}"
+        yield Finding(
+            "Which hypothesis best predicts the distances between activations?",
+            domain,
+            short,
+            detail,
+        )
         if len(checks := rows(tables, "robustness", domain=domain)):
-            yield Finding("Is the exponent robust to the analysis?", domain, *_agreement(checks))
+            question = (
+                "Is the exponent robust to the choice of layers, metric, sentence, controls and "
+                "range?"
+            )
+            yield Finding(question, domain, *_agreement(checks), evidence_for="logarithmic")
 
 
 def _agreement(checks: pd.DataFrame) -> tuple[str, str]:
@@ -236,26 +267,30 @@ def _agreement(checks: pd.DataFrame) -> tuple[str, str]:
     own = checks["exponent"].iloc[0]
     others = checks[1:].dropna(subset="exponent")
     apart = others[(others["exponent"] - own).abs() > TOLERANCE]
-    short = f"{len(others) - len(apart)} of {len(others)} checks agree within {TOLERANCE}"
-    exceptions = "; ".join(
-        f"{row['choice']} {row['option']}, {Estimate.of(row, 'exponent'):z.2f}"
-        for _, row in apart.dropna(subset="exponent_low").iterrows()
+    short = (
+        f"{len(others) - len(apart)} of {len(others)} robustness checks agree within {TOLERANCE}"
     )
-    return short, f"The exceptions are: {exceptions}." if exceptions else ""
+    exceptions = [
+        f"{_CHECKS[row['choice']].format(row['option'])} (exponent "
+        f"{Estimate.of(row, 'exponent'):z.2f})"
+        for _, row in apart.dropna(subset="exponent_low").iterrows()
+    ]
+    return short, f"The fit differs for {listed(exceptions)}." if exceptions else ""
 
 
 def _best_hypotheses(table: pd.DataFrame) -> tuple[str, str]:
     """Name the winner with all that tie with it, and word the evidence."""
     if not table["winner"].any():
         return "none", "no hypothesis clearly predicts the distances of held-out magnitudes."
-    names = (table["account"].str.replace("_", " ") + " " + table["form"]).str.strip()
+    forms = (" (" + table["form"] + ")").where(table["form"] != "", "")
+    names = table["account"].replace(_HYPOTHESES).str.replace("_", " ") + forms
     is_scale = table["shortfall"].notna()
     winner = table["winner"].idxmax()
     ceiling = table["noise_ceiling"][winner]
     detail = f"{names[winner]} has a held-out R² of {Estimate.of(table.loc[winner], 'r2'):z.2f}"
     detail += f", against a noise ceiling of {ceiling:.2f}." if ceiling > 0 else "."
     if is_scale.any() and not is_scale[winner]:
-        detail += f" With that controlled, the best scale is {names[is_scale].iloc[0]}."
+        detail += f" After controlling for it, the best scale is {names[is_scale].iloc[0]}."
     tied = names[table["tied"] & ~table["winner"] & (is_scale == is_scale[winner])]
     return names[winner] + (f", tied with {listed(tied)}" if len(tied) else ""), detail
 
@@ -265,8 +300,9 @@ def cautions(run: Run, tables: Tables) -> Iterator[str]:
     for name, domain in run.settings.specs.items():
         if len(rows(tables, "accounts", domain=name)) and f"activations/{name}/dense" not in run:
             yield (
-                f"The verdicts on {name} rest on its {len(domain.items)} listed magnitudes, which "
-                "may confound the hypotheses. `weber-mi check --simulations 20` shows how far."
+                f"The verdicts on {domains_in_words([name])} rest on its {len(domain.items)} "
+                "listed magnitudes, which may confound the hypotheses. `weber-mi check "
+                "--simulations 20` shows how much."
             )
 
 
@@ -275,31 +311,36 @@ def facts(run: Run) -> dict[str, str]:
     if not run.keys("scores"):
         return {}
     counted = f", and for numbers {run.settings.counts}" if run.settings.counts else ""
-    return {"The frequency control uses": f"the model's own probabilities{counted}"}
+    return {"Source of token frequencies": f"the model's own probabilities{counted}"}
 
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
     """Write this experiment's sentences for a paper's methods."""
     judged = {name: data for name in run.settings.specs if (data := judged_data(run, name))}
-    stimuli = "; ".join(f"{name}: {_stimuli_text(data.items)}" for name, data in judged.items())
+    stimuli = "; ".join(
+        f"{domains_in_words([name])}: {_stimuli_text(data.items)}" for name, data in judged.items()
+    )
     first = next(iter(judged.values()))
     carriers = "carrier sentences"
     if isinstance(first, Activations) and "sentence" in first.probes:
         example = first.probes["sentence"].iloc[0]
-        carriers = f'{first.states.shape[2]} {carriers} such as "{example}"'
+        carriers = f"{first.states.shape[2]} {carriers} (such as “{example}”)"
     yield (
-        f"We took the model's activation at the last token of each magnitude ({stimuli}), averaged "
-        f"over {carriers}. Cosine and Euclidean distances between magnitudes, averaged over the "
-        "judged layers, were regressed on candidate scales within units, with a jackknife over "
-        f"magnitudes. The controls were length, digits, spelling and {_frequency_text(first)}."
+        "We recorded the residual stream at the last token of each magnitude, averaged over "
+        f"{carriers}. The stimuli were as follows. {stimuli[0].upper()}{stimuli[1:]}. We computed "
+        "cosine and Euclidean distances between the activations, and averaged them over the "
+        "reported layers. We regressed these distances on each candidate scale, using only pairs "
+        "that share a unit. The covariates were surface form (digit count, token count, leading "
+        "and shared digits, edit distance and periodic features) and token frequency. Frequency "
+        f"was {_frequency_text(first)}. CIs came from a jackknife over magnitudes."
     )
     if twins := max(len(run.names(f"distances/{name}/twins")) for name in judged):
-        yield f"{twins} randomly initialised copies served as baselines. Layer 0 is the embedding."
+        yield f"We used {twins} randomly initialised models as baselines. Layer 0 is the embedding."
 
 
 def _stimuli_text(items: pd.DataFrame) -> str:
     texts = items.drop_duplicates("value").sort_values("value")["text"]
-    return f"a draw of {len(texts)}, from {texts.iloc[0]} to {texts.iloc[-1]}"
+    return f"{len(texts)} values from {texts.iloc[0]} to {texts.iloc[-1]}"
 
 
 def _frequency_text(data: Activations | Distances) -> str:
@@ -309,7 +350,7 @@ def _frequency_text(data: Activations | Distances) -> str:
         return f"the model's own probability of the magnitude in {sentences} {noun}"
     if not has_frequencies(items) and shipped_frequencies(items["text"]) is not None:
         return f"GPT-2's probability of each plain numeral in {len(OPENINGS)} sentences"
-    return "token frequency where known"
+    return "included where it was known"
 
 
 def _ranges_shown(ranges: pd.DataFrame) -> pd.DataFrame:
@@ -347,9 +388,9 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "The number line",
-            "Each point is the position on a line that best fits a magnitude's distances from the "
-            "others, with surface form and frequency controlled. On a log axis, a logarithmic "
-            "representation is a straight line.",
+            "Each magnitude is placed on a line so as to best reproduce the distances between "
+            "activations, controlling for surface form and token frequency. On a log axis, a "
+            "logarithmic representation is a straight line.",
             table="scale_line",
             show=None,
             draw=lines_figure,
@@ -358,8 +399,8 @@ EXPERIMENT = Experiment(
         ),
         Section(
             "Where the scale holds",
-            "The same tests on other ranges of numbers. A Box-Cox exponent of 1 is linear, and one "
-            "of 0 is logarithmic.",
+            "We repeat the tests on other ranges of numbers. A Box-Cox exponent of 1 is linear, "
+            "and one of 0 is logarithmic.",
             table="scale_ranges",
             show=_ranges_shown,
             evidence_for=("logarithmic", "compressive"),

@@ -25,7 +25,7 @@ def facts(run: Run) -> dict[str, str]:
     if model.kind != "decoder":
         described["Layers"] = "those of the encoder, which reads whole sentences"
     if model.bos:
-        described["Probes begin with"] = model.bos
+        described["First token of each stimulus sentence"] = model.bos
     return described
 
 

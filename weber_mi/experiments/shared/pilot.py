@@ -10,6 +10,7 @@ import pandas as pd
 from weber_mi.core.tables import Tables
 from weber_mi.experiments.shared.sensitivity import LEAST_AUC, centred, sensitivity
 from weber_mi.experiments.shared.trials import scored
+from weber_mi.figures.cells import domains_in_words
 from weber_mi.runs.experiment import Experiment
 from weber_mi.runs.folder import Run, Stored
 from weber_mi.runs.keys import Key
@@ -200,17 +201,17 @@ def analyse(run: Run, tables: Tables) -> Tables:
 def methods(run: Run, tables: Tables) -> Iterator[str]:
     pilot = tables["pilot"]
     yield (
-        f"Each of {len(pilot)} comparison tasks was piloted on up to {pilot['pairs'].max()} pairs, "
-        "in both orders, and scored by the log odds of its two options. The AUC is the chance "
-        "that an option is favoured more when it is right than when it is wrong. Tasks with one "
-        f"of at least {LEAST_AUC} counted as ones that the model can do."
+        f"We piloted {len(pilot)} comparison tasks on up to {pilot['pairs'].max()} pairs each, "
+        "presented in both orders. Each prompt was scored by the log odds of its two options. The "
+        "AUC is the probability that an option has higher log odds when it is correct than when "
+        f"it is incorrect. The model passed a task if the AUC was at least {LEAST_AUC}."
     )
     best = []
     for row in pilot[pilot["rank"] == 1].itertuples():
         task = run.settings.specs[str(row.domain)].tasks[str(row.task)]
-        best.append(f"“{task.template}” ({row.domain})")
+        best.append(f"“{task.template}” ({domains_in_words([str(row.domain)])})")
     if best and "causal" in run.settings.stages:
-        yield f"The activations were edited and decoded in each domain's best: {'; '.join(best)}."
+        yield f"Patching and probing used the best task of each domain: {'; '.join(best)}."
 
 
 EXPERIMENT = Experiment(
