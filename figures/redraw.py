@@ -18,7 +18,7 @@ def redraw(run: Path, paper: Path, gallery: Path = Path(__file__).parent) -> Non
             shutil.copyfile(picture, gallery / f"gpt2_{picture.name}")
     with tempfile.TemporaryDirectory() as folder:
         reproduce(paper, Path(folder))
-        for picture in Path(folder).glob("figures/*.png"):
+        for picture in Path(folder).glob("figures/figure_*.png"):
             shutil.copyfile(picture, gallery / f"paper_{picture.name}")
 
 

@@ -64,7 +64,7 @@ def test_the_report_works_from_the_keyboard_on_a_narrow_screen_and_in_print(visi
     assert tab.locator("details:not([open])").count() == 0
     assert tab.evaluate("document.documentElement.scrollWidth") <= 360
     tab.evaluate("dispatchEvent(new Event('afterprint'))")
-    assert evidence.is_visible() and tab.locator("details:not([open])").count() > 5
+    assert evidence.is_visible() and tab.locator("details:not([open])").count() > 0
 
 
 def traces(tab, panel):

@@ -101,7 +101,7 @@ def test_a_list_of_trials_is_pooled_in_either_order():
     guessing = with_odds(a, b, noise(a), task="other")
     (one, tables), (other, _) = judged([able, guessing]), judged([guessing, able])
     assert list(one.answer) == list(other.answer) and one.answer["can_compare"] != "yes"
-    assert failures(tables) == ["pairs in the prompt template other"]
+    assert failures(tables) == ["pairs in the task “other”"]
 
 
 def test_k_leaves_out_unequal_token_counts_and_the_verdict_names_them():

@@ -306,8 +306,9 @@ EXPERIMENT = Experiment(
             "Accuracy by kind of pair",
             "Close pairs are hard for any observer, so each kind of pair is compared with the "
             "accuracy expected from its magnitudes and differences. A kind fails if its accuracy "
-            "is significantly more than 10 percentage points below that. Raw accuracy is not "
-            "corrected for response bias.",
+            "is significantly more than 10 percentage points below that. Failing kinds can "
+            "overlap, so the table lists only those that explain distinct errors. Raw accuracy is "
+            "not corrected for response bias.",
             table="kinds",
             show=_shown_kinds,
             draw=figures.kinds_figure,

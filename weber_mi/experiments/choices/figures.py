@@ -47,7 +47,7 @@ def draw_kinds(ax: Axes, kinds: pd.DataFrame) -> Axes:
         label="expected from magnitude and difference",
     )
     ax.axvline(0.5, color=style.GREY, linewidth=0.8, linestyle=":")
-    labels = [fill(f"{kind.kind} (n = {kind.pairs:,})", 48) for kind in kinds.itertuples()]
+    labels = [fill(f"{kind.kind} (n={kind.pairs:,})", 48) for kind in kinds.itertuples()]
     ax.set_yticks(places, labels, fontsize=7.5, parse_math=False)
     for tick, fails in zip(ax.get_yticklabels(), kinds["fails"], strict=True):
         tick.set_fontweight("bold" if fails else "normal")
@@ -173,7 +173,7 @@ def margin_curves(ax: Axes, points: pd.DataFrame, axis: str = "ratio") -> Axes:
         ax.set_ylabel("proportion correct minus proportion wrong")
     else:
         ax.set_ylabel("log odds of the correct answer")
-    ax.legend(title="magnitude of the pair", fontsize=7.5, title_fontsize=7.5)
+    ax.legend(title="magnitude", loc="upper left", fontsize=7.5, title_fontsize=7.5)
     style.log_axis(ax, "x")
     return ax
 

@@ -23,6 +23,7 @@ from weber_mi.experiments.choices.margins import (
     is_trap,
     item_numbers,
 )
+from weber_mi.figures.cells import comparison_in_words
 from weber_mi.stats import conditions, intervals
 from weber_mi.stats.single_index import Vector
 from weber_mi.stimuli.cues import NUMERALS, cue_signs, digit_count, first_digit, roundness
@@ -220,7 +221,7 @@ def _kinds(pairs: pd.DataFrame) -> Iterator[Kind]:
         "decimals": _by_decimals(pairs, are_numerals),
         "digit count": _by_digit_count(pairs, are_numerals & ~is_trap(pairs), is_long),
         "token count": _by_token_count(pairs, are_alike),
-        "prompt template": _by_level(pairs["wording"], "pairs in the prompt template {}"),
+        "prompt template": _by_template(pairs),
     }
     users_own = {}
     for column in pairs.filter(regex=f"^{CONDITION}"):
@@ -334,6 +335,11 @@ def _by_token_count(pairs: pd.DataFrame, are_alike: pd.Series) -> dict[str, pd.S
         "pairs whose larger operand is split into more tokens": surplus > 0,
         "pairs with equal token counts": surplus == 0,
     }
+
+
+def _by_template(pairs: pd.DataFrame) -> dict[str, pd.Series]:
+    masks = _by_level(pairs["wording"], "{}")
+    return {f"pairs in {comparison_in_words(name)}": members for name, members in masks.items()}
 
 
 def _by_level(levels: pd.Series, name: str) -> dict[str, pd.Series]:

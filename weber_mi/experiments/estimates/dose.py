@@ -128,8 +128,8 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
 def dose_figure(tables: Tables) -> style.Figure:
     """Draw the factor that is steered in against that which comes out, with a line for a layer."""
     table = tables["doses"].sort_values("written", kind="stable")
-    title = f"Steering the written number: {task_in_words(table['task'].iloc[0])}"
-    figure, ((ax,),) = style.grid(title, 1, 1)
+    figure, ((ax,),) = style.grid("Effect of steering on the written number", 1, 1)
+    ax.set_title(task_in_words(table["task"].iloc[0]))
     figure.set_size_inches(6.4, 4.6)
     lines = table.groupby(["direction", "layer"])
     for index, ((method, layer), part) in enumerate(lines):

@@ -208,8 +208,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
         yield Finding(question, row.hypothesis, verdict, detail)
     if unjudged.any():
         detail = (
-            "Each needs a task that the model cannot do, or a measurement that was not taken. The "
-            "reasons are in tables/hypotheses.csv."
+            "The model cannot do the required task, or the measurement was not taken. The reasons "
+            "are in tables/hypotheses.csv."
         )
         yield Finding(question, ", ".join(table["hypothesis"][unjudged]), "not evaluable", detail)
 

@@ -33,6 +33,7 @@ STEERED_PROMPTS = 200
 SWEPT_PROMPTS = 50
 QUICK_PROMPTS = 10
 QUICK_SWEPT_DEPTHS = (0.25, 0.5)
+_DIRECTIONS = {"ridge": "ridge probe", "pc1": "first principal component"}
 _OUTCOMES = {
     "not_comparing": "cannot tell: the model is not comparing",
     "as_pushed": "yes",
@@ -199,7 +200,7 @@ def figure(tables: Tables) -> style.Figure:
             index = methods.index(method)
             look = {
                 **style.series(index),
-                "label": method,
+                "label": _DIRECTIONS.get(method, method),
                 "linestyle": "-" if len(part) > 2 else "",
             }
             specificity_by_layer(bottom, part, 0.2 * index, **look)
