@@ -27,7 +27,7 @@ Coordinates = Float[np.ndarray, "prompt rank"]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Code(Saveable, ABC):
-    """A direction, subspace or curve in a model's states that carries a magnitude.
+    """A direction, subspace or curve in a model's activations that carries a magnitude.
 
     It applies only to the `model`, `layer` and `site` where it was fitted. `basis` has orthonormal
     rows. `centre` is the mean state of the magnitudes `fitted_on`. Where a code is not
@@ -125,7 +125,7 @@ class Direction(Code):
         if given.shape != centroids.shape[1:] or not (np.isfinite(given).all() and given.any()):
             raise InputError(
                 f"The vector must be {centroids.shape[1]} finite numbers, not all zero, but its "
-                f"shape is {given.shape}. Give one row, as wide as the model's states."
+                f"shape is {given.shape}. Give one row, as wide as the model's activations."
             )
         unit = given / np.linalg.norm(given)
         centre = centroids.mean(axis=0)

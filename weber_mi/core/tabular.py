@@ -54,6 +54,9 @@ class Tabular:
     def __len__(self) -> int:
         return len(self.table)
 
+    def __str__(self) -> str:
+        return f"{type(self).__name__}, with this `table`:\n{self.table}"
+
     def _repr_html_(self) -> str:
         return self.table.to_html(max_rows=20, float_format="{:.3g}".format, index=False)
 
