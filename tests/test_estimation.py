@@ -103,7 +103,7 @@ def test_spread_within_a_prompt_is_kept_apart_from_that_between_prompts():
     row = found.table.iloc[0]
     assert row.spread == pytest.approx(0, abs=0.01) and row.spread_between_low > 0.7
     assert (
-        "scalar variability predicts 1"
+        "or scalar variability, would give 1"
         in " ".join(summary({"estimates": found.table.assign(pilot_only=False)}))
         and wm.plot(found).axes
     )

@@ -6,6 +6,7 @@ import pytest
 import weber_mi as wm
 from weber_mi.core.questions import answer_table
 from weber_mi.figures.page import Block, pages
+from weber_mi.report.differences import unlike_measures
 from weber_mi.report.first_screen import evidence, first_screen, narrow_grid, summary
 from weber_mi.runs.outputs import sparing
 
@@ -70,3 +71,17 @@ def test_a_users_file_with_the_name_of_the_papers_page_is_kept(tmp_path):
     with pytest.warns(wm.WeberWarning, match="report_paper.md of your own"):
         assert list(sparing(tmp_path, files, [])) == ["report_paper.html"]
     assert sparing(tmp_path, files, ["report_paper.md"]) == files
+
+
+def test_two_runs_with_different_measures_are_not_passed_over_in_silence():
+    effects = pd.DataFrame(
+        {
+            "model": ["a", "b", "a", "b"],
+            "domain": "numerical",
+            "question": ["can_compare", "can_compare", "learned", "learned"],
+            "measure": ["AUC", "accuracy", "r", "r"],
+            "effect": 0.5,
+        }
+    )
+    (warning,) = unlike_measures(effects, [("a", "b")], {"can_compare": "skill"})
+    assert warning.startswith("a and b report different measures for skill, so")

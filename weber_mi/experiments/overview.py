@@ -136,10 +136,12 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "The main results",
-            "The number line is a one-dimensional embedding of the distances between activations. "
-            "The threshold is the smallest difference that the model reliably detects. An "
-            "interchange intervention patches in the activation that a hypothesis predicts, and "
-            "scores 1 if the model then answers as if the text had been edited.",
+            "The number line is a one-dimensional embedding of the distances between "
+            "activations. The threshold is the smallest difference that the model reliably "
+            "detects. Interchange interventions test hypotheses about how numbers are "
+            "represented, such as a log scale. We edit one number's activations so that, under "
+            "the hypothesis, they represent another number. A score of 1 means that the model "
+            "then answers as if that other number were in the prompt.",
             table="verdicts",
             figure="summary",
             show=None,

@@ -21,6 +21,7 @@ from weber_mi.report.differences import (
     effects_of,
     labels_of,
     not_alike,
+    unlike_measures,
     what_differs,
 )
 from weber_mi.report.first_screen import DASH, in_words
@@ -96,6 +97,8 @@ def compare(
     table = tables.pop("differences")
     labels = labels_of(tables)
     cautions = [*known_cautions, *_same_weights(runs), *not_alike(table, runs, pairs, labels)]
+    if "model_effects" in tables:
+        cautions += unlike_measures(tables["model_effects"], pairs, labels)
     if table.empty and len(runs) > 1:
         cautions.append(
             "No effect was measured in two runs for the same domain, so no difference is tested."

@@ -229,6 +229,23 @@ def not_alike(
             yield f"{model} and {other} have different prompt templates in {listed(texts)}."
 
 
+def unlike_measures(
+    effects: pd.DataFrame, pairs: Sequence[tuple[str, str]], labels: Mapping[str, str]
+) -> Iterator[str]:
+    """Write a warning for each pair of runs that answer a question by different measures."""
+    measures = effects.dropna(subset="effect").set_index(["domain", "question"])
+    for model, other in pairs:
+        ours = measures.loc[measures["model"] == model, ["measure"]]
+        theirs = measures.loc[measures["model"] == other, ["measure"]]
+        both = ours.join(theirs, how="inner", rsuffix="_other").reset_index()
+        if len(unlike := both[both["measure"] != both["measure_other"]]):
+            questions = listed(unlike["question"].replace(labels).unique())
+            yield (
+                f"{model} and {other} report different measures for {questions}, so no difference "
+                "is tested there. If one run is from an earlier release, analyse it again."
+            )
+
+
 def _differing_templates(first: Run, second: Run) -> list[str]:
     """Name the domains in which two runs' files give one name to different templates."""
     names = []

@@ -227,7 +227,7 @@ def _facts(run: Run, experiments: Sequence[Experiment]) -> dict[str, str]:
         facts["Files"] = " ".join(map(str, settings.read))
     if model.dtype:
         bits = f", with {settings.quantise}-bit weights" if settings.quantise else ""
-        facts["Number format"] = f"{model.dtype} on {model.device}{bits}"
+        facts["Precision and device"] = f"{model.dtype} on {model.device}{bits}"
     if not run.manifest.imported_from:
         for experiment in experiments:
             facts |= experiment.facts(visible_run(experiment, run))

@@ -222,11 +222,15 @@ def _knows_more(row: pd.Series) -> Answer:
     """Judge whether a probe is more accurate than the model. A weak probe can't show a no."""
     gain = Estimate.of(row, "gain")
     has_baseline = pd.notna(row.twins)
-    baseline = f", and {row.twins:.0%} from a randomly initialised baseline" if has_baseline else ""
+    baseline = (
+        f" A probe of a randomly initialised model is {row.twins:.0%} correct."
+        if has_baseline
+        else ""
+    )
     measured = (
         f"The linear probe is correct on {Estimate.of(row, 'decoded'):.0%} of held-out pairs, and "
-        f"the model's bias-corrected accuracy is {row.answers:.0%}. A control probe reaches "
-        f"{row.spelling:.0%} from the operands' characters alone{baseline}."
+        f"the model's bias-corrected accuracy is {row.answers:.0%}. As a control, a probe that "
+        f"sees only the operands' characters is {row.spelling:.0%} correct.{baseline}"
     )
     wording = Wording(f"probe {row.decoded:.0%}, model {row.answers:.0%}", needs="more pairs")
     is_ahead = gain.low > 0 and gain.value >= LEAST_GAP

@@ -239,11 +239,12 @@ EXPERIMENT = Experiment(
             "Interchange interventions by hypothesis",
             "Each hypothesis predicts how the activations change with magnitude, and we patch in "
             "that prediction. The match score is 1 if every prompt is then answered as if its "
-            "text had been edited, and 0 if the patch has no effect. The score is computed prompt "
-            "by prompt, so it is stricter than the mean effect given above. The nearest-neighbour "
-            "average uses the activations of nearby magnitudes, so it assumes no particular "
-            "geometry. The principal-components patch is a projection of the true change in "
-            "activation, so it is a control and not a hypothesis.",
+            "text had been edited, and 0 if the patch has no effect. The score is computed "
+            "prompt by prompt, so it is stricter than the mean effect given above. The "
+            "nearest-neighbour average uses the activations of nearby magnitudes, so it assumes "
+            "no particular geometry. The figure also shows a control, labelled “principal "
+            "components”. It applies the true change in activation within the leading principal "
+            "components only, to show how much a few dimensions can achieve.",
             table="used_accounts",
             show=None,
             draw=used_figure,

@@ -190,23 +190,26 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
         yield _what_was_asked(run, tables, errors, all_templates=index == 0)
     if any(design.core_wordings(run, spec) for spec in run.settings.specs.values()):
         yield (
-            "A template with two verbs, such as “rose/fell”, gives two sentences. The model's "
-            "choice is the verb after which it gives the second value the higher probability. "
-            "Each prompt template has its own pairs."
+            "A template with two verbs, such as “rose/fell”, gives two sentences. We compute the "
+            "probability of the second value in each sentence. The verb that makes it more "
+            "probable counts as the model's choice. Each prompt template has its own pairs."
         )
     if len(measured):
         yield (
             "For each pair, we averaged the log odds of the correct answer over both orders, and "
             "counted a negative value as an error. If log odds or the second order were not "
-            "available, we counted each wrong trial as an error. For magnitudes a and b, we "
-            "fitted P(correct) = 1/2 + (1 - lapse)(Φ((|a - b| / (c √(ab)^k))^s) - 1/2) by maximum "
-            "likelihood. Here k is the threshold's exponent, s is the steepness, and c is a scale "
-            "for each template and unit. Each number format had its own bias. The fit excluded "
-            "pairs with a ratio above 3, decimals, two units or unequal token counts. The "
-            "exponent k of confidence came from fitting the log odds with a monotone function of "
-            "ln|a - b| - k ln √(ab). CIs were clustered by operand, and also by template if there "
-            "were at least three. The ratio was tested against heuristics by five-fold "
-            "cross-validation."
+            "available, we counted each wrong trial as an error. We fitted a psychometric "
+            "function by maximum likelihood. For two magnitudes with difference d and geometric "
+            "mean m, the scaled difference is x = d / (c m^k). Here k is the threshold's "
+            "exponent, and c is a constant for each template and unit. The probability of a "
+            "correct answer is Φ(x^s), where s is the steepness. A lapse rate allowed for random "
+            "guesses. If the two values were written differently (say, in digits and in words), "
+            "we also fitted a bias towards each notation. The fit used only whole numbers that "
+            "shared a unit, had equal token counts, and differed by a factor of at most 3. In a "
+            "separate analysis of confidence, we fitted the log odds as an increasing function "
+            "of d / m^k. That analysis has its own estimate of k. CIs were clustered by operand, "
+            "and also by template if there were at least three. The ratio was tested against "
+            "heuristics by five-fold cross-validation."
         )
     if "kinds" in tables:
         yield (
@@ -304,11 +307,12 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "Accuracy by kind of pair",
-            "Close pairs are hard for any observer, so each kind of pair is compared with the "
-            "accuracy expected from its magnitudes and differences. A kind fails if its accuracy "
-            "is significantly more than 10 percentage points below that. Failing kinds can "
-            "overlap, so the table lists only those that explain distinct errors. Raw accuracy is "
-            "not corrected for response bias.",
+            "We sort the pairs into kinds, such as pairs with a large ratio. Some kinds are hard "
+            "simply because their values are close. We therefore compute an expected accuracy "
+            "for each kind, from a psychometric function of the values. A kind fails if its "
+            "accuracy is significantly more than 10 percentage points lower than expected. If "
+            "two failing kinds contain mostly the same errors, the table lists only one. Raw "
+            "accuracy is not corrected for response bias.",
             table="kinds",
             show=_shown_kinds,
             draw=figures.kinds_figure,
@@ -333,10 +337,11 @@ EXPERIMENT = Experiment(
         ),
         Section(
             "Errors and thresholds",
-            "Under Weber's law, the accuracy map has horizontal bands and the threshold is "
-            "proportional to magnitude. The distance effect is the change in accuracy, in "
-            "percentage points, when the difference doubles at a fixed magnitude. The size effect "
-            "is the change when the magnitude doubles at a fixed difference.",
+            "The heat map shows accuracy by magnitude (horizontal) and relative difference "
+            "(vertical). Under Weber's law, accuracy is constant along each row, and the "
+            "threshold is proportional to magnitude. The distance effect is the change in "
+            "accuracy, in percentage points, when the difference doubles at a fixed magnitude. "
+            "The size effect is the change when the magnitude doubles at a fixed difference.",
             table="errors",
             figure="thresholds",
             show=_shown_errors,

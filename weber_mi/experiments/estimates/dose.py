@@ -164,8 +164,9 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "Steering the written number",
-            "A curve fitted to the activations of other numbers predicts the change in activation "
-            "for each factor. We add that change at the number's last token. If each digit is a "
+            "We fit a curve through the activations of many numbers. For a new number in a "
+            "prompt, the curve predicts how the activation would change if that number were, "
+            "say, doubled. We add that change at the number's last token. If each digit is a "
             "separate token, the last one may carry little of the magnitude. Points are offset "
             "horizontally for legibility.",
             table="doses",

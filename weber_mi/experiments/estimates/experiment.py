@@ -125,9 +125,10 @@ def findings(tables: Tables) -> Iterator[Finding]:
     yield from _exponents(able[~able["control"]])
     for _, row in able[able["control"]].dropna(subset="spread").iterrows():
         detail = (
-            "The interquartile range grows with an exponent of "
-            f"{Estimate.of(row, 'spread'):z.2f}. In this control task, it should not grow in "
-            "proportion to the stimulus."
+            "The median answer grows with the given value to the power "
+            f"{Estimate.of(row, 'stevens'):z.2f}, and the answers' spread to the power "
+            f"{Estimate.of(row, 'spread'):z.2f}. This task is a control, in which an ideal "
+            "observer's spread would not be proportional to the value."
         )
         yield Finding(_QUESTION, row["name"], "yes", detail)
     counts = able["task"].str.startswith("counting").any()
@@ -193,14 +194,14 @@ def _sentence(row: pd.Series) -> str:
     scope = row["name"]
     if row.wordings < FEWEST_WORDINGS:
         scope += " (one prompt template)" if row.wordings == 1 else " (two prompt templates)"
-    text = f"In {scope}, the median estimate grows with the stimulus to the power {stevens:z.2f}"
+    text = f"In {scope}, the median answer grows with the given value to the power {stevens:z.2f}"
     if spread.status == "ok":
-        text += f", and the interquartile range to the power {spread:z.2f}"
+        text += f", and the answers' spread to the power {spread:z.2f}"
         is_scalar = 0.5 < spread.low <= 1 <= spread.high < 1.5
         text += (
-            ": this is consistent with scalar variability (a power of 1)"
+            ": the spread is about proportional to the value (scalar variability)"
             if is_scalar
-            else " (scalar variability predicts 1)"
+            else " (a spread in proportion to the value, or scalar variability, would give 1)"
         )
     elif pd.notna(row.spread_between):
         between = Estimate.of(row, "spread_between")
@@ -213,11 +214,11 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
     if not run.manifest.imported_from:
         resolution = (QUICK if run.settings.quick else FULL)[1]
         yield (
-            "In the estimation tasks, we computed the probability distribution of the number that "
-            f"the model writes next. Token sequences with a probability above {resolution:.0%} "
-            "were enumerated, and the rest were sampled systematically. A task was excluded if "
-            f"its Stevens exponent in a pilot was below {LEAST_STEVENS}, or not significantly "
-            "above 0."
+            "In the estimation tasks, we computed the probability distribution of the number "
+            "that the model writes next. We followed every continuation whose probability "
+            f"exceeded {resolution:.0%}. Less likely ones were sampled and reweighted, which "
+            "keeps the distribution unbiased. A task was excluded if its Stevens exponent in a "
+            f"pilot was below {LEAST_STEVENS}, or not significantly above 0."
         )
         for row in measured.itertuples():
             first = run.settings.specs[row.domain].estimation[row.task].questions[0]

@@ -20,7 +20,7 @@ _PATHS: dict[str, dict[str, Any]] = {
     "chord": {"label": "along the straight chord", "color": style.ORANGE, "linewidth": 1.5},
 }
 _BUILT_IN_TASKS = {
-    "carried_over": "predicting a quantity from a similar one",
+    "carried_over": "predicting a quantity from its previous value",
     "pages": "predicting a chapter's last page",
     "series": "continuing a noisy series",
     "counting": "counting a list",

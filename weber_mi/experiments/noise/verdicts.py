@@ -33,9 +33,11 @@ WEBERS_LAW_IN_NOISE = Question(
     background="We add Gaussian noise to the activations of the first operand, so that even an "
     "accurate model makes errors. Two controls test where the threshold's exponent k comes from. "
     "The first refits k among numerals with the same digit count. A number line predicts an "
-    "unchanged k there, whereas digit-by-digit comparison predicts 0. The second adds the noise "
-    "to the output log odds instead. If that gives the same k, then k may reflect only the "
-    "model's confidence.",
+    "unchanged k there, whereas digit-by-digit comparison predicts 0. The second adds noise "
+    "directly to the output log odds, and leaves the activations unchanged. This output noise is "
+    "scaled to change the log odds as much as the activation noise does. It causes errors "
+    "wherever the model was least confident. So if both give the same k, then k may tell us "
+    "about confidence rather than about the representation.",
 )
 _HALFWAY = 0.5
 """Between the exponents that a number line and decimal notation predict within a digit count."""
@@ -44,10 +46,12 @@ _HALFWAY = 0.5
 def judge_noise(row: pd.Series) -> Answer:
     """Judge one row of the table `noise`. A yes has to survive each control that was measured."""
     k = Estimate.of(row, "k_noise")
+    draws = row["draws"] // row["templates"]
+    vectors = "one noise vector" if draws == 1 else f"{draws} noise vectors"
     measured = (
         f"We added noise at layer {row['layer']}, at {row['level']:.2g} times the activations' "
-        f"standard deviation ({row['pairs']:,} pairs, {row['templates']} prompt templates, "
-        f"{row['draws']} noise samples in all). The error rate rose from "
+        f"standard deviation. We tested {row['pairs']:,} pairs in {row['templates']} prompt "
+        f"templates, with {vectors} for each number in each template. The error rate rose from "
         f"{row['clean_error_rate']:.1%} to {row['error_rate']:.1%}."
     )
     if pd.isna(k.value):
@@ -70,11 +74,11 @@ def _controls(row: pd.Series) -> str:
         )
     if pd.notna(row["k_margins"]):
         sentences.append(
-            f"Output noise of the same size gives {row['margins_error_rate']:.1%} errors and k = "
+            f"Output noise gives {row['margins_error_rate']:.1%} errors and k = "
             f"{Estimate.of(row, 'k_margins'):z.2f}."
         )
     else:
-        sentences.append("Output noise of the same size gives no exponent.")
+        sentences.append("Output noise gives no exponent.")
     if pd.notna(row["axis_lead"]):
         sentences.append(
             "The direction that encodes log magnitude (the log axis) has "

@@ -55,7 +55,8 @@ _HYPOTHESES = {
     "power": "a power scale",
     "spline": "a spline",
     "position": "rank order",
-    "unit": "the unit",
+    "unit": "clustering by unit",
+    "edit_distance": "string edit distance",
     "helix": "a helix",
     "circles": "circular features",
     "digits": "shared digits",
@@ -273,7 +274,9 @@ def _agreement(checks: pd.DataFrame) -> tuple[str, str]:
     exceptions = [
         f"{_CHECKS[row['choice']].format(row['option'])} (exponent "
         f"{Estimate.of(row, 'exponent'):z.2f})"
-        for _, row in apart.dropna(subset="exponent_low").iterrows()
+        if pd.notna(row["exponent_low"])
+        else f"{_CHECKS[row['choice']].format(row['option'])} (no clear exponent)"
+        for _, row in apart.iterrows()
     ]
     return short, f"The fit differs for {listed(exceptions)}." if exceptions else ""
 
@@ -292,7 +295,9 @@ def _best_hypotheses(table: pd.DataFrame) -> tuple[str, str]:
     if is_scale.any() and not is_scale[winner]:
         detail += f" After controlling for it, the best scale is {names[is_scale].iloc[0]}."
     tied = names[table["tied"] & ~table["winner"] & (is_scale == is_scale[winner])]
-    return names[winner] + (f", tied with {listed(tied)}" if len(tied) else ""), detail
+    if len(tied):
+        return f"a tie between {listed([names[winner], *tied])}", detail
+    return names[winner], detail
 
 
 def cautions(run: Run, tables: Tables) -> Iterator[str]:

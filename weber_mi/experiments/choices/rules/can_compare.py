@@ -167,8 +167,8 @@ def _worst_failure(failures: pd.DataFrame) -> str:
     """Name the worst kind of pair with its accuracy, and count the others."""
     worst = failures.iloc[0]
     others = len(failures) - 1
-    more = f" and on {_kinds_of_pair(others, 'other ')}" if others else ""
-    return f"{worst.kind} ({_share(worst)}){more}"
+    more = f", and on {_kinds_of_pair(others, 'other ')}" if others else ""
+    return f"{worst.kind} ({_share(worst)}, as in {worst.example}){more}"
 
 
 def _failures_in_full(failures: pd.DataFrame) -> str:

@@ -117,6 +117,7 @@ def _confidence_rules(
     measured: Measured, difference: pd.Series, best_heuristic: float
 ) -> Iterator[Rule]:
     k = f"k = {measured.fit.k_confidence:z.2f}"
+    gain = f"the ratio gains {Estimate.of(difference, 'ratio_lead'):z.2f} in R²"
     scope = (
         f"For {measured.things}, the difference needed for a given confidence grows with "
         f"magnitude to the power {k}"
@@ -128,7 +129,7 @@ def _confidence_rules(
         difference.beats_ratio,
         "no",
         exponent,
-        in_words=f"no: {k}",
+        in_words=f"no: {gain}",
         headline=f"{scope}: confidence follows the difference, and not the ratio.",
     )
     reason = unsettled(Estimate.of(difference, "ratio_lead"), 2 * _NOTABLE_R2)
@@ -150,6 +151,6 @@ def _confidence_rules(
         True,
         "yes",
         f"The best heuristic reaches R² = {max(best_heuristic, 0):.2f}. {exponent}",
-        in_words=f"yes: {k}",
+        in_words=f"yes: {gain}",
         headline=f"{scope}: confidence follows the ratio more than the difference.",
     )

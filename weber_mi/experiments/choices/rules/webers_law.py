@@ -116,7 +116,7 @@ def _rules_without_exponent(measured: Measured, ranges: list[pd.Series]) -> Iter
         "cannot_tell",
         f"{bounded} {no_exponent}",
         reason="too_few_data",
-        in_words=f"cannot tell: Weber fraction below {bound}",
+        in_words=f"cannot tell: k not fitted, threshold below {bound} of the magnitude",
     )
 
 

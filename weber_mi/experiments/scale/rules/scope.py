@@ -32,7 +32,7 @@ class Limit(NamedTuple):
 
 NO_LIMIT = Limit("", "the representation", "")
 NUMERAL_ONLY = Limit(
-    ", for the numeral",
+    ", for the written number without its unit",
     "the representation of the numeral (not of the converted value)",
     "This result is about the numeral as written, and not the value after converting its unit.",
 )
