@@ -45,7 +45,9 @@ class Clock:
         self._now += seconds
 
     def wait_until(self, moment: float) -> None:
-        self.add("host", max(moment - self.now, 0))
+        seconds = max(moment - self.now, 0)
+        self.counts["waiting for workers"]["host"] += seconds
+        self._now += seconds
 
     def turn_to(self, step: str) -> None:
         _ = self.now
@@ -127,7 +129,7 @@ def _name(call: Any) -> str:
 
 @contextmanager
 def simulated_workers(clock: Clock) -> Iterator[Workers]:
-    """Give a run simulated worker processes, and a simulated thread for saving."""
+    """Give a run simulated worker processes, and simulated threads for saving."""
     processes = Workers(clock, WORKERS, processes=True)
 
     def joblib(count: int, backend: str = "loky", **options: Any) -> Callable[..., Any]:

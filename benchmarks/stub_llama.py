@@ -42,6 +42,8 @@ FLOPS_PER_SECOND = 744e12 * 36 / 53
 """An H100's measured rate, less the estimated share of norms, rotary embeddings and attention."""
 PYTHON_PER_BLOCK = 0.038 / BLOCKS
 """The seconds that Python takes to start a block's kernels. No pass is quicker than this."""
+LOADING_SECONDS, DRAWING_SECONDS = 7.0, 1.0
+"""Assumed, for reading the trained weights and for drawing random ones."""
 CARD = torch.device("cuda", 0)
 _CHAT_TEMPLATE = (
     "<|begin_of_text|>{% for m in messages %}<|start_header_id|>{{ m.role }}<|end_header_id|>\n\n"
@@ -121,6 +123,7 @@ class Stub(TorchFunctionMode):
 
     def load(self, *source: Any, untrained: int | None, dtype: str = "float16", **rest: Any) -> Any:
         self.loads[dtype if untrained is None else "randomly initialised"] += 1
+        self.clock.add("loading", LOADING_SECONDS if untrained is None else DRAWING_SECONDS)
         self.lm.model.cfg.dtype = getattr(torch, dtype)
         self.seed = untrained
         return self.lm

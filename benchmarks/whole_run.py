@@ -40,7 +40,16 @@ ENVIRONMENT = {
 }
 """One thread, and glibc keeps freed memory: a virtual machine's page faults can swamp the rest."""
 BETWEEN = "between the steps"
-COLUMNS = ["calls", "passes", "further unembeddings", "TFLOPs", "FP64 TFLOPs", "device", "host"]
+COLUMNS = [
+    "calls",
+    "passes",
+    "further unembeddings",
+    "TFLOPs",
+    "FP64 TFLOPs",
+    "loading",
+    "device",
+    "host",
+]
 
 
 @contextmanager
@@ -79,7 +88,7 @@ def simulate(folder: Path, card: int) -> None:
         clock.turn_to("analysis")
         table = pd.DataFrame(clock.counts).T.reindex(columns=COLUMNS).fillna(0)
         table.loc["in all"] = table.sum()
-        print(f"\nOn a card of {card} GB. Device and host are in seconds.")
+        print(f"\nOn a card of {card} GB. The last three columns are seconds.")
         print(table.round(1).astype(dict.fromkeys(COLUMNS[:4], int)).to_string())
         print("Weights loaded or drawn:", dict(stub.loads), flush=True)
         assert not run.manifest.failed, run.manifest.failed

@@ -30,6 +30,19 @@ def plan(measure: Callable[[Run], Iterable[Measurement]], run: Run) -> list[Plan
     return planned
 
 
+def start_workers(device: str, experiments: Sequence[Experiment]) -> None:
+    """Have each worker import the experiments now, while the model loads."""
+    if _works_ahead(device):
+        ours = [each.analyse for each in experiments if is_built_in(each.analyse)]
+        for _ in range(parallel.workers()):
+            # Unpickling a function imports its module.
+            parallel.started(partial(len, ours))
+
+
+def _works_ahead(device: str | None) -> bool:
+    return device != "cpu" and parallel.workers() > 1
+
+
 def _depth(experiment: Experiment) -> int:
     return max((_depth(need) + 1 for need in experiment.needs), default=0)
 
@@ -54,7 +67,7 @@ class Agenda:
         """The experiments whose measurements have all been taken or postponed."""
         self._postponed: list[tuple[Experiment, Planned]] = []
         self._analysis = None
-        if run.manifest.model.device != "cpu" and parallel.workers() > 1:
+        if _works_ahead(run.manifest.model.device):
             self._analysis = run.analysis_under_way = Analysis(run, experiments)
 
     def __iter__(self) -> Iterator[tuple[Experiment, Planned]]:
@@ -104,7 +117,9 @@ class Agenda:
 
     def _look_ahead(self) -> None:
         """Raise the error of any save that failed, and start the work whose inputs now exist."""
-        written = [name for name, saves in self._saves.items() if saves[-1].done()]
+        written = [
+            name for name, saves in self._saves.items() if all(save.done() for save in saves)
+        ]
         self._wait_for_saves(written)
         if self._analysis is None:
             return

@@ -17,7 +17,7 @@ from weber_mi.core.progress import Step
 from weber_mi.hooks.errors import NotFinite, UnsupportedDtype, too_noisy
 from weber_mi.hooks.loading.sources import Source, resolve
 from weber_mi.runs import cache
-from weber_mi.runs.agenda import Agenda, Planned
+from weber_mi.runs.agenda import Agenda, Planned, start_workers
 from weber_mi.runs.experiment import Experiment, complete, is_built_in, needs_first
 from weber_mi.runs.folder import (
     KEPT_IN_CACHE,
@@ -37,6 +37,8 @@ from weber_mi.runs.settings import Settings
 from weber_mi.runs.subject import Subject, slower
 
 _MOST_NAMED = 8
+_SAVING_THREADS = 4
+"""Several, so that a small table need not wait behind a domain's activations."""
 
 
 def measure(
@@ -62,6 +64,8 @@ def measure(
         earlier = earlier_run(out, source.id, source.revision, settings.untrained)
         subject = Subject(source, settings, step, earlier.manifest.notes if earlier else ())
         stack.enter_context(seldom_collecting())
+        stack.enter_context(stopping_workers_on_error())
+        start_workers(subject.device, experiments)
         try:
             return _measure_in(out, label, subject, experiments, earlier)
         except (NotFinite, UnsupportedDtype):
@@ -84,7 +88,7 @@ def _measure_in(
     else:
         run.save_manifest()
     wanted = needs_first(chosen for chosen in experiments if _is_chosen(chosen, settings.stages))
-    with ThreadPoolExecutor(1) as saver, stopping_workers_on_error():
+    with ThreadPoolExecutor(_SAVING_THREADS) as saver:
         agenda = Agenda(run, experiments, saver)
         for experiment, planned in agenda:
             name = str(planned.measurement.key)
