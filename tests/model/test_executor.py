@@ -14,6 +14,7 @@ from weber_mi.core.layers import site
 from weber_mi.hooks.engine.batch import Batch
 from weber_mi.hooks.engine.executor import Intervention
 from weber_mi.hooks.engine.packing import NO_EDIT, Job, pack
+from weber_mi.hooks.engine.passes import Passes
 
 TREE_ARCHITECTURES = ("gpt2", "llama", "mistral", "qwen2")
 sequences = st.lists(st.lists(st.integers(4, 6), min_size=1, max_size=9).map(tuple), min_size=1)
@@ -53,6 +54,13 @@ def test_a_short_prompt_gives_the_same_vector_alone_and_beside_long_ones(kind):
     for i, job in enumerate(jobs):
         alone = executor.states([job], range(4))[:, 0]
         torch.testing.assert_close(together[:, i], alone, atol=2e-4, rtol=0)
+
+
+def test_the_branches_of_a_long_prompt_do_not_each_run_it_again(lm):
+    prompts = [(0, first, *range(10, 160)) for first in (5, 6)]
+    jobs = [Job((*prompt, last)) for prompt in prompts for last in range(10, 30)]
+    passes = Passes(lm.executor.speedups, jobs)
+    assert passes.budget.row < len(prompts[0]) and len(passes.rows[0]) == len(prompts)
 
 
 @pytest.fixture(scope="module", params=TREE_ARCHITECTURES)

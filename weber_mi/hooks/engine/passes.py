@@ -70,8 +70,10 @@ class Passes:
         self.speedups = Speedups() if self.hooked else checks.allowed(self.longest)
         self.budget = self.runner.budget(self.longest)
         prefix = common_prefix(self.jobs) if self.speedups.prefix_cache else 0
-        # The most tokens in a row that is a prefix tree. Other rows hold one sequence each.
-        width = checks.row_width(prefix + self.budget.row) if self.speedups.tree else 0
+        # The most tokens in a row that is a prefix tree. Other rows hold one sequence each. Even
+        # the longest prompt gets room for some branches, or each of them would run it again.
+        wanted = max(prefix + self.budget.row, self.longest + self.budget.row // 2)
+        width = checks.row_width(wanted) if self.speedups.tree else 0
         groups = [range(len(jobs))] if groups is None else groups
         self.rows = [pack(jobs, self.sharing, width, members, decoder) for members in groups]
         saved = prefix * (sum(map(len, self.rows)) - 1)
