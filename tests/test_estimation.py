@@ -64,7 +64,9 @@ def test_absorbing_the_templates_intercepts_equals_statsmodels():
     assert (slope, np.linalg.norm(parts)) == pytest.approx((oracle.params[0], oracle.bse[0]))
 
 
-@pytest.mark.parametrize(("high", "said"), [(0.9, "not shown to count"), (0.3, "does not count")])
+@pytest.mark.parametrize(
+    ("high", "said"), [(0.9, "no clear evidence that the model can count"), (0.3, "does not count")]
+)
 def test_too_few_prompts_never_show_that_it_does_not_count(high, said):
     task = wm.estimation_prompts("numerical", "counting", count=6)
     table = wm.estimation(answering(task, lambda r: 5, lambda r: 1)).table

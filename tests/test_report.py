@@ -1,9 +1,13 @@
 """The report's first screen and its pages, from verdicts that are written by hand."""
 
+from types import SimpleNamespace
+
 import pandas as pd
 import pytest
 
 import weber_mi as wm
+from weber_mi.cli import terminal
+from weber_mi.core import progress
 from weber_mi.core.questions import answer_table
 from weber_mi.figures.page import Block, pages
 from weber_mi.report.differences import unlike_measures
@@ -85,3 +89,12 @@ def test_two_runs_with_different_measures_are_not_passed_over_in_silence():
     )
     (warning,) = unlike_measures(effects, [("a", "b")], {"can_compare": "skill"})
     assert warning.startswith("a and b report different measures for skill, so")
+
+
+def test_the_time_left_is_of_a_steps_present_part(monkeypatch, capsys):
+    times = iter([0, 1000, 1000, 1040, 1040])
+    monkeypatch.setattr(terminal, "time", SimpleNamespace(monotonic=lambda: next(times)))
+    with terminal.step("search"):
+        for done in (10, 0, 5):
+            progress.advance(done, 10)
+    assert "search, part 2: 50%, 40 s left" in capsys.readouterr().err

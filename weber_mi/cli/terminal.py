@@ -52,22 +52,30 @@ def report(folder: Path) -> None:
 @contextmanager
 def step(name: str) -> Iterator[None]:
     """A progress bar with the time remaining or, in a log file, a line every half minute."""
-    columns = (TextColumn(name, markup=False), BarColumn(), TaskProgressColumn())
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
     bar = Progress(*columns, TimeRemainingColumn(), console=log, transient=True)
     task = bar.add_task(name, total=None)
-    started = logged = time.monotonic()
+    started = logged = part_started = time.monotonic()
+    part = 1
+    done_before = 0
 
     def update(done: int, total: int) -> None:
-        nonlocal logged
+        nonlocal logged, part, part_started, done_before
         now = time.monotonic()
+        if done < done_before:
+            # A search, say, runs the model in several parts, and can't know how many will follow.
+            part += 1
+            part_started = now
+            bar.reset(task, description=f"{name}, part {part}")
+        done_before = done
         bar.update(task, completed=done, total=total)
         if log.is_terminal:
             # Started late, so that it doesn't fight with the bars of a download.
             bar.start()
         elif done and now - logged > _LOG_INTERVAL:
-            left = (now - started) * (total - done) / done
+            left = (now - part_started) * (total - done) / done
             logged = now
-            log.print(f"         {name}: {done / total:.0%}, {left:.0f} s left")
+            log.print(f"         {bar.tasks[0].description}: {done / total:.0%}, {left:.0f} s left")
 
     try:
         with progress.listening(update):

@@ -136,12 +136,13 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "The main results",
-            "The number line is a one-dimensional embedding of the distances between "
-            "activations. The threshold is the smallest difference that the model reliably "
-            "detects. Interchange interventions test hypotheses about how numbers are "
-            "represented, such as a log scale. We edit one number's activations so that, under "
-            "the hypothesis, they represent another number. A score of 1 means that the model "
-            "then answers as if that other number were in the prompt.",
+            "In the figure above, the “number line” places each magnitude on a line so that the "
+            "spacing matches the distances between activations. The “threshold” is the smallest "
+            "difference between two magnitudes that the model reliably detects. Interchange "
+            "interventions test hypotheses about how numbers are represented, such as a log "
+            "scale. We edit one number's activations so that, under the hypothesis, they "
+            "represent another number. A score of 1 means that the model then answers as if that "
+            "other number were in the prompt.",
             table="verdicts",
             figure="summary",
             show=None,
@@ -150,8 +151,8 @@ EXPERIMENT = Experiment(
         Section(
             "Thresholds and number lines",
             "A threshold that runs parallel to the dashed line follows Weber's law. The number "
-            "line is a one-dimensional embedding of the distances between activations, "
-            "controlling for surface form and token frequency.",
+            "line places each magnitude so that the spacing matches the distances between "
+            "activations, controlling for surface form and token frequency.",
             table="verdicts",
             figure="overlaid",
             show=None,

@@ -194,7 +194,7 @@ def what_differs(table: pd.DataFrame, labels: Mapping[str, str]) -> Iterator[str
         if 0 < len(alike) <= 2 * MOST_NAMED:
             where = listed(alike)
         if not sizes:
-            text = f"{model} is not shown to differ from {other} in {where}"
+            text = f"{model} does not differ significantly from {other} in {where}"
         elif alike:
             text = f"{model} differs from {other} in {listed(sizes)}. "
             text += f"No difference is shown in {where}"

@@ -78,7 +78,7 @@ class Exponent(NamedTuple):
 _WITHOUT_A_RISE = {
     "flat": "confidence is flat: it is as high for close pairs as for distant ones",
     "falls": "confidence falls with distance: it is higher for close pairs than for distant ones",
-    "unclear": "confidence is not shown to rise with distance",
+    "unclear": "confidence does not rise significantly with distance",
 }
 
 

@@ -38,8 +38,8 @@ _NAMES = {
     "log": "a log scale",
     "curve": "a polynomial curve",
     "helix": "a helix",
-    "first_digit": "the first digit",
-    "digits": "all the digits",
+    "first_digit": "a first-digit encoding",
+    "digits": "a digit-by-digit encoding",
     NEAREST: "a nearest-neighbour average",
     "true_state": "the true activation",
     "shuffled": "shuffled labels",
@@ -242,9 +242,11 @@ EXPERIMENT = Experiment(
             "text had been edited, and 0 if the patch has no effect. The score is computed "
             "prompt by prompt, so it is stricter than the mean effect given above. The "
             "nearest-neighbour average uses the activations of nearby magnitudes, so it assumes "
-            "no particular geometry. The figure also shows a control, labelled “principal "
-            "components”. It applies the true change in activation within the leading principal "
-            "components only, to show how much a few dimensions can achieve.",
+            "no particular geometry. A digit-by-digit encoding adds up one vector for each "
+            "digit, and a first-digit encoding ignores the later digits. The figure also has two "
+            "references. “The true activation” is copied from the prompt with the edited text. "
+            "“Principal components” copies only the leading principal components of that "
+            "activation.",
             table="used_accounts",
             show=None,
             draw=used_figure,

@@ -194,22 +194,26 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
             "probability of the second value in each sentence. The verb that makes it more "
             "probable counts as the model's choice. Each prompt template has its own pairs."
         )
-    if len(measured):
+    if len(measured) and measured["both_orders"].any():
         yield (
             "For each pair, we averaged the log odds of the correct answer over both orders, and "
-            "counted a negative value as an error. If log odds or the second order were not "
-            "available, we counted each wrong trial as an error. We fitted a psychometric "
-            "function by maximum likelihood. For two magnitudes with difference d and geometric "
-            "mean m, the scaled difference is x = d / (c m^k). Here k is the threshold's "
-            "exponent, and c is a constant for each template and unit. The probability of a "
-            "correct answer is Φ(x^s), where s is the steepness. A lapse rate allowed for random "
-            "guesses. If the two values were written differently (say, in digits and in words), "
-            "we also fitted a bias towards each notation. The fit used only whole numbers that "
-            "shared a unit, had equal token counts, and differed by a factor of at most 3. In a "
-            "separate analysis of confidence, we fitted the log odds as an increasing function "
-            "of d / m^k. That analysis has its own estimate of k. CIs were clustered by operand, "
-            "and also by template if there were at least three. The ratio was tested against "
-            "heuristics by five-fold cross-validation."
+            "counted a negative value as an error."
+        )
+    if len(measured) and not measured["both_orders"].all():
+        yield "Where a pair was not scored in both orders, each trial was counted separately."
+    if len(measured):
+        yield (
+            "We fitted a psychometric function by maximum likelihood. For two magnitudes with "
+            "difference d and geometric mean m, the scaled difference is x = d / (c m^k). Here k "
+            "is the threshold's exponent, and c is a constant for each template and unit. The "
+            "probability of a correct answer is Φ(x^s), where s is the steepness. A lapse rate "
+            "allowed for random guesses. If the two values were written differently (say, in "
+            "digits and in words), we also fitted a bias towards each notation. The fit used "
+            "only whole numbers that shared a unit, had equal token counts, and differed by a "
+            "factor of at most 3. In a separate analysis of confidence, we fitted the log odds "
+            "as an increasing function of d / m^k. That analysis has its own estimate of k. CIs "
+            "were clustered by operand, and also by template if there were at least three. The "
+            "ratio was tested against heuristics by five-fold cross-validation."
         )
     if "kinds" in tables:
         yield (
@@ -310,9 +314,9 @@ EXPERIMENT = Experiment(
             "We sort the pairs into kinds, such as pairs with a large ratio. Some kinds are hard "
             "simply because their values are close. We therefore compute an expected accuracy "
             "for each kind, from a psychometric function of the values. A kind fails if its "
-            "accuracy is significantly more than 10 percentage points lower than expected. If "
-            "two failing kinds contain mostly the same errors, the table lists only one. Raw "
-            "accuracy is not corrected for response bias.",
+            "accuracy falls short of that by over 10 percentage points, according to a "
+            "significance test. If two failing kinds contain mostly the same errors, the table "
+            "lists only one. Raw accuracy is not corrected for response bias.",
             table="kinds",
             show=_shown_kinds,
             draw=figures.kinds_figure,

@@ -113,7 +113,7 @@ def _why_no_exponent(pairs: pd.DataFrame) -> str:
             "magnitude hardly varies independently of difference: the fit needs several baselines"
         )
     if not effect_of_doubling(pairs, varied="difference", held="size").low > 0:
-        return "the error rate is not shown to fall as the difference grows"
+        return "the error rate does not fall significantly as the difference grows"
     return ""
 
 

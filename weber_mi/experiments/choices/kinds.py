@@ -377,12 +377,10 @@ def _by_heuristic(pairs: pd.DataFrame) -> Iterator[Kind]:
             continue
         if correct[works].mean() < min(0.5, correct[misleads].mean()):
             misleads, works = works, misleads
-        yield Kind(
-            str(heuristic),
-            f"pairs for which judging by {heuristic} gives the wrong answer",
-            misleads,
-            works,
-        )
+        misleading = f"pairs for which judging by {heuristic} gives the wrong answer"
+        if heuristic == "the unit" and NUMERALS in signs and (sign[misleads] < 0).all():
+            misleading = "pairs in which the larger quantity has the smaller unit"
+        yield Kind(str(heuristic), misleading, misleads, works)
         yield Kind(
             str(heuristic),
             f"pairs for which judging by {heuristic} gives the correct answer",

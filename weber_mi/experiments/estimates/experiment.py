@@ -29,6 +29,11 @@ PILOT, QUICK, FULL = (6, 0.1), (8, 0.05), (16, 0.02)
 VERSION = 1
 """Of each measurement that reads numerals. Earlier ones cut "1.2 million" to 1.2."""
 _QUESTION = "Do the numbers that the model writes follow the stimulus?"
+_EXAMPLES = {
+    "carried_over": "After prompts like “Last year the club had x members. This year it has”",
+    "pages": "After prompts like “The chapter starts on page x and ends on page”",
+    "series": "After a noisy series of numbers around x",
+}
 _MEASURES = {"stevens": "Stevens's exponent", "spread": "exponent of the interquartile range"}
 _LABELS = {"stevens": "Stevens exponent", "spread": "variability"}
 
@@ -125,10 +130,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
     yield from _exponents(able[~able["control"]])
     for _, row in able[able["control"]].dropna(subset="spread").iterrows():
         detail = (
-            "The median answer grows with the given value to the power "
-            f"{Estimate.of(row, 'stevens'):z.2f}, and the answers' spread to the power "
-            f"{Estimate.of(row, 'spread'):z.2f}. This task is a control, in which an ideal "
-            "observer's spread would not be proportional to the value."
+            f"{_exponents_in_words(row)}. This is a control task, in which a larger value does not "
+            "make the answer less certain. The spread should therefore have an exponent near 0."
         )
         yield Finding(_QUESTION, row["name"], "yes", detail)
     counts = able["task"].str.startswith("counting").any()
@@ -178,35 +181,41 @@ def _failures(unable: pd.DataFrame, *, counts: bool) -> Iterator[Finding]:
             yield Finding(_QUESTION, task_in_words("counting"), "no", detail)
         else:
             prompts = unable["prompts"][lists].sum()
-            detail = f"The model is not shown to count the items of a list ({prompts} prompts)."
+            detail = f"With {prompts} prompts, we found no clear evidence that the model can count."
             yield Finding(_QUESTION, task_in_words("counting"), "cannot tell", detail)
         unable = unable[~lists]
     unable = unable[~unable["control"]]
     if len(unable):
         names = listed(unable["name"]) if len(unable) <= MOST_NAMED else f"{len(unable)} tasks"
-        detail = f"For {names}, the estimates are not shown to follow the stimulus."
+        detail = f"For {names}, the answers do not clearly grow with the stimulus."
         yield Finding(_QUESTION, names, "not shown", detail)
 
 
 def _sentence(row: pd.Series) -> str:
-    stevens = Estimate.of(row, "stevens")
     spread = Estimate.of(row, "spread")
-    scope = row["name"]
+    text = _exponents_in_words(row)
+    if spread.status != "ok":
+        return f"{text}."
+    if 0.5 < spread.low <= 1 <= spread.high < 1.5:
+        return f"{text}: the spread is roughly proportional to x (scalar variability)."
+    return f"{text} (a spread proportional to x, or scalar variability, would give 1)."
+
+
+def _exponents_in_words(row: pd.Series) -> str:
+    """Say how a task's answers grow with its stimulus, x. A built-in task is given by example."""
+    scope = f"In {row['name']} with a stimulus x"
+    if row.domain == "numerical" and row.task in _EXAMPLES:
+        scope = _EXAMPLES[row.task]
     if row.wordings < FEWEST_WORDINGS:
         scope += " (one prompt template)" if row.wordings == 1 else " (two prompt templates)"
-    text = f"In {scope}, the median answer grows with the given value to the power {stevens:z.2f}"
+    text = f"{scope}, the median answer grows as x to the power {Estimate.of(row, 'stevens'):z.2f}"
+    spread = Estimate.of(row, "spread")
     if spread.status == "ok":
-        text += f", and the answers' spread to the power {spread:z.2f}"
-        is_scalar = 0.5 < spread.low <= 1 <= spread.high < 1.5
-        text += (
-            ": the spread is about proportional to the value (scalar variability)"
-            if is_scalar
-            else " (a spread in proportion to the value, or scalar variability, would give 1)"
-        )
-    elif pd.notna(row.spread_between):
+        return f"{text}, and the spread grows as x to the power {spread:z.2f}"
+    if pd.notna(row.spread_between):
         between = Estimate.of(row, "spread_between")
-        text += f", and the scatter between stimuli to the power {between:z.2f}"
-    return f"{text}."
+        return f"{text}, and the scatter between stimuli grows as x to the power {between:z.2f}"
+    return text
 
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
@@ -215,10 +224,11 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
         resolution = (QUICK if run.settings.quick else FULL)[1]
         yield (
             "In the estimation tasks, we computed the probability distribution of the number "
-            "that the model writes next. We followed every continuation whose probability "
-            f"exceeded {resolution:.0%}. Less likely ones were sampled and reweighted, which "
-            "keeps the distribution unbiased. A task was excluded if its Stevens exponent in a "
-            f"pilot was below {LEAST_STEVENS}, or not significantly above 0."
+            "that the model writes next. A number can take several tokens, so we searched the "
+            f"tree of possible continuations. Branches with a probability above {resolution:.0%} "
+            "were computed exactly, and the rest were estimated by importance sampling. A task "
+            f"was excluded if its Stevens exponent in a pilot was below {LEAST_STEVENS}, or not "
+            "significantly above 0."
         )
         for row in measured.itertuples():
             first = run.settings.specs[row.domain].estimation[row.task].questions[0]

@@ -36,8 +36,8 @@ WEBERS_LAW_IN_NOISE = Question(
     "unchanged k there, whereas digit-by-digit comparison predicts 0. The second adds noise "
     "directly to the output log odds, and leaves the activations unchanged. This output noise is "
     "scaled to change the log odds as much as the activation noise does. It causes errors "
-    "wherever the model was least confident. So if both give the same k, then k may tell us "
-    "about confidence rather than about the representation.",
+    "wherever the model was least confident. So if output noise gives the same k as activation "
+    "noise, then k may only describe the model's confidence.",
 )
 _HALFWAY = 0.5
 """Between the exponents that a number line and decimal notation predict within a digit count."""

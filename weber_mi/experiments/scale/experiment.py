@@ -293,7 +293,7 @@ def _best_hypotheses(table: pd.DataFrame) -> tuple[str, str]:
     detail = f"{names[winner]} has a held-out R² of {Estimate.of(table.loc[winner], 'r2'):z.2f}"
     detail += f", against a noise ceiling of {ceiling:.2f}." if ceiling > 0 else "."
     if is_scale.any() and not is_scale[winner]:
-        detail += f" After controlling for it, the best scale is {names[is_scale].iloc[0]}."
+        detail += f" With surface form controlled, the best scale is {names[is_scale].iloc[0]}."
     tied = names[table["tied"] & ~table["winner"] & (is_scale == is_scale[winner])]
     if len(tied):
         return f"a tie between {listed([names[winner], *tied])}", detail

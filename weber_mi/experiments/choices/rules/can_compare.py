@@ -28,11 +28,11 @@ CAN_COMPARE = Question(
     "AUC",
     label="comparison ability",
     background="Each prompt contains two magnitudes, its operands. A model may favour one answer "
-    "regardless of their values. We remove this response bias in two ways. Bias-corrected "
-    "accuracy subtracts the bias from each prompt's log odds. Accuracy over both orders presents "
-    "each pair twice, with the operands swapped, and averages the two log odds. The area under "
-    "the ROC curve (AUC) does not depend on the bias: 0.5 is chance and 1 is perfect. A short "
-    "pilot first finds the tasks that the model can do.",
+    "regardless of their values. We remove this response bias in two ways. For “bias-corrected” "
+    "accuracy, we subtract the bias from each prompt's log odds. For accuracy “over both "
+    "orders”, we present each pair twice, with the operands swapped, and average the two log "
+    "odds. The area under the ROC curve (AUC) does not depend on the bias: 0.5 is chance and 1 "
+    "is perfect. A short pilot first finds the tasks that the model can do.",
 )
 
 

@@ -48,7 +48,10 @@ def judge_confidence(measured: Measured) -> Answer:
         f"difference with R² = {r2['difference']:z.2f}."
     )
     if r2["constant"] >= _NOTABLE_R2:
-        text += f" Unit and format alone give R² = {r2['constant']:.2f}."
+        text += (
+            " A baseline that knows only the operands' units and notation has R² = "
+            f"{r2['constant']:.2f}."
+        )
     difference = fit.accounts.set_index("account").loc["difference"]
     best_heuristic = r2.drop(list(MAGNITUDE)).max()
     return first_that_holds(
@@ -137,7 +140,7 @@ def _confidence_rules(
     yield Rule(
         not difference.beaten_by_ratio,
         "cannot_tell",
-        f"Neither predictor is significantly better.{more}",
+        f"The R² of the ratio and that of the difference do not differ significantly.{more}",
         reason=reason,
     )
     heuristic = unbeaten_shortcut(measured.fit.accounts)

@@ -44,8 +44,9 @@ LEARNED = Question(
     label="learned order",
     background="For each pair of magnitudes, we measure the distance between their activations "
     "and correlate it with their difference in magnitude. The partial correlation r controls for "
-    "token frequency and for surface form, such as digit count and shared digits. Randomly "
-    "initialised models of the same architecture set a null bound that r must exceed.",
+    "token frequency and for surface form, such as digit count and shared digits. We also "
+    "measure r in randomly initialised models of the same architecture. The trained model's r "
+    "must exceed their upper 95% prediction limit.",
 )
 
 
@@ -104,7 +105,7 @@ def learned(order: Order, limit: Limit) -> Answer:
     mean = float(order.of_baselines.mean())
     measured += (
         f" The {len(order.baselines)} randomly initialised baselines average r = {mean:z.2f}, and "
-        f"the null bound is {order.bound:z.2f}."
+        f"their upper limit is {order.bound:z.2f}."
     )
     return decide(
         fitted, rules, measured, order.r, mean, "randomly initialised baselines", limit=limit

@@ -32,7 +32,7 @@ COMPRESSIVE = 0.85
 _VIEWS = {
     "cosine": "with cosine distance",
     "euclidean": "with Euclidean distance",
-    WITHOUT_MASSIVE: "without the five highest-variance dimensions",
+    WITHOUT_MASSIVE: "after dropping the five highest-variance dimensions",
 }
 _SCALE_NAMES = {"position": "rank order", "linear": "a linear scale", "logit": "the logit"}
 
@@ -55,8 +55,9 @@ LOGARITHMIC = Question(
     summary=grid_only,
     label="logarithmic scale",
     background="A logarithmic representation has a Box-Cox exponent of 0. We require the 95% CI "
-    f"to lie within an equivalence range of -{TOLERANCE} to {TOLERANCE}, however distance is "
-    "measured.",
+    f"to lie within an equivalence range of -{TOLERANCE} to {TOLERANCE}, under each of up to "
+    "three measures of distance. These are Euclidean distance, cosine distance, and Euclidean "
+    "distance after dropping the five highest-variance dimensions.",
 )
 
 _RulesOfView = Callable[[ScaleFits], Iterable[Rule]]
@@ -108,7 +109,8 @@ def _beats_rank_order(fits: ScaleFits) -> Iterator[Rule]:
     yield Rule(
         fits.beats("power", "position") or fits.beats("spline", "position"),
         "yes",
-        "a compressive scale fits better than both a linear scale and rank order",
+        "a compressive scale fits better than a linear scale, and better than spacing the tested "
+        "values evenly by rank",
     )
     yield Rule(True, "cannot_tell", "the items' rank order fits as well", reason="rival")
 
@@ -176,8 +178,8 @@ def _beats_other_scales(fits: ScaleFits) -> Iterator[Rule]:
     yield Rule(
         True,
         "yes",
-        "the log scale fits better than every other fixed scale, and nearly as well as the "
-        "best fitted curve",
+        "the log scale fits better than a linear scale or an even spacing by rank, and nearly as "
+        "well as a freely fitted power or spline scale",
     )
 
 
