@@ -204,8 +204,8 @@ def test_a_scale_is_judged_within_units_and_crossing_them_depends_on_their_sizes
     [
         ("distances: log, and log numeral", "cannot_tell", "at best partial"),
         ("durations: log, and half a log numeral", "cannot_tell", "at best partial"),
-        ("durations: log numeral", "no", "1 minute counts as 0.9"),
-        ("distances: a km is 200 metres", "cannot_tell", "1 km counts as 200 metres"),
+        ("durations: log numeral", "no", "1 minute is represented like 0.9"),
+        ("distances: a km is 200 metres", "cannot_tell", "1 km is represented like 200 metres"),
         ("distances: an axis for each unit", "cannot_tell", "No conversion factor"),
     ],
 )

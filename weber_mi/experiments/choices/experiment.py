@@ -81,7 +81,7 @@ def _after_a_pilot(run: Run, domain: str, own_tasks: list[Trials]) -> Judgement:
         return judge_by_pilot(domain, tried)
     failed = (~tried["can_compare"]).sum()
     note = (
-        f"In the pilot, the model failed {failed} of {len(tried)} candidate tasks."
+        f"In a separate pilot of {len(tried)} ways of asking, the model failed at {failed}."
         if failed
         else ""
     )
@@ -206,14 +206,14 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
             "We fitted a psychometric function by maximum likelihood. For two magnitudes with "
             "difference d and geometric mean m, the scaled difference is x = d / (c m^k). Here k "
             "is the threshold's exponent, and c is a constant for each template and unit. The "
-            "probability of a correct answer is Φ(x^s), where s is the steepness. A lapse rate "
-            "allowed for random guesses. If the two values were written differently (say, in "
-            "digits and in words), we also fitted a bias towards each notation. The fit used "
-            "only whole numbers that shared a unit, had equal token counts, and differed by a "
-            "factor of at most 3. In a separate analysis of confidence, we fitted the log odds "
-            "as an increasing function of d / m^k. That analysis has its own estimate of k. CIs "
-            "were clustered by operand, and also by template if there were at least three. The "
-            "ratio was tested against heuristics by five-fold cross-validation."
+            "probability of a correct answer is Φ(x^s), where s is the steepness. The fit "
+            "allowed for random lapses, and for any preference between notations such as digits "
+            "and words. The fit used only whole numbers that shared a unit, had equal token "
+            "counts, and differed by a factor of at most 3. In a separate analysis of "
+            "confidence, we fitted the log odds as an increasing function of d / m^k. That "
+            "analysis has its own estimate of k. CIs were clustered by operand, and also by "
+            "template if there were at least three. The ratio was tested against heuristics by "
+            "five-fold cross-validation."
         )
     if "kinds" in tables:
         yield (
@@ -312,11 +312,11 @@ EXPERIMENT = Experiment(
         Section(
             "Accuracy by kind of pair",
             "We sort the pairs into kinds, such as pairs with a large ratio. Some kinds are hard "
-            "simply because their values are close. We therefore compute an expected accuracy "
-            "for each kind, from a psychometric function of the values. A kind fails if its "
-            "accuracy falls short of that by over 10 percentage points, according to a "
-            "significance test. If two failing kinds contain mostly the same errors, the table "
-            "lists only one. Raw accuracy is not corrected for response bias.",
+            "simply because their values are close. We therefore predict each kind's accuracy "
+            "from the size and difference of its pairs, using a fit to all the pairs. A kind "
+            "fails if its accuracy falls short of that by over 10 percentage points, according "
+            "to a significance test. If two failing kinds contain mostly the same errors, the "
+            "table lists only one. Raw accuracy is not corrected for response bias.",
             table="kinds",
             show=_shown_kinds,
             draw=figures.kinds_figure,
@@ -354,9 +354,10 @@ EXPERIMENT = Experiment(
         ),
         Section(
             "Magnitude compared with heuristics",
-            "Each predictor was scored by five-fold cross-validation. The dashed line is the R² "
-            "of the ratio. A predictor whose error bar lies wholly to its left is significantly "
-            "worse than the ratio.",
+            "The figure shows how well the ratio, the difference and several heuristics predict "
+            "the model's confidence on held-out pairs. The dashed line is the R² of the ratio. A "
+            "predictor is significantly worse than the ratio if its error bar lies wholly to the "
+            "left of that line.",
             table="psychophysics",
             figure="choice_accounts",
             show=None,

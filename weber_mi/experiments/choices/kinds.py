@@ -380,6 +380,8 @@ def _by_heuristic(pairs: pd.DataFrame) -> Iterator[Kind]:
         misleading = f"pairs for which judging by {heuristic} gives the wrong answer"
         if heuristic == "the unit" and NUMERALS in signs and (sign[misleads] < 0).all():
             misleading = "pairs in which the larger quantity has the smaller unit"
+        if heuristic == NUMERALS and (sign[misleads] < 0).all():
+            misleading = "pairs in which the larger quantity has the smaller numeral"
         yield Kind(str(heuristic), misleading, misleads, works)
         yield Kind(
             str(heuristic),

@@ -14,6 +14,7 @@ from weber_mi.experiments.estimates import experiment as estimates
 from weber_mi.experiments.estimates.figures import task_in_words
 from weber_mi.experiments.shared.directions import fit_curve
 from weber_mi.figures import style
+from weber_mi.figures.cells import domains_in_words
 from weber_mi.runs.experiment import Experiment, Finding, Section
 from weber_mi.runs.folder import Run
 from weber_mi.runs.keys import Key
@@ -103,8 +104,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
     row = greatest.iloc[(len(greatest) - 1) // 2]
     yield Finding(
         "Does steering a number change the number that the model writes?",
-        task_in_words(row["task"]),
-        f"by a factor of {row['factor']:.2f}",
+        domains_in_words([row["domain"]]),
+        f"the answer changes by a factor of {row['factor']:.2f}",
         f"We steered the activation at layer {row['layer']} so as to multiply the number in the "
         f"prompt by {row['written']:.2g}. Steering multiplies the median written number by "
         f"{Estimate.of(row, 'factor'):.2f}. Making the same change in the text multiplies it by "
@@ -166,9 +167,9 @@ EXPERIMENT = Experiment(
             "Steering the written number",
             "We fit a curve through the activations of many numbers. For a new number in a "
             "prompt, the curve predicts how the activation would change if that number were, "
-            "say, doubled. We add that change at the number's last token. If each digit is a "
-            "separate token, the last one may carry little of the magnitude. Points are offset "
-            "horizontally for legibility.",
+            "say, doubled. We add that change at the number's last token. The effect can be weak "
+            "in models that split numbers into single digits, since only the last digit is "
+            "steered. Points are offset horizontally for legibility.",
             table="doses",
             show=None,
             draw=dose_figure,

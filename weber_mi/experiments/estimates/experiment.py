@@ -28,12 +28,14 @@ PILOT, QUICK, FULL = (6, 0.1), (8, 0.05), (16, 0.02)
 """The values of each wording, and the resolution at which the answers are read."""
 VERSION = 1
 """Of each measurement that reads numerals. Earlier ones cut "1.2 million" to 1.2."""
-_QUESTION = "Do the numbers that the model writes follow the stimulus?"
+_QUESTION = "When the model writes a number, does it grow with the number in the prompt?"
 _EXAMPLES = {
-    "carried_over": "After prompts like “Last year the club had x members. This year it has”",
-    "pages": "After prompts like “The chapter starts on page x and ends on page”",
-    "series": "After a noisy series of numbers around x",
+    "carried_over": "When the model continues prompts like “Last year the club had x members. This "
+    "year it has”",
+    "pages": "When the model continues “The chapter starts on page x and ends on page”",
+    "series": "When the model continues a noisy series of numbers around x",
 }
+_SHOWN = {"series": "{a series of numbers}", "list": "{a list of items}"}
 _MEASURES = {"stevens": "Stevens's exponent", "spread": "exponent of the interquartile range"}
 _LABELS = {"stevens": "Stevens exponent", "spread": "variability"}
 
@@ -130,8 +132,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
     yield from _exponents(able[~able["control"]])
     for _, row in able[able["control"]].dropna(subset="spread").iterrows():
         detail = (
-            f"{_exponents_in_words(row)}. This is a control task, in which a larger value does not "
-            "make the answer less certain. The spread should therefore have an exponent near 0."
+            f"{_exponents_in_words(row)}. We use this task as a control, because its true "
+            "uncertainty does not grow with x."
         )
         yield Finding(_QUESTION, row["name"], "yes", detail)
     counts = able["task"].str.startswith("counting").any()
@@ -197,7 +199,7 @@ def _sentence(row: pd.Series) -> str:
     if spread.status != "ok":
         return f"{text}."
     if 0.5 < spread.low <= 1 <= spread.high < 1.5:
-        return f"{text}: the spread is roughly proportional to x (scalar variability)."
+        return f"{text}: the uncertainty is roughly proportional to x (scalar variability)."
     return f"{text} (a spread proportional to x, or scalar variability, would give 1)."
 
 
@@ -211,7 +213,7 @@ def _exponents_in_words(row: pd.Series) -> str:
     text = f"{scope}, the median answer grows as x to the power {Estimate.of(row, 'stevens'):z.2f}"
     spread = Estimate.of(row, "spread")
     if spread.status == "ok":
-        return f"{text}, and the spread grows as x to the power {spread:z.2f}"
+        return f"{text}, and the interquartile range grows as x to the power {spread:z.2f}"
     if pd.notna(row.spread_between):
         between = Estimate.of(row, "spread_between")
         return f"{text}, and the scatter between stimuli grows as x to the power {between:z.2f}"
@@ -231,9 +233,10 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
             "significantly above 0."
         )
         for row in measured.itertuples():
-            first = run.settings.specs[row.domain].estimation[row.task].questions[0]
+            design = run.settings.specs[row.domain].estimation[row.task]
+            first = design.questions[0].replace("{x}", _SHOWN.get(design.shows, "{x}"))
             yield (
-                f"For {task_in_words(row.task)}, we used {row.prompts} prompts with stimuli from "
+                f"For {task_in_words(row.task)}, we used {row.prompts} prompts with values from "
                 f"{cell(row.smallest)} to {cell(row.largest)}, in {row.wordings} templates such "
                 f"as “{first}”."
             )

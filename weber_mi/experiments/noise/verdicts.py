@@ -31,13 +31,13 @@ WEBERS_LAW_IN_NOISE = Question(
     summary=_summary,
     label="Weber's law under noise",
     background="We add Gaussian noise to the activations of the first operand, so that even an "
-    "accurate model makes errors. Two controls test where the threshold's exponent k comes from. "
-    "The first refits k among numerals with the same digit count. A number line predicts an "
-    "unchanged k there, whereas digit-by-digit comparison predicts 0. The second adds noise "
-    "directly to the output log odds, and leaves the activations unchanged. This output noise is "
-    "scaled to change the log odds as much as the activation noise does. It causes errors "
-    "wherever the model was least confident. So if output noise gives the same k as activation "
-    "noise, then k may only describe the model's confidence.",
+    "accurate model makes errors. We then fit the threshold's exponent k to those errors, and "
+    "run two controls. The first control tests whether decimal notation explains k. If the model "
+    "reads noisy digits, its threshold is constant among numbers with the same digit count, so k "
+    "is 0 among them. The second control adds noise to the output log odds instead of the "
+    "activations, scaled to change the log odds equally. If this output noise gives the same k, "
+    "then k reflects how confident the answers are, and need not come from the operand's "
+    "representation.",
 )
 _HALFWAY = 0.5
 """Between the exponents that a number line and decimal notation predict within a digit count."""
@@ -108,7 +108,10 @@ def _rules(row: pd.Series, k: Estimate) -> Iterator[Rule]:
         if is_confidence:
             reading += ", although output noise gives a similar k"
     elif is_confidence:
-        reading = "point to confidence as the source of k, since output noise gives a similar value"
+        reading = (
+            "point to confidence in the answer, and not to the operand's representation, since "
+            "output noise gives a similar k"
+        )
     elif is_number_line:
         reading = "point to a compressed number line, and not to digit count or confidence"
     else:

@@ -271,6 +271,7 @@ def _agreement(checks: pd.DataFrame) -> tuple[str, str]:
     short = (
         f"{len(others) - len(apart)} of {len(others)} robustness checks agree within {TOLERANCE}"
     )
+    apart = apart.assign(option=apart["option"].replace("^from (.+)", r"of \1 or more", regex=True))
     exceptions = [
         f"{_CHECKS[row['choice']].format(row['option'])} (exponent "
         f"{Estimate.of(row, 'exponent'):z.2f})"
@@ -293,7 +294,8 @@ def _best_hypotheses(table: pd.DataFrame) -> tuple[str, str]:
     detail = f"{names[winner]} has a held-out R² of {Estimate.of(table.loc[winner], 'r2'):z.2f}"
     detail += f", against a noise ceiling of {ceiling:.2f}." if ceiling > 0 else "."
     if is_scale.any() and not is_scale[winner]:
-        detail += f" With surface form controlled, the best scale is {names[is_scale].iloc[0]}."
+        best_scale = names[is_scale].iloc[0]
+        detail += f" Once such surface features are controlled for, {best_scale} fits best."
     tied = names[table["tied"] & ~table["winner"] & (is_scale == is_scale[winner])]
     if len(tied):
         return f"a tie between {listed([names[winner], *tied])}", detail
@@ -351,8 +353,9 @@ def _stimuli_text(items: pd.DataFrame) -> str:
 def _frequency_text(data: Activations | Distances) -> str:
     items = data.in_digits().items
     if sentences := items.filter(like=BY_SENTENCE).shape[1]:
-        noun = "sentences" if sentences > 1 else "sentence"
-        return f"the model's own probability of the magnitude in {sentences} {noun}"
+        noun = "phrases" if sentences > 1 else "phrase"
+        openings = f"{sentences} opening {noun}, such as “{OPENINGS[0]}”"
+        return f"estimated from the model's own probability of the magnitude after {openings}"
     if not has_frequencies(items) and shipped_frequencies(items["text"]) is not None:
         return f"GPT-2's probability of each plain numeral in {len(OPENINGS)} sentences"
     return "included where it was known"

@@ -32,7 +32,8 @@ CAN_COMPARE = Question(
     "accuracy, we subtract the bias from each prompt's log odds. For accuracy “over both "
     "orders”, we present each pair twice, with the operands swapped, and average the two log "
     "odds. The area under the ROC curve (AUC) does not depend on the bias: 0.5 is chance and 1 "
-    "is perfect. A short pilot first finds the tasks that the model can do.",
+    "is perfect. A short pilot tries several ways of asking, such as direct questions and "
+    "sentences to complete.",
 )
 
 

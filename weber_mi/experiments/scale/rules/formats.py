@@ -36,8 +36,9 @@ CROSSES_FORMATS = Question(
     summary=grid_only,
     label="sharing by digits and words",
     background="We test whether “forty” and “seventy” differ along the same directions as “40” "
-    "and “70”. Identical directions give 100%, and unrelated ones give less than "
-    f"{LEAST_SHARED:.0%}.",
+    "and “70”. The score is the covariance between the digits' and the words' activations, as a "
+    "percentage of that within each notation. Identical directions give 100%. A yes requires "
+    f"more than {LEAST_SHARED:.0%}, which is above chance.",
 )
 
 

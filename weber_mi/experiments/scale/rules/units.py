@@ -140,7 +140,7 @@ def _unit_weight(
 
 
 def _rate_of_exchange(items: pd.DataFrame, weight: Estimate) -> tuple[str, float]:
-    """Word a weight for the two smallest units, as "1 km counts as 6 metres [4, 9]".
+    """Word a weight for the two smallest units, as "1 km is represented like 6 metres".
 
     The true ratio of their sizes comes second.
     """
@@ -157,7 +157,7 @@ def _rate_of_exchange(items: pd.DataFrame, weight: Estimate) -> tuple[str, float
     if not has_numeral:
         amount = f"{count(weight.value)} {small.unit}"
     interval = f"[{count(weight.low)}, {count(weight.high)}]"
-    return f"1 {large.unit} counts as {amount} {interval}", true_ratio
+    return f"1 {large.unit} is represented like {amount} {interval}", true_ratio
 
 
 def _overlapping(items: pd.DataFrame) -> int:
