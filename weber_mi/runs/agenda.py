@@ -88,6 +88,8 @@ class Agenda:
             self._passed.append(experiment)
         self._postponed.sort(key=lambda entry: self._weights(entry[1]))
         while self._postponed:
+            # These are small, and an analysis can then run while the next weights are loaded.
+            self._wait_for_saves(self.ordered)
             self._look_ahead()
             yield self._postponed.pop(0)
         self._wait_for_saves(self.ordered)

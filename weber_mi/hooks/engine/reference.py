@@ -63,6 +63,7 @@ class Reference:
         cfg = runner.model.cfg
         self.tokens = sample(runner.config, cfg.d_vocab)[: cfg.n_ctx]
         self.streams: dict[str, Tensor] = {}
+        self._tolerances: dict[torch.dtype, float] = {}
         runner.fp32_attention = True
         try:
             both = self._plain_and_jittered()
@@ -95,8 +96,10 @@ class Reference:
 
     def tolerance(self, rounded_to: torch.dtype) -> float:
         """The `distance` that rounding can explain. That of all-zero logits is 1."""
-        noise = self.noise + distance(self.logits.to(rounded_to), self.logits)
-        return max(_MARGIN * noise, _FLOOR)
+        if rounded_to not in self._tolerances:
+            noise = self.noise + distance(self.logits.to(rounded_to), self.logits)
+            self._tolerances[rounded_to] = max(_MARGIN * noise, _FLOOR)
+        return self._tolerances[rounded_to]
 
     @property
     def overflow(self) -> NotFinite | None:
