@@ -138,11 +138,11 @@ EXPERIMENT = Experiment(
             "The main results",
             "In the figure above, the “number line” places each magnitude on a line so that the "
             "spacing matches the distances between activations. The “threshold” is the smallest "
-            "difference between two magnitudes that the model reliably detects. Interchange "
-            "interventions test hypotheses about how numbers are represented, such as a log "
-            "scale. We edit one number's activations so that, under the hypothesis, they "
-            "represent another number. A score of 1 means that the model then answers as if that "
-            "other number were in the prompt.",
+            "difference between two magnitudes that the model reliably detects. The “interchange "
+            "interventions” test hypotheses about how numbers are represented, such as a log "
+            "scale. For each, we edit one number's activations so that, under the hypothesis, "
+            "they represent another number. A score of 1 means that the model then answers as if "
+            "that other number were in the prompt.",
             table="verdicts",
             figure="summary",
             show=None,

@@ -207,13 +207,13 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
             "difference d and geometric mean m, the scaled difference is x = d / (c m^k). Here k "
             "is the threshold's exponent, and c is a constant for each template and unit. The "
             "probability of a correct answer is Φ(x^s), where s is the steepness. The fit "
-            "allowed for random lapses, and for any preference between notations such as digits "
-            "and words. The fit used only whole numbers that shared a unit, had equal token "
-            "counts, and differed by a factor of at most 3. In a separate analysis of "
-            "confidence, we fitted the log odds as an increasing function of d / m^k. That "
-            "analysis has its own estimate of k. CIs were clustered by operand, and also by "
-            "template if there were at least three. The ratio was tested against heuristics by "
-            "five-fold cross-validation."
+            "allowed for occasional random answers. If pairs mixed notations (“forty” and “70”), "
+            "it also allowed for a bias towards calling one notation larger. The fit used only "
+            "whole numbers that shared a unit, had equal token counts, and differed by a factor "
+            "of at most 3. In a separate analysis of confidence, we fitted the log odds as an "
+            "increasing function of d / m^k. That analysis has its own estimate of k. CIs were "
+            "clustered by operand, and also by template if there were at least three. The ratio "
+            "was tested against heuristics by five-fold cross-validation."
         )
     if "kinds" in tables:
         yield (
@@ -312,11 +312,12 @@ EXPERIMENT = Experiment(
         Section(
             "Accuracy by kind of pair",
             "We sort the pairs into kinds, such as pairs with a large ratio. Some kinds are hard "
-            "simply because their values are close. We therefore predict each kind's accuracy "
-            "from the size and difference of its pairs, using a fit to all the pairs. A kind "
-            "fails if its accuracy falls short of that by over 10 percentage points, according "
-            "to a significance test. If two failing kinds contain mostly the same errors, the "
-            "table lists only one. Raw accuracy is not corrected for response bias.",
+            "simply because their values are close. We therefore fit accuracy as a function of "
+            "how large two values are and how far apart. This gives an expected accuracy for "
+            "each kind. A kind fails if its accuracy falls short of that by over 10 percentage "
+            "points, according to a significance test. If two failing kinds contain mostly the "
+            "same errors, the table lists only one. Raw accuracy is not corrected for response "
+            "bias.",
             table="kinds",
             show=_shown_kinds,
             draw=figures.kinds_figure,

@@ -321,7 +321,7 @@ def _by_digit_count(
         "pairs of unequal length whose first digits suggest the wrong answer": are_unequal
         & (lead > 0),
         "pairs of unequal length with the same first digit": are_unequal & (lead == 0),
-        "pairs of unequal length whose first digits agree with the magnitude": are_unequal
+        "pairs in which the longer number also has the larger first digit": are_unequal
         & (lead < 0),
     }
     equal = longer.where(are_numerals & (shorter == longer)).astype("Int64")

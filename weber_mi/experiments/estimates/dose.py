@@ -115,13 +115,15 @@ def findings(tables: Tables) -> Iterator[Finding]:
 
 def methods(run: Run, tables: Tables) -> Iterator[str]:
     table = tables["doses"]
-    values = run[run.keys("doses")[0]].table["value_a"]
+    key = run.keys("doses")[0]
+    values = run[key].table["value_a"]
+    template = run.settings.specs[key.domain].estimation[str(key.details[0])].questions[0]
     yield (
-        f"For steering, we used the first template for {task_in_words(table['task'].iloc[0])}. We "
-        "fitted the activation at the number's last token as a polynomial in log magnitude. We "
-        f"then added the predicted change in {table['n'].max()} prompts with held-out numbers, "
-        f"from {values.min():g} to {values.max():g}. The reported factor is the steered median "
-        "answer divided by the unsteered one, as a geometric mean over prompts."
+        f"The steering experiment used the template “{template}”. We fitted the activation at the "
+        "number's last token as a polynomial in log magnitude. We then added the predicted "
+        f"change in {table['n'].max()} prompts with held-out numbers, from {values.min():g} to "
+        f"{values.max():g}. The reported factor is the steered median answer divided by the "
+        "unsteered one, as a geometric mean over prompts."
     )
 
 

@@ -135,7 +135,7 @@ def findings(tables: Tables) -> Iterator[Finding]:
             f"{_exponents_in_words(row)}. We use this task as a control, because its true "
             "uncertainty does not grow with x."
         )
-        yield Finding(_QUESTION, row["name"], "yes", detail)
+        yield Finding(_QUESTION, row["name"], "the answer grows with x", detail, "yes")
     counts = able["task"].str.startswith("counting").any()
     yield from _failures(table[~table["can_estimate"]], counts=counts)
 
@@ -162,7 +162,7 @@ def _exponents(tasks: pd.DataFrame) -> Iterator[Finding]:
         yield Finding(_QUESTION, f"{len(tasks)} sets of estimates", "yes", detail)
         return
     for _, row in tasks.iterrows():
-        yield Finding(_QUESTION, row["name"], "yes", _sentence(row))
+        yield Finding(_QUESTION, row["name"], "the answer grows with x", _sentence(row), "yes")
 
 
 def _failures(unable: pd.DataFrame, *, counts: bool) -> Iterator[Finding]:
@@ -210,10 +210,11 @@ def _exponents_in_words(row: pd.Series) -> str:
         scope = _EXAMPLES[row.task]
     if row.wordings < FEWEST_WORDINGS:
         scope += " (one prompt template)" if row.wordings == 1 else " (two prompt templates)"
-    text = f"{scope}, the median answer grows as x to the power {Estimate.of(row, 'stevens'):z.2f}"
+    stevens = Estimate.of(row, "stevens")
+    text = f"{scope}, the median of the answer distribution grows as x to the power {stevens:z.2f}"
     spread = Estimate.of(row, "spread")
     if spread.status == "ok":
-        return f"{text}, and the interquartile range grows as x to the power {spread:z.2f}"
+        return f"{text}, and its interquartile range grows as x to the power {spread:z.2f}"
     if pd.notna(row.spread_between):
         between = Estimate.of(row, "spread_between")
         return f"{text}, and the scatter between stimuli grows as x to the power {between:z.2f}"

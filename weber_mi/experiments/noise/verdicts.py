@@ -32,12 +32,12 @@ WEBERS_LAW_IN_NOISE = Question(
     label="Weber's law under noise",
     background="We add Gaussian noise to the activations of the first operand, so that even an "
     "accurate model makes errors. We then fit the threshold's exponent k to those errors, and "
-    "run two controls. The first control tests whether decimal notation explains k. If the model "
-    "reads noisy digits, its threshold is constant among numbers with the same digit count, so k "
-    "is 0 among them. The second control adds noise to the output log odds instead of the "
-    "activations, scaled to change the log odds equally. If this output noise gives the same k, "
-    "then k reflects how confident the answers are, and need not come from the operand's "
-    "representation.",
+    "run two controls. The first control tests whether decimal notation explains k. If the noise "
+    "only makes the model misread digits, then its errors are as large for 200 as for 900. In "
+    "that case, k would be 0 among numbers with the same digit count. The second control adds "
+    "noise directly to the output log odds. This output noise moves the log odds as much as the "
+    "activation noise does. Any noise flips the least confident answers first. So if output "
+    "noise gives the same k, then k may show only which pairs the model was already unsure of.",
 )
 _HALFWAY = 0.5
 """Between the exponents that a number line and decimal notation predict within a digit count."""
@@ -102,20 +102,27 @@ def _rules(row: pd.Series, k: Estimate) -> Iterator[Rule]:
     is_number_line = holds_within and (axis_matters or not is_confidence)
 
     if is_notation:
-        reading = f"point to decimal notation, since k = {within:z.2f} within a digit count"
+        reading = (
+            f"The controls point to decimal notation, since k = {within:z.2f} within a digit count"
+        )
     elif holds_within and axis_matters:
-        reading = "point to a compressed number line, since noise on the log axis matters most"
+        reading = (
+            "The controls point to a compressed number line, since noise on the log axis "
+            "matters most"
+        )
         if is_confidence:
             reading += ", although output noise gives a similar k"
     elif is_confidence:
         reading = (
-            "point to confidence in the answer, and not to the operand's representation, since "
-            "output noise gives a similar k"
+            "Output noise gives a similar k, so this result is not evidence about how the "
+            "operand is represented"
         )
     elif is_number_line:
-        reading = "point to a compressed number line, and not to digit count or confidence"
+        reading = (
+            "The controls point to a compressed number line, and not to digit count or confidence"
+        )
     else:
-        reading = "do not settle whether a number line or decimal notation explains k"
+        reading = "The controls do not settle whether a number line or decimal notation explains k"
 
     def headline(ruling: str) -> str:
         return (
@@ -125,7 +132,7 @@ def _rules(row: pd.Series, k: Estimate) -> Iterator[Rule]:
         )
 
     undecided = headline("Weber's law (k = 1) is neither shown nor ruled out")
-    supported = f"The controls {reading}."
+    supported = f"{reading}."
     exponent = f"k = {k:z.2f}"
     yield Rule(
         is_notation,

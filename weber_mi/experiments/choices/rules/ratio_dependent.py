@@ -120,7 +120,10 @@ def _confidence_rules(
     measured: Measured, difference: pd.Series, best_heuristic: float
 ) -> Iterator[Rule]:
     k = f"k = {measured.fit.k_confidence:z.2f}"
-    gain = f"the ratio gains {Estimate.of(difference, 'ratio_lead'):z.2f} in R²"
+    r2_of_ratio = measured.fit.accounts.set_index("account").loc["ratio", "held_out_r2"]
+    fits = (
+        f"R² is {r2_of_ratio:z.2f} for the ratio, {difference.held_out_r2:z.2f} for the difference"
+    )
     scope = (
         f"For {measured.things}, the difference needed for a given confidence grows with "
         f"magnitude to the power {k}"
@@ -132,7 +135,7 @@ def _confidence_rules(
         difference.beats_ratio,
         "no",
         exponent,
-        in_words=f"no: {gain}",
+        in_words=f"no: {fits}",
         headline=f"{scope}: confidence follows the difference, and not the ratio.",
     )
     reason = unsettled(Estimate.of(difference, "ratio_lead"), 2 * _NOTABLE_R2)
@@ -154,6 +157,6 @@ def _confidence_rules(
         True,
         "yes",
         f"The best heuristic reaches R² = {max(best_heuristic, 0):.2f}. {exponent}",
-        in_words=f"yes: {gain}",
+        in_words=f"yes: {fits}",
         headline=f"{scope}: confidence follows the ratio more than the difference.",
     )

@@ -109,7 +109,8 @@ def _rules_without_exponent(measured: Measured, ranges: list[pd.Series]) -> Iter
     yield Rule(pd.isna(errors.largest_fraction), "cannot_tell", no_exponent, reason="too_few_data")
     bound = f"{100 * errors.largest_fraction:.2g}%"
     bounded = (
-        f"The data give only an upper limit: the Weber fraction at 75% correct is below {bound}."
+        f"The data give only an upper limit on the threshold. A relative difference of {bound} is "
+        "already enough for the model to be right three times in four."
     )
     if errors.no_threshold:
         yield from _exact_rules(measured, ranges, bound)

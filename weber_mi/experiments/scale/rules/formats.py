@@ -36,9 +36,9 @@ CROSSES_FORMATS = Question(
     summary=grid_only,
     label="sharing by digits and words",
     background="We test whether “forty” and “seventy” differ along the same directions as “40” "
-    "and “70”. The score is the covariance between the digits' and the words' activations, as a "
-    "percentage of that within each notation. Identical directions give 100%. A yes requires "
-    f"more than {LEAST_SHARED:.0%}, which is above chance.",
+    "and “70”. The score is 100% if magnitude moves the activations in the same way in both "
+    "notations, and near 0% if the directions are unrelated. A yes requires a score "
+    f"significantly above {LEAST_SHARED:.0%}.",
 )
 
 

@@ -33,7 +33,7 @@ class Limit(NamedTuple):
 NO_LIMIT = Limit("", "the representation", "")
 NUMERAL_ONLY = Limit(
     ", for the written number without its unit",
-    "the representation of the numeral (not of the converted value)",
+    "ignoring units, the representation of the written number",
     "This result is about the numeral as written, and not the value after converting its unit.",
 )
 WITHIN_A_UNIT = Limit(

@@ -109,8 +109,8 @@ def _beats_rank_order(fits: ScaleFits) -> Iterator[Rule]:
     yield Rule(
         fits.beats("power", "position") or fits.beats("spline", "position"),
         "yes",
-        "a compressive scale fits better than a linear scale, and better than spacing the tested "
-        "values evenly by rank",
+        "a compressive scale fits better than a linear scale, and better than one that uses only "
+        "the values' order (first, second, third and so on)",
     )
     yield Rule(True, "cannot_tell", "the items' rank order fits as well", reason="rival")
 
@@ -124,14 +124,14 @@ def logarithmic(fitted: Representation, limit: Limit, *, is_compressive: bool) -
         f"exponent {exponent:z.2f}",
         needs=MORE,
         yes=f"yes, on {fitted.extent.removeprefix('numerals ')}{limit.in_a_cell}",
-        no=f"not yes, on {fitted.extent}",
+        no=f"no, on {fitted.extent.removeprefix('numerals ')}",
         between="close to log" if abs(exponent.value) < TOLERANCE else "in between",
     )
     but = "compressive, but " if is_compressive else ""
     headlines = {
         "yes": f"{limit.subject} is logarithmic",
         "no": f"{limit.subject} is {but}not logarithmic",
-        "cannot_tell": f"{limit.subject} is {but}not shown to be logarithmic",
+        "cannot_tell": f"{limit.subject} is {but}not clearly logarithmic",
     }
     rules = _across_views(fitted, _is_near_the_log, _beats_other_scales, wording, headlines)
     return decide(fitted, rules, _exponent_text(fitted), exponent, 0.0, "a log scale", limit=limit)
@@ -178,8 +178,8 @@ def _beats_other_scales(fits: ScaleFits) -> Iterator[Rule]:
     yield Rule(
         True,
         "yes",
-        "the log scale fits better than a linear scale or an even spacing by rank, and nearly as "
-        "well as a freely fitted power or spline scale",
+        "the log scale fits better than a linear or a purely ordinal scale, and nearly as well "
+        "as a freely fitted power or spline scale",
     )
 
 
@@ -258,7 +258,7 @@ def _exponent_text(fitted: Representation) -> str:
     cosine = fitted.fits["cosine"].exponent
     euclidean = fitted.fits["euclidean"].exponent
     judged_units = set(fitted.design.groups) - {-1}
-    within = " within a unit" if len(judged_units) > 1 else ""
+    within = " among values with the same unit" if len(judged_units) > 1 else ""
     at_bound = " (the limit of the fitted range)" if euclidean.status == "at_bound" else ""
     return (
         f"the Box-Cox exponent{within} is {euclidean:z.2f} with Euclidean distance{at_bound} and "
