@@ -243,10 +243,11 @@ EXPERIMENT = Experiment(
             "prompt by prompt, so it is stricter than the mean effect given above. The "
             "nearest-neighbour average uses the activations of nearby magnitudes, so it assumes "
             "no particular geometry. A digit-by-digit encoding adds up one vector for each "
-            "digit, and a first-digit encoding uses only the length and the first digit that "
-            "varies. The figure also has two references. “The true activation” is copied from "
-            "the prompt with the edited text. “Principal components” copies only the leading "
-            "principal components of that activation.",
+            "digit. A first-digit encoding uses only the digit count and the leading digit. It "
+            "skips digits that all the stimuli share, such as the 17 in 1703-1794. The figure "
+            "also has two references. “The true activation” is copied from the prompt with the "
+            "edited text. “Principal components” copies only the leading principal components of "
+            "that activation.",
             table="used_accounts",
             show=None,
             draw=used_figure,

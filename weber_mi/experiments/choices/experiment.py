@@ -217,10 +217,10 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
         )
     if "kinds" in tables:
         yield (
-            "The error analysis used all pairs. A kind of pair counted as a failure if its "
-            "accuracy was more than 10 percentage points below the accuracy expected from its "
-            "magnitudes and differences. The tests were one-sided and Bonferroni-corrected for "
-            "the number of kinds."
+            "The analysis of accuracy by kind of pair used all pairs, and not only the close "
+            "ones. A kind of pair counted as a failure if its accuracy was more than 10 "
+            "percentage points below the accuracy expected from its magnitudes and differences. "
+            "The tests were one-sided and Bonferroni-corrected for the number of kinds."
         )
 
 
@@ -317,7 +317,8 @@ EXPERIMENT = Experiment(
             "each kind. A kind fails if its accuracy falls short of that by over 10 percentage "
             "points, according to a significance test. If two failing kinds contain mostly the "
             "same errors, the table lists only one. Raw accuracy is not corrected for response "
-            "bias.",
+            "bias. The test concerns only the templates that we used. The CIs also generalise to "
+            "new templates, so they are wider.",
             table="kinds",
             show=_shown_kinds,
             draw=figures.kinds_figure,
@@ -356,9 +357,9 @@ EXPERIMENT = Experiment(
         Section(
             "Magnitude compared with heuristics",
             "The figure shows how well the ratio, the difference and several heuristics predict "
-            "the model's confidence on held-out pairs. The dashed line is the R² of the ratio. A "
-            "predictor is significantly worse than the ratio if its error bar lies wholly to the "
-            "left of that line.",
+            "the model's confidence and errors on held-out pairs. The dashed line is the R² of "
+            "the ratio. A predictor is significantly worse than the ratio if its error bar lies "
+            "wholly to the left of that line.",
             table="psychophysics",
             figure="choice_accounts",
             show=None,

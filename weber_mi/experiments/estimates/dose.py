@@ -106,10 +106,10 @@ def findings(tables: Tables) -> Iterator[Finding]:
         "Does steering a number change the number that the model writes?",
         domains_in_words([row["domain"]]),
         f"the answer changes by a factor of {row['factor']:.2f}",
-        f"We steered the activation at layer {row['layer']} so as to multiply the number in the "
-        f"prompt by {row['written']:.2g}. Steering multiplies the median written number by "
-        f"{Estimate.of(row, 'factor'):.2f}. Making the same change in the text multiplies it by "
-        f"{row['text_factor']:.2f}.",
+        f"We left the text unchanged, and steered a number's activation at layer {row['layer']} "
+        f"towards that of a number {row['written']:.2g} times as large. Steering multiplies the "
+        f"median written number by {Estimate.of(row, 'factor'):.2f}. Making the same change in "
+        f"the text multiplies it by {row['text_factor']:.2f}.",
     )
 
 

@@ -44,11 +44,11 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
     row = tables["noise"].iloc[0]
     yield (
         "To measure thresholds under noise, we added Gaussian noise to the first operand's "
-        f"residual stream at layer {row['layer']}. In every direction, the noise's standard "
-        f"deviation was {row['level']:.2g} times that of the operands' activations. We chose this "
-        f"level on separate noise samples, aiming at an error rate of {design.ERRORS[0]:.0%} to "
-        f"{design.ERRORS[1]:.0%}. Both sentences of a template received the same noise sample. "
-        "CIs were clustered by operand and by template."
+        f"residual stream at layer {row['layer']}. The noise had the same covariance structure as "
+        f"the operands' activations, and {row['level']:.2g} times their standard deviation. We "
+        "chose this level on separate noise samples, aiming at an error rate of "
+        f"{design.ERRORS[0]:.0%} to {design.ERRORS[1]:.0%}. Both sentences of a template received "
+        "the same noise sample. CIs were clustered by operand and by template."
     )
 
 

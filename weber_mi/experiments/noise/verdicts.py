@@ -32,12 +32,13 @@ WEBERS_LAW_IN_NOISE = Question(
     label="Weber's law under noise",
     background="We add Gaussian noise to the activations of the first operand, so that even an "
     "accurate model makes errors. We then fit the threshold's exponent k to those errors, and "
-    "run two controls. The first control tests whether decimal notation explains k. If the noise "
-    "only makes the model misread digits, then its errors are as large for 200 as for 900. In "
-    "that case, k would be 0 among numbers with the same digit count. The second control adds "
-    "noise directly to the output log odds. This output noise moves the log odds as much as the "
-    "activation noise does. Any noise flips the least confident answers first. So if output "
-    "noise gives the same k, then k may show only which pairs the model was already unsure of.",
+    "run two controls. The first control tests whether decimal notation explains k. Suppose that "
+    "the noise only makes the model misread digits. A misread digit shifts 200 and 900 by the "
+    "same amount, so both would have the same threshold. Among numbers with the same digit "
+    "count, k would then be 0. The second control adds noise directly to the output log odds. "
+    "This output noise moves the log odds as much as the activation noise does. Any noise flips "
+    "the least confident answers first. So if output noise gives the same k, then k may just "
+    "reflect the model's confidence, rather than how it represents the operand.",
 )
 _HALFWAY = 0.5
 """Between the exponents that a number line and decimal notation predict within a digit count."""
@@ -51,8 +52,8 @@ def judge_noise(row: pd.Series) -> Answer:
     measured = (
         f"We added noise at layer {row['layer']}, at {row['level']:.2g} times the activations' "
         f"standard deviation. We tested {row['pairs']:,} pairs in {row['templates']} prompt "
-        f"templates, with {vectors} for each number in each template. The error rate rose from "
-        f"{row['clean_error_rate']:.1%} to {row['error_rate']:.1%}."
+        f"templates, with {vectors} for each number in each template. On these pairs, the error "
+        f"rate rose from {row['clean_error_rate']:.1%} to {row['error_rate']:.1%}."
     )
     if pd.isna(k.value):
         no_exponent = f"No exponent k was fitted, because {row['note']}."

@@ -55,8 +55,8 @@ def facts(run: Run) -> dict[str, str]:
         return {}
     chat = run.manifest.model.chat_template
     if chat:
-        return {"Format of questions": "the model's chat template"}
-    told = {"Format of questions": 'plain text, ending in "Answer:"'}
+        return {"Format of direct questions": "the model's chat template"}
+    told = {"Format of direct questions": 'plain text, ending in "Answer:"'}
     for domain in run.settings.specs.values():
         for name, task in domain.tasks.items():
             if task.cue is not None:

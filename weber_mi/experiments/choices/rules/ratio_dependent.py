@@ -156,7 +156,8 @@ def _confidence_rules(
     yield Rule(
         True,
         "yes",
-        f"The best heuristic reaches R² = {max(best_heuristic, 0):.2f}. {exponent}",
+        f"The heuristics, alone or combined, reach at most R² = {max(best_heuristic, 0):.2f}. "
+        f"{exponent}",
         in_words=f"yes: {fits}",
         headline=f"{scope}: confidence follows the ratio more than the difference.",
     )

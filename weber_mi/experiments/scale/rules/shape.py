@@ -44,8 +44,8 @@ COMPRESSION = Question(
     label="compression",
     background="We place the magnitudes on a power scale, and fit the Box-Cox exponent that best "
     "predicts the distances between their activations. An exponent of 1 is linear, and 0 is "
-    "logarithmic. Below 1, large magnitudes lie closer together than small ones with the same "
-    "difference.",
+    "logarithmic. An exponent below 1 means compression: 900 and 910 lie closer together than 10 "
+    "and 20.",
 )
 LOGARITHMIC = Question(
     "logarithmic",
