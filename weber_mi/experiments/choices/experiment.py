@@ -317,8 +317,9 @@ EXPERIMENT = Experiment(
             "each kind. A kind fails if its accuracy falls short of that by over 10 percentage "
             "points, according to a significance test. If two failing kinds contain mostly the "
             "same errors, the table lists only one. Raw accuracy is not corrected for response "
-            "bias. The test concerns only the templates that we used. The CIs also generalise to "
-            "new templates, so they are wider.",
+            "bias. The table's CIs include variation between prompt templates, whereas the "
+            "significance test treats the templates as fixed. A kind can therefore fail even if "
+            "its CI includes the expected accuracy.",
             table="kinds",
             show=_shown_kinds,
             draw=figures.kinds_figure,

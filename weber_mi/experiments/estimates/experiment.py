@@ -304,9 +304,11 @@ EXPERIMENT = Experiment(
             "Numerical estimates",
             "Each point is a prompt, and the lines are fitted power laws. The Stevens exponent "
             "describes how the median estimate grows with the stimulus. The variability exponent "
-            "describes how the interquartile range grows. An exponent of 1 there is called scalar "
-            "variability. It can reflect the task rather than the model, so compare it with the "
-            "control tasks. Some tasks also vary a second factor, such as the noise in a series.",
+            "describes how the interquartile range grows. A variability exponent of 1 means that "
+            "the spread is proportional to the stimulus, which is called scalar variability. "
+            "Scalar variability can reflect the task rather than the model, so compare it with "
+            "the control tasks. Some tasks also vary a second factor, such as the noise in a "
+            "series.",
             table="estimates",
             show=_shown,
             draw=estimates_figure,

@@ -32,13 +32,14 @@ WEBERS_LAW_IN_NOISE = Question(
     label="Weber's law under noise",
     background="We add Gaussian noise to the activations of the first operand, so that even an "
     "accurate model makes errors. We then fit the threshold's exponent k to those errors, and "
-    "run two controls. The first control tests whether decimal notation explains k. Suppose that "
-    "the noise only makes the model misread digits. A misread digit shifts 200 and 900 by the "
-    "same amount, so both would have the same threshold. Among numbers with the same digit "
-    "count, k would then be 0. The second control adds noise directly to the output log odds. "
-    "This output noise moves the log odds as much as the activation noise does. Any noise flips "
-    "the least confident answers first. So if output noise gives the same k, then k may just "
-    "reflect the model's confidence, rather than how it represents the operand.",
+    "run two controls. The first control tests whether decimal notation explains k. Misreading "
+    "the first digit shifts a two-digit number by 10 and a three-digit number by 100, which "
+    "mimics Weber's law. But it shifts 200 and 900 equally. So if the noise acts on digits, k "
+    "should be 0 among numbers with the same digit count. The second control adds noise directly "
+    "to the output log odds. This output noise moves the log odds as much as the activation "
+    "noise does. Any noise flips the least confident answers first. So if output noise gives the "
+    "same k, then k may just reflect the model's confidence, rather than how it represents the "
+    "operand.",
 )
 _HALFWAY = 0.5
 """Between the exponents that a number line and decimal notation predict within a digit count."""

@@ -269,7 +269,8 @@ def _agreement(checks: pd.DataFrame) -> tuple[str, str]:
     others = checks[1:].dropna(subset="exponent")
     apart = others[(others["exponent"] - own).abs() > TOLERANCE]
     short = (
-        f"{len(others) - len(apart)} of {len(others)} robustness checks agree within {TOLERANCE}"
+        f"in {len(others) - len(apart)} of {len(others)} robustness checks, the exponent is within "
+        f"{TOLERANCE} of the main estimate"
     )
     apart = apart.assign(option=apart["option"].replace("^from (.+)", r"of \1 or more", regex=True))
     exceptions = [

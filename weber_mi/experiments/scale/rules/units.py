@@ -93,7 +93,7 @@ def crosses_units(fitted: Representation) -> Answer:
 
 def _unit_rules(weight: Estimate, cosine: Estimate, true_ratio: float, rate: str) -> Iterator[Rule]:
     """Judge whether units are converted. The cosine weight is biased, so only its value is used."""
-    wording = Wording(f"{rate}, against a true {true_ratio:,.6g}", needs=MORE)
+    wording = Wording(f"{rate}, instead of {true_ratio:,.6g}", needs=MORE)
     largest_miss = max(1 - weight.low, weight.high - 1)
     # However precise it is, a rate that is right within a factor of two is right.
     is_right = weight.low <= 1 <= weight.high or true_ratio**largest_miss < NARROW_RANGE
