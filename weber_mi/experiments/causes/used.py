@@ -136,6 +136,8 @@ def _in_words(table: pd.DataFrame) -> tuple[str, str]:
     )
     log = accounts["match"][(accounts["account"] == "log") & ~accounts["tied"]]
     detail += f". A log scale scores {log.iloc[0]:z.2f}." if len(log) else "."
+    if len(shuffled := table["match"][table["kind"] == "shuffled"].dropna()):
+        detail += f" A control fitted to shuffled magnitudes scores {shuffled.iloc[0]:z.2f}."
     if not (names := best_accounts(table)):
         why = f"No hypothesis is significantly above both {LEAST_SHARE} and its shuffled control."
         return "cannot tell", f"{detail} {why}"

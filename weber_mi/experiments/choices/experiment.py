@@ -81,7 +81,8 @@ def _after_a_pilot(run: Run, domain: str, own_tasks: list[Trials]) -> Judgement:
         return judge_by_pilot(domain, tried)
     failed = (~tried["can_compare"]).sum()
     note = (
-        f"In a separate pilot of {len(tried)} ways of asking, the model failed at {failed}."
+        f"A separate pilot tried {len(tried)} ways of asking, and the model failed {failed} of "
+        "them."
         if failed
         else ""
     )
@@ -314,12 +315,12 @@ EXPERIMENT = Experiment(
             "We sort the pairs into kinds, such as pairs with a large ratio. Some kinds are hard "
             "simply because their values are close. We therefore fit accuracy as a function of "
             "how large two values are and how far apart. This gives an expected accuracy for "
-            "each kind. A kind fails if its accuracy falls short of that by over 10 percentage "
-            "points, according to a significance test. If two failing kinds contain mostly the "
-            "same errors, the table lists only one. Raw accuracy is not corrected for response "
-            "bias. The table's CIs include variation between prompt templates, whereas the "
-            "significance test treats the templates as fixed. A kind can therefore fail even if "
-            "its CI includes the expected accuracy.",
+            "each kind. A kind fails if a significance test shows that its accuracy is more than "
+            "10 percentage points below the expected accuracy. If two failing kinds contain "
+            "mostly the same errors, the table lists only one. Raw accuracy is not corrected for "
+            "response bias. The table's CIs include variation between prompt templates, whereas "
+            "the significance test treats the templates as fixed. A kind can therefore fail even "
+            "if its CI includes the expected accuracy.",
             table="kinds",
             show=_shown_kinds,
             draw=figures.kinds_figure,

@@ -108,7 +108,7 @@ def findings(tables: Tables) -> Iterator[Finding]:
         f"the answer changes by a factor of {row['factor']:.2f}",
         f"We left the text unchanged, and steered a number's activation at layer {row['layer']} "
         f"towards that of a number {row['written']:.2g} times as large. Steering multiplies the "
-        f"median written number by {Estimate.of(row, 'factor'):.2f}. Making the same change in "
+        f"model's median answer by {Estimate.of(row, 'factor'):.2f}. Making the same change in "
         f"the text multiplies it by {row['text_factor']:.2f}.",
     )
 
@@ -166,7 +166,7 @@ EXPERIMENT = Experiment(
     methods=methods,
     sections=(
         Section(
-            "Steering the written number",
+            "Steering the answer",
             "We fit a curve through the activations of many numbers. For a new number in a "
             "prompt, the curve predicts how the activation would change if that number were, "
             "say, doubled. We add that change at the number's last token. The effect can be weak "

@@ -132,8 +132,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
     yield from _exponents(able[~able["control"]])
     for _, row in able[able["control"]].dropna(subset="spread").iterrows():
         detail = (
-            f"{_exponents_in_words(row)}. We use this task as a control, because its true "
-            "uncertainty does not grow with x."
+            f"{_exponents_in_words(row)}. This task is a control: unlike in the main task, an "
+            "ideal predictor would be equally certain at every x."
         )
         yield Finding(_QUESTION, row["name"], "the answer grows with x", detail, "yes")
     counts = able["task"].str.startswith("counting").any()

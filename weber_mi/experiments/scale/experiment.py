@@ -335,7 +335,8 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
         carriers = f"{first.states.shape[2]} {carriers} (such as “{example}”)"
     yield (
         "We recorded the residual stream at the last token of each magnitude, averaged over "
-        f"{carriers}. The stimuli were as follows. {stimuli[0].upper()}{stimuli[1:]}. We computed "
+        f"{carriers}. The results give the range from which the stimuli were drawn, and the "
+        f"stimuli themselves were as follows. {stimuli[0].upper()}{stimuli[1:]}. We computed "
         "cosine and Euclidean distances between the activations, and averaged them over the "
         "reported layers. We regressed these distances on each candidate scale, using only pairs "
         "that share a unit. The covariates were surface form (digit count, token count, leading "
