@@ -242,7 +242,7 @@ EXPERIMENT = Experiment(
             "Each hypothesis predicts how the activations change with magnitude, and we patch in "
             "that prediction. The match score is 1 if every prompt is then answered as if its "
             "text had been edited, and 0 if the patch has no effect. The score is computed "
-            "prompt by prompt, so it is stricter than the mean effect given above. The "
+            "prompt by prompt, so it differs from the mean effect given above. The "
             "nearest-neighbour average uses the activations of nearby magnitudes, so it assumes "
             "no particular geometry. A digit-by-digit encoding adds up one vector for each "
             "digit. A first-digit encoding uses only the digit count and the leading digit. It "

@@ -47,8 +47,9 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
         f"residual stream at layer {row['layer']}. The noise had the same covariance structure as "
         f"the operands' activations, and {row['level']:.2g} times their standard deviation. We "
         "chose this level on separate noise samples, aiming at an error rate of "
-        f"{design.ERRORS[0]:.0%} to {design.ERRORS[1]:.0%}. Both sentences of a template received "
-        "the same noise sample. CIs were clustered by operand and by template."
+        f"{design.ERRORS[0]:.0%} to {design.ERRORS[1]:.0%}. We left out numerals that have more "
+        "tokens than others of their length. Both sentences of a template received the same "
+        "noise sample. CIs were clustered by operand and by template."
     )
 
 

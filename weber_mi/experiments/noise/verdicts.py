@@ -38,8 +38,8 @@ WEBERS_LAW_IN_NOISE = Question(
     "should be 0 among numbers with the same digit count. The second control adds noise directly "
     "to the output log odds. This output noise moves the log odds as much as the activation "
     "noise does. Any noise flips the least confident answers first. So if output noise gives the "
-    "same k, then k may just reflect the model's confidence, rather than how it represents the "
-    "operand.",
+    "same k, then that k is already implied by the model's confidence without noise. It would "
+    "tell us nothing further about how the operand is represented.",
 )
 _HALFWAY = 0.5
 """Between the exponents that a number line and decimal notation predict within a digit count."""

@@ -335,13 +335,13 @@ def methods(run: Run, tables: Tables) -> Iterator[str]:
         carriers = f"{first.states.shape[2]} {carriers} (such as “{example}”)"
     yield (
         "We recorded the residual stream at the last token of each magnitude, averaged over "
-        f"{carriers}. The results give the range from which the stimuli were drawn, and the "
-        f"stimuli themselves were as follows. {stimuli[0].upper()}{stimuli[1:]}. We computed "
-        "cosine and Euclidean distances between the activations, and averaged them over the "
-        "reported layers. We regressed these distances on each candidate scale, using only pairs "
-        "that share a unit. The covariates were surface form (digit count, token count, leading "
-        "and shared digits, edit distance and periodic features) and token frequency. Frequency "
-        f"was {_frequency_text(first)}. CIs came from a jackknife over magnitudes."
+        f"{carriers}. The ranges quoted above are those that we sampled from. The values actually "
+        f"sampled were as follows. {stimuli[0].upper()}{stimuli[1:]}. We computed cosine and "
+        "Euclidean distances between the activations, and averaged them over the reported "
+        "layers. We regressed these distances on each candidate scale, using only pairs that "
+        "share a unit. The covariates were surface form (digit count, token count, leading and "
+        "shared digits, edit distance and periodic features) and token frequency. Frequency was "
+        f"{_frequency_text(first)}. CIs came from a jackknife over magnitudes."
     )
     if twins := max(len(run.names(f"distances/{name}/twins")) for name in judged):
         yield f"We used {twins} randomly initialised models as baselines. Layer 0 is the embedding."
