@@ -86,7 +86,7 @@ def network(mechanism: str) -> wm.LanguageModel:
 
 
 def simulate(lm: wm.LanguageModel, seed: int, *, with_axes: bool = False) -> pd.Series:
-    """Give the row of `noise`, with the verdict's `answer` and `headline`."""
+    """Give the row of `noise`, with the verdict's `answer` and `evidence`."""
     options = {"a_larger": "fell", "b_larger": "rose"}
     templates = []
     for number, template in enumerate(TEMPLATES):
@@ -101,7 +101,7 @@ def simulate(lm: wm.LanguageModel, seed: int, *, with_axes: bool = False) -> pd.
     axes = [design.along_axes(lm, templates[0], 0, level, 2)] if with_axes else []
     row = fit_noise(noisy, clean, axes)["noise"].iloc[0]
     answer = judge_noise(row)
-    return pd.concat([row, pd.Series({"answer": answer.answer, "headline": answer.headline})])
+    return pd.concat([row, pd.Series({"answer": answer.answer, "evidence": answer.evidence})])
 
 
 def main(simulations: int) -> None:
@@ -113,7 +113,7 @@ def main(simulations: int) -> None:
             truth = rows[name].mean() if truth is None else truth
             covered = rows.eval(f"{name}_low < {truth} < {name}_high").mean()
             cells.append(f"{name} {rows[name].mean():z.2f}, covered {covered:.0%}")
-        notation = rows["headline"].str.contains("point to decimal notation").mean()
+        notation = rows["evidence"].str.contains("point to decimal notation").mean()
         print(f"{mechanism:8}", " | ".join(cells), f"| called notation {notation:.0%}", flush=True)
 
 

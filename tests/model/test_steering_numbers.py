@@ -96,7 +96,7 @@ def test_effects_recover_planted_factors():
     columns = ["written", "factor", "text_factor", "random_factor", "share_of_text"]
     expected = [[0.5, 0.5**0.5, 0.5, 1, 0.5], [2, 2**0.5, 2, 1, 0.5]]
     np.testing.assert_allclose(result.table[columns], expected)
-    assert wm.plot(result).axes[0].get_ylabel() == "factor in the median answer (95% CI)"
+    assert wm.plot(result).axes[0].get_ylabel() == "resulting factor in the median answer (95% CI)"
     ablated = shifts.query("dose == 'times 2' and kind == 'fitted'").assign(dose="ablated")
     ablated = ablated.assign(median=ablated.median_before * [2, 0.5, 2, 0.5], expected=0)
     assert wm.effects(wm.Shifts(ablated)).table.effect.item() == pytest.approx(np.log(2))

@@ -112,9 +112,9 @@ def read_numerals(
         while jobs := [job for tree in trees for job in tree.jobs()]:
             # After a few digits, most of the tokens can only end the number.
             texts = {branch.text.translate(_ONES) for tree in trees for branch in tree.branches}
-            asked = np.flatnonzero(
-                np.any([vocabulary.matter_after(text) for text in texts], axis=0)
-            )
+            matters = np.any([vocabulary.matter_after(text) for text in texts], axis=0)
+            # Where none matters, one is still asked, so that no table is empty.
+            asked = np.flatnonzero(matters) if matters.any() else np.zeros(1, int)
             ids = [vocabulary.ids[token] for token in asked.tolist()]
             probabilities = token_probabilities(executor, jobs, ids, hooks, intervention)
             ends = np.cumsum([len(tree.branches) for tree in trees])
