@@ -32,7 +32,7 @@ class Limit(NamedTuple):
 
 NO_LIMIT = Limit("", "the representation", "")
 NUMERAL_ONLY = Limit(
-    ", for the written number, ignoring its unit",
+    ", ignoring units",
     "ignoring units, the representation of the written number",
     "This result is about the numeral as written, and not the value after converting its unit.",
 )
