@@ -205,7 +205,7 @@ def test_the_verdict_says_how_much_of_the_ratios_fit_is_only_the_format():
 
     for rule, said in {by_ratio: False, weaker_on_decimals: True}.items():
         evidence = on_confidence(wm.verdicts(trials=graded(rule)))
-        assert ("Unit and format alone" in evidence) == said
+        assert ("only the operands' units and notation" in evidence) == said
 
 
 def test_wordings_are_pooled_only_if_they_agree():

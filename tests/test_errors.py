@@ -95,7 +95,7 @@ def test_a_model_without_errors_is_exact_only_if_the_design_could_show_it(closes
     assert (
         row.answer == answer
         and np.isnan(row.effect)
-        and "only an upper limit on the threshold" in row.evidence
+        and ("75% correct is below" if answer == "no" else "only an upper limit") in row.evidence
     )
     assert ("exact" in said("webers_law", tables)) == (answer == "no")
     assert closest / 20 < tables["errors"].largest_fraction.item() < closest

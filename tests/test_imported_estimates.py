@@ -141,7 +141,7 @@ def test_each_observer_gets_their_own_exponents(command, tmp_path, undrawn):
     observed().to_csv(tmp_path / "e.csv", index=False)
     call = ["import", "--estimates", tmp_path / "e.csv", "--out", tmp_path / "run"]
     status, printed = command(*call)
-    assert status == 0 and "640 of 1,920 replies were not numbers" in printed
+    assert status == 0 and "640 of 1,920 replies are not numbers" in printed
     table = wm.open_run(tmp_path / "run").table("estimates")
     assert list(table.domain) == ["imported Ann", "imported Bo", "imported Cy"]
     np.testing.assert_allclose(table.stevens, [0.8, 1, np.nan], atol=0.03)

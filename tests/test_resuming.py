@@ -104,7 +104,7 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_tables(
     for moment in [
         *moments,
         (os, "fsync", 3),
-        (analysis, "_tables_of", 6),
+        (analysis, "_checked", 6),
         (Path, "replace", 9),
     ]:
         child = multiprocessing.get_context("fork").Process(target=killed, args=moment)
@@ -223,7 +223,9 @@ def test_a_run_of_format_version_1_opens_whole(tmp_path):
     then = {Path(file).stem: run.table(Path(file).stem) for file in run.manifest.outputs}
     without_torch("analyse", run.path)
     for name, table in then.items():
-        pd.testing.assert_frame_equal(run.table(name)[list(table)], table, atol=1e-4)
+        # A note is a sentence, which a later release may word differently.
+        kept = table.drop(columns="weber_note", errors="ignore")
+        pd.testing.assert_frame_equal(run.table(name)[list(kept)], kept, atol=1e-4)
 
 
 @pytest.mark.parametrize(("kind", "lacks"), [("bert", "behaviour"), ("t5", "heads")])

@@ -49,6 +49,9 @@ def test_the_full_design_runs_to_its_end(full_run):
     for name, columns in COLUMNS.items():
         assert set(columns.split()) <= set(run.table(name).columns)
     n = run.table("behaviour").set_index(["domain", "task"]).n
+    is_ours = n.index.get_level_values("task").isin(["smaller", "cross_unit"])
+    assert set(n[is_ours]) == {360}
+    n = n[~is_ours]
     assert set(n["numerical"]) == {3000} and set(n["temporal"]) == set(n["spatial"]) == {1800}
     steering = run.table("steering").query("dose < 1")
     assert set(steering.task) == {"cross_format", "symbolic", "years"} and set(steering.n) == {200}
@@ -251,7 +254,7 @@ def test_the_gallery_script(paper, full_run, tmp_path):
 def test_the_markdown_report_has_the_answers_and_never_replaces_a_users_own(full_run, tmp_path):
     text, run = (full_run / "report.md").read_text("utf-8"), wm.open_run(full_run)
     assert all(paragraph in text for paragraph in run.table("summary").text)
-    assert "higher probability" in text and r"The crowd grew/shrank from \{a} to \{b}." in text
+    assert "makes it more probable" in text and r"The crowd grew/shrank from \{a} to \{b}." in text
     figures = re.findall(r"\]\((figures/.*?)\)", text)
     assert figures and all((full_run / name).exists() for name in figures)
     (tmp_path / "report.md").write_text("mine")

@@ -266,8 +266,8 @@ def _long_apart(masks: dict[str, pd.Series], is_long: pd.Series) -> dict[str, pd
         return masks
     split = {}
     for name, members in masks.items():
-        split[f"{name} among numerals of under {_LONG} digits"] = members & ~is_long
-        split[f"{name} among numerals of {_LONG} or more digits"] = members & is_long
+        split[f"{name} (up to {_LONG - 1} digits)"] = members & ~is_long
+        split[f"{name} ({_LONG} or more digits)"] = members & is_long
     return split
 
 

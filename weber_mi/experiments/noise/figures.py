@@ -112,8 +112,8 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "Thresholds under added noise",
-            "The left panel shows the thresholds with and without noise. The right panel shows "
-            "the exponent k beside its two controls.",
+            "The table gives the exponent k beside its two controls. If k could be fitted, a "
+            "figure also shows the thresholds with and without noise.",
             table="noise",
             show=_shown,
             draw=figure,

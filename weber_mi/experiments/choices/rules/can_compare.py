@@ -169,7 +169,7 @@ def _worst_failure(failures: pd.DataFrame) -> str:
     worst = failures.iloc[0]
     others = len(failures) - 1
     more = f", and on {_kinds_of_pair(others, 'other ')}" if others else ""
-    return f"{worst.kind} ({_share(worst)}, as in {worst.example}){more}"
+    return f"{worst.kind}, such as {worst.example} ({_share(worst)}){more}"
 
 
 def _failures_in_full(failures: pd.DataFrame) -> str:

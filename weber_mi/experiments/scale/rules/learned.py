@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from weber_mi.core.estimate import Estimate
 from weber_mi.core.questions import (
     Answer,
     Question,
@@ -90,7 +91,7 @@ def learned(order: Order, limit: Limit) -> Answer:
     fitted = order.fitted
     measured = f"{_correlation(order)}."
     wording = Wording(
-        f"r = {order.r:z.2f}",
+        f"r = {_possible(order.r):z.2f}",
         needs=MORE,
         yes=f"yes{limit.in_a_cell}",
         between="weak",
@@ -115,7 +116,7 @@ def learned(order: Order, limit: Limit) -> Answer:
 def _correlation(order: Order) -> str:
     return (
         "distances between activations correlate with differences in magnitude at a partial r = "
-        f"{order.r:z.2f}"
+        f"{_possible(order.r):z.2f}"
     )
 
 
@@ -162,3 +163,8 @@ def _words_are_ordered(fitted: Representation) -> bool:
     rdms = fitted.with_words.cosine[None][..., pairs_among(is_word)]
     layer_rows = design.ordered_rows(rdms, fitted.with_words.primary)
     return design.order(rdms, layer_rows).low > LEAST_ORDER
+
+
+def _possible(r: Estimate) -> Estimate:
+    """Cut a correlation's interval off at -1 and 1. Its tables keep the width, for comparisons."""
+    return replace(r, low=max(r.low, -1), high=min(r.high, 1))
