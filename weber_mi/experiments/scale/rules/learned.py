@@ -1,6 +1,7 @@
 """The verdict `learned`: did training put the magnitudes in order?"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
