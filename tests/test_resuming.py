@@ -223,9 +223,7 @@ def test_a_run_of_format_version_1_opens_whole(tmp_path):
     then = {Path(file).stem: run.table(Path(file).stem) for file in run.manifest.outputs}
     without_torch("analyse", run.path)
     for name, table in then.items():
-        # A note is a sentence, which a later release may word differently.
-        kept = table.drop(columns="weber_note", errors="ignore")
-        pd.testing.assert_frame_equal(run.table(name)[list(kept)], kept, atol=1e-4)
+        pd.testing.assert_frame_equal(run.table(name)[list(table)], table, atol=1e-4)
 
 
 @pytest.mark.parametrize(("kind", "lacks"), [("bert", "behaviour"), ("t5", "heads")])

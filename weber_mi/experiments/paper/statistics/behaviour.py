@@ -159,7 +159,7 @@ def _status(table: pd.DataFrame, accuracy: Estimate) -> tuple[str, str]:
     if lead.high < 0:
         return "below_chance", f"the model is below chance ({level})"
     if not lead.low > 0:
-        return "chance", f"the model is not distinguishable from chance ({level})"
+        return "chance", f"the model can't be told from chance ({level})"
     if accuracy.value >= NEARLY_ALL:
         return "ceiling", f"the model is at ceiling ({level})"
     return "ok", f"the model is above chance and below ceiling ({level})"
