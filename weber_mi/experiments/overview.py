@@ -19,6 +19,18 @@ from weber_mi.runs.experiment import Experiment, Section
 _BINS = 14
 
 
+_CAPTIONS = {
+    "Number line": "In the figure above, the “number line” places each magnitude on a line so that "
+    "the spacing matches the distances between activations.",
+    "Thresholds": "The “threshold” is the smallest difference between two magnitudes that the "
+    "model reliably detects.",
+    "Interchange interventions": "The “interchange interventions” test hypotheses about how "
+    "numbers are represented, such as a log scale. For each, we edit one number's activations so "
+    "that, under the hypothesis, they represent another number. A score of 1 means that the model "
+    "then answers as if that other number were in the prompt.",
+}
+
+
 def _panels(tables: Tables, domain: str) -> dict[str, Callable[[Axes], Axes]]:
     """List the panels that a domain has results for, by title."""
     panels: dict[str, Callable[[Axes], Axes]] = {}
@@ -37,12 +49,22 @@ def _panels(tables: Tables, domain: str) -> dict[str, Callable[[Axes], Axes]]:
     return panels
 
 
+def _shown_domain(tables: Tables) -> str:
+    """Choose the first of the domains with the most panels."""
+    return max(tables["verdicts"]["domain"].unique(), key=lambda name: len(_panels(tables, name)))
+
+
+def caption(tables: Tables) -> str:
+    """Explain the panels that the figure has."""
+    panels = _panels(tables, _shown_domain(tables))
+    return " ".join(_CAPTIONS[title] for title in panels)
+
+
 @style.applied()
 def figure(tables: Tables) -> style.Figure | None:
-    """Draw the main results of the first of the domains with the most to show."""
-    by_domain = {name: _panels(tables, name) for name in tables["verdicts"]["domain"].unique()}
-    domain = max(by_domain, key=lambda name: len(by_domain[name]))
-    if not (panels := by_domain[domain]):
+    """Draw the main results of one domain."""
+    domain = _shown_domain(tables)
+    if not (panels := _panels(tables, domain)):
         return None
     wide = "Interchange interventions" in panels
     figure = style.Figure(figsize=(3.1 * len(panels) + 1.3 * wide + 0.4, 2.6), layout="constrained")
@@ -136,13 +158,7 @@ EXPERIMENT = Experiment(
     sections=(
         Section(
             "The main results",
-            "In the figure above, the “number line” places each magnitude on a line so that the "
-            "spacing matches the distances between activations. The “threshold” is the smallest "
-            "difference between two magnitudes that the model reliably detects. The “interchange "
-            "interventions” test hypotheses about how numbers are represented, such as a log "
-            "scale. For each, we edit one number's activations so that, under the hypothesis, "
-            "they represent another number. A score of 1 means that the model then answers as if "
-            "that other number were in the prompt.",
+            caption,
             table="verdicts",
             figure="summary",
             show=None,

@@ -137,7 +137,7 @@ def _block(section: Section, tables: Tables, *, has_figure: bool) -> Block:
         shown = shown.replace({"domain": domain_names(map(str, shown["domain"]))})
     return Block(
         section.title,
-        section.text,
+        section.text(tables) if callable(section.text) else section.text,
         figure=(section.figure or section.table) if has_figure else None,
         table=shown if shown is not None and len(shown) else None,
         html=section.html(tables) if section.html else "",

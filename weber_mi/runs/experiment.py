@@ -65,7 +65,7 @@ class Section:
 
     Args:
         title: The heading.
-        text: How to read it.
+        text: How to read it, or a function from the tables to that.
         table: The table that it is about. A run without that table has no such section.
         show: Picks the rows and columns to print, or is None to print none. Columns `x`, `x_low`
             and `x_high` are printed as one.
@@ -83,7 +83,7 @@ class Section:
     """
 
     title: str
-    text: str
+    text: str | Callable[[Tables], str]
     table: str
     show: Callable[[pd.DataFrame], pd.DataFrame] | None = _whole
     draw: Callable[[Tables], Figure | None] | None = None

@@ -150,7 +150,8 @@ def _learned_rules(order: Order, wording: Wording) -> Iterator[Rule]:
     )
     says = "However, the number words do show an order." if only_in_words else ""
     cannot_tell_if = partial(wording.rule, answer="cannot_tell", says=says, headline=undecided)
-    yield cannot_tell_if(not order.has_baselines, reason="not_measured")
+    unattributed = f"{estimate}, but no randomly initialised baseline was measured"
+    yield cannot_tell_if(not order.has_baselines, reason="not_measured", headline=unattributed)
     yield cannot_tell_if(order.r.low > LEAST_ORDER and order.r.value <= order.bound, reason="rival")
     yield cannot_tell_if(True, reason=unsettled(order.r, 2 * LEAST_ORDER))
 
