@@ -33,6 +33,7 @@ _EXAMPLES = {
     "carried_over": "When the model continues prompts like “Last year the club had x members. This "
     "year it has”",
     "pages": "When the model continues “The chapter starts on page x and ends on page”",
+    "counting": "When the model counts a list of x items",
     "series": "When the model continues a noisy series of numbers around x",
 }
 _SHOWN = {"series": "{a series of numbers}", "list": "{a list of items}"}

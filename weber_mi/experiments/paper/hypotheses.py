@@ -208,8 +208,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
         yield Finding(question, row.hypothesis, verdict, detail)
     if unjudged.any():
         detail = (
-            "The model cannot do the required task, or the measurement was not taken. The reasons "
-            "are in tables/hypotheses.csv."
+            "The run lacks the domains or measurements that they need, or the model cannot do "
+            "their task. The reasons are in tables/hypotheses.csv."
         )
         yield Finding(question, ", ".join(table["hypothesis"][unjudged]), "not evaluable", detail)
 

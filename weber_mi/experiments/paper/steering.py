@@ -35,7 +35,7 @@ QUICK_PROMPTS = 10
 QUICK_SWEPT_DEPTHS = (0.25, 0.5)
 _DIRECTIONS = {"ridge": "ridge probe", "pc1": "first principal component"}
 _OUTCOMES = {
-    "not_comparing": "cannot tell: the model is not comparing",
+    "not_comparing": "cannot tell: the model gives one answer to the steered prompts",
     "as_pushed": "yes",
     "not_as_pushed": "more than random directions, but not in the predicted direction",
     "like_random": "not clearly more than random directions",
