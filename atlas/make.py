@@ -1,11 +1,12 @@
 """Make docs/atlas.md and its figures: python atlas/make.py [RUN...]
 
-Each RUN is a run of atlas/sweep.toml, or one that `weber-mi reproduce` wrote. Its small tables are
-first copied to atlas/runs or atlas/paper. The page is drawn from those alone.
+Each RUN is a run of atlas/full.toml or quick.toml, or one that `weber-mi reproduce` wrote. Its
+small tables are first copied to atlas/runs or atlas/paper. The page is drawn from those alone.
 """
 
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -28,6 +29,7 @@ KEPT = (
     "verdicts",
     "errors",
     "kinds",
+    "noise",
     "thresholds",
     "error_map",
     "scale_line",
@@ -35,11 +37,12 @@ KEPT = (
     "influences",
 )
 COLUMNS = {
-    "logarithmic": "Is its scale the log?",
-    "can_compare": "Can it compare?",
+    "logarithmic": "Is the representation logarithmic?",
+    "can_compare": "Can it compare two numbers?",
     "ratio_dependent": "Does confidence follow the ratio?",
     "webers_law": "Do errors follow Weber's law?",
 }
+DASH = "\N{EN DASH}"
 
 
 def keep(run: wm.Run, atlas: Path) -> None:
@@ -57,19 +60,37 @@ def keep(run: wm.Run, atlas: Path) -> None:
     (folder / "manifest.json").write_text(manifest + "\n", "utf-8")
 
 
-def table_rows(tables: Tables, mark: str = "") -> list[list[str]]:
-    """For each model, its name, revision and size, and the cells of its grid."""
+def table_rows(tables: Tables, marks: Mapping[str, str]) -> list[list[str]]:
+    """For each model, its name, size and mark, and the cells of its grid."""
     verdicts = tables["verdicts"].assign(cell=in_words(tables["verdicts"]))
     cells = verdicts.set_index(["model", "question"])["cell"]
     lines = []
     for model in tables["models"].itertuples():
         size = count_in_words(model.parameters) if pd.notna(model.parameters) else "7-8B"
-        revision = mark or f"`{model.revision[:8]}`"
         lines.append(
             [
-                f"**{Path(model.id).name}** ({size}, {revision})",
+                f"**{Path(model.id).name}** ({size}, {marks[model.model]})",
                 *(cells[model.model, q] for q in COLUMNS),
             ]
+        )
+    return lines
+
+
+def design_of(run: wm.Run) -> str:
+    design = "quick run" if run.settings.quick else "full run"
+    return f"{design} of `{run.manifest.model.revision[:8]}`"
+
+
+def in_noise(tables: Tables) -> list[list[str]]:
+    """List each model's exponent under noise at its middle layer, with its controls."""
+    verdicts = rows(tables, "verdicts", question="webers_law_in_noise").set_index("model")
+    rulings = in_words(verdicts).str.partition(":")[0]
+    lines = []
+    for _, row in tables["noise"].drop_duplicates("model").iterrows():
+        estimates = [wm.Estimate.of(row, name) for name in ("k_noise", "k_within", "k_margins")]
+        exponents = [DASH if pd.isna(k.value) else f"{k:z.2f}" for k in estimates]
+        lines.append(
+            [row.model, row.layer, f"{row.error_rate:.1%}", *exponents, rulings[row.model]]
         )
     return lines
 
@@ -83,7 +104,7 @@ def published_errors(tables: Tables) -> list[list[str]]:
             result = f"k = {wm.Estimate.of(row, 'k_errors'):z.1f}"
         elif pd.notna(row.biased_format):
             side = "smaller" if row.favours_format else "larger"
-            result = f"no k: in {row.format_errors} of them the {side} is {row.biased_format}"
+            result = f"no k: in {row.format_errors} errors, the {side} value is {row.biased_format}"
         elif pd.notna(row.largest_fraction):
             result = f"a Weber fraction below {row.largest_fraction:.1%}"
         else:
@@ -101,7 +122,7 @@ def failures(tables: Tables) -> list[list[str]]:
     for model, kinds in tables["kinds"].groupby("model", sort=False):
         for kind in named(kinds).itertuples():
             both = kind.accuracy_both_orders
-            shares = [f"{kind.accuracy:.0%}", "\N{EN DASH}" if pd.isna(both) else f"{both:.0%}"]
+            shares = [f"{kind.accuracy:.0%}", DASH if pd.isna(both) else f"{both:.0%}"]
             lines.append([names[model], kind.kind, f"{kind.pairs:,}", *shares, kind.example])
     return lines
 
@@ -125,12 +146,13 @@ def draw(atlas: Path, docs: Path) -> None:
     tests = tests.assign(
         cell=[f"{wm.Estimate.of(row, 'difference'):+z.2f}" for _, row in tests.iterrows()]
     )
-    tests = tests.pivot_table("cell", "model", "question", "first", sort=False).fillna(
-        "\N{EN DASH}"
-    )
+    tests = tests.pivot_table("cell", "model", "question", "first", sort=False).fillna(DASH)
+    designs = {run.manifest.model.label: design_of(run) for run in runs}
+    not_ours = dict.fromkeys(paper.tables()["models"]["model"], "the paper's data")
     page = Template((atlas / "page.md").read_text("utf-8"), trim_blocks=True).render(
         headings=COLUMNS.values(),
-        lines=[*table_rows(tables), *table_rows(paper.tables(), "the paper's data")],
+        lines=[*table_rows(tables, designs), *table_rows(paper.tables(), not_ours)],
+        noise=in_noise(tables),
         failures=[*failures(tables), *failures(paper.tables())],
         tests=tests.iterrows(),
         published=published_errors(paper.tables()),

@@ -126,7 +126,8 @@ def test_checkpoints_with_the_same_weights_are_flagged(tmp_path):
 
 
 def test_the_atlas_is_what_its_sweep_and_its_kept_tables_give(tmp_path, undrawn):
-    settings = read_sweep(ROOT / "atlas/sweep.toml").runs(EXPERIMENTS).values()
+    sweeps = [read_sweep(ROOT / f"atlas/{name}.toml") for name in ("full", "quick")]
+    settings = [run for sweep in sweeps for run in sweep.runs(EXPERIMENTS).values()]
     kept = [wm.open_run(folder) for folder in (ROOT / "atlas/runs").iterdir()]
     assert len(kept) == len(settings) and all(run.settings in settings for run in kept)
     runpy.run_path(ROOT / "atlas/make.py")["draw"](ROOT / "atlas", tmp_path)
