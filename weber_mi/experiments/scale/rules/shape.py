@@ -120,17 +120,19 @@ def logarithmic(fitted: Representation, limit: Limit, *, is_compressive: bool) -
     if why := _why_no_scale(fitted):
         return cannot_tell("not_applicable", why)
     exponent = fitted.fits["euclidean"].exponent
+    # A no whose exponent may be 0 would otherwise seem to contradict its own estimate.
+    why_not = ", since another scale fits better" if exponent.low <= 0 <= exponent.high else ""
     wording = Wording(
         f"exponent {exponent:z.2f}",
         needs=MORE,
         yes=f"yes, on {fitted.extent.removeprefix('numerals ')}{limit.in_a_cell}",
-        no=f"no, on {fitted.extent.removeprefix('numerals ')}",
+        no=f"no, on {fitted.extent.removeprefix('numerals ')}{why_not}",
         between="close to log" if abs(exponent.value) < TOLERANCE else "in between",
     )
     but = "compressive, but " if is_compressive else ""
     headlines = {
         "yes": f"{limit.subject} is logarithmic",
-        "no": f"{limit.subject} is {but}not logarithmic",
+        "no": f"{limit.subject} is {but}not logarithmic{why_not}",
         "cannot_tell": f"{limit.subject} is {but}not clearly logarithmic",
     }
     rules = _across_views(fitted, _is_near_the_log, _beats_other_scales, wording, headlines)
