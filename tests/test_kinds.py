@@ -1,6 +1,7 @@
 """The error analysis by kind of pair, and the verdicts that it limits, against planted failures."""
 
 from itertools import permutations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from test_errors import judged, whole_numbers, with_odds
 
 import planted
 import weber_mi as wm
+from weber_mi.experiments.choices.rules.can_compare import doubtful
 from weber_mi.stimuli.hard_pairs import hard_pairs, item_pairs, numeral_pairs, threshold_pairs
 
 
@@ -211,3 +213,13 @@ def test_threshold_pairs_lie_where_they_can_show_it():
     small, large = np.array(pairs).T
     assert small.min() >= 80 and large.max() <= 999 and len(np.unique(pairs)) <= 160
     assert len(pairs) > 150 and np.all(large - small <= np.maximum(1, small / 100))
+
+
+def test_a_kind_that_only_the_correction_spares_bars_a_yes():
+    """SmolLM2-360M-Instruct is at chance on long numbers that differ by a factor of 3 to 10."""
+    run = wm.open_run(Path(__file__).parents[1] / "atlas/runs/SmolLM2-360M-Instruct")
+    kinds = run.table("kinds")
+    assert not kinds["fails"].any()
+    assert "pairs with a ratio from 3 to 10 (5 or more digits)" in set(doubtful(kinds)["kind"])
+    assert doubtful(kinds[kinds["accuracy_both_orders"] > 0.6]).empty
+    assert run.table("verdicts").set_index("question").answer["can_compare"] == "cannot_tell"

@@ -141,6 +141,18 @@ def _ability_rules(measured: Measured) -> Iterator[Rule]:
             in_words="only within a unit",
             headline=f"On {things}, the model is {shares}.",
         )
+    for kind in doubtful(rows(fit.support, "kinds")).head(1).itertuples():
+        accuracy = f"{kind.accuracy_both_orders:.0%} correct"
+        yield Rule(
+            True,
+            "cannot_tell",
+            f"However, the model is only {accuracy} on the {kind.pairs} {kind.kind}, such as "
+            f"{kind.example}. That shortfall is significant alone, but not after correcting for "
+            "the number of kinds. More pairs would settle it.",
+            reason="too_few_data",
+            in_words="cannot tell: it may fail on one kind of pair",
+            headline=f"{skill}, but may fail on {kind.kind}, such as {kind.example} ({accuracy}).",
+        )
     kinds = len(rows(fit.support, "kinds"))
     yield Rule(
         True,
@@ -149,6 +161,17 @@ def _ability_rules(measured: Measured) -> Iterator[Rule]:
         in_words=f"yes: AUC {area.value:.2f}",
         headline=f"{skill}: it can compare them.",
     )
+
+
+def doubtful(kinds: pd.DataFrame) -> pd.DataFrame:
+    """Pick the kinds that would fail without the correction for many tests, the worst first.
+
+    That correction guards against naming a kind wrongly. It must not help a model to a yes.
+    """
+    if kinds.empty:
+        return kinds
+    is_short = kinds["accuracy_both_orders_high"] < kinds["expected"] - SHORTFALL
+    return kinds[is_short].sort_values("accuracy_both_orders")
 
 
 def _share(kind: Any) -> str:
