@@ -59,17 +59,21 @@ class Analysis:
 
     def finish(self, finished_parts: Journal | None) -> dict[str, pd.DataFrame]:
         """Make the remaining tables. `finished_parts` stores ours, so a killed run can resume."""
-        ours = [experiment for experiment in self.ordered if is_built_in(experiment.analyse)]
-        for experiment in ours:
-            if finished_parts is not None and experiment.name in finished_parts:
+        to_store = []
+        for experiment in self.ordered:
+            if finished_parts is None or not is_built_in(experiment.analyse):
+                continue
+            if experiment.name in finished_parts:
                 self._made[experiment] = finished_parts.tables(experiment.name)
+            else:
+                to_store.append(experiment)
         for done, experiment in enumerate(self.ordered):
             # The figures take about as long again.
             progress.advance(done, 2 * len(self.ordered))
             self._wait_for(experiment)
             if experiment not in self._made:
                 self._made[experiment] = self._tables(experiment)
-            if finished_parts is not None and experiment in ours:
+            if finished_parts is not None and experiment in to_store:
                 finished_parts.keep_tables(experiment.name, self._made[experiment])
         return _together(self.ordered, self._made, self.run)
 

@@ -8,6 +8,7 @@ from weber_mi.core import notes
 from weber_mi.core.progress import Step
 from weber_mi.hooks.errors import in_bfloat16
 from weber_mi.hooks.loading.sources import Source
+from weber_mi.runs.experiment import is_built_in
 from weber_mi.runs.folder import ModelRecord
 from weber_mi.runs.hashing import digest
 from weber_mi.runs.measurement import Measurement
@@ -132,8 +133,7 @@ class Subject:
 
     def model(self, measurement: Measurement) -> "LanguageModel":
         lm = self._loaded(self._weights(measurement.dtype, measurement.twin))
-        is_ours = getattr(measurement.function, "__module__", "").startswith("weber_mi.")
-        self._lent = self._lent or not is_ours
+        self._lent = self._lent or not is_built_in(measurement.function)
         return lm
 
     def _weights(self, dtype: str | None, twin: int | None) -> _Weights:
