@@ -116,6 +116,16 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_tables(
     assert not [*tmp_path.rglob("*unfinished"), *tmp_path.rglob("partial*")]
 
 
+def test_a_kill_between_a_save_and_the_tidying_leaves_no_work_in_progress(command, unbroken, copy):
+    saved = next(copy.glob("cache/trials.*"))
+    unsaved = copy / "cache/partial.trials.other.0123456789ab"
+    for folder in (f"partial.{saved.stem}", "partial.analysis.0123456789ab", unsaved.name):
+        journal.Journal(copy / "cache" / folder)["batch"] = [1.0]
+    assert len(list(copy.glob("cache/partial*"))) == 3
+    assert command(*unbroken[0], copy)[0] == 0
+    assert list(copy.glob("cache/partial*")) == [unsaved]
+
+
 def test_ctrl_c_in_the_middle_of_a_measurement_loses_no_batch(command, unbroken, copy, monkeypatch):
     def passes(interrupted_at=0):
         for file in copy.glob("cache/shifts.*"):

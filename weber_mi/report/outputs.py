@@ -11,7 +11,7 @@ from weber_mi.report.run import report_files
 from weber_mi.runs.analysis import analysis_digest, inputs_digest, tabulate
 from weber_mi.runs.experiment import Experiment, complete
 from weber_mi.runs.folder import KEPT_IN_CACHE, Run, locked
-from weber_mi.runs.journal import journal
+from weber_mi.runs.journal import discard, journal
 from weber_mi.runs.outputs import sparing, write
 
 
@@ -20,7 +20,8 @@ def analyse(run: Run, experiments: Sequence[Experiment]) -> Tables:
     """Analyse every measurement that the run lists, and replace its earlier outputs."""
     experiments = complete(experiments)
     manifest = run.manifest
-    with locked(run.path), journal(run.path, inputs_digest(run, experiments)) as finished_parts:
+    key = f"analysis.{inputs_digest(run, experiments)}"
+    with locked(run.path), journal(run.path, key) as finished_parts:
         tables = tabulate(run, experiments, finished_parts)
         tables |= summary(experiments, tables)
         files = sparing(run.path, report_files(run, experiments, tables), manifest.outputs)
@@ -34,6 +35,8 @@ def analyse(run: Run, experiments: Sequence[Experiment]) -> Tables:
         manifest.finished = True
         manifest.analysis = analysis_digest(run, experiments)
         run.save_manifest()
+        # An interrupted analysis of other inputs is now out of date too.
+        discard(run.path, "analysis.*")
     if dropped := [
         Path(name).stem for name in earlier if name.endswith(".csv") and name not in files
     ]:

@@ -64,4 +64,10 @@ def journal(run: Path, key: str) -> Iterator[Journal]:
         with suppress(OSError):
             kept.write()
         raise
-    shutil.rmtree(kept.folder, ignore_errors=True)
+    discard(run, key)
+
+
+def discard(run: Path, key: str) -> None:
+    """Delete the work in progress that a finished result replaces. `key` may have wildcards."""
+    for folder in run.glob(f"cache/partial.{key}"):
+        shutil.rmtree(folder, ignore_errors=True)

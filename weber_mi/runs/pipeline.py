@@ -30,7 +30,7 @@ from weber_mi.runs.folder import (
     versions,
 )
 from weber_mi.runs.hashing import METHOD_VERSION, digest
-from weber_mi.runs.journal import journal
+from weber_mi.runs.journal import discard, journal
 from weber_mi.runs.keys import parse_key
 from weber_mi.runs.measurement import Measurement
 from weber_mi.runs.settings import Settings
@@ -94,6 +94,9 @@ def _measure_in(
             name = str(planned.measurement.key)
             file = _cache_file(run, subject, planned)
             whole = cache.is_whole(file)
+            if whole:
+                # A run may have been killed between saving this and deleting its journal.
+                discard(out, file.stem)
             if not whole and experiment in wanted and planned.measurement.twin is not None:
                 whole = _borrow_twin(run, subject, planned, file)
             if not whole and experiment in wanted:
