@@ -4,7 +4,7 @@
 
 Each simulation draws new pairs and new noise. A line gives the share of yes and no for each
 verdict, how often the interval of k from errors holds the truth, and how often a kind of pair is
-named as a failure. The last lines sum up by kind of claim.
+named as a failure or doubted. The last lines sum up by kind of claim.
 """
 
 import re
@@ -22,7 +22,7 @@ from scipy.special import log_expit
 import weber_mi as wm
 from weber_mi.experiments.choices import design as run_design
 from weber_mi.experiments.choices.fit import near_pairs, threshold_function
-from weber_mi.experiments.choices.kinds import named
+from weber_mi.experiments.choices.kinds import doubted, named
 from weber_mi.experiments.choices.margins import margins
 from weber_mi.experiments.choices.verdicts import judge_choices
 from weber_mi.experiments.shared.trials import scored
@@ -417,13 +417,14 @@ def simulate(observer: Observer, seed: int) -> pd.DataFrame:
     if observer.design.startswith("full_map"):
         wordings = with_threshold_pairs(observer, wordings, seed)
     answers, tables = judge_choices(wordings)
-    failures = named(tables.get("kinds", pd.DataFrame()))
+    kinds = tables.get("kinds", pd.DataFrame())
+    failures = named(kinds)
     rows = [
         {"answer": answers[name].answer, **answers[name].effect.columns("effect")}
         for name in QUESTIONS
     ]
     first_named = failures["kind"].iloc[0] if len(failures) else ""
-    return pd.DataFrame(rows, QUESTIONS).assign(named=first_named)
+    return pd.DataFrame(rows, QUESTIONS).assign(named=first_named, doubts=len(doubted(kinds)))
 
 
 def main(simulations: int, only: str = "") -> None:
@@ -452,11 +453,15 @@ def main(simulations: int, only: str = "") -> None:
         if observer.fails_on:
             rightly = draws["named"].str.contains(observer.fails_on).mean()
             claims["its kind is named"].append(rightly)
-            cells.append(f"named {rightly:.0%}")
+            noticed = np.mean((draws["named"] != "") | (draws["doubts"] > 0))
+            claims["a kind is named or doubted"].append(noticed)
+            cells.append(f"named {rightly:.0%}, named or doubted {noticed:.0%}")
         elif observer.fails_on is not None:
             wrongly = np.mean(draws["named"] != "")
             claims["a kind is wrongly named"].append(wrongly)
-            cells.append(f"wrongly named {wrongly:.0%}")
+            doubts = np.mean(draws["doubts"] > 0)
+            claims["a kind is wrongly doubted"].append(doubts)
+            cells.append(f"wrongly named {wrongly:.0%}, wrongly doubted {doubts:.0%}")
         print(f"{name:46}", " | ".join(cells), flush=True)
     for claim, shares in claims.items():
         print(f"{claim}: mean {np.mean(shares):.1%}, from {min(shares):.0%} to {max(shares):.0%}")

@@ -34,6 +34,21 @@ def test_the_paired_interval_of_two_means_is_the_paired_t_tests():
     assert paired_test(first, second, *parts)[1] == pytest.approx(ttest_rel(x, y).pvalue)
 
 
+@pytest.mark.parametrize("other_units", ["item", "other"])
+def test_cutting_an_interval_off_does_not_narrow_a_difference(other_units):
+    rng = np.random.default_rng(0)
+    means = [intervals.mean(rng.normal(0.9, 0.3, 12), np.arange(12)) for _ in range(2)]
+    cut = [intervals.bounded(mean, most=1) for mean in means]
+    assert all(mean.high > 1 for mean in means) and all(mean.high == 1 for mean in cut)
+    parts = [
+        pd.Series(mean.influence, [f"item {name}{i}" for i in range(12)])
+        for mean, name in zip(means, ("item", other_units), strict=True)
+    ]
+    assert paired_difference(*cut, *parts).high == pytest.approx(
+        paired_difference(*means, *parts).high
+    )
+
+
 @pytest.mark.parametrize("name", STUDY["CASES"])
 def test_a_planted_difference_is_covered_by_a_narrower_interval(name):
     found = STUDY["simulate"](STUDY["CASES"][name], seed=1)

@@ -1,7 +1,6 @@
 """The error analysis by kind of pair, and the verdicts that it limits, against planted failures."""
 
 from itertools import permutations
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,6 @@ from test_errors import judged, whole_numbers, with_odds
 
 import planted
 import weber_mi as wm
-from weber_mi.experiments.choices.rules.can_compare import doubtful
 from weber_mi.stimuli.hard_pairs import hard_pairs, item_pairs, numeral_pairs, threshold_pairs
 
 
@@ -215,11 +213,22 @@ def test_threshold_pairs_lie_where_they_can_show_it():
     assert len(pairs) > 150 and np.all(large - small <= np.maximum(1, small / 100))
 
 
-def test_a_kind_that_only_the_correction_spares_bars_a_yes():
-    """SmolLM2-360M-Instruct is at chance on long numbers that differ by a factor of 3 to 10."""
-    run = wm.open_run(Path(__file__).parents[1] / "atlas/runs/SmolLM2-360M-Instruct")
-    kinds = run.table("kinds")
-    assert not kinds["fails"].any()
-    assert "pairs with a ratio from 3 to 10 (5 or more digits)" in set(doubtful(kinds)["kind"])
-    assert doubtful(kinds[kinds["accuracy_both_orders"] > 0.6]).empty
-    assert run.table("verdicts").set_index("question").answer["can_compare"] == "cannot_tell"
+@pytest.mark.parametrize("both_orders", [True, False])
+def test_a_kind_that_only_the_correction_spares_bars_a_yes(both_orders):
+    """The observer is exact, except on 6 of its 20 pairs with a ratio above 100."""
+    a, b = np.r_[np.c_[np.arange(10, 400), np.arange(11, 401)], np.c_[1:21, 5000:5020]].T
+    wrong = np.isin(a, range(1, 7)) & (b >= 5000)
+    if both_orders:
+        a, b, wrong = np.r_[a, b], np.r_[b, a], np.r_[wrong, wrong]
+    else:
+        a, b = np.where(np.arange(len(a)) % 2, [a, b], [b, a])
+    exact = 3.0 * np.sign(a - b)
+    table, tables = judged(with_odds(a, b, np.where(wrong, -exact, exact)))
+    kinds = tables["kinds"].set_index("kind")
+    assert not kinds.fails.any() and kinds.doubtful["pairs with a ratio above 100"]
+    assert table.answer["can_compare"] == "cannot_tell"
+    assert "(70% correct)" in table.headline["can_compare"]
+    assert table.in_words["webers_law"].endswith("other pairs may fail")
+    assert not tables["errors"].exact.item()
+    table, tables = judged(with_odds(a, b, exact))
+    assert table.answer["can_compare"] == "yes" and not tables["kinds"].doubtful.any()

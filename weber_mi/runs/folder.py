@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-KEPT_IN_CACHE = "The measurements stay in cache/, so the earlier command brings them back."
+KEPT_IN_CACHE = (
+    "The measurements stay in cache/. To get them back, repeat the earlier command with the "
+    "version of weber-mi that ran it."
+)
 _SPARE = f"cache/.{MANIFEST}"
 """A copy of the manifest. It says whose measurements the cache holds if the first is lost."""
 _LOCK = ".weber-mi.lock"

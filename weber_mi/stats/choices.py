@@ -15,8 +15,7 @@ def auc(scores: Trialwise, positive: Bool[np.ndarray, " trial"], clusters: Clust
     """Return the area under the ROC curve, with DeLong's interval for clusters."""
     if positive.all() or not positive.any():
         return Estimate.refused("the key never varies")
-    area = intervals.mean(auc_parts(scores, positive), clusters)
-    return Estimate(area.value, max(area.low, 0), min(area.high, 1))
+    return intervals.bounded(intervals.mean(auc_parts(scores, positive), clusters), 0, 1)
 
 
 def auc_parts(scores: Trialwise, positive: Bool[np.ndarray, " trial"]) -> Trialwise:

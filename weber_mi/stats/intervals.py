@@ -1,6 +1,7 @@
 """95% intervals for observations that come in clusters, such as one pair in both orders."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -45,6 +46,13 @@ def mean(x: Float[np.ndarray, " n"], clusters: Clusters) -> Estimate:
     parts = _influence(x, clusters)
     half = float(_t_quantile(0.975, clusters.max()) * np.linalg.norm(parts))
     return Estimate(centre, centre - half, centre + half, influence=parts.tolist())
+
+
+def bounded(estimate: Estimate, least: float = -np.inf, most: float = np.inf) -> Estimate:
+    """Cut an interval off where the quantity's own range ends. It still contains the estimate."""
+    low = np.maximum(estimate.low, min(least, estimate.value))
+    high = np.minimum(estimate.high, max(most, estimate.value))
+    return replace(estimate, low=float(low), high=float(high))
 
 
 def proportion(x: Float[np.ndarray, " n"], clusters: Clusters) -> Estimate:

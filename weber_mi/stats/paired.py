@@ -29,20 +29,23 @@ def paired_test(
     halves = np.array([(estimate.high - estimate.low) / 2 for estimate in (first, second)])
     kinds = [units.to_numpy() for _, units in parts.groupby(kind_of_unit) if len(units) > 1]
     freedoms = [max(np.count_nonzero(units, axis=0).max() - 1, 1) for units in kinds]
+    explained = [np.zeros(2)]
+    paired = []
+    for units, own_freedom in zip(kinds, freedoms, strict=True):
+        squared_quantile = t.ppf(0.975, own_freedom) ** 2
+        explained.append(squared_quantile * (units**2).sum(axis=0))
+        paired.append(squared_quantile * (np.diff(units) ** 2).sum())
+    by_units = np.max(explained, axis=0)
+    # An interval that was cut off, as a correlation's is at 1, is narrower than its units' errors.
+    unexplained = (halves**2 - by_units).clip(0).sum()
     shared = first_parts.index.intersection(second_parts.index)
-    # Unpaired, the fewest degrees of freedom are the safest.
-    half = np.hypot(*halves)
-    freedom = min(freedoms, default=np.inf)
     if kinds and 2 * len(shared) > len(parts):
-        explained = []
-        paired = []
-        for units, own_freedom in zip(kinds, freedoms, strict=True):
-            squared_quantile = t.ppf(0.975, own_freedom) ** 2
-            explained.append(squared_quantile * (units**2).sum(axis=0))
-            paired.append(squared_quantile * (np.diff(units) ** 2).sum())
-        unexplained = (halves**2 - np.max(explained, axis=0)).clip(0).sum()
         half = np.sqrt(max(paired) + unexplained)
         freedom = freedoms[int(np.argmax(paired))]
+    else:
+        half = np.sqrt(by_units.sum() + unexplained)
+        # Unpaired, the fewest degrees of freedom are the safest.
+        freedom = min(freedoms, default=np.inf)
     value = first.value - second.value
     statistic = abs(value) / max(half, 1e-300) * t.ppf(0.975, freedom)
     difference = Estimate(value, float(value - half), float(value + half))

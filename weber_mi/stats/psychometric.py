@@ -11,7 +11,7 @@ from jaxtyping import Float
 from scipy.special import ndtr, ndtri
 
 from weber_mi.core.estimate import Estimate
-from weber_mi.stats.intervals import Clusters, bca
+from weber_mi.stats.intervals import Clusters, bca, bounded
 
 Counts = Float[np.ndarray, "fit level"]
 Levels = Float[np.ndarray, " level"]
@@ -163,7 +163,8 @@ def fit_weber_fraction(
     with np.errstate(over="ignore"):
         value, low, high = np.expm1([threshold, low, high]).tolist()
     beyond = "" if levels[0] <= 1 + low and 1 + high <= levels[-1] else _BEYOND
-    return WeberFit(Estimate(value, low, high, reason=beyond), curve)
+    # A resampled curve may pass 75% below a ratio of 1, but no pair has such a ratio.
+    return WeberFit(bounded(Estimate(value, low, high, reason=beyond), least=0), curve)
 
 
 _BEYOND = "the interval reaches beyond the tested ratios"

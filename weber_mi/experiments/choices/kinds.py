@@ -77,7 +77,7 @@ def kinds_table(pairs: pd.DataFrame) -> pd.DataFrame:
         measures.append(_Measure(pairs.assign(**singles), "single prompts"))
     # The tests are one-sided, and share a 5% chance of a false alarm (Bonferroni).
     level = 1 - 2 * 0.05 / (len(kinds) * len(measures))
-    failures = _failures(kinds, measures, level)
+    failures = _failures(kinds, measures, level) or _doubts(kinds, measures)
 
     answered = _Measure(pairs.assign(correct=pairs["answered"], judgements=pairs["weight"]))
     expected = expected_accuracy(pairs)
@@ -106,6 +106,13 @@ def named(kinds: pd.DataFrame) -> pd.DataFrame:
     return kinds.dropna(subset="rank").sort_values("rank") if len(kinds) else kinds
 
 
+def doubted(kinds: pd.DataFrame) -> pd.DataFrame:
+    """Keep the rows of `kinds_table` that are `doubtful`, the least accurate first."""
+    if kinds.empty:
+        return kinds
+    return kinds[kinds["doubtful"]].sort_values(["accuracy_both_orders", "unbiased_accuracy"])
+
+
 def _example(pairs: pd.DataFrame, members: Mask) -> str:
     """Pick the pair that is answered worst."""
     worst = pairs["margin"][members].idxmin()
@@ -114,7 +121,14 @@ def _example(pairs: pd.DataFrame, members: Mask) -> str:
 
 # Which kinds fail
 
-_PASSES = {"fails": False, "rank": None, "fails_in": "", "decides": False, "elsewhere": np.nan}
+_PASSES = {
+    "fails": False,
+    "doubtful": False,
+    "rank": None,
+    "fails_in": "",
+    "decides": False,
+    "elsewhere": np.nan,
+}
 
 
 class _Measure:
@@ -191,6 +205,19 @@ def _failures(
             remaining &= ~kinds[worst].members
     for index in ranked:
         cells[index]["elsewhere"] = measures[0].mean(measures[0].correct, remaining)
+    return cells
+
+
+def _doubts(kinds: list[Kind], measures: list[_Measure]) -> dict[int, dict[str, Any]]:
+    """Return the cells of the kinds that would fail without the correction for many tests.
+
+    That correction guards against naming a kind wrongly. It must not help a model to a yes.
+    """
+    every_pair = np.ones(len(kinds[0].members), bool)
+    cells: dict[int, dict[str, Any]] = {}
+    for measure in measures:
+        for index in measure.surpluses(kinds, every_pair, 0.95):
+            cells.setdefault(index, {"doubtful": True, "fails_in": measure.name})
     return cells
 
 

@@ -25,7 +25,13 @@ from weber_mi.experiments.choices.fit import (
     near_pairs,
     thresholds,
 )
-from weber_mi.experiments.choices.kinds import FREQUENCY, kinds_table, named, with_roundness
+from weber_mi.experiments.choices.kinds import (
+    FREQUENCY,
+    doubted,
+    kinds_table,
+    named,
+    with_roundness,
+)
 from weber_mi.experiments.choices.margins import (
     accuracy,
     as_arrays,
@@ -48,6 +54,7 @@ from weber_mi.stats import intervals
 from weber_mi.stats.choices import auc_parts
 from weber_mi.stats.exponent import FEWEST_PAIRS, Exponent, fit_exponent
 from weber_mi.stats.heterogeneity import variance_between
+from weber_mi.stats.intervals import bounded
 from weber_mi.stats.single_index import Vector
 
 GUESSES = Estimate.refused("the choices cannot be distinguished from guessing")
@@ -338,8 +345,7 @@ def mean_auc(wordings: Sequence[Trials], table: pd.DataFrame) -> tuple[Estimate,
         parts.append(pd.DataFrame(texts).assign(wording=name, influence=influence))
     pairs = pd.concat(parts)
     influence = pairs["influence"].to_numpy()
-    area = pooled(mean, influence, pairs)
-    area = Estimate(area.value, max(area.low, 0), min(area.high, 1))
+    area = bounded(pooled(mean, influence, pairs), 0, 1)
     return area, influence_rows("can_compare", influence, pairs)
 
 
@@ -358,6 +364,7 @@ def _pool_errors(
         and row["finest_single_accuracy"] >= NEARLY_ALL
         and accuracy(pairs[pairs["part"] != "standard"]) >= NEARLY_ALL
         and named(kinds).empty
+        and doubted(kinds).empty
     )
     mapped = pairs[pairs["has_ratio"] & ~pairs["part"].isin(["standard", "longer"])]
     tables = {

@@ -22,7 +22,7 @@ from weber_mi.core.tables import Tables
 from weber_mi.experiments.scale.accounts import amounts, annotated, controls, written_form
 from weber_mi.experiments.shared.wording import layer_text, range_text, span_text
 from weber_mi.stats.components import shrink_scatter
-from weber_mi.stats.intervals import Z, null_bound
+from weber_mi.stats.intervals import Z, bounded, null_bound
 from weber_mi.stats.jackknife import estimate, with_spread
 from weber_mi.stats.linked import (
     FreeScale,
@@ -265,14 +265,14 @@ class ScaleFits:
 
     def explained(self, scale: str) -> Estimate:
         """Estimate a scale's partial R²: its share of what the controls leave."""
-        return estimate(1 - self.misfits[scale] / self.total)
+        return bounded(estimate(1 - self.misfits[scale] / self.total), 0, 1)
 
     def shortfall(self, scale: str) -> Estimate:
         """Estimate the share that a scale misses of what the best scale explains."""
         # Element 0 is from all the items, and the others are jackknife replicates.
         least = min(self.misfits.values(), key=lambda samples: samples[0])
         explained = (self.total - least).clip(1e-12 * self.total[0])
-        return estimate((self.misfits[scale] - least) / explained)
+        return bounded(estimate((self.misfits[scale] - least) / explained), 0, 1)
 
     def beats(self, scale: str, alternative: str) -> bool:
         """Test whether a scale leaves significantly less error than another."""

@@ -139,7 +139,7 @@ def _held_out_scores(
             "account": name,
             "parameters": family.parameters,
             "form": family.fit(observed, every_pair).label if len(family.options) > 1 else "",
-            **estimate(r2[:, column]).columns("r2"),
+            **intervals.bounded(estimate(r2[:, column]), most=1).columns("r2"),
             **estimate(joint_r2[:, 0] - r2_without[:, column]).columns("unique"),
             "joint_r2": joint_r2[0, 0],
             "tied": tied[column],
@@ -239,4 +239,4 @@ def _probe_scores(points: Float[np.ndarray, "item width"], items: pd.DataFrame) 
         for scale, truth, guess in zip(tested, targets.T, decoded.T, strict=True):
             total = (truth - truth.mean()) ** 2
             r2 = intervals.ratio(total - (truth - guess) ** 2, total, np.arange(len(items)))
-            yield {"method": method, "scale": scale, **r2.columns("r2")}
+            yield {"method": method, "scale": scale, **intervals.bounded(r2, most=1).columns("r2")}

@@ -141,8 +141,8 @@ def _ability_rules(measured: Measured) -> Iterator[Rule]:
             in_words="only within a unit",
             headline=f"On {things}, the model is {shares}.",
         )
-    for kind in doubtful(rows(fit.support, "kinds")).head(1).itertuples():
-        accuracy = f"{kind.accuracy_both_orders:.0%} correct"
+    for kind in measured.doubts.head(1).itertuples():
+        accuracy = _share(kind)
         yield Rule(
             True,
             "cannot_tell",
@@ -161,17 +161,6 @@ def _ability_rules(measured: Measured) -> Iterator[Rule]:
         in_words=f"yes: AUC {area.value:.2f}",
         headline=f"{skill}: it can compare them.",
     )
-
-
-def doubtful(kinds: pd.DataFrame) -> pd.DataFrame:
-    """Pick the kinds that would fail without the correction for many tests, the worst first.
-
-    That correction guards against naming a kind wrongly. It must not help a model to a yes.
-    """
-    if kinds.empty:
-        return kinds
-    is_short = kinds["accuracy_both_orders_high"] < kinds["expected"] - SHORTFALL
-    return kinds[is_short].sort_values("accuracy_both_orders")
 
 
 def _share(kind: Any) -> str:

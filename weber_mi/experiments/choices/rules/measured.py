@@ -7,7 +7,7 @@ import pandas as pd
 
 from weber_mi.core.estimate import Estimate
 from weber_mi.core.tables import rows
-from weber_mi.experiments.choices.kinds import named
+from weber_mi.experiments.choices.kinds import doubted, named
 from weber_mi.experiments.choices.psychophysics import (
     Psychophysics,
 )
@@ -36,6 +36,11 @@ class Measured(NamedTuple):
     def failures(self) -> pd.DataFrame:
         """The rows of the kinds of pair on which the model clearly fails, the worst first."""
         return named(rows(self.fit.support, "kinds"))
+
+    @property
+    def doubts(self) -> pd.DataFrame:
+        """The rows of the kinds of pair on which the model may fail, if it clearly fails none."""
+        return doubted(rows(self.fit.support, "kinds"))
 
     @property
     def heuristic(self) -> pd.Series | None:

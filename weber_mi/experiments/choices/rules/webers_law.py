@@ -148,6 +148,14 @@ def _exact_rules(measured: Measured, ranges: list[pd.Series], bound: str) -> Ite
             in_words=f"no threshold up to {reach}, but other pairs fail",
             headline=headline,
         )
+    if len(doubts := measured.doubts):
+        yield Rule(
+            True,
+            "no",
+            f"{says} However, the model may fail on {doubts['kind'].iloc[0]}.",
+            in_words=f"no threshold up to {reach}, but other pairs may fail",
+            headline=headline,
+        )
     yield Rule(
         not (ranges[0].exact and widest.exact),
         "no",
@@ -266,6 +274,16 @@ def _exponent_rules(measured: Measured, fit: Psychophysics) -> Iterator[Rule]:
             reason="in_between",
             in_words=f"on close pairs only: {words}",
             headline=headline("Weber's law (k = 1) holds, but on close pairs only"),
+        )
+    if len(doubts := measured.doubts):
+        yield Rule(
+            True,
+            "cannot_tell",
+            "Weber's law holds on the close pairs, but the model may fail on "
+            f"{doubts['kind'].iloc[0]}. More pairs would settle it.",
+            reason="too_few_data",
+            in_words=f"on close pairs at least: {words}",
+            headline=headline("Weber's law (k = 1) holds, but perhaps on close pairs only"),
         )
     yield Rule(
         True,

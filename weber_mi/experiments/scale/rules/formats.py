@@ -22,6 +22,7 @@ from weber_mi.experiments.scale.rules.scope import (
 )
 from weber_mi.experiments.shared.wording import Wording
 from weber_mi.stats.components import inner_products
+from weber_mi.stats.intervals import bounded
 from weber_mi.stats.jackknife import estimate
 from weber_mi.stats.linked import PartialRegression, Scale, Terms
 from weber_mi.stats.scaling import differences
@@ -55,7 +56,7 @@ def crosses_formats(fitted: Representation) -> Answer:
     across, within = _format_covariances(fitted)
     if not estimate(within).low > 0:
         return cannot_tell("rival", "The words' spelling and length could explain the order.")
-    share = estimate(across / within)
+    share = bounded(estimate(across / within), -1, 1)
     measured = f"digits and number words share {share:z.0%} of their representation."
     wording = Wording(f"{share:z.0%} shared", needs=MORE)
     rules = [

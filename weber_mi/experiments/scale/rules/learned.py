@@ -1,12 +1,10 @@
 """The verdict `learned`: did training put the magnitudes in order?"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from weber_mi.core.estimate import Estimate
 from weber_mi.core.questions import (
     Answer,
     Question,
@@ -27,7 +25,7 @@ from weber_mi.experiments.scale.rules.scope import (
     decide,
 )
 from weber_mi.experiments.shared.wording import Wording
-from weber_mi.stats.intervals import null_bound
+from weber_mi.stats.intervals import bounded, null_bound
 from weber_mi.stats.jackknife import pairs_among
 
 FEWEST_TWINS = 3
@@ -58,7 +56,7 @@ class Order:
     def __init__(self, fitted: Representation, baselines: Sequence[ByMetric]) -> None:
         self.fitted = fitted
         self.baselines = baselines
-        self.r = fitted.order
+        self.r = bounded(fitted.order, -1, 1)
         self.of_baselines = self._of_baselines(fitted.rows)
         self.has_baselines = len(baselines) >= FEWEST_TWINS
         self.bound = np.inf
@@ -92,7 +90,7 @@ def learned(order: Order, limit: Limit) -> Answer:
     fitted = order.fitted
     measured = f"{_correlation(order)}."
     wording = Wording(
-        f"r = {_possible(order.r):z.2f}",
+        f"r = {order.r:z.2f}",
         needs=MORE,
         yes=f"yes{limit.in_a_cell}",
         between="weak",
@@ -117,7 +115,7 @@ def learned(order: Order, limit: Limit) -> Answer:
 def _correlation(order: Order) -> str:
     return (
         "distances between activations correlate with differences in magnitude at a partial r = "
-        f"{_possible(order.r):z.2f}"
+        f"{order.r:z.2f}"
     )
 
 
@@ -165,8 +163,3 @@ def _words_are_ordered(fitted: Representation) -> bool:
     rdms = fitted.with_words.cosine[None][..., pairs_among(is_word)]
     layer_rows = design.ordered_rows(rdms, fitted.with_words.primary)
     return design.order(rdms, layer_rows).low > LEAST_ORDER
-
-
-def _possible(r: Estimate) -> Estimate:
-    """Cut a correlation's interval off at -1 and 1. Its tables keep the width, for comparisons."""
-    return replace(r, low=max(r.low, -1), high=min(r.high, 1))
