@@ -75,6 +75,12 @@ def test_llama_favours_arithmetic_expressions_and_so_has_no_k(out):
     assert pd.isna(verdicts.effect["webers_law"]) and verdicts.answer["can_compare"] != "yes"
 
 
+def test_no_interval_passes_the_range_of_its_quantity(out):
+    assert table(out, LLAMA, "behaviour").weber_fraction_low.min() == 0
+    scales = table(out, LLAMA, "scales").filter(regex="_low$|_high$")
+    assert (scales.min(axis=None), scales.max(axis=None)) == (0, 1)
+
+
 def test_llamas_26_numbers_cannot_tell_the_scale_from_frequency(out):
     answers = (
         table(out, LLAMA, "verdicts").query("domain == 'numerical'").set_index("question").answer

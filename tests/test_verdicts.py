@@ -514,6 +514,18 @@ def test_a_curve_recovers_a_planted_one_between_its_magnitudes():
     )
 
 
+@pytest.mark.parametrize("values", [range(10, 1001, 10), [1, *range(10, 1001, 10)]])
+def test_the_default_curve_does_not_swing_between_sparse_magnitudes(values):
+    probes = wm.probes(wm.Domain(name="sparse", items=list(values), carriers=["It is {x}."]))
+    acts = planted.activations(np.log, probes, noise=0.02)
+    curve = wm.fit_curve(acts, layer=1)
+    between = np.geomspace(min(values), 30, 20)
+    steps = curve.move(np.full(20, 100.0), between, None) @ curve.basis
+    planted_steps = np.log(between / 100) / np.log(acts.values).std()
+    assert steps[:, 0] == pytest.approx(planted_steps, abs=0.2)
+    assert np.abs(steps[:, 1:]).max() < 0.3
+
+
 def test_check_needs_no_weights(command, tiny_folder, tmp_path):
     for file in tiny_folder.iterdir():
         if file.suffix != ".safetensors":

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from weber_mi.core.activations import Activations, Distances, rdm
 from weber_mi.core.codes import CONTROLS, Curve, Direction, Subspace, polynomials
@@ -19,6 +20,8 @@ from weber_mi.stats.scaling import coordinates
 from weber_mi.stimuli.domain import PAPER_SEED
 
 _HIGHEST_DEGREE = 12
+_MOST_NOISE = 2
+"""How many times the noise of one magnitude's activation a default curve may have at any point."""
 _FOLDS = 40
 """Up to this many magnitudes are left out one at a time, and more in this many groups."""
 
@@ -208,7 +211,8 @@ def fit_curve(
     Args:
         activations: From `lm.capture`. A task's go by the operand that was read.
         layer: The stream after this many blocks.
-        degree: By default, one for every four magnitudes, and at most 12.
+        degree: By default, one for every four magnitudes, and at most 12. It is lower if such a
+            curve would swing widely across the gaps between the magnitudes.
 
     Returns:
         A `Curve`, for `lm.shift` and `lm.ablate`.
@@ -219,13 +223,28 @@ def fit_curve(
     activations = _by_magnitude(activations)
     centroids, origin = _centroids(activations, layer, "curve")
     count = len(set(activations.values))
-    degree = int(np.clip(count // 4, 1, _HIGHEST_DEGREE)) if degree is None else degree
+    targets = axis(activations.items)
+    degree = _default_degree(targets) if degree is None else degree
     if not 1 <= degree < count:
         raise InputError(f"With {count} magnitudes, a curve's degree is 1 to {count - 1}.")
-    targets = axis(activations.items)
     weights = np.linalg.lstsq(polynomials(targets, targets, degree), centroids)[0][1:]
     basis = np.linalg.svd(weights, full_matrices=False)[2]
     return Curve(basis=basis, coefficients=weights @ basis.T, degree=degree, **origin)
+
+
+def _default_degree(targets: Float[np.ndarray, " item"]) -> int:
+    """Find the highest degree at which a curve is well determined between the magnitudes too.
+
+    Evenly spaced magnitudes, such as 10, 20, 30 and so on, lie far apart at the low end of a log
+    axis. A polynomial of degree 12 would amplify their noise a hundredfold there.
+    """
+    between = np.linspace(targets.min(), targets.max(), 500)
+    for degree in range(min(len(set(targets)) // 4, _HIGHEST_DEGREE), 1, -1):
+        fitting = np.linalg.pinv(polynomials(targets, targets, degree))
+        weights = polynomials(between, targets, degree) @ fitting
+        if np.linalg.norm(weights, axis=1).max() <= _MOST_NOISE:
+            return degree
+    return 1
 
 
 def _centroids(activations: Activations, layer: int, method: str) -> tuple[Points, dict[str, Any]]:
