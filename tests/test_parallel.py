@@ -2,6 +2,8 @@
 
 import os
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -43,3 +45,19 @@ def test_workers_write_the_same_files_and_a_users_code_stays_here(
     assert run.table("where").process.item() == os.getpid()
     here, *others = parallel.in_processes([os.getpid] * 3, [False, True, True])
     assert here == os.getpid() and here not in others
+
+
+def test_a_worker_follows_the_caller_into_another_directory(tmp_path, monkeypatch):
+    monkeypatch.setattr(parallel, "workers", lambda: 1)
+    for name in ("one", "two"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "run").write_text(name)
+        monkeypatch.chdir(tmp_path / name)
+        assert parallel.started(Path("run").read_text).result() == name
+
+
+def test_a_killed_worker_gives_a_message_and_the_next_call_works(monkeypatch):
+    monkeypatch.setattr(parallel, "workers", lambda: 2)
+    with pytest.raises(wm.WeberError, match="worker process was killed"):
+        parallel.in_processes([partial(os._exit, 1), int], [True, True])
+    assert parallel.in_processes([int, str], [True, True]) == [0, ""]

@@ -3,13 +3,16 @@
 import os
 import signal
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 from joblib import Parallel, cpu_count, delayed
 from joblib.externals.loky import ProcessPoolExecutor
+
+from weber_mi.core.errors import WeberError
 
 T = TypeVar("T")
 _MOST_WORKERS = 8
@@ -40,7 +43,13 @@ def in_threads(function: Callable[..., T], items: Iterable[object]) -> list[T]:
 
 def started(call: Callable[[], T]) -> Future[T]:
     """Begin a call in a worker process. The workers stay for later calls, until they idle."""
-    return _pool(workers()).submit(call)
+    return _pool(workers()).submit(_call_in, Path.cwd(), call)
+
+
+def _call_in(directory: Path, call: Callable[[], T]) -> T:
+    """Give relative paths the caller's meaning, which may have changed since the worker started."""
+    os.chdir(directory)
+    return call()
 
 
 def wait_for_any(futures: Collection[Future[Any]]) -> None:
@@ -52,10 +61,15 @@ def stopping_workers_on_error() -> Iterator[None]:
     """Kill the workers if the block fails or is interrupted, so that no exit waits for them."""
     try:
         yield
-    except BaseException:
+    except BaseException as error:
         if _pool.cache_info().currsize:
             _pool(workers()).shutdown(kill_workers=True)
             _pool.cache_clear()
+        if isinstance(error, BrokenExecutor):
+            raise WeberError(
+                "A worker process was killed, most likely for lack of memory. Repeat the command: "
+                "finished work is kept. To do without workers, set OMP_NUM_THREADS=1."
+            ) from error
         raise
 
 
