@@ -158,3 +158,44 @@ def test_our_own_estimates_keep_their_weights(tiny_folder, tmp_path):
     for source in (ours, tmp_path / "e.csv"):
         (read,) = wm.read_estimates(source, domain="numerical").values()
         pd.testing.assert_frame_equal(read.table, ours, check_dtype=False)
+
+
+def constant_noise():
+    rng = np.random.default_rng(0)
+    values = np.repeat([10, 40, 160, 640], 50)
+    return pd.DataFrame({"value": values, "estimate": (values + rng.normal(0, 2, 200)).round()})
+
+
+@pytest.mark.parametrize("name", ["count", "n", "Freq", "n_replies", 0])
+def test_a_tally_is_refused_until_its_counts_are_named(name):
+    replies = constant_noise()
+    tally = replies.value_counts().reset_index(name=name)
+    for pool in ([], [str(name)]):
+        with pytest.raises(wm.InputError, match=f"--column n_responses={name}"):
+            wm.read_estimates(tally, pool=pool)
+    read = estimates(tally, columns={"n_responses": str(name)})
+    assert sorted(read) == sorted(replies.estimate)
+
+
+def test_a_column_of_probabilities_is_not_passed_over():
+    tally = constant_noise().value_counts(normalize=True).reset_index(name="weight")
+    with pytest.raises(wm.InputError, match="give whole counts"):
+        wm.read_estimates(tally)
+    assert len(estimates(tally, columns={"n_responses": ""}, pool="weight")) == len(tally)
+
+
+def test_a_running_number_or_a_property_of_the_stimulus_is_no_tally():
+    replies = constant_noise()
+    replies["estimate"] += np.random.default_rng(1).random(200)
+    for n in (replies.index + 1, replies.index % 50):
+        assert len(estimates(replies.assign(n=n, weight=2 * replies.value))) == 200
+
+
+@pytest.mark.parametrize("reply", ["{}", "{}%", "{} percent"])
+@pytest.mark.parametrize("right", ["{}", "{}%"])
+def test_the_gain_is_the_same_wherever_the_percent_signs_are(reply, right):
+    values = np.repeat([5, 10, 20, 40, 80], 6)
+    replies = [reply.format(value + step) for value in values[::3] for step in (-1, 0, 1)]
+    rights = [right.format(value) for value in values]
+    table = pd.DataFrame({"value": values, "estimate": replies, "right_answer": rights})
+    assert wm.estimation(wm.read_estimates(table)).table.gain.item() == pytest.approx(1, abs=0.02)

@@ -146,3 +146,13 @@ def test_our_own_trials_read_back_whole(tmp_path, task):
     for source in (ours, tmp_path / "t.csv", pd.read_csv(tmp_path / "t.csv")):
         (read,) = wm.read_trials(source, domain=task[0]).values()
         pd.testing.assert_frame_equal(read.table[list(ours)], ours, check_dtype=False)
+
+
+@pytest.mark.parametrize("name", ["count", "n", "size", "frequency"])
+def test_a_tally_is_refused_until_its_counts_are_named(name):
+    rng = np.random.default_rng(0)
+    trials = PAIRS.loc[PAIRS.index.repeat(20)].assign(choice=rng.choice([*"AAAB"], 100))
+    tally = trials.value_counts().reset_index(name=name)
+    with pytest.raises(wm.InputError, match=f"--column n_responses={name}"):
+        wm.read_trials(tally)
+    assert sorted(choices(tally, columns={"n_responses": name})) == sorted(trials.choice)

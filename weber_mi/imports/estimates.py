@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from weber_mi.core.estimates import Estimates
@@ -11,14 +12,18 @@ from weber_mi.files.options import TableOptions
 from weber_mi.imports import observers
 from weber_mi.imports.exported import exported
 from weber_mi.imports.pooling import require_one_population
-from weber_mi.imports.replies import decimal_mark, estimates_of, parsed
+from weber_mi.imports.replies import decimal_mark, estimates_of, parsed, usual_unit
+from weber_mi.imports.tallies import expand_responses, require_no_tally
 from weber_mi.stimuli.domain import Domain
 
 _NEEDED = {
     "value": ("stimulus|magnitude|numerosity",),
     "estimate": ("response|answer|reply",),
 }
-_OPTIONAL = dict.fromkeys(("text", "wording", "right_answer", "task"), ()) | observers.APART
+_OPTIONAL = {
+    **dict.fromkeys(("text", "wording", "right_answer", "task", "n_responses"), ()),
+    **observers.APART,
+}
 COLUMNS = (*_NEEDED, *_OPTIONAL)
 _OWN_NUMBERS = ("value", "estimate", "prompt", "weight")
 
@@ -41,8 +46,8 @@ def read_estimates(
     Args:
         source: A CSV, TSV, .xlsx or JSON lines file, or a DataFrame, with a row for each reply. Its
             columns are value and estimate. It may have observer, condition, model, domain, task,
-            wording, right_answer, and text, which tells apart stimuli of one value. The `table` of
-            our own `Estimates` reads back whole.
+            wording, right_answer, and text, which tells apart stimuli of one value. A row may stand
+            for `n_responses` equal replies. The `table` of our own `Estimates` reads back whole.
         domain: A name for the magnitudes, or a `Domain` or its file.
         columns: The table's own headers for those columns, such as {"estimate": "guess"}.
         encoding: The file's, if it is not UTF-8, UTF-16 or Windows-1252.
@@ -68,8 +73,11 @@ def read_estimates(
         table = table.assign(domain=observers.domains(given, domain), task=tasks)
     else:
         given.skip(given.lacking("value"), "with no value, such as instructions")
+        are_counts = expand_responses(given)
         tasks = observers.tasks(given, "estimation")
         table = _answers(given).assign(task=tasks, **observers.whose(given, domain))
+        if not are_counts and "n_responses" not in options.columns:
+            require_no_tally(given, table[["domain", "task", "prompt"]], pool)
         require_one_population(given, table.assign(score=table["estimate"]), ["prompt"], pool)
         given.tell()
     return {name: Estimates(part) for name, part in observers.by_task(table)}
@@ -87,7 +95,26 @@ def _answers(given: Table) -> pd.DataFrame:
     table["wording"] = pd.Series(wordings).factorize()[0] + 1
     table["text"] = given.texts("text") if "text" in given else table["value"].map("{:.15g}".format)
     table["prompt"] = table.groupby(["wording", "value", "text"], sort=False).ngroup()
-    if "right_answer" in given:
-        table["right_answer"] = given.numbers("right_answer")
     table["estimate"] = estimates_of(given, replies, mark, table["value"].to_numpy())
+    if "right_answer" in given:
+        unit = usual_unit(given, [reply for reply in replies if mark in reply.values])
+        table["right_answer"] = _right_answers(given, table["estimate"], unit)
     return table.assign(weight=1.0, sampled=True, reply=[str(reply.text) for reply in replies])
+
+
+def _right_answers(given: Table, estimates: pd.Series, unit: str) -> pd.Series:
+    """Read the right answers on the scale of the replies, which are in that `unit`.
+
+    20% is read as 0.2. If only one of the two columns has percent signs, the other may hold shares
+    or percentages. Those differ a hundredfold, so the size of its numbers tells which.
+    """
+    right = pd.Series(given.numbers("right_answer"))
+    has_signs = any("%" in cell for cell in given.cells("right_answer"))
+    gain = (estimates / right.replace(0, np.nan)).abs().median()
+    if unit == "%" and not has_signs and gain < 0.1:
+        given.remarks.append("The right answers are percentages too.")
+        return right / 100
+    if unit != "%" and has_signs and gain > 10:
+        given.remarks.append("The replies are percentages, like the right answers.")
+        return right * 100
+    return right

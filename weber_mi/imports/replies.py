@@ -91,7 +91,7 @@ def estimates_of(
     """Give each reply's number, or NaN. The table is told how many have none."""
     estimates = np.array([reply.values.get(mark, np.nan) for reply in replies])
     units = np.array([reply.unit for reply in replies], object)
-    unit = _usual_unit(given, [reply for reply in replies if mark in reply.values])
+    unit = usual_unit(given, [reply for reply in replies if mark in reply.values])
     estimates[(units != "") & (units != unit)] = np.nan
     if unit == "%":
         # A bare 0.3 could be a share or a percentage. As in every table, 5% is 0.05.
@@ -114,7 +114,7 @@ def estimates_of(
     return estimates
 
 
-def _usual_unit(given: Table, numbers: Sequence[Reply]) -> str:
+def usual_unit(given: Table, numbers: Sequence[Reply]) -> str:
     """Find the unit that most replies have, if any. A mix of units is refused."""
     units = Counter(reply.unit for reply in numbers if reply.unit)
     currencies = Counter(reply.currency for reply in numbers if reply.currency)

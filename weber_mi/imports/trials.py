@@ -19,7 +19,7 @@ from weber_mi.imports import observers
 from weber_mi.imports.answers import LOGP, Keys, scores, unanswered
 from weber_mi.imports.exported import exported
 from weber_mi.imports.pooling import require_one_population
-from weber_mi.imports.tallies import COUNTS, expand_counts
+from weber_mi.imports.tallies import COUNTS, expand_counts, require_no_tally
 from weber_mi.stimuli.domain import Domain
 from weber_mi.stimuli.items import agreement
 from weber_mi.stimuli.pairs import cells
@@ -109,6 +109,8 @@ def read_trials(
     table = table.assign(**observers.whose(given, domain))
     table = _without_ties(given, table)
     chose_larger = (table["logp_a"] > table["logp_b"]) == (table["value_a"] > table["value_b"])
+    if not are_counts and "n_responses" not in options.columns:
+        require_no_tally(given, table[["domain", "task", "text_a", "text_b"]], pool)
     require_one_population(given, table.assign(score=chose_larger), ["text_a", "text_b"], pool)
     given.tell()
 
