@@ -370,6 +370,23 @@ def test_values_give_activations_for_the_geometry_and_for_directions(lm):
     assert len(lm.shift(TASK, fitted, at="n.last", controls=1)) == 4 * 2 * 3
 
 
+@pytest.mark.parametrize("slot", ["value", "price"])
+@pytest.mark.parametrize("other", ["thing", "a"])
+def test_a_second_slot_leaves_the_capture_on_the_value(lm, slot, other):
+    text = f"The {{{other}}} cost {{{slot}}} dollars"
+    rows = [{"text": text, other: "hat", slot: value, "value": value} for value in (3, 5, 8)]
+    activations = lm.capture(wm.prompts(rows))
+    assert activations.at == f"{slot}.last" and list(activations.items.text) == ["3", "5", "8"]
+
+
+def test_a_carrier_cannot_be_selected_if_a_row_is_missing(lm):
+    texts = ["She won {value} dollars", "She lost {value} dollars"]
+    rows = [{"text": text, "value": value} for text in texts for value in (3, 5, 8)]
+    assert len(lm.capture(wm.prompts(rows)).select(carrier=0).probes) == 3
+    with pytest.raises(wm.InputError, match="some values have more rows"):
+        lm.capture(wm.prompts(rows[1:])).select(carrier=0)
+
+
 def test_a_direction_is_fitted_to_the_operand_that_was_read(lm):
     read = lm.capture(wm.comparisons("numerical", "rose_fell").sample(12), at="b.last")
     means = pd.DataFrame(read.layer(1)).groupby(read.table.value_b).mean()

@@ -267,6 +267,12 @@ class Activations(_ByLayer):
             >>> small = activations.select(layer=1, value=slice(1, 10))
         """
         carriers = self.probes["carrier"].unique()
+        are_own_rows = "row" in self.probes and len(carriers) == 1
+        if carrier is not None and are_own_rows and len(set(self.values)) < len(self.values):
+            raise InputError(
+                "These prompts have no carriers, because some values have more rows than others. "
+                "Capture the rows of one template, or give every value equally many rows."
+            )
         labels = {"layer": self.layer_numbers, "value": self.values, "carrier": carriers}
         layers, items, kept = map(_places, labels, labels.values(), (layer, value, carrier))
         probes = self.probes[

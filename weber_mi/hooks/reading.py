@@ -88,8 +88,8 @@ class Reading(Loaded):
             probes: From `wm.probes`, whose magnitude counts as operand A, or a task from
                 `wm.comparisons` or `wm.prompts`, or a list of texts.
             at: The tokens, as `help(wm.LanguageModel)` lists them. Several give their mean. By
-                default it is the last token of operand A or of your prompts' only slot, or else
-                of the prompt.
+                default it is the last token of operand A. In your own prompts, it is that of the
+                slot that shows the `value`, or of `a` or the only slot, or else of the prompt.
             site: "resid" for the residual stream, "mlp" for the MLPs' outputs, "neurons" for their
                 units, or "head" for the heads' outputs, side by side. "neurons8" reads only the
                 units of the block that reads layer 8, and "head9.1" only head 1 of block 9.

@@ -132,6 +132,23 @@ def require_columns(task: Prompts, *columns: str, purpose: str) -> None:
             )
 
 
+def main_slot(table: pd.DataFrame) -> str | None:
+    """Name the slot to read by default: the one that shows the `value`, or `a`, or the only one."""
+    names = {span.name for spans in table["spans"] for span in spans}
+    if "value" in table:
+        showing = names.intersection(*map(_slots_with_the_value, table.itertuples()))
+        names = showing or names
+    for name in ("value", "a"):
+        if name in names:
+            return name
+    return names.pop() if len(names) == 1 else None
+
+
+def _slots_with_the_value(row: Any) -> set[str]:
+    texts = {span.name: row.prompt[span.start : span.end] for span in row.spans}
+    return {name for name, text in texts.items() if row.value in readings(text).values()}
+
+
 def prompts(
     table: pd.DataFrame | str | Path | Iterable[Any],
     *,

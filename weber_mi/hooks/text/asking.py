@@ -22,7 +22,7 @@ from weber_mi.hooks.text.places import OPEN_ENDED, Place, Text, require_place
 from weber_mi.hooks.text.scoring import Query, after_space, score, shared_beginnings
 from weber_mi.stats.conditions import Sampling
 from weber_mi.stimuli.comparisons import WORD, Comparisons, conversation_of, own_columns
-from weber_mi.stimuli.prompts import Prompts, require_columns
+from weber_mi.stimuli.prompts import Prompts, main_slot, require_columns
 from weber_mi.stimuli.templates import Span
 
 AnyTask = Comparisons | Prompts
@@ -201,13 +201,11 @@ class Asker:
         return f"In row {number}, {self.table['prompt'].iloc[number][:60]!r}"
 
     def default_place(self) -> Place:
-        """Return the last token of operand A or of a prompt's only slot, or else of the prompt."""
+        """Return the last token of operand A or of a prompt's main slot, or else of the prompt."""
         if not isinstance(self.task, Prompts):
             return "a.last"
-        names = {span.name for spans in self.table["spans"] for span in spans}
-        if "a" in names or len(names) == 1:
-            return "a.last" if "a" in names else f"{names.pop()}.last"
-        return -1
+        slot = main_slot(self.table)
+        return f"{slot}.last" if slot else -1
 
     def spans(self, row: Any) -> Sequence[Span]:
         """Return the characters of a row's slots or operands, in the order in which they come."""
