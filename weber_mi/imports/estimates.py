@@ -95,9 +95,9 @@ def _answers(given: Table) -> pd.DataFrame:
     table["wording"] = pd.Series(wordings).factorize()[0] + 1
     table["text"] = given.texts("text") if "text" in given else table["value"].map("{:.15g}".format)
     table["prompt"] = table.groupby(["wording", "value", "text"], sort=False).ngroup()
-    table["estimate"] = estimates_of(given, replies, mark, table["value"].to_numpy())
+    unit = usual_unit(given, [reply for reply in replies if mark in reply.values])
+    table["estimate"] = estimates_of(given, replies, mark, unit, table["value"].to_numpy())
     if "right_answer" in given:
-        unit = usual_unit(given, [reply for reply in replies if mark in reply.values])
         table["right_answer"] = _right_answers(given, table["estimate"], unit)
     return table.assign(weight=1.0, sampled=True, reply=[str(reply.text) for reply in replies])
 

@@ -86,12 +86,11 @@ def decimal_mark(given: Table, replies: Sequence[Reply]) -> str:
 
 
 def estimates_of(
-    given: Table, replies: Sequence[Reply], mark: str, stimuli: Float[np.ndarray, " row"]
+    given: Table, replies: Sequence[Reply], mark: str, unit: str, stimuli: Float[np.ndarray, " row"]
 ) -> Float[np.ndarray, " row"]:
-    """Give each reply's number, or NaN. The table is told how many have none."""
+    """Give each reply's number in that `unit`, or NaN. The table is told how many have none."""
     estimates = np.array([reply.values.get(mark, np.nan) for reply in replies])
     units = np.array([reply.unit for reply in replies], object)
-    unit = usual_unit(given, [reply for reply in replies if mark in reply.values])
     estimates[(units != "") & (units != unit)] = np.nan
     if unit == "%":
         # A bare 0.3 could be a share or a percentage. As in every table, 5% is 0.05.
